@@ -1,0 +1,166 @@
+//! The command line.
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use skillcage_engine::{Arguments, Engine, Error, Launcher, Overrides, Places};
+
+/// Runs Agent Skills unmodified, under policy, in a kernel sandbox.
+#[derive(Parser)]
+#[command(name = "skillcage", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print a skill's body with its placeholders and `!` commands filled in
+    Render(Render),
+    /// Run one command on a skill's behalf
+    Exec(Exec),
+    /// Show the verdict on each command, and the sandbox it would get; run nothing
+    Explain(Explain),
+    /// List the skills that Claude Code would find here
+    List(List),
+    /// Check what this system can enforce
+    Doctor(Doctor),
+}
+
+#[derive(Args)]
+pub struct Render {
+    /// A folder, a Markdown file or a name
+    pub skill: String,
+    #[command(flatten)]
+    pub arguments: SkillArguments,
+    #[command(flatten)]
+    pub policy: PolicyFlags,
+}
+
+#[derive(Args)]
+pub struct Exec {
+    /// A folder, a Markdown file or a name
+    pub skill: String,
+    /// A bash command line
+    #[arg(
+        short = 'c',
+        value_name = "COMMAND LINE",
+        allow_hyphen_values = true,
+        required_unless_present = "words",
+        conflicts_with = "words"
+    )]
+    pub line: Option<String>,
+    /// A program and its arguments, which no shell reads
+    #[arg(last = true, value_name = "PROGRAM")]
+    pub words: Vec<String>,
+    #[command(flatten)]
+    pub policy: PolicyFlags,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// A folder, a Markdown file or a name
+    pub skill: String,
+    /// Judge this script call instead of the injections
+    #[arg(short = 'c', value_name = "COMMAND LINE", allow_hyphen_values = true, conflicts_with_all = ["raw", "words"])]
+    pub line: Option<String>,
+    #[command(flatten)]
+    pub arguments: SkillArguments,
+    #[command(flatten)]
+    pub output: FormatFlag,
+    #[command(flatten)]
+    pub policy: PolicyFlags,
+}
+
+#[derive(Args)]
+pub struct List {
+    /// A preset or a policy file, on top of the usual layers
+    #[arg(long, value_name = "PRESET|FILE")]
+    pub policy: Option<String>,
+    #[command(flatten)]
+    pub output: FormatFlag,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    #[command(flatten)]
+    pub output: FormatFlag,
+}
+
+#[derive(Args)]
+pub struct FormatFlag {
+    /// How to print the result
+    #[arg(long, value_enum, default_value = "text")]
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct SkillArguments {
+    /// The skill's arguments; put `--` before any that starts with a dash
+    #[arg(value_name = "ARG")]
+    words: Vec<String>,
+    /// The arguments as one string, as typed after the skill's name
+    #[arg(
+        long = "arguments",
+        value_name = "RAW STRING",
+        allow_hyphen_values = true,
+        conflicts_with = "words"
+    )]
+    raw: Option<String>,
+}
+
+impl SkillArguments {
+    pub fn parse(&self) -> Arguments {
+        self.raw
+            .as_deref()
+            .map_or_else(|| Arguments::from_words(self.words.clone()), Arguments::from_raw)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Policy")]
+pub struct PolicyFlags {
+    /// A preset or a policy file, on top of the usual layers
+    #[arg(long, value_name = "PRESET|FILE")]
+    policy: Option<String>,
+    /// Kill each command after this long [default: 120]
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<f64>,
+    /// Also allow reading these paths
+    #[arg(long, value_name = "GLOB")]
+    allow_read: Vec<String>,
+    /// Also allow changing these paths
+    #[arg(long, value_name = "GLOB")]
+    allow_write: Vec<String>,
+    /// Allow connections to this host, on ports 80 and 443 unless one is given
+    #[arg(long, value_name = "HOST[:PORT]")]
+    allow_net: Vec<String>,
+    /// Pass on this environment variable
+    #[arg(long, value_name = "NAME")]
+    allow_env: Vec<String>,
+    /// Add a named grant, such as git-write or project-write
+    #[arg(long, value_name = "NAME")]
+    grant: Vec<String>,
+}
+
+impl PolicyFlags {
+    pub fn overrides(&self) -> Overrides {
+        Overrides {
+            policy: self.policy.clone(),
+            timeout_seconds: self.timeout,
+            allow_read: self.allow_read.clone(),
+            allow_write: self.allow_write.clone(),
+            allow_net: self.allow_net.clone(),
+            allow_env: self.allow_env.clone(),
+            grants: self.grant.clone(),
+        }
+    }
+
+    pub fn engine(&self, launcher: Launcher) -> Result<Engine, Error> {
+        Engine::new(launcher, Places::current()?, &self.overrides())
+    }
+}

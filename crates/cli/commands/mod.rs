@@ -1,0 +1,36 @@
+//! One file for each subcommand.
+
+pub mod doctor;
+pub mod exec;
+pub mod explain;
+pub mod list;
+pub mod render;
+
+use std::io;
+
+use skillcage_engine::{Engine, Error, Outcome, Skill};
+
+use crate::terminal;
+
+/// Loads a skill, and warns if it has lost its grants.
+fn load(engine: &Engine, skill: &str) -> Result<Skill, Error> {
+    let skill = engine.load(skill)?;
+    if let Some(problem) = &skill.frontmatter.problem {
+        terminal::warning(&format!(
+            "{problem}; the frontmatter cannot be read, so it grants nothing"
+        ));
+    }
+    Ok(skill)
+}
+
+fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(future);
+    // A name look-up that nobody waits for any more must not hold up the exit.
+    runtime.shutdown_background();
+    Ok(result)
+}
+
+fn report_written(outcome: &Outcome) {
+    outcome.written.iter().for_each(|line| terminal::diagnostic(&format!("skillcage: {line}")));
+}

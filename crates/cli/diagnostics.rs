@@ -1,0 +1,85 @@
+//! Messages with the source underlined, as rustc prints them.
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use skillcage_engine::policy::{Ruling, Verdict};
+use skillcage_engine::skill::{SourceFile, Span};
+use skillcage_engine::{mask, printable};
+
+use crate::terminal::line;
+
+const MAX_TITLE_CHARACTERS: usize = 100;
+/// So that the cost of a message does not grow with the length of its line.
+const MAX_CONTEXT_BYTES: usize = 400;
+
+pub struct Message<'a> {
+    pub level: Level<'static>,
+    pub title: String,
+    pub text: &'a SourceFile,
+    pub span: Span,
+    pub label: String,
+    pub help: Option<String>,
+}
+
+impl Message<'_> {
+    pub fn render(&self, style: &Renderer) -> String {
+        let source = self.text.text();
+        let first_line = self.text.line_of(self.span.start);
+        let span = self.span.start
+            ..source.floor_char_boundary(self.span.end.min(self.span.start + MAX_CONTEXT_BYTES));
+        let start = self
+            .text
+            .line_span(first_line)
+            .start
+            .max(source.floor_char_boundary(span.start.saturating_sub(MAX_CONTEXT_BYTES)));
+        let line_end =
+            self.text.line_span(self.text.line_of(span.end.saturating_sub(1).max(span.start))).end;
+        let end =
+            line_end.min(source.floor_char_boundary(span.end + MAX_CONTEXT_BYTES)).max(span.end);
+
+        let shown = |text: &str| printable(&mask(&text.replace("\r\n", "\n")), &['\n', '\t']);
+        let [before, inside, after] = [
+            &source[start..span.start],
+            &source[span.clone()],
+            source[span.end..end].trim_end_matches('\r'),
+        ]
+        .map(shown);
+        let marked = AnnotationKind::Primary
+            .span(before.len()..before.len() + inside.len())
+            .label(line(&self.label));
+        let snippet = Snippet::source([before, inside, after].concat())
+            .line_start(first_line)
+            .path(line(&shown_path(self.text)))
+            .annotation(marked);
+        let group = self.level.clone().primary_title(line(&mask(&self.title))).element(snippet);
+        style.render(&[
+            group.elements(self.help.iter().map(|help| Level::HELP.message(line(&mask(help)))))
+        ])
+    }
+}
+
+fn shown_path(text: &SourceFile) -> String {
+    let cwd = std::env::current_dir().unwrap_or_default();
+    text.path().strip_prefix(cwd).unwrap_or(text.path()).display().to_string()
+}
+
+pub fn verdicts<'a>(
+    text: &SourceFile,
+    verdicts: impl IntoIterator<Item = &'a Verdict>,
+    style: Renderer,
+) -> String {
+    let render = |verdict: &Verdict| {
+        let (level, label, help) = match &verdict.ruling {
+            Ruling::Allowed(basis) => (Level::NOTE.with_name("allowed"), basis.to_string(), None),
+            Ruling::Refused(objection) => {
+                (Level::ERROR.with_name("refused"), objection.to_string(), Some(objection.remedy()))
+            }
+        };
+        let command = mask(&verdict.command);
+        let mut title: String =
+            command.lines().next().unwrap_or_default().chars().take(MAX_TITLE_CHARACTERS).collect();
+        title.extend((title.len() < command.len()).then_some('…'));
+        Message { level, title, text, span: verdict.span.clone(), label, help }.render(&style)
+            + "\n"
+    };
+    verdicts.into_iter().map(render).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,30 @@
+//! The `skillcage` command: arguments in, results to stdout, diagnostics to stderr.
+#![forbid(unsafe_code)]
+
+mod args;
+mod commands;
+mod diagnostics;
+mod status;
+mod terminal;
+
+use std::process::ExitCode;
+
+use args::{Cli, Command};
+use clap::Parser;
+use status::Failure;
+
+fn main() -> ExitCode {
+    let launcher = skillcage_engine::init();
+    let is_exec = std::env::args_os().nth(1).is_some_and(|command| command == "exec");
+    let result = Cli::try_parse().map_err(Failure::Usage).and_then(|cli| match cli.command {
+        Command::Render(args) => commands::render::run(launcher, &args),
+        Command::Exec(args) => commands::exec::run(launcher, &args),
+        Command::Explain(args) => commands::explain::run(launcher, &args),
+        Command::List(args) => commands::list::run(launcher, &args),
+        Command::Doctor(args) => commands::doctor::run(launcher, &args),
+    });
+    ExitCode::from(result.unwrap_or_else(|failure| {
+        failure.report();
+        if is_exec { failure.exec_status() } else { failure.status() }
+    }))
+}

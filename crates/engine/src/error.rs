@@ -1,0 +1,64 @@
+//! Why a render or script call gave no result.
+
+use skillcage_policy::{PolicyError, Source, Verdict};
+use skillcage_sandbox::SandboxError;
+use skillcage_skill::{InputError, Location, SourceFile};
+
+/// Each variant has an exit status of its own in the command.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A skill, policy or settings file cannot be used. Nothing ran.
+    #[error(transparent)]
+    Input(#[from] InputError),
+    /// The policy as a whole is refused. Nothing ran.
+    #[error("{0}")]
+    Policy(Box<PolicyError>),
+    /// The settings hide this skill. Nothing ran.
+    #[error("the skill is switched off at {0}")]
+    SkillOff(Source),
+    /// The policy refuses commands. Nothing ran.
+    #[error("{}", describe_refusals(text, verdicts))]
+    Refused {
+        /// What the verdicts' spans lie in.
+        text: Box<SourceFile>,
+        /// The refusals.
+        verdicts: Vec<Verdict>,
+    },
+    /// An injected command ran and failed.
+    #[error("{location}: `{command}` {cause}")]
+    Failed {
+        /// Where it stands.
+        location: Location,
+        /// The command.
+        command: String,
+        /// How it ended.
+        cause: String,
+        /// Its masked output, with the sandbox's notes.
+        output: String,
+    },
+    /// The sandbox cannot be had, or broke down.
+    #[error(transparent)]
+    Sandbox(#[from] SandboxError),
+}
+
+impl From<PolicyError> for Error {
+    fn from(error: PolicyError) -> Self {
+        match error {
+            PolicyError::Invalid(error) => Self::Input(error),
+            other => Self::Policy(Box::new(other)),
+        }
+    }
+}
+
+fn describe_refusals(text: &SourceFile, verdicts: &[Verdict]) -> String {
+    let describe = |verdict: &Verdict| {
+        let objection = verdict.objection()?;
+        Some(format!(
+            "{}: `{}` is refused: {objection}; {}",
+            text.location(verdict.span.start),
+            verdict.command,
+            objection.remedy()
+        ))
+    };
+    verdicts.iter().filter_map(describe).collect::<Vec<_>>().join("\n")
+}

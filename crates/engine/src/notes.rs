@@ -1,0 +1,147 @@
+//! One-line notes on what the sandbox refused, so that a denial never passes for a fact.
+
+use std::path::Path;
+
+use skillcage_policy::Grants;
+use skillcage_proxy::HostRule;
+use skillcage_sandbox::{Denial, Ending, FileReason, Limit, Report};
+use skillcage_skill::Places;
+
+use crate::output::{mask, printable};
+
+const MAX_NOTES_OF_A_KIND: usize = 5;
+const MAX_PATH_CHARACTERS: usize = 300;
+
+pub(crate) struct Notes<'a> {
+    pub places: &'a Places,
+    pub grants: &'a Grants,
+}
+
+/// Paths and commands in a note come from the skill, so it is kept to one masked line.
+pub(crate) fn note(text: &str) -> String {
+    format!("[skillcage: {}]", printable(&mask(text), &[]))
+}
+
+impl Notes<'_> {
+    pub(crate) fn of(&self, report: &Report) -> Vec<String> {
+        let mut notes = Vec::new();
+        let mut left_out = 0;
+        for (index, denial) in report.denials.iter().enumerate() {
+            let is_alike =
+                |other: &&Denial| std::mem::discriminant(*other) == std::mem::discriminant(denial);
+            match report.denials[..index].iter().filter(is_alike).count() < MAX_NOTES_OF_A_KIND {
+                true => notes.push(self.denial(denial)),
+                false => left_out += 1,
+            }
+        }
+        notes.extend((left_out > 0).then(|| format!("blocked at least {left_out} more")));
+        if !report.killed.is_empty() {
+            notes.push(format!(
+                "killed what was still running in the background: {}",
+                report.killed.join(", ")
+            ));
+        }
+        if let Ending::Stopped(limit) = report.ending {
+            notes.push(self.limit(limit));
+        }
+        notes.iter().map(|text| note(text)).collect()
+    }
+
+    pub(crate) fn limit(&self, limit: Limit) -> String {
+        let limits = self.grants.limits();
+        let mib = |bytes: u64| bytes as f64 / f64::from(1 << 20);
+        let (amount, key) = match limit {
+            Limit::Time => {
+                return format!(
+                    "timed out: killed at the time limit of {} s; raise it with --timeout",
+                    limits.time.as_secs_f64()
+                );
+            }
+            Limit::Processes => (format!("{} processes", limits.processes), "processes"),
+            Limit::Memory => (format!("{} MiB of memory", mib(limits.memory_bytes)), "memory-mib"),
+            Limit::Written => (format!("{} MiB written", mib(limits.written_bytes)), "written-mib"),
+            Limit::Output => {
+                (format!("{} MiB of output", mib(self.grants.output_bytes())), "output-mib")
+            }
+        };
+        format!("killed at the limit of {amount}; raise limits.{key} in your policy")
+    }
+
+    fn denial(&self, denial: &Denial) -> String {
+        match denial {
+            Denial::Read { path, reason } => self.file("reading", "--allow-read", path, reason),
+            Denial::Write { path, reason } => self.file("writing", "--allow-write", path, reason),
+            Denial::Execute { path, reason } => self.file("running", "--allow-read", path, reason),
+            Denial::Program { command, objection } => format!("killed `{command}`: {objection}"),
+            Denial::Connect { host, port } => {
+                let grant = HostRule::for_target(host, *port);
+                match self.grants.hosts.denial(host, *port) {
+                    Some(rule) => {
+                        format!("blocked network access to {grant}: it is denied by {rule}")
+                    }
+                    None => format!(
+                        "blocked network access to {grant}; allow it with --allow-net {}",
+                        quoted(&grant.to_string())
+                    ),
+                }
+            }
+            Denial::Udp { address } => format!(
+                "blocked network access to {address}: only TCP can be granted, with --allow-net"
+            ),
+            Denial::UnixSocket { path } => {
+                format!("blocked a connection to the Unix socket {}", self.shown(path))
+            }
+            Denial::Listen => {
+                "blocked listening for network connections; no grant allows it".into()
+            }
+            Denial::OtherProcess => {
+                "blocked access to processes outside the sandbox; no grant allows it".into()
+            }
+        }
+    }
+
+    fn file(&self, action: &str, flag: &str, path: &str, reason: &FileReason) -> String {
+        let shown = self.shown(path);
+        let escaped: String = shown
+            .chars()
+            .flat_map(|c| if "*?[{".contains(c) { vec!['[', c, ']'] } else { vec![c] })
+            .collect();
+        let grant = format!("allow it with {flag} {}", quoted(&escaped));
+        let why = match reason {
+            FileReason::NotGranted => format!("; {grant}"),
+            FileReason::Secret if action == "writing" => format!(", a secret file; {grant} --allow-read {}", quoted(&escaped)),
+            FileReason::Secret => format!(", a secret file; {grant}"),
+            FileReason::Rule(rule) => format!(": it is denied by {rule}"),
+            FileReason::Protected => format!(", a protected path that only a grant of that very file opens; {grant}"),
+            FileReason::Reserved => "; no grant allows it".into(),
+            FileReason::GitData => "; allow it with --grant git-write".into(),
+            FileReason::NotOwned => format!(", which this skill did not create or which has changed since; {grant}"),
+            FileReason::HardLinked => ", which has other hard links; replace the file instead".into(),
+            FileReason::LinkTarget(target) => format!(" as a link to {}, which is closed", self.shown(target)),
+            FileReason::Special => ": devices, FIFOs and sockets are closed outside $TMPDIR".into(),
+            FileReason::NewProgram => ": a program made during this call starts only from $TMPDIR, or through its interpreter".into(),
+        };
+        format!("blocked {action} {shown}{why}")
+    }
+
+    /// As the user would give it to a flag.
+    pub(crate) fn shown(&self, path: &str) -> String {
+        let under = |dir: &Path| {
+            Path::new(path)
+                .strip_prefix(dir)
+                .ok()
+                .filter(|rest| !rest.as_os_str().is_empty() && dir.parent().is_some())
+        };
+        let in_cwd = under(&self.places.cwd)
+            .map(|rest| rest.display().to_string())
+            .filter(|rest| !rest.starts_with(['-', '~']));
+        let shown =
+            in_cwd.or_else(|| under(&self.places.home).map(|rest| format!("~/{}", rest.display())));
+        shown.as_deref().unwrap_or(path).chars().take(MAX_PATH_CHARACTERS).collect()
+    }
+}
+
+fn quoted(text: &str) -> String {
+    let (home, rest) = text.strip_prefix("~/").map_or(("", text), |rest| ("~/", rest));
+    format!("{home}{}", shlex::try_quote(rest).unwrap_or_default())
+}

@@ -1,0 +1,336 @@
+//! Masks well-known token shapes, private keys and passwords in URLs, in a stream.
+
+/// A match is decided within this many bytes, so that no more is ever held back.
+const WINDOW: usize = 8192;
+const KEY_HEADER_END: &[u8] = b"PRIVATE KEY";
+/// A key's lines are this long or longer, but for the last.
+const KEY_RUN: usize = 16;
+/// After this many bytes without such a line, a key's header was only a mention.
+const KEY_PATIENCE: usize = 256;
+
+struct Shape {
+    kind: &'static str,
+    prefixes: &'static [&'static str],
+    /// Besides letters and digits.
+    punctuation: &'static [u8],
+    at_least: usize,
+}
+
+const fn shape(
+    kind: &'static str,
+    prefixes: &'static [&'static str],
+    punctuation: &'static [u8],
+    at_least: usize,
+) -> Shape {
+    Shape { kind, prefixes, punctuation, at_least }
+}
+
+const SHAPES: &[Shape] = &[
+    shape("GitHub token", &["ghp_", "gho_", "ghu_", "ghs_", "ghr_"], b"", 30),
+    shape("GitHub token", &["github_pat_"], b"_", 30),
+    shape("GitLab token", &["glpat-", "gldt-", "glrt-"], b"_-", 20),
+    shape("Anthropic key", &["sk-ant-"], b"_-", 20),
+    shape("OpenAI key", &["sk-proj-", "sk-svcacct-", "sk-admin-"], b"_-", 20),
+    shape("OpenAI key", &["sk-"], b"", 32),
+    shape("AWS access key", &["AKIA", "ASIA"], b"", 16),
+    shape("Google key", &["AIza", "GOCSPX-", "ya29."], b"_-", 28),
+    shape("Slack token", &["xoxb-", "xoxp-", "xoxa-", "xoxr-", "xoxs-", "xapp-"], b"-", 16),
+    shape("Slack webhook", &["hooks.slack.com/services/"], b"/", 30),
+    shape("Stripe key", &["sk_live_", "sk_test_", "rk_live_", "rk_test_", "whsec_"], b"", 20),
+    shape("npm token", &["npm_"], b"", 36),
+    shape("PyPI token", &["pypi-AgE"], b"_-", 40),
+    shape("Hugging Face token", &["hf_"], b"", 34),
+    shape("SendGrid key", &["SG."], b"_-.", 60),
+    shape("Vault token", &["hvs."], b"_-", 24),
+    shape("age key", &["AGE-SECRET-KEY-1"], b"", 50),
+    shape("JSON Web Token", &["eyJ"], b"_-.", 40),
+];
+
+const FIRST_BYTES: [bool; 256] = {
+    let mut first = [false; 256];
+    let mut index = 0;
+    while index < SHAPES.len() {
+        let mut prefix = 0;
+        while prefix < SHAPES[index].prefixes.len() {
+            first[SHAPES[index].prefixes[prefix].as_bytes()[0] as usize] = true;
+            prefix += 1;
+        }
+        index += 1;
+    }
+    first[b':' as usize] = true;
+    first[b'-' as usize] = true;
+    first
+};
+
+enum Found {
+    Nothing,
+    /// It depends on what comes next.
+    Undecided,
+    /// So many bytes to pass on, then so many to mask.
+    Secret {
+        kept: usize,
+        hidden: usize,
+        kind: &'static str,
+    },
+    Plain(usize),
+}
+
+/// Gives the same bytes however its input is cut into pieces.
+#[derive(Debug, Default)]
+pub struct Masker {
+    held: Vec<u8>,
+    /// The last bytes passed on, which tell whether a word starts.
+    before: [u8; 3],
+    /// Within a private key: how many more bytes may pass without a line of it.
+    key_patience: usize,
+}
+
+/// Masks a whole text.
+pub fn mask(text: &str) -> String {
+    let mut masker = Masker::default();
+    String::from_utf8_lossy(&[masker.push(text.as_bytes()), masker.finish()].concat()).into_owned()
+}
+
+impl Masker {
+    /// What is safe to pass on so far. Only what may be the start of a secret is held back.
+    pub fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
+        self.held.extend_from_slice(bytes);
+        self.drain(false)
+    }
+
+    /// The rest.
+    pub fn finish(&mut self) -> Vec<u8> {
+        self.drain(true)
+    }
+
+    fn drain(&mut self, is_last: bool) -> Vec<u8> {
+        let input = std::mem::take(&mut self.held);
+        let mut output = Vec::with_capacity(input.len());
+        let (mut at, mut passed) = (0, 0);
+        let earlier = self.before;
+        let before = |at: usize| {
+            std::array::from_fn::<_, 3, _>(|index| {
+                (at + index).checked_sub(3).map_or_else(|| earlier[at + index], |at| input[at])
+            })
+        };
+        while at < input.len() {
+            let byte = input[at];
+            let is_inside_word = at > 2
+                && byte.is_ascii_alphabetic()
+                && input[at - 1].is_ascii_alphabetic()
+                && input[at - 2].is_ascii_alphabetic()
+                && input[at - 3] != b'%';
+            if self.key_patience == 0 && (!FIRST_BYTES[usize::from(byte)] || is_inside_word) {
+                at += 1;
+                continue;
+            }
+            let rest = &input[at..input.len().min(at + WINDOW)];
+            let is_whole = is_last || rest.len() == WINDOW;
+            match if self.key_patience > 0 {
+                self.in_key(rest, is_whole)
+            } else {
+                self.outside_key(rest, before(at), is_whole)
+            } {
+                Found::Nothing => at += 1,
+                Found::Plain(length) => at += length,
+                Found::Undecided => break,
+                Found::Secret { kept, hidden, kind } => {
+                    output.extend_from_slice(&input[passed..at + kept]);
+                    output.extend_from_slice(format!("[masked {kind}]").as_bytes());
+                    at += kept + hidden;
+                    passed = at;
+                }
+            }
+        }
+        output.extend_from_slice(&input[passed..at]);
+        self.before = before(at);
+        self.held = input[at..].to_vec();
+        output
+    }
+
+    fn outside_key(&mut self, rest: &[u8], before: [u8; 3], is_whole: bool) -> Found {
+        // A word also starts after `\n` in JSON, `%3D` in a URL and `[1m` in coloured text.
+        let starts_word = !before[2].is_ascii_alphanumeric()
+            || before[1] == b'\\'
+            || before[0] == b'%'
+            || (before[2] == b'm' && !before[1].is_ascii_alphabetic());
+        match rest[0] {
+            b':' => url_password(rest, is_whole),
+            b'-' => after_prefix(
+                rest,
+                "-----BEGIN ",
+                |byte| byte.is_ascii_uppercase() || byte == b' ',
+                is_whole,
+                |label| {
+                    self.key_patience =
+                        if label.windows(KEY_HEADER_END.len()).any(|part| part == KEY_HEADER_END) {
+                            KEY_PATIENCE
+                        } else {
+                            0
+                        };
+                    Found::Plain("-----BEGIN ".len() + label.len())
+                },
+            ),
+            _ if starts_word => token(rest, is_whole),
+            _ => Found::Nothing,
+        }
+    }
+
+    /// Keys come with diff marks, line numbers or `\n` between their lines, so each run is masked.
+    fn in_key(&mut self, rest: &[u8], is_whole: bool) -> Found {
+        let run = rest
+            .iter()
+            .take_while(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte))
+            .count();
+        if run == rest.len() && !is_whole {
+            return Found::Undecided;
+        }
+        if run >= KEY_RUN || (run >= 4 && rest[run - 1] == b'=') {
+            self.key_patience = KEY_PATIENCE;
+            return Found::Secret { kept: 0, hidden: run, kind: "private key" };
+        }
+        self.key_patience =
+            if &rest[..run] == b"END" { 0 } else { self.key_patience.saturating_sub(run.max(1)) };
+        Found::Plain(run.max(1))
+    }
+}
+
+fn after_prefix(
+    rest: &[u8],
+    prefix: &str,
+    belongs: impl Fn(u8) -> bool,
+    is_whole: bool,
+    judge: impl FnOnce(&[u8]) -> Found,
+) -> Found {
+    let Some(after) = rest.strip_prefix(prefix.as_bytes()) else {
+        return if !is_whole && prefix.as_bytes().starts_with(rest) {
+            Found::Undecided
+        } else {
+            Found::Nothing
+        };
+    };
+    let length = after.iter().take_while(|&&byte| belongs(byte)).count();
+    if length == after.len() && !is_whole { Found::Undecided } else { judge(&after[..length]) }
+}
+
+fn token(rest: &[u8], is_whole: bool) -> Found {
+    let candidates =
+        SHAPES.iter().flat_map(|shape| shape.prefixes.iter().map(move |prefix| (shape, *prefix)));
+    let mut found =
+        candidates.filter(|(_, prefix)| prefix.as_bytes()[0] == rest[0]).map(|(shape, prefix)| {
+            after_prefix(
+                rest,
+                prefix,
+                |byte| byte.is_ascii_alphanumeric() || shape.punctuation.contains(&byte),
+                is_whole,
+                |body| {
+                    let body = body.strip_suffix(b".").unwrap_or(body);
+                    let fits = match prefix {
+                        "eyJ" => body.iter().filter(|&&byte| byte == b'.').count() >= 2,
+                        "AKIA" | "ASIA" => {
+                            body.len() == shape.at_least && !body.iter().any(u8::is_ascii_lowercase)
+                        }
+                        _ => true,
+                    };
+                    match fits && body.len() >= shape.at_least {
+                        true => Found::Secret {
+                            kept: 0,
+                            hidden: prefix.len() + body.len(),
+                            kind: shape.kind,
+                        },
+                        false => Found::Nothing,
+                    }
+                },
+            )
+        });
+    found.find(|found| !matches!(found, Found::Nothing)).unwrap_or(Found::Nothing)
+}
+
+fn url_password(rest: &[u8], is_whole: bool) -> Found {
+    after_prefix(
+        rest,
+        "://",
+        |byte| byte > b' ' && !b"/\"'<>`".contains(&byte),
+        is_whole,
+        |authority| {
+            let user_end = authority.iter().position(|&byte| byte == b':');
+            match user_end.zip(authority.iter().rposition(|&byte| byte == b'@')) {
+                Some((colon, at))
+                    if colon + 1 < at
+                        && !SHAPES
+                            .iter()
+                            .flat_map(|shape| shape.prefixes)
+                            .any(|prefix| authority.starts_with(prefix.as_bytes())) =>
+                {
+                    Found::Secret {
+                        kept: "://".len() + colon + 1,
+                        hidden: at - colon - 1,
+                        kind: "password",
+                    }
+                }
+                // The token is the user name here.
+                Some((colon, at)) if colon + 1 < at => {
+                    Found::Secret { kept: "://".len(), hidden: at, kind: "credentials" }
+                }
+                _ => Found::Nothing,
+            }
+        },
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn sample() -> String {
+        let body = "a1B2".repeat(9);
+        let key = ["PRIVATE", "KEY"].join(" ");
+        format!(
+            "t=ghp_{body}, https://me:p@ss@host/x \\nAKIA{}\n-----BEGIN {key}-----\n+{body}\n+AB==\n-----END {key}-----\n{body}",
+            "Z9".repeat(8)
+        )
+    }
+
+    #[test]
+    fn names_the_kind_and_keeps_the_rest() {
+        let masked = mask(&sample()).replace("PRIVATE ", "");
+        let expected = "t=[masked GitHub token], https://me:[masked password]@host/x \\n[masked AWS access key]\n-----BEGIN KEY-----\n\
+                        [masked private key]\n[masked private key]\n-----END KEY-----\n";
+        assert_eq!(masked, expected.to_owned() + &"a1B2".repeat(9));
+    }
+
+    #[test]
+    fn leaves_look_alikes_alone() {
+        for text in [
+            "task-0123456789abcdef0123456789abcdef01",
+            "http://host:8080/a@b",
+            "git@host:a/b",
+            "ghp_short",
+            "ASIAN_MARKETS_AND_MORE_WORDS",
+            "é\0",
+        ] {
+            assert_eq!(mask(text), text);
+        }
+    }
+
+    #[test]
+    fn a_prompt_is_not_held_back() {
+        assert_eq!(Masker::default().push(b"Name? "), b"Name? ");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn cutting_the_stream_changes_nothing(noise in "[sgkx:/@ %\\\\m-]{0,8}", size in 1..40_usize) {
+            let text = format!("{noise}{}{noise}sk-{}", sample(), "x".repeat(40));
+            let mut masker = Masker::default();
+            let mut pieces: Vec<u8> = text.as_bytes().chunks(size).flat_map(|piece| masker.push(piece)).collect();
+            pieces.extend(masker.finish());
+            prop_assert_eq!(String::from_utf8(pieces).unwrap(), mask(&text));
+        }
+    }
+}

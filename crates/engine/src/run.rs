@@ -1,0 +1,246 @@
+//! Runs one approved line in a sandbox, and carries its output and connections.
+
+use std::io::{self, PipeReader};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use skillcage_policy::Approval;
+use skillcage_proxy::{DialError, HostRule, HostRules, dial};
+use skillcage_sandbox::files::{Change, ChangeKind};
+use skillcage_sandbox::{
+    Connection, Denial, Ending, FileReason, Job, Limit, Report, SandboxError, Session, Spec, Stdio,
+};
+use skillcage_skill::Skill;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::unix::pipe::Receiver;
+use tokio::task::JoinSet;
+
+use crate::notes::{Notes, note};
+use crate::output::{Masker, printable};
+use crate::{Engine, Error, Plan, confinement};
+
+/// Never from `PATH`, which the project may have a part in.
+const SHELLS: &[&str] = &["/bin/bash", "/usr/bin/bash", "/run/current-system/sw/bin/bash"];
+const CHUNK_BYTES: usize = 64 << 10;
+
+/// How one command line went.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Outcome {
+    /// What the sandbox saw.
+    #[serde(flatten)]
+    pub report: Report,
+    /// One line for each denial, killed process and limit, starting with `[skillcage:`.
+    pub notes: Vec<String>,
+    /// One line for each file that it left changed, such as `created out.html`.
+    pub written: Vec<String>,
+}
+
+/// A sandbox with what is needed to run a plan's lines in it.
+pub(crate) struct Runner<'a> {
+    engine: &'a Engine,
+    plan: &'a Plan,
+    spec: Spec,
+    session: Session,
+    shell: String,
+}
+
+/// Where a job's output goes. Without a second sink, stderr is merged into the first in order.
+pub(crate) struct Sinks<'a> {
+    pub stdout: &'a mut (dyn AsyncWrite + Unpin + Send),
+    pub stderr: Option<&'a mut (dyn AsyncWrite + Unpin + Send)>,
+}
+
+enum Interruption {
+    TooMuchOutput,
+    Broken(SandboxError),
+}
+
+impl<'a> Runner<'a> {
+    pub(crate) fn open(engine: &'a Engine, skill: &Skill, plan: &'a Plan) -> Result<Self, Error> {
+        let shell = SHELLS
+            .iter()
+            .find(|shell| Path::new(shell).exists())
+            .ok_or(SandboxError::Unavailable("there is no /bin/bash".into()))?;
+        let spec = engine.sandbox_for(skill, plan);
+        confinement::prepare(&engine.places, &spec.files)
+            .map_err(SandboxError::at("make skillcage's state directory"))?;
+        let session =
+            engine.launcher.open(&spec, &plan.rules, &confinement::temp_dir(&engine.places))?;
+        Ok(Self { engine, plan, spec, session, shell: (*shell).to_owned() })
+    }
+
+    pub(crate) async fn close(self) -> Result<(), Error> {
+        Ok(self.session.close().await?)
+    }
+
+    pub(crate) fn notes(&self) -> Notes<'_> {
+        Notes { places: &self.engine.places, grants: &self.plan.grants }
+    }
+
+    pub(crate) async fn run(
+        &self,
+        approval: &Approval,
+        stdin: PipeReader,
+        sinks: Sinks<'_>,
+    ) -> Result<Outcome, Error> {
+        let pipes = || -> io::Result<_> {
+            let (stdout, stdout_end) = io::pipe()?;
+            let (stderr, stderr_end) = io::pipe()?;
+            let stderr_end =
+                if sinks.stderr.is_some() { stderr_end } else { stdout_end.try_clone()? };
+            Ok((stdout, stderr, Stdio([stdin.into(), stdout_end.into(), stderr_end.into()])))
+        };
+        let (stdout, stderr, stdio) = pipes().map_err(SandboxError::at("make pipes"))?;
+        let argv =
+            [&self.shell, "--noprofile", "--norc", "-c", "--", approval.shell_text(), "bash"]
+                .map(str::to_owned)
+                .into();
+        let job = Job { argv, env: self.plan.env.clone(), cwd: self.engine.places.cwd.clone() };
+
+        let budget = AtomicU64::new(self.plan.grants.output_bytes());
+        let hosts = Arc::new(self.plan.grants.hosts.clone());
+        let mut connections = JoinSet::new();
+        let mut nowhere = tokio::io::sink();
+        let (stop, stopped) = tokio::sync::watch::channel(None);
+        let carry = async |pipe, sink| {
+            if let Err(interruption) = pump(pipe, sink, &budget).await {
+                stop.send_replace(Some(interruption));
+            }
+        };
+        let mut watched = stopped.clone();
+        let cancelled = async move { drop(watched.changed().await) };
+        let running = self.session.run(&job, stdio, cancelled, |connection| {
+            drop(connections.spawn(forward(Arc::clone(&hosts), connection)))
+        });
+        let (report, (), ()) = tokio::join!(
+            running,
+            carry(stdout, sinks.stdout),
+            carry(stderr, sinks.stderr.unwrap_or(&mut nowhere))
+        );
+
+        let mut report = report?;
+        match &*stopped.borrow() {
+            Some(Interruption::TooMuchOutput) => report.ending = Ending::Stopped(Limit::Output),
+            Some(Interruption::Broken(error)) => return Err(error.clone().into()),
+            None => {}
+        }
+        self.add_hidden_home_paths(approval, &mut report);
+        let mut notes = self.notes().of(&report);
+        while let Some(finished) = connections.try_join_next() {
+            notes.extend(finished.ok().flatten().filter(|note| !notes.contains(note)));
+        }
+        Ok(Outcome { written: self.written(&report.changes), notes, report })
+    }
+
+    /// `test -f ~/x` looks in the private `HOME`, and the sandbox never hears of it.
+    fn add_hidden_home_paths(&self, approval: &Approval, report: &mut Report) {
+        for relative in approval.home_paths() {
+            let real = self.engine.places.home.join(relative);
+            let is_linked = Path::new(relative)
+                .ancestors()
+                .any(|above| self.spec.home_links.contains_key(above));
+            let path = real.display().to_string();
+            let is_noted = report
+                .denials
+                .iter()
+                .any(|denial| matches!(denial, Denial::Read { path: noted, .. } if *noted == path));
+            if !is_linked && !is_noted && real.exists() {
+                report.denials.push(Denial::Read { path, reason: FileReason::NotGranted });
+            }
+        }
+    }
+
+    /// Scratch files and git's data are left out, and a new directory stands for all that is in it.
+    fn written(&self, changes: &[Change]) -> Vec<String> {
+        let files = &self.spec.files;
+        let is_told = |change: &&Change| {
+            let path = Path::new(&change.path);
+            let is_granted = files.project.iter().any(|project| path.starts_with(project))
+                || files.allow_write.iter().any(|grant| grant.matches(path));
+            is_granted
+                && !files.git_dirs.iter().chain(&files.data_dir).any(|dir| path.starts_with(dir))
+        };
+        let changes: Vec<_> = changes.iter().filter(is_told).collect();
+        let mut lines = Vec::new();
+        let mut index = 0;
+        while let Some(change) = changes.get(index) {
+            let is_inside = |other: &&&Change| {
+                other.kind == change.kind && Path::new(&other.path).starts_with(&change.path)
+            };
+            let inside = changes[index + 1..].iter().take_while(is_inside).count();
+            let verb = match change.kind {
+                ChangeKind::Created => "created",
+                ChangeKind::Changed => "changed",
+                ChangeKind::Removed => "removed",
+            };
+            let shown = printable(&self.notes().shown(&change.path), &[]);
+            let is_summed_up = inside > MAX_ENTRIES_LISTED && change.kind != ChangeKind::Changed;
+            lines.push(if is_summed_up {
+                format!("{verb} {shown}/ with {inside} entries")
+            } else {
+                format!("{verb} {shown}")
+            });
+            index += 1 + if is_summed_up { inside } else { 0 };
+        }
+        lines
+    }
+}
+
+const MAX_ENTRIES_LISTED: usize = 50;
+
+/// Copies a pipe to a sink, masked. A closed sink closes the pipe, as it would without a sandbox.
+async fn pump(
+    pipe: PipeReader,
+    sink: &mut (dyn AsyncWrite + Unpin + Send),
+    budget: &AtomicU64,
+) -> Result<(), Interruption> {
+    let copy = async {
+        let mut pipe = Receiver::from_owned_fd(OwnedFd::from(pipe))?;
+        let (mut masker, mut chunk) = (Masker::default(), Vec::with_capacity(CHUNK_BYTES));
+        let mut fits = true;
+        while fits && pipe.read_buf(&mut chunk).await? > 0 {
+            let left = budget
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| {
+                    Some(left.saturating_sub(chunk.len() as u64))
+                })
+                .unwrap_or(0);
+            fits = chunk.len() as u64 <= left;
+            sink.write_all(&masker.push(&chunk[..chunk.len().min(left as usize)])).await?;
+            sink.flush().await?;
+            chunk.clear();
+        }
+        // At the limit, what is held back may be half of a secret.
+        if fits {
+            sink.write_all(&masker.finish()).await?;
+        }
+        sink.flush().await.map(|()| fits)
+    };
+    match copy.await {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(Interruption::TooMuchOutput),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        Err(error) => Err(Interruption::Broken(SandboxError::at("pass on the output")(error))),
+    }
+}
+
+/// Carries one connection. Gives a note if the host was not reached.
+async fn forward(hosts: Arc<HostRules>, connection: Connection) -> Option<String> {
+    let Connection { host, port, stream } = connection;
+    let target = HostRule::for_target(&host, Some(port));
+    match dial(&hosts, &host, port).await {
+        Ok(mut server) => {
+            let mut client = stream
+                .set_nonblocking(true)
+                .and_then(|()| tokio::net::TcpStream::from_std(stream))
+                .ok()?;
+            let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
+            None
+        }
+        Err(error @ DialError::LocalAddress(address)) => Some(note(&format!(
+            "blocked network access to {target}: {error}; allow it with --allow-net {address}"
+        ))),
+        Err(error) => Some(note(&format!("could not reach {target}: {error}"))),
+    }
+}

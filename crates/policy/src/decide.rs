@@ -1,0 +1,335 @@
+//! The verdict on each command of a line.
+
+use std::collections::BTreeMap;
+
+use skillcage_shell::programs::{Launch, exit_one_is_an_answer, launches};
+use skillcage_shell::{Command, CommandLine, Piece, Script, Span, Word, is_builtin};
+use skillcage_skill::{InputError, Origin, Places, Skill, ToolEntry};
+
+use crate::broad::forms;
+use crate::bundled::BundledScript;
+use crate::coverage::{Coverage, Setting, rule_for};
+use crate::grants::Grants;
+use crate::guard::RunTimeRules;
+use crate::layers::{Policy, Switch};
+use crate::rule::{CommandRule, Layer, Rule, Source, ToolRule};
+use crate::settings::Visibility;
+use crate::verdict::{Approval, Basis, Decision, Objection, Ruling, Verdict};
+
+/// How a skill comes to run a command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CallKind {
+    /// It is written in the skill, and runs when the skill loads.
+    Injection,
+    /// The agent runs it on the skill's behalf.
+    ScriptCall,
+}
+
+/// A [`Policy`] together with one skill's own rules.
+#[derive(Debug)]
+pub struct SkillPolicy<'a> {
+    /// The policy's, less what the skill gives up.
+    pub grants: Grants,
+    policy: &'a Policy,
+    skill: &'a Skill,
+    places: &'a Places,
+    kind: CallKind,
+    variables: BTreeMap<String, String>,
+    allowed: Coverage,
+    /// Rules that would count but for a setting.
+    ignored: Option<(Source, Coverage)>,
+    deny: Vec<CommandRule>,
+}
+
+impl Policy {
+    /// Adds a skill's rules. `variables` holds the values of its `${CLAUDE_…}` placeholders.
+    pub fn for_skill<'a>(
+        &'a self,
+        skill: &'a Skill,
+        kind: CallKind,
+        variables: BTreeMap<String, String>,
+        places: &'a Places,
+    ) -> Result<SkillPolicy<'a>, InputError> {
+        let rule = |entry: &ToolEntry| Rule {
+            text: entry.text.clone(),
+            source: Source {
+                layer: Layer::Skill,
+                location: skill.source.location(entry.span.start),
+            },
+        };
+        let granted = |entry: &ToolEntry| {
+            CommandRule::new(
+                rule(entry),
+                ToolRule::parse(&entry.text)?.granted_commands()?,
+                &variables,
+            )
+            .ok()
+        };
+        let frontmatter = &skill.frontmatter;
+        let mut rules: Vec<_> = frontmatter
+            .allowed_tools
+            .iter()
+            .flatten()
+            .filter_map(granted)
+            .chain(self.allow.iter().cloned())
+            .collect();
+        let mut bundled_scripts = kind == CallKind::ScriptCall
+            && frontmatter.allowed_tools.is_none()
+            && frontmatter.problem.is_none();
+        bundled_scripts &= self.switched_off(Switch::BundledScripts).is_none();
+
+        let ignored = self.switched_off(Switch::UnmanagedRules).map(|setting| {
+            let is_managed_skill = skill.origin == Origin::Managed;
+            let is_managed = |rule: &CommandRule| {
+                rule.rule.source.layer == Layer::Managed
+                    || (rule.rule.source.layer == Layer::Skill && is_managed_skill)
+            };
+            let ignored = Coverage {
+                rules: rules.extract_if(.., |rule| !is_managed(rule)).collect(),
+                read_only: true,
+                bundled_scripts,
+            };
+            bundled_scripts &= is_managed_skill;
+            (setting.clone(), ignored)
+        });
+
+        let mut grants = self.grants.clone();
+        let mut deny = self.deny.clone();
+        for entry in &frontmatter.disallowed_tools {
+            // A skill that injects commands and gives up all of Bash means the agent's calls.
+            let commands =
+                grants.restrict_tool(&rule(entry), &places.project, places, &variables)?;
+            deny.extend(
+                commands.filter(|rule| kind == CallKind::ScriptCall || !rule.pattern.is_blanket()),
+            );
+        }
+        let allowed = Coverage { rules, read_only: true, bundled_scripts };
+        Ok(SkillPolicy {
+            grants,
+            policy: self,
+            skill,
+            places,
+            kind,
+            variables,
+            allowed,
+            ignored,
+            deny,
+        })
+    }
+}
+
+impl SkillPolicy<'_> {
+    /// The setting that forbids invoking this skill, if one does.
+    pub fn hidden_by(&self) -> Option<&Source> {
+        self.policy
+            .visibility(self.skill)
+            .filter(|(visibility, _)| *visibility == Visibility::Off)
+            .map(|(_, source)| source)
+    }
+
+    /// What the sandbox checks as programs start. `path` is the `PATH` that they will have.
+    pub fn run_time_rules(&self, path: &str) -> RunTimeRules {
+        RunTimeRules::new(
+            self.deny.clone(),
+            &self.policy.program_lists,
+            path,
+            self.grants.hosts.clone(),
+        )
+    }
+
+    /// Judges a line. `env` is what the sandbox will export.
+    pub fn decide(&self, line: CommandLine, env: &BTreeMap<String, String>) -> Decision {
+        let whole = line.span();
+        let command = line.spelled(&whole);
+        let refuse = |span: Span, objection| {
+            let verdicts = vec![Verdict {
+                command: command.clone(),
+                span: line.origin(&span),
+                ruling: Ruling::Refused(objection),
+            }];
+            Decision { command: command.clone(), verdicts, approval: None }
+        };
+        if let Some(setting) = self.hidden_by().or(self.policy.switched_off(Switch::Shell)) {
+            return refuse(whole, Objection::SwitchedOff { setting: setting.clone() });
+        }
+        if let Some(objection) =
+            self.restriction(|rule| rule.pattern.restricts_line(&command), |_| false)
+        {
+            return refuse(whole, objection);
+        }
+        let script = match Script::parse(line.clone(), &self.variables) {
+            Ok(script) => script,
+            Err(error) => return refuse(error.span, Objection::Syntax { message: error.message }),
+        };
+        let replacements: Vec<_> =
+            script.commands.iter().filter_map(|command| self.replacement(command)).collect();
+        let shell_text = match script.runnable(&replacements) {
+            Ok(text) => text,
+            Err(error) => return refuse(error.span, Objection::Syntax { message: error.message }),
+        };
+        let verdicts = self.verdicts(&script, env);
+        let approval =
+            verdicts.iter().all(|verdict| verdict.objection().is_none()).then(|| Approval {
+                shell_text,
+                exit_one_is_an_answer: exit_one_is_an_answer(&script.last_words),
+                home_paths: home_paths(&script),
+            });
+        Decision { command, verdicts, approval }
+    }
+
+    fn verdicts(&self, script: &Script, env: &BTreeMap<String, String>) -> Vec<Verdict> {
+        let line = &script.line;
+        let setting = Setting {
+            skill: self.skill,
+            kind: self.kind,
+            line,
+            project: &self.places.project,
+            env,
+        };
+        let verdict = |span: &Span, ruling: Result<Basis, Objection>| Verdict {
+            command: line.spelled(span),
+            span: line.origin(span),
+            ruling: ruling.map_or_else(Ruling::Refused, Ruling::Allowed),
+        };
+        let whole_line = self.allowed.covers_text(line, &line.span());
+        let binding = self
+            .policy
+            .ceilings
+            .iter()
+            .filter(|(_, ceiling)| ceiling.covers_text(line, &line.span()).is_none());
+        let binding: Vec<_> = binding.collect();
+        let judge = |command: &Command| {
+            self.check_restrictions(command)?;
+            let basis = self.allowed.covers(command, &setting).or_else(|needs| {
+                whole_line.clone().ok_or_else(|| self.uncovered(command, &setting, &needs))
+            })?;
+            match binding.iter().find(|(_, ceiling)| ceiling.covers(command, &setting).is_err()) {
+                Some((ceiling, _)) => Err(Objection::AboveCeiling { ceiling: ceiling.clone() }),
+                None => Ok(basis),
+            }
+        };
+        let mut verdicts: Vec<_> =
+            script.commands.iter().map(|command| verdict(&command.span, judge(command))).collect();
+        for hazard in &script.hazards {
+            let objection = match binding.first() {
+                _ if whole_line.is_none() => Objection::Hazard { construct: hazard.reason.into() },
+                Some((ceiling, _)) => Objection::AboveCeiling { ceiling: ceiling.clone() },
+                None => continue,
+            };
+            verdicts.push(verdict(&hazard.span, Err(objection)));
+        }
+        // `read x` is listed as a command and as an assignment. One verdict, the worse, will do.
+        verdicts.sort_by_key(|verdict| {
+            (verdict.span.start, std::cmp::Reverse(verdict.span.end), verdict.objection().is_none())
+        });
+        verdicts.dedup_by_key(|verdict| verdict.span.clone());
+        verdicts
+    }
+
+    fn uncovered(&self, command: &Command, setting: &Setting<'_>, needs: &[Word]) -> Objection {
+        match self.ignored.as_ref().filter(|(_, ignored)| ignored.covers(command, setting).is_ok())
+        {
+            Some((setting, _)) => Objection::RulesIgnored { setting: setting.clone() },
+            None => Objection::NoRule { needs: rule_for(needs, &self.variables) },
+        }
+    }
+
+    fn check_restrictions(&self, command: &Command) -> Result<(), Objection> {
+        if !self.deny.is_empty() || !self.policy.ask.is_empty() {
+            let mut forms = forms(&command.words);
+            let assigned = command
+                .assignments
+                .iter()
+                .map(|assignment| assignment.as_word())
+                .chain(command.words.iter().cloned())
+                .collect();
+            forms.iter_mut().for_each(|forms| {
+                forms.extend((!command.assignments.is_empty()).then(|| Vec::clone(&assigned)))
+            });
+            let any_form = |matches: &dyn Fn(&[Word]) -> bool| {
+                forms.as_ref().is_none_or(|forms| forms.iter().any(|form| matches(form)))
+            };
+            // Only deny rules are checked again at run time, so an ask rule has to allow for it.
+            let found = self.restriction(
+                |rule| any_form(&|form| rule.pattern.restricts(form)),
+                |rule| any_form(&|form| rule.pattern.could_restrict(form)),
+            );
+            found.map_or(Ok(()), Err)?;
+        }
+        let program = command.words.first().and_then(Word::literal);
+        let program = program
+            .filter(|name| !name.contains('/') && !is_builtin(name) && !command.calls_function);
+        let omits = |list: &Vec<String>| {
+            program.is_some_and(|name| {
+                !list.iter().any(|listed| listed == name || listed.contains('/'))
+            })
+        };
+        match self.policy.program_lists.iter().find(|(_, list)| omits(list)) {
+            Some((list, _)) => Err(Objection::UnlistedProgram { list: list.clone() }),
+            None => Ok(()),
+        }
+    }
+
+    fn restriction(
+        &self,
+        matches: impl Fn(&CommandRule) -> bool,
+        could_match: impl Fn(&CommandRule) -> bool,
+    ) -> Option<Objection> {
+        let denied = self
+            .deny
+            .iter()
+            .find(|rule| matches(rule))
+            .map(|rule| Objection::Denied { rule: rule.rule.clone() });
+        let asked = || self.policy.ask.iter().find(|rule| matches(rule) || could_match(rule));
+        denied.or_else(|| asked().map(|rule| Objection::Ask { rule: rule.rule.clone() }))
+    }
+
+    /// Where the line names a bundled script, what runs is the file that was judged.
+    fn replacement(&self, command: &Command) -> Option<(Span, Vec<String>)> {
+        let mut words = command.words.clone();
+        for _ in 0..command.words.len().min(16) {
+            let Some(Launch::Wrapped(inner)) = launches(&words).pop() else { break };
+            words = inner;
+        }
+        let script = BundledScript::find(&words, self.skill, self.kind == CallKind::ScriptCall)?;
+        let (span, launcher) = (&words[script.index].span, script.launcher());
+        if matches!(launcher.as_slice(), [path] if words[script.index].is(path)) {
+            return None;
+        }
+        // A placeholder or braces can make several words of one stretch of text.
+        let mut replaced = Vec::new();
+        let mut is_pending = true;
+        for word in command.words.iter().filter(|word| word.span == *span) {
+            match is_pending && *word == words[script.index] {
+                true => replaced.extend(launcher.iter().cloned()),
+                false => replaced.push(word.literal()?.to_owned()),
+            }
+            is_pending &= *word != words[script.index];
+        }
+        Some((span.clone(), replaced))
+    }
+}
+
+fn home_paths(script: &Script) -> Vec<String> {
+    let readers = script.commands.iter().filter(|command| {
+        !command.words.first().is_some_and(|program| {
+            program.is("echo") || program.is("printf") || program.is("mkdir")
+        })
+    });
+    let words = readers.flat_map(|command| {
+        command
+            .words
+            .iter()
+            .chain(&command.reads)
+            .chain(command.assignments.iter().map(|assignment| &assignment.value))
+    });
+    let path = |word: &Word| match word.pieces.as_slice() {
+        [Piece::Home, Piece::Text(path)] => Some(path.trim_matches('/').to_owned()),
+        [Piece::Home, Piece::Text(path), ..] => {
+            Some(path.rsplit_once('/')?.0.trim_matches('/').to_owned())
+        }
+        _ => None,
+    };
+    words.filter_map(path).filter(|path| !path.is_empty()).collect()
+}

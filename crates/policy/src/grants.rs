@@ -1,0 +1,379 @@
+//! What the sandbox may read, write, reach and see, and the ceilings on it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::time::Duration;
+
+use skillcage_proxy::{HostRule, HostRules};
+use skillcage_sandbox::Limits;
+use skillcage_sandbox::files::{DenyPattern, PathPattern};
+use skillcage_skill::{InputError, Places};
+
+use crate::document::{self, Allow, Ceiling, Deny, GitAccess, LayerFile, NamedGrant};
+use crate::layers::PolicyError;
+use crate::rule::{CommandRule, Layer, Rule, ToolRule, matches_name};
+use crate::settings::restricted_paths;
+
+/// Variables that would make bash run something other than the line that was checked.
+const NEVER_PASSED: &[&str] = &[
+    "BASH*",
+    "CDPATH",
+    "ENV",
+    "GLOBIGNORE",
+    "IFS",
+    "POSIXLY_CORRECT",
+    "PS4",
+    "SHELLOPTS",
+    "TEXTDOMAIN*",
+];
+const BYTES_PER_MIB: f64 = (1 << 20) as f64;
+
+/// The sum of all layers' grants and denials.
+#[derive(Clone, Debug, Default)]
+pub struct Grants {
+    /// Beyond the default.
+    pub read: Vec<PathPattern>,
+    /// Beyond the default.
+    pub write: Vec<PathPattern>,
+    /// Closed to reading and writing.
+    pub deny_read: Vec<DenyPattern>,
+    /// Closed to writing.
+    pub deny_write: Vec<DenyPattern>,
+    /// The network.
+    pub hosts: HostRules,
+    /// Whether git's data may be written.
+    pub writes_git: bool,
+    /// The named grants in force.
+    pub named: BTreeSet<String>,
+    env: Vec<String>,
+    deny_env: Vec<String>,
+    limits: [f64; 5],
+}
+
+/// The grants that the layers ask for, before any ceiling.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Requests {
+    wanted: Vec<(LayerFile, Allow)>,
+    definitions: BTreeMap<String, (LayerFile, NamedGrant)>,
+    ceilings: Vec<(LayerFile, Ceiling)>,
+}
+
+impl Grants {
+    /// Whether this variable passes into the sandbox.
+    pub fn passes_env(&self, name: &str) -> bool {
+        let matches = |pattern: &String| matches_name(pattern, name);
+        self.env.iter().any(matches)
+            && !self.deny_env.iter().any(matches)
+            && !NEVER_PASSED.iter().any(|never| matches_name(never, name))
+    }
+
+    /// For each command.
+    pub fn limits(&self) -> Limits {
+        let [seconds, processes, memory, written, _] = self.limits;
+        let bytes = |mib: f64| (mib * BYTES_PER_MIB) as u64;
+        Limits {
+            time: Duration::from_secs_f64(seconds),
+            processes: processes as u64,
+            memory_bytes: bytes(memory),
+            written_bytes: bytes(written),
+        }
+    }
+
+    /// For each command.
+    pub fn output_bytes(&self) -> u64 {
+        (self.limits[4] * BYTES_PER_MIB) as u64
+    }
+
+    pub(crate) fn set_limits(&mut self, limits: &document::Limits, may_raise: bool) {
+        for (current, new) in self.limits.iter_mut().zip(limits.values()) {
+            *current = new.filter(|new| may_raise || new < current).unwrap_or(*current);
+        }
+    }
+
+    pub(crate) fn deny(
+        &mut self,
+        file: &LayerFile,
+        deny: &Deny,
+        places: &Places,
+    ) -> Result<(), InputError> {
+        for (key, items, list) in [
+            ("read", &deny.read, &mut self.deny_read),
+            ("write", &deny.write, &mut self.deny_write),
+        ] {
+            for rule in file.rules(&["deny", key], items) {
+                let specifier = if rule.text.starts_with('/') {
+                    format!("/{}", rule.text)
+                } else {
+                    rule.text.clone()
+                };
+                list.extend(deny_patterns(&rule, &specifier, &places.project, places)?);
+            }
+        }
+        for rule in file.rules(&["deny", "network"], &deny.network) {
+            self.hosts.deny.push((host_rule(&rule)?, rule.to_string()));
+        }
+        self.deny_env.extend(deny.env.iter().cloned());
+        Ok(())
+    }
+
+    /// Applies a deny or ask rule in Claude Code's syntax. One about commands is given back.
+    pub(crate) fn restrict_tool(
+        &mut self,
+        rule: &Rule,
+        base: &Path,
+        places: &Places,
+        variables: &BTreeMap<String, String>,
+    ) -> Result<Option<CommandRule>, InputError> {
+        let malformed = || {
+            rule.source.error(format!(
+                "`{}` is not `Tool` or `Tool(pattern)`, so it would restrict nothing",
+                rule.text
+            ))
+        };
+        let parsed = ToolRule::parse(&rule.text).ok_or_else(malformed)?;
+        if let Some(specifier) = parsed.specifier.filter(|specifier| !specifier.is_empty()) {
+            if parsed.restricts("Read") {
+                self.deny_read.extend(deny_patterns(rule, specifier, base, places)?);
+            } else if parsed.restricts("Edit") || parsed.restricts("Write") {
+                self.deny_write.extend(deny_patterns(rule, specifier, base, places)?);
+            } else if let Some(domain) =
+                specifier.strip_prefix("domain:").filter(|_| parsed.restricts("WebFetch"))
+            {
+                let host = domain.trim().parse().map_err(|cause| rule.source.error(cause))?;
+                self.hosts.deny.push((host, rule.to_string()));
+            }
+        }
+        parsed
+            .restricted_commands()
+            .map(|specifier| CommandRule::new(rule.clone(), specifier, variables))
+            .transpose()
+    }
+}
+
+fn deny_patterns(
+    rule: &Rule,
+    specifier: &str,
+    base: &Path,
+    places: &Places,
+) -> Result<Vec<DenyPattern>, InputError> {
+    let patterns = restricted_paths(rule, specifier, base, places)?;
+    Ok(patterns
+        .into_iter()
+        .map(|pattern| DenyPattern { pattern, rule: rule.to_string() })
+        .collect())
+}
+
+fn host_rule(rule: &Rule) -> Result<HostRule, InputError> {
+    rule.text.parse().map_err(|cause| rule.source.error(cause))
+}
+
+/// `None` for a path within a project that gets no grant, such as the home.
+fn granted_path(rule: &Rule, places: &Places) -> Result<Option<PathPattern>, InputError> {
+    let (anchor, glob) =
+        match rule.text.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) {
+            Some(rest) => (&places.home, rest.trim_start_matches('/')),
+            None if rule.text.is_empty() => {
+                return Err(rule.source.error("an empty path grants nothing"));
+            }
+            // Flags have no line.
+            None if rule.source.location.line.is_none() => (&places.cwd, rule.text.as_str()),
+            None if rule.text.starts_with('/') || places.is_grantable(&places.project) => {
+                (&places.project, rule.text.as_str())
+            }
+            None => return Ok(None),
+        };
+    let pattern = PathPattern::new(anchor, glob)
+        .map_err(|cause| rule.source.error(format!("`{}`: {cause}", rule.text)))?;
+    // A link in the project is its author's word, not the operator's.
+    Ok(Some(pattern.resolved(places.is_grantable(&places.project).then_some(&places.project))))
+}
+
+impl Requests {
+    pub(crate) fn want(&mut self, file: &LayerFile, allow: Allow) {
+        self.wanted.push((file.clone(), allow));
+    }
+
+    /// A name keeps the meaning that its most trusted definition gives it.
+    pub(crate) fn define(
+        &mut self,
+        file: &LayerFile,
+        name: String,
+        grant: NamedGrant,
+    ) -> Result<(), InputError> {
+        match self.definitions.get(&name).map(|(earlier, _)| earlier.layer) {
+            Some(Layer::Preset) => {
+                return Err(file
+                    .source(&["grants", &name])
+                    .error(format!("`{name}` is a built-in grant")));
+            }
+            Some(layer) if layer > file.layer => {}
+            _ => drop(self.definitions.insert(name, (file.clone(), grant))),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn cap(&mut self, file: &LayerFile, ceiling: Ceiling) {
+        self.ceilings.push((file.clone(), ceiling));
+    }
+
+    /// Adds every request to `grants`. One above a ceiling stops the run.
+    pub(crate) fn settle(&self, grants: &mut Grants, places: &Places) -> Result<(), PolicyError> {
+        for (file, allow) in &self.wanted {
+            let lists = [&allow.read, &allow.write, &allow.network, &allow.env];
+            self.grant(grants, file, &["allow"], lists, &|_| false, places)?;
+            for rule in file.rules(&["allow", "grants"], &allow.grants) {
+                self.grant_named(grants, &rule, places)?;
+            }
+        }
+        self.ceilings.iter().for_each(|(_, ceiling)| grants.set_limits(&ceiling.limits, false));
+        Ok(())
+    }
+
+    fn grant_named(
+        &self,
+        grants: &mut Grants,
+        rule: &Rule,
+        places: &Places,
+    ) -> Result<(), PolicyError> {
+        let known = || self.definitions.keys().cloned().collect::<Vec<_>>().join(", ");
+        let unknown = || {
+            rule.source.error(format!(
+                "there is no grant `{}`; the known ones are {}",
+                rule.text,
+                known()
+            ))
+        };
+        let (file, grant) = self.definitions.get(&rule.text).ok_or_else(unknown)?;
+        self.check(
+            rule,
+            "grants",
+            |ceiling| &ceiling.grants,
+            &|_| false,
+            |limit| Ok(limit.text == rule.text),
+        )?;
+        // A ceiling that lists a grant vouches for it, unless a lesser layer says what it means.
+        let is_vouched = |(capping, ceiling): &(LayerFile, Ceiling)| {
+            ceiling.grants.is_some() && (file.layer == Layer::Preset || file.layer >= capping.layer)
+        };
+        if grant.git == Some(GitAccess::Write) {
+            let is_capped = |capping: &(LayerFile, Ceiling)| {
+                capping.1.grants.is_some() || capping.1.write.is_some()
+            };
+            if let Some((capping, _)) =
+                self.ceilings.iter().find(|capping| is_capped(capping) && !is_vouched(capping))
+            {
+                return Err(PolicyError::AboveCeiling {
+                    grant: rule.clone(),
+                    ceiling: capping.source(&["ceiling"]),
+                });
+            }
+            grants.writes_git = true;
+        }
+        grants.named.insert(rule.text.clone());
+        self.grant(
+            grants,
+            file,
+            &["grants", &rule.text],
+            [&grant.read, &grant.write, &grant.network, &grant.env],
+            &is_vouched,
+            places,
+        )
+    }
+
+    fn grant(
+        &self,
+        grants: &mut Grants,
+        file: &LayerFile,
+        keys: &[&str],
+        [read, write, network, env]: [&Vec<String>; 4],
+        is_exempt: &dyn Fn(&(LayerFile, Ceiling)) -> bool,
+        places: &Places,
+    ) -> Result<(), PolicyError> {
+        let rules = |key, items| file.rules(&[keys, &[key]].concat(), items);
+        for (key, items, list) in
+            [("read", read, &mut grants.read), ("write", write, &mut grants.write)]
+        {
+            for rule in rules(key, items) {
+                let Some(pattern) = granted_path(&rule, places)? else { continue };
+                let covers = |limit: &Rule| {
+                    Ok(granted_path(limit, places)?.is_some_and(|limit| limit.covers(&pattern)))
+                };
+                self.check(
+                    &rule,
+                    key,
+                    |ceiling| if key == "read" { &ceiling.read } else { &ceiling.write },
+                    is_exempt,
+                    covers,
+                )?;
+                // What may be written may be read.
+                if key == "write" && !pattern.base().starts_with(&places.project) {
+                    self.check(
+                        &rule,
+                        "read",
+                        |ceiling| if ceiling.write.is_none() { &ceiling.read } else { &None },
+                        is_exempt,
+                        covers,
+                    )?;
+                }
+                list.push(pattern);
+            }
+        }
+        for rule in rules("network", network) {
+            let host = host_rule(&rule)?;
+            self.check(
+                &rule,
+                "network",
+                |ceiling| &ceiling.network,
+                is_exempt,
+                |limit| Ok(host_rule(limit)?.covers(&host)),
+            )?;
+            grants.hosts.allow.push(host);
+        }
+        for rule in rules("env", env) {
+            if rule.text.is_empty()
+                || !rule
+                    .text
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"_*".contains(&byte))
+            {
+                return Err(rule
+                    .source
+                    .error(format!("`{}` is not the name of a variable", rule.text))
+                    .into());
+            }
+            if keys != ["allow"] || file.layer != Layer::Preset {
+                self.check(
+                    &rule,
+                    "env",
+                    |ceiling| &ceiling.env,
+                    is_exempt,
+                    |limit| Ok(matches_name(&limit.text, &rule.text)),
+                )?;
+            }
+            grants.env.push(rule.text);
+        }
+        Ok(())
+    }
+
+    fn check(
+        &self,
+        rule: &Rule,
+        key: &str,
+        list: impl Fn(&Ceiling) -> &Option<Vec<String>>,
+        is_exempt: &dyn Fn(&(LayerFile, Ceiling)) -> bool,
+        covers: impl Fn(&Rule) -> Result<bool, InputError>,
+    ) -> Result<(), PolicyError> {
+        for (file, ceiling) in self.ceilings.iter().filter(|capping| !is_exempt(capping)) {
+            let Some(limits) = list(ceiling) else { continue };
+            let covering: Result<Vec<_>, _> =
+                file.rules(&["ceiling", key], limits).iter().map(&covers).collect();
+            if !covering?.contains(&true) {
+                return Err(PolicyError::AboveCeiling {
+                    grant: rule.clone(),
+                    ceiling: file.source(&["ceiling", key]),
+                });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! The rules that the sandbox checks on each program as it starts, at any depth.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use skillcage_proxy::HostRules;
+use skillcage_sandbox::{Guard, Started};
+use skillcage_shell::Word;
+
+use crate::broad::forms;
+use crate::rule::{CommandRule, Source};
+
+/// Deny rules, lists of permitted programs, and hosts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunTimeRules {
+    deny: Vec<CommandRule>,
+    /// Each list as the files and directories that it stands for.
+    program_lists: Vec<(Source, Vec<PathBuf>)>,
+    hosts: HostRules,
+}
+
+impl RunTimeRules {
+    pub(crate) fn new(
+        deny: Vec<CommandRule>,
+        lists: &[(Source, Vec<String>)],
+        path: &str,
+        hosts: HostRules,
+    ) -> Self {
+        let locate = |name: &str| {
+            std::env::split_paths(path).find_map(|dir| dir.join(name).canonicalize().ok())
+        };
+        // `env` only passes a script on to its interpreter, which is checked in turn.
+        let located = |names: &Vec<String>| {
+            names.iter().map(String::as_str).chain(["/usr/bin/env"]).filter_map(locate).collect()
+        };
+        Self {
+            deny,
+            program_lists: lists
+                .iter()
+                .map(|(source, names)| (source.clone(), located(names)))
+                .collect(),
+            hosts,
+        }
+    }
+}
+
+impl Guard for RunTimeRules {
+    fn restricts_programs(&self) -> bool {
+        !self.deny.is_empty() || !self.program_lists.is_empty()
+    }
+
+    fn objection(&self, program: &Started) -> Option<String> {
+        let is_listed =
+            |list: &Vec<PathBuf>| list.iter().any(|listed| program.executable.starts_with(listed));
+        if let Some((source, _)) = self.program_lists.iter().find(|(_, list)| !is_listed(list)) {
+            return Some(format!("it is not among the programs at {source}"));
+        }
+        let forms: Option<Vec<_>> = readings(program).iter().map(|words| forms(words)).collect();
+        let matches = |rule: &&CommandRule| {
+            forms
+                .as_ref()
+                .is_none_or(|forms| forms.iter().flatten().any(|form| rule.pattern.restricts(form)))
+        };
+        self.deny.iter().find(matches).map(|rule| format!("it is denied by {}", rule.rule))
+    }
+
+    fn allows_host(&self, host: &str, port: Option<u16>) -> bool {
+        self.hosts.allows(host, port)
+    }
+}
+
+/// The command under each name that it has: the one it claims, the link's, the file's, the script's.
+fn readings(program: &Started) -> Vec<Vec<Word>> {
+    let word =
+        |text: &OsStr| Word::from_text(text.to_string_lossy().trim_end_matches(" (deleted)"));
+    let call = |name: &Path, skipped: usize| {
+        [word(name.as_os_str())]
+            .into_iter()
+            .chain(program.argv.iter().skip(skipped).map(|argument| word(argument)))
+            .collect()
+    };
+    let claimed = program.argv.first().map_or(Path::new(""), Path::new);
+    let mut readings = vec![call(claimed, 1), call(&program.executable, 1)];
+    // For a script, the kernel puts its interpreter and at most one argument before its path.
+    let script = program
+        .argv
+        .iter()
+        .take(3)
+        .skip(1)
+        .position(|argument| argument == program.requested.as_os_str());
+    let skipped = script.map_or(1, |position| position + 2);
+    readings.push(call(&program.requested, skipped));
+    readings.extend(
+        program.cwd.join(&program.requested).canonicalize().ok().map(|real| call(&real, skipped)),
+    );
+    readings.dedup();
+    readings
+}

@@ -1,0 +1,26 @@
+//! Decides what a skill may run and with which grants.
+//!
+//! [`Policy::load`] merges the layers. [`Policy::for_skill`] adds a skill's own rules, and
+//! [`SkillPolicy::decide`] gives a verdict on each command of a line. Only that makes an [`Approval`].
+#![forbid(unsafe_code)]
+
+mod broad;
+mod bundled;
+mod coverage;
+mod decide;
+mod document;
+mod grants;
+mod guard;
+mod layers;
+mod pattern;
+mod rule;
+mod settings;
+mod verdict;
+
+pub use decide::{CallKind, SkillPolicy};
+pub use grants::Grants;
+pub use guard::RunTimeRules;
+pub use layers::{Overrides, Policy, PolicyError, Switch};
+pub use rule::{Layer, Rule, Source, ToolRule};
+pub use settings::Visibility;
+pub use verdict::{Approval, Basis, Decision, Objection, Ruling, Verdict};

@@ -1,0 +1,182 @@
+//! Verdicts with their reasons, and the approval that only this crate can make.
+
+use std::fmt;
+
+use serde::Serialize;
+use skillcage_shell::Span;
+
+use crate::rule::{Rule, Source};
+
+/// Why a command may run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "reason", rename_all = "kebab-case")]
+pub enum Basis {
+    /// It is in the built-in read-only set.
+    ReadOnly,
+    /// An allow rule covers it.
+    Rule {
+        /// That rule.
+        rule: Rule,
+    },
+    /// It runs a script of a skill that has no `allowed-tools`.
+    BundledScript,
+    /// It calls a function whose commands have verdicts of their own.
+    Function,
+    /// It only sets variables that change nothing about what runs.
+    Variable,
+}
+
+/// Why a command may not run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "reason", rename_all = "kebab-case")]
+#[expect(missing_docs, reason = "the fields' names say it all")]
+pub enum Objection {
+    /// A deny rule matches.
+    Denied { rule: Rule },
+    /// An ask rule matches, and there is nobody to ask.
+    Ask { rule: Rule },
+    /// Nothing covers it. `needs` is the narrowest rule that would.
+    NoRule { needs: String },
+    /// It is covered, but outside an operator's ceiling.
+    AboveCeiling { ceiling: Source },
+    /// A list of the only programs that may start leaves it out.
+    UnlistedProgram { list: Source },
+    /// bash may run more here than the text shows.
+    Hazard { construct: String },
+    /// It cannot be parsed.
+    Syntax { message: String },
+    /// A setting forbids every command of this skill.
+    SwitchedOff { setting: Source },
+    /// The skill's own rules do not count.
+    RulesIgnored { setting: Source },
+}
+
+/// Allowed or refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "verdict", rename_all = "kebab-case")]
+pub enum Ruling {
+    /// It may run.
+    Allowed(Basis),
+    /// It may not.
+    Refused(Objection),
+}
+
+/// The ruling on one command.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Verdict {
+    /// The command, with placeholders filled in.
+    pub command: String,
+    /// Its place in the text that the line came from.
+    pub span: Span,
+    /// The ruling.
+    #[serde(flatten)]
+    pub ruling: Ruling,
+}
+
+impl Verdict {
+    /// Why it is refused, if it is.
+    pub fn objection(&self) -> Option<&Objection> {
+        match &self.ruling {
+            Ruling::Allowed(_) => None,
+            Ruling::Refused(objection) => Some(objection),
+        }
+    }
+}
+
+/// The verdicts on one command line.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Decision {
+    /// The line, with placeholders filled in.
+    pub command: String,
+    /// One for each command in it.
+    pub verdicts: Vec<Verdict>,
+    /// Present when all are allowed.
+    pub approval: Option<Approval>,
+}
+
+/// Proof that the policy allows a line, with the very text to run.
+#[derive(Clone, Debug)]
+pub struct Approval {
+    pub(crate) shell_text: String,
+    pub(crate) exit_one_is_an_answer: bool,
+    pub(crate) home_paths: Vec<String>,
+}
+
+impl Approval {
+    /// What `bash -c` is given.
+    pub fn shell_text(&self) -> &str {
+        &self.shell_text
+    }
+
+    /// Whether exit status 1 only means that a search found nothing.
+    pub fn exit_one_is_an_answer(&self) -> bool {
+        self.exit_one_is_an_answer
+    }
+
+    /// The paths that the line names under `~`, relative to it.
+    pub fn home_paths(&self) -> &[String] {
+        &self.home_paths
+    }
+}
+
+impl fmt::Display for Basis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ReadOnly => f.write_str("in the read-only set"),
+            Self::Rule { rule } => write!(f, "covered by {rule}"),
+            Self::BundledScript => f.write_str("a bundled script of a skill without allowed-tools"),
+            Self::Function => f.write_str("a function defined here"),
+            Self::Variable => f.write_str("only sets a plain variable"),
+        }
+    }
+}
+
+impl fmt::Display for Objection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Denied { rule } => write!(f, "denied by {rule}"),
+            Self::Ask { rule } => write!(f, "{rule} wants a prompt, and there is nobody to ask"),
+            Self::NoRule { .. } => {
+                f.write_str("no rule covers it, and it is not in the read-only set")
+            }
+            Self::AboveCeiling { ceiling } => write!(f, "outside the ceiling at {ceiling}"),
+            Self::UnlistedProgram { list } => write!(f, "not among the programs at {list}"),
+            Self::Hazard { construct } => {
+                write!(f, "bash may run hidden commands through {construct}")
+            }
+            Self::Syntax { message } => f.write_str(message),
+            Self::SwitchedOff { setting } => write!(f, "switched off at {setting}"),
+            Self::RulesIgnored { setting } => {
+                write!(f, "the rule that covers it does not count, because of {setting}")
+            }
+        }
+    }
+}
+
+impl Objection {
+    /// The smallest change that would allow the command.
+    pub fn remedy(&self) -> String {
+        match self {
+            Self::Denied { rule } | Self::Ask { rule } => {
+                format!("narrow or remove that rule at {}; no allow rule overrides it", rule.source)
+            }
+            Self::NoRule { needs } => format!(
+                "add `{needs}` to the skill's allowed-tools, or to allow.commands in your policy"
+            ),
+            Self::AboveCeiling { ceiling } => {
+                format!("have the command added to the ceiling at {ceiling}")
+            }
+            Self::UnlistedProgram { list } => {
+                format!("have the program added to the list at {list}")
+            }
+            Self::Hazard { .. } => "move this into a bundled script, or grant all of `Bash`".into(),
+            Self::Syntax { .. } => {
+                "correct the command, or remove the `!` if it is only an example".into()
+            }
+            Self::SwitchedOff { setting } | Self::RulesIgnored { setting } => {
+                format!("change the setting at {setting}")
+            }
+        }
+    }
+}

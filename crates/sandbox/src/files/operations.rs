@@ -1,0 +1,286 @@
+//! Opens files on a job's behalf. [`super::entries`] has the operations on names.
+
+use std::ffi::OsStr;
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustix::fs::{Mode, OFlags, fcntl_getfl, fcntl_setfl, open, openat};
+use rustix::io::Errno;
+
+use super::access::{Access, Standing};
+use super::journal::Journal;
+use super::ledger::Ledger;
+use crate::denial::{Denial, FileReason};
+
+#[cfg(target_os = "linux")]
+const HANDLE_ONLY: OFlags = OFlags::PATH;
+#[cfg(not(target_os = "linux"))]
+const HANDLE_ONLY: OFlags = OFlags::RDONLY;
+
+/// Why an operation was not carried out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The rules forbid it.
+    Denied(Denial),
+    /// It would have failed without a sandbox too.
+    Os(Errno),
+}
+
+impl Refusal {
+    pub(super) fn write(path: &Path) -> impl FnOnce(FileReason) -> Self {
+        move |reason| Self::Denied(Denial::Write { path: path.display().to_string(), reason })
+    }
+
+    pub(crate) fn read(path: &Path) -> impl FnOnce(FileReason) -> Self {
+        move |reason| Self::Denied(Denial::Read { path: path.display().to_string(), reason })
+    }
+}
+
+impl From<Errno> for Refusal {
+    fn from(errno: Errno) -> Self {
+        Self::Os(errno)
+    }
+}
+
+impl From<io::Error> for Refusal {
+    fn from(error: io::Error) -> Self {
+        Self::Os(Errno::from_io_error(&error).unwrap_or(Errno::IO))
+    }
+}
+
+/// Carries out file operations within an [`Access`]. Paths must come from [`super::resolve`].
+#[derive(Debug)]
+pub struct Files {
+    /// The decisions.
+    pub access: Access,
+    /// Held through each change, so that no other slips between a check and its operation.
+    ledger: Mutex<Ledger>,
+    /// A name that no job can reach, on the file system of the private directories.
+    pub(super) staging: Option<PathBuf>,
+}
+
+/// A name in a directory that was reached without following any link.
+pub(super) struct Entry<'a> {
+    pub path: &'a Path,
+    pub dir: OwnedFd,
+    pub name: &'a OsStr,
+    pub metadata: Option<Metadata>,
+}
+
+impl<'a> Entry<'a> {
+    pub(super) fn at(path: &'a Path) -> Result<Self, Refusal> {
+        let flags = HANDLE_ONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let mut dir = open("/", flags, Mode::empty())?;
+        for name in path.parent().unwrap_or(path).iter().skip(1) {
+            dir = openat(&dir, name, flags, Mode::empty())?;
+        }
+        let metadata = match path.symlink_metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            found => Some(found?),
+        };
+        Ok(Self { path, dir, name: path.file_name().unwrap_or(OsStr::new(".")), metadata })
+    }
+
+    pub(super) fn existing(&self) -> Result<&Metadata, Refusal> {
+        self.metadata.as_ref().ok_or(Refusal::Os(Errno::NOENT))
+    }
+
+    fn open(&self, flags: OFlags, mode: Mode) -> Result<File, Refusal> {
+        Ok(openat(
+            &self.dir,
+            self.name,
+            flags | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::CLOEXEC,
+            mode,
+        )?
+        .into())
+    }
+
+    /// Opens the very file that was judged. A FIFO that took its place must not block the caller.
+    fn open_existing(&self, flags: OFlags) -> Result<File, Refusal> {
+        let file = self.open(
+            (flags | OFlags::NONBLOCK) - (OFlags::CREATE | OFlags::EXCL | OFlags::TRUNC),
+            Mode::empty(),
+        )?;
+        let (judged, opened) = (self.existing()?, file.metadata()?);
+        // procfs makes up a new inode at times.
+        if (judged.dev(), judged.ino()) != (opened.dev(), opened.ino())
+            && !self.path.starts_with("/proc")
+        {
+            return Err(Errno::NOENT.into());
+        }
+        if !flags.intersects(OFlags::NONBLOCK | HANDLE_ONLY) {
+            fcntl_setfl(&file, fcntl_getfl(&file)? - OFlags::NONBLOCK)?;
+        }
+        Ok(file)
+    }
+}
+
+impl Files {
+    /// `staging` is needed only where there are private directories.
+    pub fn new(access: Access, staging: Option<PathBuf>) -> Self {
+        Self { ledger: Mutex::new(Ledger::new(access.rules.ledger.clone())), access, staging }
+    }
+
+    pub(super) fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Saves the record of what the skill created. Call it when nothing runs any more.
+    pub fn finish(&self) -> io::Result<()> {
+        self.ledger().save()
+    }
+
+    /// Whether the file may be read.
+    pub fn may_read(&self, path: &Path) -> Result<(), FileReason> {
+        self.access.may_read(path).or_else(|reason| {
+            let could_be_own = reason == FileReason::Secret
+                || (reason == FileReason::NotGranted && self.access.takes_new_files(path));
+            let is_own = could_be_own
+                && path
+                    .symlink_metadata()
+                    .is_ok_and(|metadata| self.ledger().owns(path, &metadata));
+            if is_own { Ok(()) } else { Err(reason) }
+        })
+    }
+
+    /// `open(2)`, for regular files and directories.
+    pub fn open(
+        &self,
+        path: &Path,
+        flags: OFlags,
+        mode: Mode,
+        journal: &mut Journal,
+    ) -> Result<File, Refusal> {
+        let writes = flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
+        if !writes
+            && (!flags.contains(OFlags::CREATE) || (!flags.contains(OFlags::EXCL) && path.exists()))
+        {
+            let entry = Entry::at(path)?;
+            entry.existing()?;
+            self.may_read(path).map_err(Refusal::read(path))?;
+            return self.open_to_read(path, flags);
+        }
+        let mut ledger = self.ledger();
+        let entry = Entry::at(path)?;
+        let Some(metadata) = &entry.metadata else {
+            if !flags.contains(OFlags::CREATE) {
+                return Err(Errno::NOENT.into());
+            }
+            self.check_change(&mut ledger, path, None)?;
+            let file = entry.open(flags | OFlags::EXCL, mode & Mode::from_bits_truncate(0o777))?;
+            self.created(&mut ledger, path, &file.metadata()?, journal);
+            return Ok(file);
+        };
+        if flags.contains(OFlags::CREATE | OFlags::EXCL) {
+            return Err(Errno::EXIST.into());
+        } else if metadata.is_dir() {
+            return Err(Errno::ISDIR.into());
+        }
+        self.check_change_in_place(&mut ledger, &entry)?;
+        require_ordinary(&entry).map_err(|refusal| {
+            refusal.unwrap_or_else(|| Refusal::write(path)(FileReason::Special))
+        })?;
+        let file = entry.open_existing(flags)?;
+        self.touched(path, metadata, journal);
+        if flags.contains(OFlags::TRUNC) {
+            file.set_len(0)?;
+        }
+        Ok(file)
+    }
+
+    /// Opens a file that the caller has found readable.
+    pub(crate) fn open_to_read(&self, path: &Path, flags: OFlags) -> Result<File, Refusal> {
+        let entry = Entry::at(path)?;
+        require_ordinary(&entry).map_err(|refusal| {
+            refusal.unwrap_or_else(|| Refusal::read(path)(FileReason::Special))
+        })?;
+        entry.open_existing(flags)
+    }
+
+    /// A handle on a file whose mode, owner or times may be changed.
+    pub fn open_for_metadata(&self, path: &Path, journal: &mut Journal) -> Result<File, Refusal> {
+        let mut ledger = self.ledger();
+        let entry = Entry::at(path)?;
+        self.check_change_in_place(&mut ledger, &entry)?;
+        self.touched(path, entry.existing()?, journal);
+        entry.open_existing(HANDLE_ONLY)
+    }
+
+    /// Checks a change, and gives the path's standing. An owned file stays owned through it.
+    pub(super) fn check_change(
+        &self,
+        ledger: &mut Ledger,
+        path: &Path,
+        metadata: Option<&Metadata>,
+    ) -> Result<Standing, Refusal> {
+        let standing = match metadata {
+            None => Standing::Absent,
+            Some(metadata) if ledger.owns(path, metadata) => Standing::Owned,
+            Some(_) => Standing::Foreign,
+        };
+        let mut owns = |other: &Path| {
+            other.symlink_metadata().is_ok_and(|metadata| ledger.owns(other, &metadata))
+        };
+        self.access.may_change(path, standing, &mut owns).map_err(Refusal::write(path))?;
+        if let (Standing::Owned, Some(metadata)) = (standing, metadata) {
+            ledger.claim(path, metadata);
+        }
+        Ok(standing)
+    }
+
+    /// A change that every hard link to the file would show.
+    pub(super) fn check_change_in_place(
+        &self,
+        ledger: &mut Ledger,
+        entry: &Entry<'_>,
+    ) -> Result<Standing, Refusal> {
+        let metadata = entry.existing()?;
+        let standing = self.check_change(ledger, entry.path, Some(metadata))?;
+        let is_shared = standing == Standing::Foreign && metadata.is_file() && metadata.nlink() > 1;
+        if is_shared && self.is_recorded(entry.path) {
+            return Err(Refusal::write(entry.path)(FileReason::HardLinked));
+        }
+        Ok(standing)
+    }
+
+    /// Whether ownership matters at this path.
+    pub(super) fn is_recorded(&self, path: &Path) -> bool {
+        let in_data_dir =
+            self.access.rules.data_dir.as_ref().is_some_and(|dir| path.starts_with(dir));
+        !self.access.is_private(path) && !in_data_dir && !self.access.is_git_data(path)
+    }
+
+    pub(super) fn created(
+        &self,
+        ledger: &mut Ledger,
+        path: &Path,
+        metadata: &Metadata,
+        journal: &mut Journal,
+    ) {
+        if self.is_recorded(path) {
+            ledger.claim(path, metadata);
+        }
+        if !self.access.is_private(path) {
+            journal.touch(path, None);
+        }
+    }
+
+    pub(super) fn touched(&self, path: &Path, before: &Metadata, journal: &mut Journal) {
+        if !self.access.is_private(path) {
+            journal.touch(path, Some(before.len()));
+        }
+    }
+}
+
+/// Fails without a cause of the system's if the entry is a device, FIFO or socket.
+fn require_ordinary(entry: &Entry<'_>) -> Result<(), Option<Refusal>> {
+    match entry.existing()? {
+        metadata if metadata.is_symlink() => Err(Some(Errno::LOOP.into())),
+        metadata if metadata.is_file() || metadata.is_dir() => Ok(()),
+        _ => Err(None),
+    }
+}

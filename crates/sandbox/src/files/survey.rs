@@ -1,0 +1,173 @@
+//! One walk before a run, to find what must be kept out of Landlock's grants.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::access::Access;
+use super::pattern::PathPattern;
+use super::protected::has_protected_name;
+use super::resolve::destination;
+use super::rules::DenyPattern;
+use super::secrets::{has_secret_name, looks_secret};
+use super::system::PROGRAM_TREES;
+use crate::denial::FileReason;
+
+/// Below this many directories a thread costs more than it saves.
+const DIRECTORIES_PER_THREAD: usize = 32;
+
+#[derive(Debug, Default)]
+pub(crate) struct Survey {
+    /// The project's secret files, and the files that links with such names lead to.
+    pub secrets: BTreeSet<PathBuf>,
+    /// What deny rules name, and directories that could not be listed.
+    pub closed: BTreeSet<PathBuf>,
+    /// Where the links that deny rules name lead.
+    pub denied_targets: Vec<DenyPattern>,
+    /// Where links with protected names lead.
+    pub protected_targets: BTreeSet<PathBuf>,
+}
+
+impl Survey {
+    pub(super) fn of(access: &Access) -> Self {
+        let mut survey = Self::default();
+        let mut roots: BTreeSet<&Path> = access.rules.project.as_deref().into_iter().collect();
+        let system = PROGRAM_TREES
+            .iter()
+            .map(Path::new)
+            .chain(access.rules.system.iter().map(PathBuf::as_path));
+        let trees: Vec<_> =
+            access.readable_trees().chain(system.filter(|tree| !tree.is_symlink())).collect();
+        for pattern in access.rules.deny_read.iter().map(|deny| &deny.pattern) {
+            if pattern.is_tree() {
+                survey.closed.insert(pattern.base().to_owned());
+                continue;
+            }
+            roots.extend(trees.iter().copied().filter(|tree| tree.starts_with(pattern.base())));
+            roots.extend(
+                trees.iter().any(|tree| pattern.base().starts_with(tree)).then(|| pattern.base()),
+            );
+        }
+        let (denied, roots): (Vec<_>, Vec<_>) =
+            roots.into_iter().partition(|root| access.check_read_rules(root).is_err());
+        survey.closed.extend(denied.into_iter().map(Path::to_owned));
+        let is_outermost =
+            |root: &&&Path| !roots.iter().any(|other| root.starts_with(other) && **root != *other);
+        let mut level: Vec<PathBuf> = roots
+            .iter()
+            .filter(is_outermost)
+            .filter(|root| root.is_dir())
+            .map(|root| root.to_path_buf())
+            .collect();
+        while !level.is_empty() {
+            level = survey.visit_level(access, &level);
+        }
+        survey
+    }
+
+    fn visit_level(&mut self, access: &Access, dirs: &[PathBuf]) -> Vec<PathBuf> {
+        let visit_all = |dirs: &[PathBuf]| {
+            let (mut found, mut below) = (Self::default(), Vec::new());
+            dirs.iter().for_each(|dir| found.visit(access, dir, &mut below));
+            (found, below)
+        };
+        let parts = if dirs.len() < 2 * DIRECTORIES_PER_THREAD {
+            vec![visit_all(dirs)]
+        } else {
+            let threads = std::thread::available_parallelism()
+                .map_or(1, usize::from)
+                .min(dirs.len() / DIRECTORIES_PER_THREAD);
+            std::thread::scope(|scope| {
+                let workers: Vec<_> = dirs
+                    .chunks(dirs.len().div_ceil(threads))
+                    .map(|part| scope.spawn(move || visit_all(part)))
+                    .collect();
+                workers
+                    .into_iter()
+                    .map(|worker| {
+                        worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                    })
+                    .collect()
+            })
+        };
+        let mut next = Vec::new();
+        for (found, below) in parts {
+            self.secrets.extend(found.secrets);
+            self.closed.extend(found.closed);
+            self.denied_targets.extend(found.denied_targets);
+            self.protected_targets.extend(found.protected_targets);
+            next.extend(below);
+        }
+        next
+    }
+
+    fn visit(&mut self, access: &Access, dir: &Path, below: &mut Vec<PathBuf>) {
+        if self.list(access, dir, below).is_err() {
+            self.closed.insert(dir.to_owned());
+        }
+    }
+
+    fn list(
+        &mut self,
+        access: &Access,
+        dir: &Path,
+        below: &mut Vec<PathBuf>,
+    ) -> std::io::Result<()> {
+        let has_rules =
+            access.rules.deny_read.iter().any(|deny| dir.starts_with(deny.pattern.base()));
+        for entry in dir.read_dir()? {
+            let entry = entry?;
+            let (name, kind) = (entry.file_name(), entry.file_type()?);
+            if kind.is_file() && !has_rules && !has_secret_name(name.as_encoded_bytes()) {
+                continue;
+            }
+            let path = dir.join(&name);
+            if kind.is_symlink() {
+                self.follow(access, &path);
+            } else if has_rules && access.check_read_rules(&path).is_err() {
+                self.closed.insert(path);
+            } else if kind.is_dir() {
+                below.extend((name != "objects" || !dir.ends_with(".git")).then_some(path));
+            } else if access.is_secret(&path) {
+                self.secrets.insert(path);
+            }
+        }
+        Ok(())
+    }
+
+    /// A link's name says what its target is used as.
+    fn follow(&mut self, access: &Access, link: &Path) {
+        let in_project =
+            access.rules.project.as_ref().and_then(|project| link.strip_prefix(project).ok());
+        let is_protected = in_project.is_some_and(has_protected_name);
+        let is_secret =
+            in_project.is_some() && looks_secret(link) && !access.is_named_by_grant(link);
+        let denial = access.check_read_rules(link).err();
+        let Some(target) =
+            (is_protected || is_secret || denial.is_some()).then(|| destination(link)).flatten()
+        else {
+            return;
+        };
+        if is_secret
+            && target.is_file()
+            && !is_sample(&target)
+            && !access.is_named_by_grant(&target)
+            && !access.is_tracked(&target)
+        {
+            self.secrets.insert(target.clone());
+        }
+        if let (Some(FileReason::Rule(rule)), Ok(pattern)) = (denial, PathPattern::new(&target, ""))
+        {
+            self.closed.insert(target.clone());
+            self.denied_targets.push(DenyPattern { pattern, rule });
+        }
+        if is_protected {
+            self.protected_targets.insert(target);
+        }
+    }
+}
+
+/// `.env.example` and the like: named as a secret is, and yet none.
+fn is_sample(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    name.starts_with(b".env") && !has_secret_name(name)
+}

@@ -1,0 +1,131 @@
+//! Answers a job's name look-ups without any leaving the machine. A granted name gets a made-up
+//! address, by which the broker knows the host when the job connects. Any other is refused.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex};
+
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+
+use super::super::supervisor::Sandbox;
+use super::super::tree::JobState;
+use super::super::{channel, lock};
+use crate::denial::Denial;
+
+/// 198.18.0.0/15 is set aside for benchmarks, and is routed nowhere.
+const FIRST_ADDRESS: u32 = Ipv4Addr::new(198, 18, 0, 1).to_bits();
+const MAX_NAMES: usize = 4096;
+const MAX_RESOLVERS: usize = 128;
+const HEADER_BYTES: usize = 12;
+const TYPE_A: [u8; 2] = [0, 1];
+const REFUSED: u8 = 5;
+
+/// The granted names that a job has looked up.
+#[derive(Default)]
+pub(super) struct Names(Vec<String>);
+
+impl Names {
+    fn address_of(&mut self, name: &str) -> Option<Ipv4Addr> {
+        let index = self.0.iter().position(|known| known == name).unwrap_or(self.0.len());
+        if index == self.0.len() && index < MAX_NAMES {
+            self.0.push(name.to_owned());
+        }
+        (index < MAX_NAMES).then(|| Ipv4Addr::from_bits(FIRST_ADDRESS + index as u32))
+    }
+
+    pub(super) fn name_of(&self, address: IpAddr) -> Option<String> {
+        let IpAddr::V4(address) = address else { return None };
+        self.0.get(address.to_bits().checked_sub(FIRST_ADDRESS)? as usize).cloned()
+    }
+}
+
+/// Resolvers read this file themselves, and ask no server for the names in it.
+pub(super) fn names_in_hosts_file(address: IpAddr) -> Vec<String> {
+    let hosts = std::fs::read_to_string("/etc/hosts").unwrap_or_default();
+    let entries =
+        hosts.lines().map(|line| line.split('#').next().unwrap_or_default().split_whitespace());
+    entries
+        .filter_map(|mut words| (words.next()?.parse() == Ok(address)).then_some(words))
+        .flatten()
+        .map(str::to_ascii_lowercase)
+        .collect()
+}
+
+/// A socket on which queries are answered until the job closes it.
+pub(super) fn start(
+    sandbox: Arc<Sandbox>,
+    state: Arc<JobState>,
+    names: Arc<Mutex<Names>>,
+) -> Result<OwnedFd, Errno> {
+    if Arc::strong_count(&names) > MAX_RESOLVERS {
+        return Err(Errno::AGAIN);
+    }
+    let (near, far) = channel::packet_pair()?;
+    let serve = move || {
+        let mut query = [0; 512];
+        while let Ok((length @ 1.., _)) = recv(&far, &mut query, RecvFlags::empty()) {
+            let Some((name, question)) = parse(&query[..length]) else { return };
+            let address = sandbox
+                .guard
+                .allows_host(&name, None)
+                .then(|| lock(&names).address_of(&name))
+                .flatten();
+            if address.is_none() {
+                deny(&state, &name);
+            }
+            let _ = send(&far, &reply(question, address), SendFlags::NOSIGNAL);
+        }
+    };
+    std::thread::Builder::new().spawn(serve).map(|_| near).map_err(|_| Errno::AGAIN)
+}
+
+/// A resolver goes on to try the name with each search domain appended.
+fn deny(state: &JobState, name: &str) {
+    let mut journal = lock(&state.journal);
+    let is_retry = |known: &Denial| matches!(known, Denial::Connect { host, .. } if name.strip_prefix(host).is_some_and(|rest| rest.starts_with('.')));
+    if !journal.denials.iter().any(is_retry) && !name.ends_with(".arpa") {
+        journal.deny(Denial::Connect { host: name.to_owned(), port: None });
+    }
+}
+
+/// The name that is asked for, and the query up to the end of its question (RFC 1035, 4.1).
+fn parse(query: &[u8]) -> Option<(String, &[u8])> {
+    let mut labels = Vec::new();
+    let mut at = HEADER_BYTES;
+    while let length @ 1.. = usize::from(*query.get(at)?) {
+        let label = query.get(at + 1..at + 1 + length)?;
+        label
+            .iter()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte))
+            .then_some(())?;
+        labels.push(String::from_utf8_lossy(label).to_ascii_lowercase());
+        at += 1 + length;
+    }
+    Some((labels.join("."), query.get(..at + 5)?))
+}
+
+fn reply(question: &[u8], address: Option<Ipv4Addr>) -> Vec<u8> {
+    let answer = address.filter(|_| question[question.len() - 4..].starts_with(&TYPE_A));
+    let mut reply = question.to_vec();
+    let status = if address.is_some() { 0 } else { REFUSED };
+    // A recursive response with one question and at most one answer.
+    reply[2..HEADER_BYTES].copy_from_slice(&[
+        0x81,
+        0x80 | status,
+        0,
+        1,
+        0,
+        answer.is_some().into(),
+        0,
+        0,
+        0,
+        0,
+    ]);
+    if let Some(address) = answer {
+        // The question's name, type A, class IN, valid for a minute, four bytes.
+        reply.extend([0xc0, HEADER_BYTES as u8, 0, 1, 0, 1, 0, 0, 0, 60, 0, 4]);
+        reply.extend(address.octets());
+    }
+    reply
+}

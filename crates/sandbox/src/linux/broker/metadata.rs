@@ -1,0 +1,116 @@
+//! Changes of mode, owner and times. Landlock does not see them, so none is left to the kernel.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+
+use rustix::fs::{
+    AtFlags, CWD, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_NOW, Uid, chmod, chownat,
+    utimensat,
+};
+use rustix::io::Errno;
+
+use super::paths::{PathArgument, is_named};
+use super::{Answer, Answered, Request, lock};
+use crate::files::Last;
+
+pub(super) enum Change {
+    Mode(u64),
+    Owner(u64, u64),
+    /// The address of the two times, or null for now.
+    Times(u64, TimeUnit),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum TimeUnit {
+    Seconds,
+    Microseconds,
+    Nanoseconds,
+}
+
+impl Request<'_> {
+    pub(super) fn change(&self, argument: PathArgument, flags: u64, change: Change) -> Answered {
+        let flags = AtFlags::from_bits_truncate(flags as u32);
+        let spelled =
+            (argument.address != 0).then(|| self.task.read_path(argument.address)).transpose()?;
+        let Some(spelled) = spelled
+            .filter(|path| !(path.as_os_str().is_empty() && flags.contains(AtFlags::EMPTY_PATH)))
+        else {
+            return self.change_descriptor(argument.dir, change);
+        };
+        let last =
+            if flags.contains(AtFlags::SYMLINK_NOFOLLOW) { Last::Keep } else { Last::Follow };
+        let target = self.resolve(argument.dir, &spelled, last)?.ok_or(Errno::NOENT)?;
+        let file = self
+            .sandbox
+            .files
+            .open_for_metadata(&target.path, &mut lock(&self.broker.state.journal))?;
+        self.apply(&file, change)
+    }
+
+    pub(super) fn change_descriptor(&self, descriptor: i32, change: Change) -> Answered {
+        let path = self.task.descriptor_path(descriptor)?;
+        if is_named(&path) {
+            let file = self
+                .sandbox
+                .files
+                .open_for_metadata(&path, &mut lock(&self.broker.state.journal))?;
+            return self.apply(&file, change);
+        }
+        // A file without any name is nobody else's.
+        let link = self.task.entry(&format!("fd/{descriptor}"));
+        let file =
+            File::from(rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
+        let metadata = file.metadata()?;
+        if metadata.is_file() && metadata.nlink() == 0 {
+            self.apply(&file, change)
+        } else {
+            Err(Errno::PERM.into())
+        }
+    }
+
+    fn apply(&self, file: &File, change: Change) -> Answered {
+        // This leads to the very file that was checked, and no further if that is a link.
+        let pinned = format!("/proc/self/fd/{}", file.as_raw_fd());
+        match change {
+            Change::Mode(_) if file.metadata()?.is_symlink() => Err(Errno::OPNOTSUPP),
+            // Never set-user-ID or set-group-ID.
+            Change::Mode(mode) => chmod(pinned, Mode::from_bits_truncate(mode as u32 & 0o1777)),
+            Change::Owner(user, group) => {
+                let given = |id: u64| Some(id as u32).filter(|&id| id != u32::MAX);
+                chownat(
+                    file,
+                    "",
+                    given(user).map(Uid::from_raw),
+                    given(group).map(Gid::from_raw),
+                    AtFlags::EMPTY_PATH,
+                )
+            }
+            Change::Times(address, unit) => {
+                utimensat(CWD, pinned, &self.read_times(address, unit)?, AtFlags::empty())
+            }
+        }?;
+        Ok(Answer::Done)
+    }
+
+    fn read_times(&self, address: u64, unit: TimeUnit) -> Result<Timestamps, Errno> {
+        let mut words = [[0; 8]; 4];
+        if address != 0 {
+            let count = if unit == TimeUnit::Seconds { 2 } else { 4 };
+            self.task.read(address, words[..count].as_flattened_mut())?;
+        }
+        let words = words.map(i64::from_ne_bytes);
+        let time = |index: usize| match unit {
+            _ if address == 0 => Timespec { tv_sec: 0, tv_nsec: UTIME_NOW },
+            TimeUnit::Seconds => Timespec { tv_sec: words[index], tv_nsec: 0 },
+            TimeUnit::Microseconds => Timespec {
+                tv_sec: words[2 * index],
+                tv_nsec: words[2 * index + 1].saturating_mul(1000),
+            },
+            TimeUnit::Nanoseconds => {
+                Timespec { tv_sec: words[2 * index], tv_nsec: words[2 * index + 1] }
+            }
+        };
+        Ok(Timestamps { last_access: time(0), last_modification: time(1) })
+    }
+}

@@ -1,0 +1,137 @@
+//! `open`, `truncate` and `execve`.
+
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use super::super::landlock::ABI_WITH_TRUNCATE;
+use super::paths::{PathArgument, Target};
+use super::{Answer, Answered, Request, lock};
+use crate::denial::{Denial, FileReason};
+use crate::files::system::DEVICES;
+use crate::files::{Last, Refusal};
+
+impl Request<'_> {
+    pub(super) fn open(&self, argument: PathArgument, flags: u64, mode: u64) -> Answered {
+        let flags = OFlags::from_bits_retain(flags as u32);
+        if flags.contains(OFlags::PATH) {
+            return Ok(Answer::Continue);
+        }
+        // Landlock asks for no right when the access mode is 3, nor before ABI 3 for truncating
+        // a file that is opened to read.
+        let can_write = flags.intersects(OFlags::WRONLY | OFlags::RDWR);
+        let truncates_unseen = flags.contains(OFlags::TRUNC)
+            && !can_write
+            && self.sandbox.landlock_abi < ABI_WITH_TRUNCATE;
+        if flags.contains(OFlags::WRONLY | OFlags::RDWR) || truncates_unseen {
+            return Err(Errno::ACCESS.into());
+        }
+        let keeps_link =
+            flags.contains(OFlags::NOFOLLOW) || flags.contains(OFlags::CREATE | OFlags::EXCL);
+        let Ok(Some(target)) =
+            self.target(argument, if keeps_link { Last::Keep } else { Last::Follow })
+        else {
+            return Ok(Answer::Continue);
+        };
+        let files = &self.sandbox.files;
+        let only_reads = !can_write && !flags.intersects(OFlags::CREATE | OFlags::TRUNC);
+        if target.is_missing && !flags.contains(OFlags::CREATE) {
+            self.note_if_only_in_real_home(&target.path);
+            return Ok(Answer::Continue);
+        }
+        if files.access.is_private(&target.path)
+            || DEVICES.iter().any(|device| target.path == Path::new(device))
+        {
+            return Ok(Answer::Continue);
+        }
+        let flags = if target.must_be_dir { flags | OFlags::DIRECTORY } else { flags };
+        let file = if only_reads {
+            match self.check_read(&target.path) {
+                Ok(()) if self.is_covered(&target.path) => return Ok(Answer::Continue),
+                Ok(())
+                    if flags.contains(OFlags::DIRECTORY)
+                        && files.access.in_project(&target.path) =>
+                {
+                    return Ok(Answer::Continue);
+                }
+                Ok(()) => files.open_to_read(&target.path, flags)?,
+                Err(refusal) => {
+                    return Err(if target.path.symlink_metadata().is_ok() {
+                        refusal
+                    } else {
+                        Errno::NOENT.into()
+                    });
+                }
+            }
+        } else if flags.contains(OFlags::TMPFILE) {
+            // Callers fall back on a named file, which can be checked.
+            return Err(Errno::OPNOTSUPP.into());
+        } else {
+            let mode =
+                if flags.contains(OFlags::CREATE) { self.masked(mode) } else { Mode::empty() };
+            files.open(&target.path, flags, mode, &mut lock(&self.broker.state.journal))?
+        };
+        Ok(Answer::Descriptor { file: file.into(), close_on_exec: flags.contains(OFlags::CLOEXEC) })
+    }
+
+    pub(super) fn masked(&self, mode: u64) -> Mode {
+        Mode::from_bits_truncate(mode as u32 & !self.task.umask())
+    }
+
+    fn check_read(&self, path: &Path) -> Result<(), Refusal> {
+        self.check_process_file(path)
+            .unwrap_or_else(|| self.sandbox.files.may_read(path).map_err(Refusal::read(path)))
+    }
+
+    /// The private `HOME` says "no such file" where the truth is "not granted".
+    fn note_if_only_in_real_home(&self, path: &Path) {
+        let Ok(relative) = path.strip_prefix(&self.sandbox.scratch.home) else { return };
+        let real = self.sandbox.files.access.rules.home.join(relative);
+        if real.exists()
+            && let Err(reason) = self.sandbox.files.may_read(&real)
+        {
+            self.note(Denial::Read { path: real.display().to_string(), reason });
+        }
+    }
+
+    /// Never left to the kernel, since Landlock ignores it before ABI 3.
+    pub(super) fn truncate(&self, argument: PathArgument, length: u64) -> Answered {
+        let Target { path, .. } = self.target(argument, Last::Follow)?.ok_or(Errno::NOENT)?;
+        if length > self.sandbox.limits.written_bytes {
+            return Err(Errno::FBIG.into());
+        }
+        self.sandbox
+            .files
+            .open(&path, OFlags::WRONLY, Mode::empty(), &mut lock(&self.broker.state.journal))?
+            .set_len(length)?;
+        Ok(Answer::Done)
+    }
+
+    /// Landlock decides. This only explains a refusal.
+    pub(super) fn execute(&self, argument: PathArgument) -> Answered {
+        let Ok(Some(Target { path, is_missing, .. })) = self.target(argument, Last::Follow) else {
+            return Ok(Answer::Continue);
+        };
+        if is_missing {
+            self.note_if_only_in_real_home(&path);
+        } else if path.is_file() && rustix::fs::access(&path, rustix::fs::Access::EXEC_OK).is_ok() {
+            let reason = match self.sandbox.files.may_read(&path) {
+                Ok(()) if self.is_covered(&path) => return Ok(Answer::Continue),
+                Ok(())
+                    if crate::files::system::is_system(&path)
+                        && !self.sandbox.files.access.in_project(&path) =>
+                {
+                    FileReason::NotGranted
+                }
+                Ok(()) => FileReason::NewProgram,
+                Err(reason) => reason,
+            };
+            return Err(Refusal::Denied(Denial::Execute {
+                path: path.display().to_string(),
+                reason,
+            }));
+        }
+        Ok(Answer::Continue)
+    }
+}

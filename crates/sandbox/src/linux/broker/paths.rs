@@ -1,0 +1,122 @@
+//! Works out which file a job's path means.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+use std::sync::PoisonError;
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
+
+use super::Request;
+use crate::files::{Last, resolve};
+
+/// A path in the job's memory, and the directory that it starts from.
+#[derive(Clone, Copy)]
+pub(super) struct PathArgument {
+    pub dir: i32,
+    pub address: u64,
+}
+
+pub(super) struct Target {
+    /// Absolute and without links.
+    pub path: PathBuf,
+    /// Whether it is known not to exist.
+    pub is_missing: bool,
+    /// Whether it was spelled with a final `/`.
+    pub must_be_dir: bool,
+}
+
+impl Request<'_> {
+    /// `None` where the path means no named file, as with a pipe under `/dev/fd`.
+    pub(super) fn target(
+        &self,
+        argument: PathArgument,
+        last: Last,
+    ) -> Result<Option<Target>, Errno> {
+        self.resolve(argument.dir, &self.task.read_path(argument.address)?, last)
+    }
+
+    pub(super) fn resolve(
+        &self,
+        dir: i32,
+        spelled: &Path,
+        last: Last,
+    ) -> Result<Option<Target>, Errno> {
+        let must_be_dir = spelled.as_os_str().as_bytes().ends_with(b"/");
+        let base = if spelled.is_absolute() {
+            PathBuf::from("/")
+        } else {
+            self.task.descriptor_path(dir)?
+        };
+        if spelled.as_os_str().is_empty() || !is_named(&base) {
+            return Ok(None);
+        }
+        let is_plain = spelled.components().all(|part| part != Component::ParentDir);
+        if is_plain {
+            let path: PathBuf = base.join(spelled).components().collect();
+            // One name that is not followed cannot lead anywhere else.
+            if last == Last::Keep && path.parent() == Some(&base) {
+                return Ok(Some(Target { path, is_missing: false, must_be_dir }));
+            }
+            match openat2(
+                CWD,
+                &path,
+                OFlags::PATH | OFlags::CLOEXEC,
+                Mode::empty(),
+                ResolveFlags::NO_SYMLINKS,
+            ) {
+                Err(Errno::LOOP) => {}
+                found => {
+                    return Ok(Some(Target {
+                        path,
+                        is_missing: matches!(found, Err(Errno::NOENT)),
+                        must_be_dir,
+                    }));
+                }
+            }
+        }
+        let mut has_name = true;
+        let path = resolve(&base, spelled, last, &mut |link| match link.to_str() {
+            Some("/proc/self") => Some(self.task.process().to_string().into()),
+            Some("/proc/thread-self") => {
+                Some(format!("{}/task/{}", self.task.process(), self.task.0).into())
+            }
+            _ => link
+                .read_link()
+                .ok()
+                .inspect(|target| has_name &= is_named(target) || !is_descriptor_link(link)),
+        });
+        match path {
+            Ok(path) if has_name => {
+                let is_missing = matches!(rustix::fs::lstat(&path), Err(Errno::NOENT));
+                Ok(Some(Target { path, is_missing, must_be_dir }))
+            }
+            Err(errno) if has_name => Err(errno),
+            _ => Ok(None),
+        }
+    }
+
+    /// Whether Landlock lets the job read there by itself.
+    pub(super) fn is_covered(&self, path: &Path) -> bool {
+        let covered = self.sandbox.covered.read().unwrap_or_else(PoisonError::into_inner);
+        path.ancestors().any(|above| covered.contains(above))
+    }
+
+    /// Landlock's rules belong to inodes, so whatever takes this name next has none.
+    pub(super) fn uncover(&self, path: &Path) {
+        if !self.sandbox.files.access.is_private(path) {
+            let mut covered = self.sandbox.covered.write().unwrap_or_else(PoisonError::into_inner);
+            covered.retain(|granted| !granted.starts_with(path));
+        }
+    }
+}
+
+/// Whether the text of a link under `/proc` is a path that still leads to its file.
+pub(super) fn is_named(target: &Path) -> bool {
+    target.is_absolute()
+        && !(target.as_os_str().as_bytes().ends_with(b" (deleted)") && !target.exists())
+}
+
+fn is_descriptor_link(link: &Path) -> bool {
+    link.starts_with("/proc") && link.components().count() > 3
+}

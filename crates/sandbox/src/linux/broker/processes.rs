@@ -1,0 +1,69 @@
+//! Keeps calls that name a process, and the files of `/proc`, within the job.
+
+use std::path::Path;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, getpgid};
+
+use super::{Answer, Answered, Request, lock};
+use crate::denial::{Denial, FileReason};
+use crate::files::Refusal;
+
+/// Under a process's directory, these show the machine's sockets or give its memory.
+const CLOSED_ENTRIES: &[&str] = &["net", "mem"];
+
+impl Request<'_> {
+    /// A process id is a register, so the kernel may continue.
+    pub(super) fn process_target(&self, id: i32) -> Answered {
+        let tree = lock(&self.broker.state.tree);
+        if id == 0 || tree.tasks.contains(&id) {
+            Ok(Answer::Continue)
+        } else if !Path::new(&format!("/proc/{id}")).exists() {
+            Err(Errno::SRCH.into())
+        } else if tree.exited.contains(&id) {
+            // Nothing has an effect on a zombie.
+            if self.call.number == libc::SYS_pidfd_open {
+                Ok(Answer::Continue)
+            } else {
+                Ok(Answer::Done)
+            }
+        } else {
+            drop(tree);
+            self.note(Denial::OtherProcess);
+            Err(Errno::PERM.into())
+        }
+    }
+
+    /// As for `kill`: a negative id is a process group.
+    pub(super) fn signal_target(&self, id: i32) -> Answered {
+        if id >= 0 {
+            return self.process_target(id);
+        }
+        // The job began a session of its own, so no outsider can be in a group with one of its processes.
+        let is_in_group = |pid: &i32| {
+            getpgid(Pid::from_raw(*pid))
+                .is_ok_and(|group| Some(group.as_raw_nonzero().get()) == id.checked_neg())
+        };
+        match id != -1 && lock(&self.broker.state.tree).processes.iter().any(is_in_group) {
+            true => Ok(Answer::Continue),
+            false => Err(Errno::SRCH.into()),
+        }
+    }
+
+    /// The verdict on `/proc` itself and on the files of a process. `None` for any other path.
+    pub(super) fn check_process_file(&self, path: &Path) -> Option<Result<(), Refusal>> {
+        let mut parts = path.strip_prefix("/proc").ok()?.iter();
+        let Some(first) = parts.next() else { return Some(Ok(())) };
+        let id: i32 = first.to_str()?.parse().ok()?;
+        let tree = lock(&self.broker.state.tree);
+        Some(if tree.exited.contains(&id) {
+            Err(Errno::NOENT.into())
+        } else if !tree.tasks.contains(&id) {
+            Err(Refusal::Denied(Denial::OtherProcess))
+        } else if parts.any(|part| CLOSED_ENTRIES.iter().any(|closed| part == *closed)) {
+            Err(Refusal::read(path)(FileReason::Reserved))
+        } else {
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,236 @@
+//! Landlock: the rules of the jobs, and the wider ones of the supervisor.
+
+use std::collections::{BTreeSet, HashSet};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use landlock::{
+    ABI, Access as _, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
+    RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
+};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
+use rustix::io::Errno;
+
+use super::checked;
+use crate::files::system::{self, DATA_IN_PROGRAM_TREES, DEVICES, PROGRAM_TREES, TEMP_DIRS};
+use crate::files::{Access, PathPattern};
+
+pub(super) const ABI_WITH_TRUNCATE: u32 = 3;
+const ABI_WITH_TCP: u32 = 4;
+pub(super) const ABI_WITH_SIGNALS: u32 = 6;
+const CREATE_RULESET_VERSION: u32 = 1;
+
+/// The newest ABI that the kernel has and `limit` allows. Zero means no Landlock.
+pub(super) fn abi(limit: Option<u32>) -> u32 {
+    // SAFETY: with this flag the call takes no pointer and only returns a number.
+    let version = checked(unsafe {
+        libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, CREATE_RULESET_VERSION)
+    });
+    u32::try_from(version.unwrap_or(0)).unwrap_or(0).min(limit.unwrap_or(u32::MAX))
+}
+
+/// Confines the calling thread and those it starts. A forked child may call it.
+pub(super) fn restrict(ruleset: BorrowedFd<'_>) -> Result<(), Errno> {
+    // SAFETY: the call takes an open descriptor and no pointer.
+    checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })
+        .map(drop)
+}
+
+/// The paths below which a job can open files without the supervisor's help.
+pub(super) type Covered = HashSet<PathBuf>;
+
+struct Builder {
+    ruleset: RulesetCreated,
+    handled: BitFlags<AccessFs>,
+}
+
+impl Builder {
+    fn new(abi: u32, ruleset: Ruleset) -> Result<Self, RulesetError> {
+        let handled = AccessFs::from_all(match abi {
+            ..=2 => ABI::V2,
+            3 | 4 => ABI::V3,
+            _ => ABI::V5,
+        });
+        Ok(Self { ruleset: ruleset.handle_access(handled)?.create()?, handled })
+    }
+
+    /// Grants nothing for a path that is missing or has a link in it.
+    fn grant(&mut self, path: &Path, rights: BitFlags<AccessFs>) -> Result<bool, RulesetError> {
+        let Ok(handle) = openat2(
+            CWD,
+            path,
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+            ResolveFlags::NO_SYMLINKS,
+        ) else {
+            return Ok(false);
+        };
+        let is_dir =
+            fstat(&handle).is_ok_and(|status| FileType::from_raw_mode(status.st_mode).is_dir());
+        let rights = rights
+            & self.handled
+            & if is_dir { BitFlags::all() } else { AccessFs::from_file(ABI::V5) };
+        if !rights.is_empty() {
+            (&mut self.ruleset).add_rule(PathBeneath::new(handle, rights))?;
+        }
+        Ok(true)
+    }
+
+    /// Landlock cannot subtract, so a tree with holes is granted as the siblings of each hole.
+    fn grant_around(
+        &mut self,
+        path: &Path,
+        holes: &BTreeSet<PathBuf>,
+        covered: &mut Covered,
+    ) -> Result<(), RulesetError> {
+        let mut pending = vec![path.to_owned()];
+        while let Some(path) = pending.pop() {
+            match holes
+                .range::<Path, _>((
+                    std::ops::Bound::Included(path.as_path()),
+                    std::ops::Bound::Unbounded,
+                ))
+                .next()
+            {
+                Some(hole) if *hole == path => {}
+                Some(hole) if hole.starts_with(&path) => {
+                    // The supervisor can open the other files, but cannot start a program.
+                    let needs_rule = |entry: &std::fs::DirEntry| {
+                        entry.file_type().is_ok_and(|kind| {
+                            kind.is_dir()
+                                || (kind.is_file()
+                                    && entry.metadata().is_ok_and(|file| file.mode() & 0o111 != 0))
+                        })
+                    };
+                    pending.extend(
+                        path.read_dir()
+                            .into_iter()
+                            .flatten()
+                            .flatten()
+                            .filter(needs_rule)
+                            .map(|entry| entry.path()),
+                    );
+                }
+                _ if self.grant(&path, read_rights())? => drop(covered.insert(path)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Option<OwnedFd> {
+        self.ruleset.into()
+    }
+}
+
+fn strict_ruleset() -> Ruleset {
+    Ruleset::default().set_compatibility(CompatLevel::HardRequirement)
+}
+
+fn read_rights() -> BitFlags<AccessFs> {
+    AccessFs::Execute | AccessFs::ReadFile | AccessFs::ReadDir
+}
+
+fn write_rights() -> BitFlags<AccessFs> {
+    AccessFs::from_all(ABI::V3) & !(AccessFs::MakeChar | AccessFs::MakeBlock)
+}
+
+fn device_rights() -> BitFlags<AccessFs> {
+    AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev
+}
+
+pub(super) fn job_ruleset(
+    abi: u32,
+    access: &Access,
+) -> Result<(Option<OwnedFd>, Covered), RulesetError> {
+    let mut ruleset = strict_ruleset();
+    // seccomp already stops these. This is a second wall.
+    if abi >= ABI_WITH_TCP {
+        ruleset = ruleset.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)?;
+    }
+    if abi >= ABI_WITH_SIGNALS {
+        ruleset = ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket)?;
+    }
+    let mut builder = Builder::new(abi, ruleset)?;
+    let mut covered = Covered::new();
+    let rules = &access.rules;
+
+    let closed_credentials = rules
+        .credentials
+        .iter()
+        .filter(|path| access.is_closed_credential(path, &rules.allow_read));
+    let mut holes: BTreeSet<_> =
+        access.survey.secrets.iter().chain(&access.survey.closed).cloned().collect();
+    let is_closed = |tree: &Path, holes: &BTreeSet<PathBuf>| {
+        tree.ancestors().any(|above| holes.contains(above))
+    };
+    let trees: Vec<_> = access.readable_trees().filter(|tree| !is_closed(tree, &holes)).collect();
+    let system =
+        PROGRAM_TREES.iter().map(Path::new).chain(rules.system.iter().map(PathBuf::as_path));
+    let system: Vec<_> = system.filter(|tree| !is_closed(tree, &holes)).collect();
+
+    // Whatever is granted, the supervisor keeps the say over other processes' files.
+    holes.extend(closed_credentials.cloned().chain(["/proc".into()]));
+    for tree in trees.into_iter().filter(|tree| !tree.starts_with("/proc")) {
+        builder.grant_around(tree, &holes, &mut covered)?;
+    }
+    if let Some(project) = &rules.project {
+        builder.grant(project, AccessFs::ReadDir.into())?;
+    }
+    holes.extend(DATA_IN_PROGRAM_TREES.iter().map(PathBuf::from).chain([rules.home.clone()]));
+    for tree in system {
+        builder.grant_around(tree, &holes, &mut covered)?;
+    }
+    for (path, rights) in DEVICES
+        .iter()
+        .map(|device| (Path::new(device), device_rights()))
+        .chain(access.private.iter().map(|dir| (dir.as_path(), write_rights())))
+    {
+        builder.grant(path, rights)?;
+        covered.insert(path.to_owned());
+    }
+    Ok((builder.finish(), covered))
+}
+
+/// All that the supervisor may have to touch. A fault in it reaches no further.
+pub(super) fn supervisor_ruleset(
+    abi: u32,
+    access: &Access,
+    scratch: &Path,
+) -> Result<Option<OwnedFd>, RulesetError> {
+    let mut builder = Builder::new(abi, strict_ruleset())?;
+    let rules = &access.rules;
+    let existing_dir =
+        |path: &'_ Path| path.ancestors().find(|dir| dir.is_dir()).unwrap_or(path).to_owned();
+
+    let globbed = rules.allow_read.iter().map(PathPattern::base);
+    for tree in access
+        .readable_trees()
+        .chain(rules.system.iter().map(PathBuf::as_path))
+        .chain(system::trees().map(|tree| -> &Path { Path::new(tree) }))
+    {
+        builder.grant(tree, read_rights())?;
+    }
+    for base in globbed {
+        builder.grant(&existing_dir(base), read_rights())?;
+    }
+    for device in DEVICES {
+        builder.grant(Path::new(device), device_rights())?;
+    }
+    let mut writable: Vec<PathBuf> =
+        rules.allow_write.iter().map(|grant| existing_dir(grant.base())).collect();
+    writable.extend(rules.data_dir.clone());
+    writable.extend(
+        rules.ledger.as_deref().and_then(Path::parent).and_then(|dir| dir.canonicalize().ok()),
+    );
+    writable.extend(rules.project.clone().filter(|_| rules.creates_in_project));
+    writable.extend(rules.git_dirs.iter().filter(|_| rules.writes_git).cloned());
+    writable.extend(TEMP_DIRS.iter().filter(|_| rules.creates_in_temp).map(PathBuf::from));
+    writable.push(scratch.to_owned());
+    for tree in writable {
+        builder.grant(&tree, write_rights())?;
+    }
+    builder.grant(scratch.parent().unwrap_or(scratch), AccessFs::RemoveDir.into())?;
+    Ok(builder.finish())
+}

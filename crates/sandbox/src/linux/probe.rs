@@ -1,0 +1,90 @@
+//! Finds out, by feature and not by version, whether this system can hold the sandbox.
+
+use std::path::Path;
+
+use super::{checked, landlock};
+use crate::job::Capability;
+
+/// File systems that make new inodes for the same file, so that Landlock loses track of it.
+const MISJUDGED_FILE_SYSTEMS: &[(i64, &str)] =
+    &[(0x0102_1997, "9p"), (0xf15f, "eCryptfs"), (0x6a65_6a63, "fakeowner")];
+
+/// What the sandbox needs, and what this system has. A missing one has a remedy.
+pub fn probe(project: Option<&Path>, max_landlock_abi: Option<u32>) -> Vec<Capability> {
+    vec![
+        landlock_support(max_landlock_abi),
+        seccomp_support(),
+        ptrace_support(),
+        file_system(project),
+    ]
+}
+
+fn capability(name: &'static str, state: Result<String, (String, &'static str)>) -> Capability {
+    match state {
+        Ok(found) => Capability { name, found, remedy: None },
+        Err((found, remedy)) => Capability { name, found, remedy: Some(remedy) },
+    }
+}
+
+fn landlock_support(max_abi: Option<u32>) -> Capability {
+    let state = match landlock::abi(max_abi) {
+        0 => Err((
+            "not built into this kernel, switched off, or blocked by a container".into(),
+            "use Linux 5.19 or later with `landlock` in the `lsm=` boot parameter, and a container profile that allows its calls",
+        )),
+        1 => Err((
+            "ABI 1, which cannot move files between directories".into(),
+            "use Linux 5.19 or later",
+        )),
+        2 => Ok("ABI 2; the supervisor checks truncation and signals".into()),
+        abi @ 3..=5 => Ok(format!("ABI {abi}; the supervisor checks signals")),
+        abi => Ok(format!("ABI {abi}")),
+    };
+    capability("Landlock", state)
+}
+
+fn seccomp_support() -> Capability {
+    // SAFETY: the kernel checks the flags, then fails on the null filter. Nothing is installed.
+    let result = checked(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, super::seccomp::FLAGS, 0)
+    });
+    let state = match result {
+        Err(rustix::io::Errno::FAULT) => Ok("notifications that signals cannot interrupt".into()),
+        _ => Err((
+            "no uninterruptible notifications".into(),
+            "use Linux 5.19 or later, built with CONFIG_SECCOMP_FILTER",
+        )),
+    };
+    capability("seccomp", state)
+}
+
+fn ptrace_support() -> Capability {
+    let state = match std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope")
+        .as_deref()
+        .map(str::trim)
+    {
+        Ok(scope @ ("2" | "3")) => Err((
+            format!("Yama's ptrace_scope is {scope}"),
+            "set the sysctl kernel.yama.ptrace_scope to 1",
+        )),
+        Ok(scope) => Ok(format!("Yama's ptrace_scope is {scope}")),
+        Err(_) if !Path::new("/proc/self/exe").exists() => {
+            Err(("/proc is not mounted".into(), "mount procfs at /proc"))
+        }
+        Err(_) => Ok("not restricted by Yama".into()),
+    };
+    capability("ptrace", state)
+}
+
+fn file_system(project: Option<&Path>) -> Capability {
+    let kind =
+        project.and_then(|project| rustix::fs::statfs(project).ok()).map(|status| status.f_type);
+    let state = match MISJUDGED_FILE_SYSTEMS.iter().find(|(magic, _)| Some(*magic) == kind) {
+        Some((_, name)) => Err((
+            format!("the project is on {name}, which Landlock misjudges"),
+            "keep the project on a native Linux file system",
+        )),
+        None => Ok("not one that Landlock is known to misjudge".into()),
+    };
+    capability("file system", state)
+}

@@ -1,0 +1,155 @@
+//! The caller's side: starts a supervisor and hands it jobs.
+
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{self, Child, Command};
+
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, Interest};
+
+use super::{channel, probe, scratch, supervisor};
+use crate::job::{Connection, Guard, Job, Report, SandboxError, Spec, Stdio};
+
+const SUPERVISOR_NAME: &str = "skillcage-supervisor";
+
+/// Proof that this executable turns into a supervisor when it is started as one.
+#[derive(Clone, Copy, Debug)]
+pub struct Launcher(());
+
+impl Launcher {
+    /// Call it first in `main`. In a supervisor it does not return.
+    pub fn install<G: Guard>() -> Self {
+        if std::env::args_os().next().is_some_and(|name| name == SUPERVISOR_NAME) {
+            supervisor::run::<G>();
+        }
+        Self(())
+    }
+
+    /// Starts a sandbox whose private directories lie in `temp_dir`. `G` must be the installed one.
+    pub fn open<G: Guard>(
+        self,
+        spec: &Spec,
+        guard: &G,
+        temp_dir: &Path,
+    ) -> Result<Session, SandboxError> {
+        let capabilities = probe(spec.files.project.as_deref(), spec.max_landlock_abi);
+        if let Some(missing) =
+            capabilities.into_iter().find(|capability| capability.remedy.is_some())
+        {
+            return Err(SandboxError::Unavailable(format!("{}: {}", missing.name, missing.found)));
+        }
+        let scratch = scratch::new_path(temp_dir);
+        let start = || -> io::Result<Session> {
+            let (control, far_end) = UnixStream::pair()?;
+            let supervisor = Command::new("/proc/self/exe")
+                .arg0(SUPERVISOR_NAME)
+                .env_clear()
+                // Its own group, so that it outlives a signal to the caller's and can clean up.
+                .process_group(0)
+                .stdin(OwnedFd::from(far_end))
+                .stdout(process::Stdio::null())
+                .spawn()?;
+            let session = Session { control, supervisor, scratch };
+            channel::write_frame(&session.control, &(spec, guard, &session.scratch))?;
+            Ok(session)
+        };
+        start().map_err(SandboxError::at("start its supervisor"))
+    }
+}
+
+/// A running sandbox. Dropping it ends every job.
+#[derive(Debug)]
+pub struct Session {
+    control: UnixStream,
+    supervisor: Child,
+    scratch: PathBuf,
+}
+
+impl Session {
+    /// Runs a job to its end. It is killed when `cancelled` completes, or if the future is dropped.
+    ///
+    /// `connected` gets each connection that the job makes to a granted host.
+    pub async fn run(
+        &self,
+        job: &Job,
+        stdio: Stdio,
+        cancelled: impl Future<Output = ()>,
+        mut connected: impl FnMut(Connection),
+    ) -> Result<Report, SandboxError> {
+        let exchange = async {
+            let (near, far) = UnixStream::pair()?;
+            let (gateway, far_gateway) = channel::packet_pair()?;
+            let [stdin, stdout, stderr] = stdio.0;
+            channel::send(
+                &self.control,
+                b"j",
+                &[stdin.as_fd(), stdout.as_fd(), stderr.as_fd(), far.as_fd(), far_gateway.as_fd()],
+            )?;
+            drop((stdin, stdout, stderr, far, far_gateway));
+
+            let mut near = asynchronous(near)?;
+            near.write_all(&channel::frame(job)?).await?;
+            let (mut reports, mut requests) = near.split();
+            let cancel = async {
+                cancelled.await;
+                requests.shutdown().await
+            };
+            tokio::select! {
+                report = read_frame(&mut reports) => report,
+                Err(error) = cancel => Err(error),
+                Err(error) = accept_connections(gateway, &mut connected) => Err(error),
+            }
+        };
+        exchange.await.map_err(SandboxError::at("hear from its supervisor"))?
+    }
+
+    /// Waits until the record of created files is saved and the private directories are gone.
+    pub async fn close(self) -> Result<(), SandboxError> {
+        let exchange = async {
+            self.control.shutdown(Shutdown::Write)?;
+            read_frame(&mut asynchronous(self.control.try_clone()?)?).await
+        };
+        exchange.await.map_err(SandboxError::at("hear from its supervisor"))?
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let _ = self.control.shutdown(Shutdown::Write);
+        if !self.supervisor.wait().is_ok_and(|status| status.success()) {
+            let _ = scratch::remove(&self.scratch);
+        }
+    }
+}
+
+fn asynchronous(stream: UnixStream) -> io::Result<tokio::net::UnixStream> {
+    stream.set_nonblocking(true)?;
+    stream.try_into()
+}
+
+async fn read_frame<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
+    let length = stream.read_u64_le().await?;
+    let mut json = Vec::new();
+    stream.take(length).read_to_end(&mut json).await?;
+    Ok(serde_json::from_slice(&json)?)
+}
+
+async fn accept_connections(
+    gateway: OwnedFd,
+    connected: &mut impl FnMut(Connection),
+) -> io::Result<()> {
+    let gateway = asynchronous(gateway.into())?;
+    let mut message = [0; 2048];
+    loop {
+        let (length, mut descriptors) = gateway
+            .async_io(Interest::READABLE, || channel::receive(&gateway, &mut message))
+            .await?;
+        let Some(stream) = descriptors.pop() else { return Ok(()) };
+        let (host, port) = serde_json::from_slice(&message[..length])?;
+        connected(Connection { host, port, stream: stream.into() });
+    }
+}

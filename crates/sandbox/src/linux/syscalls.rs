@@ -1,0 +1,173 @@
+//! The system calls that a job may make. What is not here does not exist for it: namespaces,
+//! mounts, `io_uring`, System V IPC, keyrings, `ptrace`, BPF, `clone3` and `openat2` among others.
+
+use libc::*;
+
+use super::landlock::ABI_WITH_SIGNALS;
+use super::seccomp::Action::{self, Allow, Fail, If, Notify};
+use super::seccomp::Test::{HasAnyBit, IsNull, IsOneOf};
+
+/// These act only on the caller, on descriptors that it holds, or on names, sizes and times.
+#[rustfmt::skip]
+const ALLOWED: &[c_long] = &[
+    // descriptors
+    SYS_read, SYS_write, SYS_readv, SYS_writev, SYS_pread64, SYS_pwrite64, SYS_preadv, SYS_pwritev, SYS_preadv2,
+    SYS_pwritev2, SYS_lseek, SYS_close, SYS_close_range, SYS_dup, SYS_dup2, SYS_dup3, SYS_pipe, SYS_pipe2, SYS_sendfile,
+    SYS_splice, SYS_tee, SYS_copy_file_range, SYS_flock, SYS_fsync, SYS_fdatasync, SYS_sync_file_range, SYS_ftruncate,
+    SYS_fadvise64, SYS_readahead, SYS_getdents, SYS_getdents64, SYS_memfd_create,
+    // names, sizes and times
+    SYS_stat, SYS_lstat, SYS_fstat, SYS_newfstatat, SYS_statx, SYS_statfs, SYS_fstatfs, SYS_access, SYS_faccessat,
+    SYS_faccessat2, SYS_readlink, SYS_readlinkat, SYS_getcwd, SYS_chdir, SYS_fchdir, SYS_umask,
+    // memory
+    SYS_brk, SYS_mmap, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise, SYS_msync, SYS_mincore, SYS_mlock, SYS_mlock2,
+    SYS_munlock, SYS_mlockall, SYS_munlockall, SYS_membarrier, SYS_pkey_alloc, SYS_pkey_free, SYS_pkey_mprotect,
+    // waiting
+    SYS_poll, SYS_ppoll, SYS_select, SYS_pselect6, SYS_epoll_create, SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_wait,
+    SYS_epoll_pwait, SYS_epoll_pwait2, SYS_eventfd, SYS_eventfd2, SYS_futex, SYS_futex_waitv, SYS_nanosleep,
+    SYS_clock_nanosleep, SYS_pause, SYS_wait4, SYS_waitid, SYS_sched_yield, SYS_restart_syscall,
+    // clocks and timers
+    SYS_time, SYS_times, SYS_gettimeofday, SYS_clock_gettime, SYS_clock_getres, SYS_alarm, SYS_getitimer, SYS_setitimer,
+    SYS_timer_create, SYS_timer_settime, SYS_timer_gettime, SYS_timer_getoverrun, SYS_timer_delete, SYS_timerfd_create,
+    SYS_timerfd_settime, SYS_timerfd_gettime,
+    // receiving signals
+    SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigpending, SYS_rt_sigtimedwait, SYS_rt_sigsuspend,
+    SYS_sigaltstack, SYS_signalfd, SYS_signalfd4,
+    // the process itself, which has no capability to become another user
+    SYS_fork, SYS_vfork, SYS_exit, SYS_exit_group, SYS_arch_prctl, SYS_set_tid_address, SYS_set_robust_list, SYS_rseq,
+    SYS_getpid, SYS_getppid, SYS_gettid, SYS_getpgrp, SYS_getpgid, SYS_setpgid, SYS_getsid, SYS_setsid, SYS_getuid,
+    SYS_geteuid, SYS_getresuid, SYS_getgid, SYS_getegid, SYS_getresgid, SYS_getgroups, SYS_setuid, SYS_setgid,
+    SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid, SYS_setfsuid, SYS_setfsgid, SYS_setgroups, SYS_capget,
+    SYS_getrlimit, SYS_setrlimit, SYS_getrusage, SYS_getpriority, SYS_sched_getaffinity, SYS_sched_getparam,
+    SYS_sched_getscheduler, SYS_sched_getattr, SYS_sched_get_priority_max, SYS_sched_get_priority_min, SYS_getcpu,
+    SYS_uname, SYS_sysinfo, SYS_getrandom, SYS_landlock_create_ruleset, SYS_landlock_add_rule,
+    SYS_landlock_restrict_self,
+    // sockets that the supervisor has connected
+    SYS_accept, SYS_accept4, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_shutdown, SYS_getsockname, SYS_getpeername,
+    SYS_getsockopt, SYS_setsockopt,
+];
+
+/// The supervisor answers these, whatever their arguments.
+#[rustfmt::skip]
+const BROKERED: &[c_long] = &[
+    SYS_open, SYS_openat, SYS_creat, SYS_truncate, SYS_execve, SYS_execveat, SYS_mkdir, SYS_mkdirat, SYS_mknod,
+    SYS_mknodat, SYS_rmdir, SYS_unlink, SYS_unlinkat, SYS_rename, SYS_renameat, SYS_renameat2, SYS_link, SYS_linkat,
+    SYS_symlink, SYS_symlinkat,
+    // Landlock does not see metadata changes.
+    SYS_chmod, SYS_fchmod, SYS_fchmodat, SYS_fchmodat2, SYS_chown, SYS_fchown, SYS_lchown, SYS_fchownat, SYS_utime,
+    SYS_utimes, SYS_futimesat, SYS_utimensat,
+    SYS_socket, SYS_socketpair, SYS_connect, SYS_bind, SYS_listen,
+    SYS_setpriority, SYS_pidfd_open,
+];
+
+/// Landlock does not see these either. Programs take this error for a file system without them.
+#[rustfmt::skip]
+const EXTENDED_ATTRIBUTES: &[c_long] = &[
+    SYS_getxattr, SYS_lgetxattr, SYS_fgetxattr, SYS_listxattr, SYS_llistxattr, SYS_flistxattr, SYS_setxattr,
+    SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr,
+];
+
+/// Their first argument is a process, where zero is the caller.
+pub(super) const ON_A_PROCESS: &[c_long] = &[
+    SYS_prlimit64,
+    SYS_sched_setaffinity,
+    SYS_sched_setparam,
+    SYS_sched_setscheduler,
+    SYS_sched_setattr,
+];
+pub(super) const SIGNALLING: &[c_long] =
+    &[SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo];
+
+/// Any namespace, or a child that the tracer would not see.
+const ESCAPING_CLONE_FLAGS: c_int = CLONE_NEWNS
+    | CLONE_NEWCGROUP
+    | CLONE_NEWUTS
+    | CLONE_NEWIPC
+    | CLONE_NEWUSER
+    | CLONE_NEWPID
+    | CLONE_NEWNET
+    | CLONE_UNTRACED;
+const IOCTLS: &[u32] = &[FIONREAD as u32, FIONBIO as u32, FIOCLEX as u32, FIONCLEX as u32];
+const F_SETOWN_EX: u32 = 15;
+
+const fn when(
+    argument: u32,
+    test: super::seccomp::Test,
+    then: &'static Action,
+    otherwise: &'static Action,
+) -> Action {
+    If { argument, test, then, otherwise }
+}
+
+/// TCP Fast Open connects without `connect`.
+const SENDS_FLAGS_2: Action = when(2, HasAnyBit(MSG_FASTOPEN as u32), &Fail(EOPNOTSUPP), &Allow);
+const SENDS_FLAGS_3: Action = when(3, HasAnyBit(MSG_FASTOPEN as u32), &Fail(EOPNOTSUPP), &Allow);
+/// A lease would stall processes outside, and an owner gets signals.
+const FCNTL: Action =
+    when(1, IsOneOf(&[F_SETLEASE as u32, F_SETOWN_EX]), &Fail(EINVAL), &FCNTL_OWNER);
+const FCNTL_OWNER: Action = when(1, IsOneOf(&[F_SETOWN as u32]), &Notify, &Allow);
+/// The supervisor cannot read the paths of a process that is not dumpable.
+const PRCTL: Action =
+    when(0, IsOneOf(&[PR_SET_DUMPABLE as u32, PR_SET_PTRACER as u32]), &Fail(0), &PRCTL_SCHEDULING);
+const PRCTL_SCHEDULING: Action = when(0, IsOneOf(&[PR_SCHED_CORE as u32]), &Fail(EINVAL), &Allow);
+
+const FILTERED: &[(c_long, Action)] = &[
+    (SYS_clone, when(0, HasAnyBit(ESCAPING_CLONE_FLAGS as u32), &Fail(EPERM), &Allow)),
+    (SYS_unshare, Fail(EPERM)),
+    (SYS_ioctl, when(1, IsOneOf(IOCTLS), &Allow, &Fail(ENOTTY))),
+    (SYS_fcntl, FCNTL),
+    (SYS_prctl, PRCTL),
+    // Space that is kept beyond a file's size would escape the limit on bytes written.
+    (
+        SYS_fallocate,
+        when(
+            1,
+            IsOneOf(&[0, (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE) as u32]),
+            &Allow,
+            &Fail(EOPNOTSUPP),
+        ),
+    ),
+    (
+        SYS_seccomp,
+        when(1, HasAnyBit(SECCOMP_FILTER_FLAG_NEW_LISTENER as u32), &Fail(EBUSY), &Allow),
+    ),
+    (SYS_sendto, when(4, IsNull, &SENDS_FLAGS_3, &Notify)),
+    (SYS_sendmsg, SENDS_FLAGS_2),
+    (SYS_sendmmsg, SENDS_FLAGS_3),
+];
+
+pub(super) fn table(landlock_abi: u32) -> Vec<(c_long, Action)> {
+    let scopes_signals = landlock_abi >= ABI_WITH_SIGNALS;
+    let groups: [(&[c_long], Action); 6] = [
+        (ALLOWED, Allow),
+        (BROKERED, Notify),
+        (EXTENDED_ATTRIBUTES, Fail(EOPNOTSUPP)),
+        (ON_A_PROCESS, when(0, IsOneOf(&[0]), &Allow, &Notify)),
+        (SIGNALLING, if scopes_signals { Allow } else { Notify }),
+        (&[SYS_pidfd_send_signal], if scopes_signals { Allow } else { Fail(ENOSYS) }),
+    ];
+    let grouped = groups
+        .into_iter()
+        .flat_map(|(numbers, action)| numbers.iter().map(move |number| (*number, action)));
+    grouped.chain(FILTERED.iter().copied()).collect()
+}
+
+/// Whether the supervisor may be what this call is waiting for.
+pub(super) fn may_be_notified(number: c_long) -> bool {
+    [BROKERED, ON_A_PROCESS, SIGNALLING].iter().any(|group| group.contains(&number))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    #[test]
+    fn no_call_is_listed_twice() {
+        let mut seen = HashSet::new();
+        let repeated: Vec<_> = super::table(6)
+            .into_iter()
+            .map(|(number, _)| number)
+            .filter(|number| !seen.insert(*number))
+            .collect();
+        assert_eq!(repeated, [0; 0]);
+    }
+}

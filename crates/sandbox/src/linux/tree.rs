@@ -1,0 +1,63 @@
+//! The processes of one job, as its three threads share them.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Mutex;
+use std::time::Instant;
+
+use rustix::process::{Pid, Signal, kill_process, test_kill_process};
+
+use crate::files::Journal;
+use crate::job::{Ending, Limit};
+
+const THREADS_PER_PROCESS: u64 = 8;
+
+#[derive(Default)]
+pub(super) struct JobState {
+    pub tree: Mutex<Tree>,
+    pub journal: Mutex<Journal>,
+}
+
+#[derive(Default)]
+pub(super) struct Tree {
+    /// Every thread.
+    pub tasks: HashSet<i32>,
+    pub processes: HashSet<i32>,
+    /// Dead, but holding their ids until their parents wait for them.
+    pub exited: HashSet<i32>,
+    pub programs: BTreeSet<String>,
+    /// How and when the first process ended.
+    pub first_ended: Option<(Ending, Instant)>,
+    pub limit: Option<Limit>,
+    pub killed: BTreeSet<String>,
+    /// Once set, each new process is killed as it appears.
+    pub is_ending: bool,
+}
+
+impl Tree {
+    pub(super) fn kill_all(&mut self) {
+        self.is_ending = true;
+        self.processes.iter().copied().for_each(kill);
+    }
+
+    pub(super) fn stop(&mut self, limit: Limit) {
+        self.limit.get_or_insert(limit);
+        self.kill_all();
+    }
+
+    pub(super) fn exceeds(&mut self, processes: u64) -> bool {
+        let count = |tree: &Self| (tree.processes.len() + tree.exited.len()) as u64;
+        if count(self) > processes {
+            self.exited.retain(|&pid| {
+                Pid::from_raw(pid).is_some_and(|pid| test_kill_process(pid).is_ok())
+            });
+        }
+        count(self) > processes
+            || self.tasks.len() as u64 > processes.saturating_mul(THREADS_PER_PROCESS)
+    }
+}
+
+pub(super) fn kill(pid: i32) {
+    if let Some(pid) = Pid::from_raw(pid) {
+        let _ = kill_process(pid, Signal::KILL);
+    }
+}

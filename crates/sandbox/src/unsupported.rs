@@ -1,0 +1,54 @@
+//! Systems without the sandbox. Nothing native runs there.
+
+use std::path::Path;
+
+use crate::job::{Capability, Connection, Guard, Job, Report, SandboxError, Spec, Stdio};
+
+const CAUSE: &str = "native commands need Linux on x86-64";
+
+/// Stands where a supported system starts supervisors.
+#[derive(Clone, Copy, Debug)]
+pub struct Launcher(());
+
+impl Launcher {
+    /// Does nothing here.
+    pub fn install<G: Guard>() -> Self {
+        Self(())
+    }
+
+    /// Always fails here.
+    pub fn open<G: Guard>(self, _: &Spec, _: &G, _: &Path) -> Result<Session, SandboxError> {
+        Err(SandboxError::Unavailable(CAUSE.into()))
+    }
+}
+
+/// Cannot exist here.
+#[derive(Debug)]
+pub enum Session {}
+
+impl Session {
+    /// Cannot be called.
+    pub async fn run(
+        &self,
+        _: &Job,
+        _: Stdio,
+        _: impl Future<Output = ()>,
+        _: impl FnMut(Connection),
+    ) -> Result<Report, SandboxError> {
+        match *self {}
+    }
+
+    /// Cannot be called.
+    pub async fn close(self) -> Result<(), SandboxError> {
+        match self {}
+    }
+}
+
+/// Says why nothing native runs.
+pub fn probe(_: Option<&Path>, _: Option<u32>) -> Vec<Capability> {
+    vec![Capability {
+        name: "system",
+        found: CAUSE.into(),
+        remedy: Some("run skillcage in a Linux virtual machine or container"),
+    }]
+}

@@ -1,0 +1,181 @@
+//! Redirections and here-documents.
+
+use super::word::Context;
+use super::{Parsed, Parser, Quoting, ends_word};
+use crate::line::HOLE;
+use crate::script::Command;
+use crate::word::{Piece, is_name};
+
+const OPERATORS: &[&str] =
+    &["<<<", "<<-", "<<", "<&", "<>", "<", ">>", ">&", ">|", ">", "&>>", "&>"];
+const NOT_FILES: &[&str] = &["/dev/null", "/dev/stdout", "/dev/stderr"];
+
+/// One whose body starts after the next line break.
+pub(super) struct HereDocument {
+    delimiter: String,
+    strips_tabs: bool,
+    expands: bool,
+}
+
+impl Parser<'_> {
+    /// Reads a redirection of `command`, if one starts here.
+    pub(super) fn redirection(&mut self, command: &mut Command) -> Parsed<bool> {
+        self.skip_blanks();
+        let start = self.at;
+        self.descriptor()?;
+        let substitutes = self.sees("<(") || self.sees(">(");
+        let Some(operator) = (!substitutes).then(|| self.eat_any(OPERATORS)).flatten() else {
+            self.at = start;
+            return Ok(false);
+        };
+        if matches!(operator, "<<" | "<<-") {
+            self.here_document(operator == "<<-")?;
+            return Ok(true);
+        }
+        self.skip_blanks();
+        if matches!(operator, "<&" | ">&") && self.eat("-") {
+            return Ok(true);
+        }
+        let target = self.required_word(Context::Unsplit)?;
+        match operator {
+            "<<<" => {}
+            "<" => command.reads.push(target),
+            "<&" | ">&" if target.is_integer() => {}
+            "<&" | ">&"
+                if !target.literal().is_some_and(|text| !text.contains(['$', '`', '<', '>'])) =>
+            {
+                if self.line.holds_argument(&target.span) {
+                    return Err(self
+                        .unsupported(start, "an argument after `>&`, which bash expands twice,"));
+                }
+                self.hazard(start, "a target of `>&` that bash expands twice");
+                command.writes_file = true;
+            }
+            _ => command.writes_file |= !NOT_FILES.iter().any(|device| target.is(device)),
+        }
+        Ok(true)
+    }
+
+    /// Skips the `2` or `{name}` that stands straight before an operator.
+    fn descriptor(&mut self) -> Parsed {
+        let start = self.at;
+        let is_operator = |rest: &str| rest.starts_with(['<', '>']) && ends_word(rest);
+        let digits = self.rest().bytes().take_while(u8::is_ascii_digit).count();
+        if is_operator(&self.rest()[digits..]) && digits < 10 {
+            self.at += digits;
+        } else if self.sees("{") {
+            let name = self.rest()[1..]
+                .split(|c: char| !(c.is_ascii_alphanumeric() || c == '_'))
+                .next()
+                .unwrap_or_default();
+            let after = &self.rest()[1 + name.len()..];
+            if is_name(name) && after.starts_with('[') {
+                self.hazard(start, "a descriptor variable with a subscript");
+            } else if is_name(name) && after.strip_prefix('}').is_some_and(is_operator) {
+                self.at += name.len() + 2;
+                self.assigns(start, name, Piece::Number);
+            }
+        }
+        Ok(())
+    }
+
+    fn here_document(&mut self, strips_tabs: bool) -> Parsed {
+        self.skip_blanks();
+        let start = self.at;
+        let word = self.required_word(Context::Unsplit)?;
+        let spelled = &self.text[start..self.at];
+        match word.literal().filter(|_| !spelled.contains(['$', '`', '\n', HOLE])) {
+            Some(delimiter) => self.here_documents.push(HereDocument {
+                delimiter: delimiter.to_owned(),
+                strips_tabs,
+                expands: !spelled.contains(['\'', '"', '\\']),
+            }),
+            None => {
+                return Err(
+                    self.unsupported(start, "a here-document delimiter that is not plain text")
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn here_document_bodies(&mut self) -> Parsed {
+        for document in std::mem::take(&mut self.here_documents) {
+            let (body_end, after) = self.find_delimiter(&document)?;
+            let whole = self.text;
+            self.text = &whole[..body_end];
+            let body = if document.expands {
+                self.quoted_text(None, &mut Vec::new())
+            } else {
+                self.pasted_text(&document)
+            };
+            self.text = whole;
+            body?;
+            self.at = after;
+        }
+        Ok(())
+    }
+
+    /// Where the body ends, and where the text after the delimiter's line starts.
+    fn find_delimiter(&self, document: &HereDocument) -> Parsed<(usize, usize)> {
+        let (mut start, mut end) = (self.at, self.at);
+        let mut logical = String::new();
+        for physical in self.rest().split_inclusive('\n') {
+            end += physical.len();
+            let text = physical.strip_suffix('\n').unwrap_or(physical);
+            let backslashes = text.len() - text.trim_end_matches('\\').len();
+            if document.expands && backslashes % 2 == 1 {
+                logical.push_str(&text[..text.len() - 1]);
+                continue;
+            }
+            logical.push_str(text);
+            if document.ends_at(&logical) {
+                return Ok((start, end));
+            }
+            // Within `$(…)`, some versions of bash also end the body at `EOF)`.
+            if self.in_substitution
+                && logical.trim_start().starts_with(&document.delimiter)
+                && logical.contains(')')
+            {
+                return Err(self.unsupported(start, "a `)` on the line that ends a here-document"));
+            }
+            logical.clear();
+            start = end;
+        }
+        Ok((end, end))
+    }
+
+    /// The one place where a value must be pasted, so it must not be able to end the body.
+    fn pasted_text(&mut self, document: &HereDocument) -> Parsed {
+        let start = self.at;
+        let mut body = String::new();
+        let mut has_values = false;
+        while let Some(c) = self.next() {
+            has_values |= c == HOLE;
+            match c {
+                HOLE => body.push_str(&self.value(Quoting::Pasted)?.text),
+                _ => body.push(c),
+            }
+        }
+        let could_end = |line: &str| {
+            document.ends_at(line)
+                || (self.in_substitution && line.trim_start().starts_with(&document.delimiter))
+        };
+        let is_special = |c: char| c == HOLE || c == '\u{7f}';
+        if has_values
+            && (self.positions.is_some()
+                || body.contains(is_special)
+                || body.split('\n').any(could_end))
+        {
+            return Err(self.error(start, "an argument could end this here-document early"));
+        }
+        Ok(())
+    }
+}
+
+impl HereDocument {
+    fn ends_at(&self, line: &str) -> bool {
+        line == self.delimiter
+            || (self.strips_tabs && line.trim_start_matches('\t') == self.delimiter)
+    }
+}

@@ -1,0 +1,156 @@
+//! Decides whether a command is in the read-only set of [`super::read_only_table`].
+
+use std::path::Path;
+
+use super::read_only_table::{
+    ANY_ARGUMENTS, GIT_ANY_ARGUMENTS, GIT_DIFF_LIKE, GIT_RUNS_OR_WRITES, LIMITED, VERSIONED,
+};
+use super::{unversioned, without_harmless_options};
+use crate::word::{Piece, Word};
+
+/// The arguments with which a program only reads.
+pub(super) enum Usage {
+    /// Any but these flags.
+    Except(&'static [&'static str]),
+    /// Only these flags, where a final `=` marks one that takes a value.
+    Only(&'static [&'static str], Operands),
+    /// The program has a language of its own.
+    Judged(fn(&[Word]) -> bool),
+}
+
+pub(super) enum Operands {
+    Any,
+    AtMost(usize),
+    /// Any, once one of these flags has made the command a query.
+    After(&'static [&'static str]),
+    StartingWith(&'static str),
+}
+
+/// Whether this command neither changes anything nor runs code from its arguments.
+/// The commands of `find -exec` are not considered.
+pub fn is_read_only(words: &[Word]) -> bool {
+    let words = without_harmless_options(words, Path::new("/"));
+    let [program, arguments @ ..] = words.as_ref() else { return false };
+    let Some(path) = program.literal() else { return false };
+    let name = path.strip_prefix("/usr/bin/").or(path.strip_prefix("/bin/")).unwrap_or(path);
+
+    if ANY_ARGUMENTS.contains(&name) {
+        return true;
+    }
+    if matches!(arguments, [flag] if flag.is("--version")) && VERSIONED.contains(&unversioned(name))
+    {
+        return true;
+    }
+    if let ("git", [subcommand, rest @ ..]) = (name, arguments) {
+        if GIT_ANY_ARGUMENTS.iter().any(|known| subcommand.is(known)) {
+            return true;
+        }
+        if GIT_DIFF_LIKE.iter().any(|known| subcommand.is(known)) {
+            return Usage::Except(GIT_RUNS_OR_WRITES).admits(rest);
+        }
+    }
+    LIMITED.iter().any(|(command, usage)| {
+        let mut parts = command.split(' ');
+        let mut rest = arguments.iter();
+        parts.next() == Some(name)
+            && parts.all(|part| rest.next().is_some_and(|word| word.is(part)))
+            && usage.admits(rest.as_slice())
+    })
+}
+
+impl Usage {
+    fn admits(&self, arguments: &[Word]) -> bool {
+        match self {
+            Self::Judged(judge) => judge(arguments),
+            Self::Except(forbidden) => {
+                let options_end =
+                    arguments.iter().position(|word| word.is("--")).unwrap_or(arguments.len());
+                arguments.iter().enumerate().all(|(index, word)| match word.literal() {
+                    Some(text) => !forbidden.iter().any(|flag| gives_flag(text, flag)),
+                    None if index > options_end || !word.could_start_with("-") => true,
+                    None => word.known_prefix().split_once('=').is_some_and(|(option, _)| {
+                        option.starts_with("--")
+                            && !word.splits()
+                            && !forbidden.iter().any(|flag| gives_flag(option, flag))
+                    }),
+                })
+            }
+            Self::Only(flags, operands) => {
+                split_options(arguments, flags).is_some_and(|(given, found)| match operands {
+                    Operands::Any => true,
+                    Operands::AtMost(most) => {
+                        found.len() <= *most && found.iter().all(|word| word.is_single())
+                    }
+                    Operands::After(queries) => {
+                        found.is_empty() || given.iter().any(|(flag, _)| queries.contains(flag))
+                    }
+                    Operands::StartingWith(prefix) => {
+                        found.iter().all(|word| word.known_prefix().starts_with(prefix))
+                    }
+                })
+            }
+        }
+    }
+}
+
+/// Sees a short flag in a cluster, and a long one when abbreviated.
+fn gives_flag(argument: &str, flag: &str) -> bool {
+    let option = argument.split('=').next().unwrap_or_default();
+    match flag.strip_prefix('-') {
+        Some(long) if long.starts_with('-') => option.len() > 2 && flag.starts_with(option),
+        Some(letter) => {
+            argument.starts_with('-') && !argument.starts_with("--") && argument.contains(letter)
+        }
+        None => false,
+    }
+}
+
+/// A flag of the table, and the known text of its value.
+pub(super) type GivenFlag<'a> = (&'static str, Option<&'a str>);
+
+/// The flags and operands, unless an argument is or may be a flag outside `flags`.
+pub(super) fn split_options<'a>(
+    arguments: &'a [Word],
+    flags: &[&'static str],
+) -> Option<(Vec<GivenFlag<'a>>, Vec<&'a Word>)> {
+    let find =
+        |option: &str| flags.iter().copied().find(|flag| flag.trim_end_matches('=') == option);
+    let (mut given, mut operands) = (Vec::new(), Vec::new());
+    let mut rest = arguments.iter();
+    while let Some(word) = rest.next() {
+        if word.is("--") {
+            operands.extend(rest.by_ref());
+            break;
+        }
+        if !word.could_start_with("-") || word.is("-") {
+            operands.push(word);
+            continue;
+        }
+        let text = word.literal()?;
+        let mut attached = None;
+        let last = if text.starts_with("--") {
+            attached = text.split_once('=').map(|(_, value)| value);
+            find(text.split('=').next()?)?
+        } else if let Some(flag) = find(text) {
+            flag
+        } else {
+            let mut letters = text[1..].chars();
+            loop {
+                let flag = find(&format!("-{}", letters.next()?))?;
+                if flag.ends_with('=') || letters.as_str().is_empty() {
+                    attached = Some(letters.as_str()).filter(|value| !value.is_empty());
+                    break flag;
+                }
+                given.push((flag, None));
+            }
+        };
+        if last.ends_with('=') && attached.is_none() {
+            attached = rest
+                .next()
+                .filter(|value| value.is_single() && !value.pieces.contains(&Piece::Number))?
+                .literal();
+        }
+        given.push((last, attached));
+    }
+    Some((given, operands))
+}

@@ -1,0 +1,188 @@
+//! What a command line can do, and the text that bash is given for it.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::line::{CommandLine, HOLE, Value};
+use crate::parser::{self, Quoting};
+use crate::word::{Piece, Word};
+use crate::{Span, builtins};
+
+/// With its values, a line must fit in the one argument that bash takes it in.
+const MAX_LINE_BYTES: usize = 64 << 10;
+const MAX_RUNNABLE_BYTES: usize = 127 << 10;
+
+/// Text that bash would reject, or that it might read otherwise than this parser.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct SyntaxError {
+    /// Its place in the [`CommandLine`].
+    pub span: Span,
+    /// The cause.
+    pub message: String,
+}
+
+/// A place where bash may take data for code, so that no list of commands is complete.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hazard {
+    /// Its place in the [`CommandLine`].
+    pub span: Span,
+    /// The construct.
+    pub reason: &'static str,
+}
+
+/// A variable that gets a value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assignment {
+    /// Its name.
+    pub name: String,
+    /// What it gets.
+    pub value: Word,
+}
+
+impl Assignment {
+    /// The word `NAME=value`.
+    pub fn as_word(&self) -> Word {
+        let mut word = Word::from_text(&format!("{}=", self.name));
+        for piece in &self.value.pieces {
+            match piece {
+                Piece::Text(text) => word.push_text(text),
+                other => word.pieces.push(other.clone()),
+            }
+        }
+        word
+    }
+}
+
+/// A simple command. One without words sets shell variables.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Command {
+    /// Its place in the [`CommandLine`].
+    pub span: Span,
+    /// Those before its words.
+    pub assignments: Vec<Assignment>,
+    /// The program and its arguments.
+    pub words: Vec<Word>,
+    /// The files that it, or a compound command around it, has input from.
+    pub reads: Vec<Word>,
+    /// Whether it, or a compound command around it, sends output to a file.
+    pub writes_file: bool,
+    /// Whether it is sure to call a function of this line, whose commands are listed too.
+    pub calls_function: bool,
+}
+
+/// A parsed command line.
+#[derive(Clone, Debug)]
+pub struct Script {
+    /// What was parsed.
+    pub line: CommandLine,
+    /// Every command, at any depth, by position.
+    pub commands: Vec<Command>,
+    /// Where more may run than `commands`.
+    pub hazards: Vec<Hazard>,
+    /// The words of the simple command that ends the line, whose exit status is the line's.
+    pub last_words: Vec<Word>,
+    quotings: HashMap<usize, Quoting>,
+}
+
+impl Script {
+    /// Parses `line`. `known` holds variables whose values the caller exports and guards.
+    pub fn parse(line: CommandLine, known: &BTreeMap<String, String>) -> Result<Self, SyntaxError> {
+        if line.text.len() > MAX_LINE_BYTES {
+            return Err(SyntaxError {
+                span: 0..1,
+                message: "the command is longer than the limit of 64 KiB".into(),
+            });
+        }
+        if let Some(at) = line.first_control {
+            return Err(SyntaxError {
+                span: at..at + 1,
+                message: "the command holds a control character".into(),
+            });
+        }
+        if line.values.iter().map(|(_, value)| value.text.len()).sum::<usize>() > MAX_RUNNABLE_BYTES
+        {
+            return Err(too_long());
+        }
+        let mut found = parser::parse(&line, known)?;
+        builtins::review(&mut found);
+        found.commands.sort_by_key(|command| command.span.start);
+        let script = Self {
+            line,
+            commands: found.commands,
+            hazards: found.hazards,
+            last_words: found.last_words,
+            quotings: found.quotings,
+        };
+        script.runnable(&[]).map(|_| script)
+    }
+
+    /// The text for `bash -c`, with the words at each span of `replacements` replaced.
+    ///
+    /// Values are set in read-only variables and only referred to, so bash never parses one.
+    pub fn runnable(&self, replacements: &[(Span, Vec<String>)]) -> Result<String, SyntaxError> {
+        let (mut prelude, mut body) = (String::new(), String::new());
+        let replacements: HashMap<_, _> =
+            replacements.iter().map(|(span, words)| (span.start, (span.end, words))).collect();
+        let mut replaced_until = 0;
+        for (at, c) in self.line.text.char_indices() {
+            let name = || format!("__skillcage_{at}");
+            if at < replaced_until {
+                continue;
+            } else if let Some(&(end, words)) = replacements.get(&at) {
+                replaced_until = end;
+                let value = Value { words: words.clone(), text: String::new(), is_argument: false };
+                refer(&name(), &value, Quoting::Bare, &mut prelude, &mut body)?;
+            } else if c != HOLE {
+                body.push(c);
+            } else if let (Some(quoting), Ok(index)) =
+                (self.quotings.get(&at), self.line.values.binary_search_by_key(&at, |(at, _)| *at))
+            {
+                refer(&name(), &self.line.values[index].1, *quoting, &mut prelude, &mut body)?;
+            }
+        }
+        if prelude.len() + body.len() > MAX_RUNNABLE_BYTES {
+            return Err(too_long());
+        }
+        Ok(prelude + &body)
+    }
+}
+
+fn too_long() -> SyntaxError {
+    SyntaxError {
+        span: 0..1,
+        message: "with its arguments the command is longer than the limit of 127 KiB".into(),
+    }
+}
+
+fn refer(
+    name: &str,
+    value: &Value,
+    quoting: Quoting,
+    prelude: &mut String,
+    body: &mut String,
+) -> Result<(), SyntaxError> {
+    // Always quoted: in an array, bash gives even plain-looking words such as `[1]=x` a meaning.
+    let quote = |text: &String| match text.contains('\0') {
+        true => Err(SyntaxError { span: 0..1, message: "an argument holds a NUL byte".into() }),
+        false => Ok(format!("'{}'", text.replace('\'', r"'\''"))),
+    };
+    let reference = match quoting {
+        Quoting::Pasted => {
+            body.push_str(&value.text);
+            return Ok(());
+        }
+        Quoting::Bare => {
+            let words = value.words.iter().map(quote).collect::<Result<Vec<_>, _>>()?;
+            prelude.push_str(&format!("readonly -a {name}=({}); ", words.join(" ")));
+            body.push_str(&format!("\"${{{name}[@]}}\""));
+            return Ok(());
+        }
+        Quoting::Double => format!("${{{name}}}"),
+        Quoting::Braces => format!("\"${{{name}}}\""),
+        Quoting::Single => format!("'\"${{{name}}}\"'"),
+        Quoting::AnsiC => format!("'\"${{{name}}}\"$'"),
+    };
+    prelude.push_str(&format!("readonly {name}={}; ", quote(&value.text)?));
+    body.push_str(&reference);
+    Ok(())
+}

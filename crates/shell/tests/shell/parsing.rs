@@ -1,0 +1,84 @@
+use std::collections::BTreeMap;
+
+use skillcage_shell::{CommandLine, Script};
+
+use crate::parse;
+
+fn commands(text: &str) -> Vec<String> {
+    let script = parse(text);
+    let with_words = script.commands.iter().filter(|command| !command.words.is_empty());
+    with_words
+        .map(|command| command.words.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "))
+        .collect()
+}
+
+fn error(text: &str) -> String {
+    Script::parse(CommandLine::new(text), &BTreeMap::new()).unwrap_err().message
+}
+
+#[test]
+fn finds_commands_at_every_depth() {
+    assert_eq!(
+        commands("a 'x; y' && b \"$(c `d`)\" | e <(f) # g"),
+        ["a x; y", "b *", "c *", "d", "e *", "f"]
+    );
+    assert_eq!(commands("if a; then b; elif c; then d; else e; fi"), ["a", "b", "c", "d", "e"]);
+    assert_eq!(commands("echo $(case x in x) a;; (y|z) b;; esac)"), ["echo *", "a", "b"]);
+    assert_eq!(
+        commands("x=${y:-$(a)}; [[ $(b) =~ ^(p|q)$ ]]; cat <<E\n$(c)\nE\nd"),
+        ["a", "b", "cat", "c", "d"]
+    );
+    assert_eq!(
+        commands("cat <<'E'\n$(no)\nE\nls s/{a,b}.rs ~/x @{u}..HEAD"),
+        ["cat", "ls s/a.rs s/b.rs ~/x @{u}..HEAD"]
+    );
+}
+
+#[test]
+fn spans_point_at_nested_commands() {
+    let text = "a \"$(b 1)\" `c \\$x`";
+    let script = parse(text);
+    let spelled: Vec<_> =
+        script.commands.iter().map(|command| &text[script.line.origin(&command.span)]).collect();
+    assert_eq!(spelled, [text, "b 1", "c \\$x"]);
+}
+
+#[test]
+fn a_function_counts_only_where_it_is_sure_to_be_defined() {
+    let calls = |text: &str| {
+        parse(text)
+            .commands
+            .iter()
+            .rfind(|command| command.words.first().is_some_and(|word| word.is("f")))
+            .unwrap()
+            .calls_function
+    };
+    assert!(calls("f() { :; }; echo $(f)"));
+    for text in [
+        "f; f() { :; }",
+        "false && f() { :; }; f",
+        "(f() { :; }); f",
+        "f() { :; } & f",
+        "f() { :; }; unset -f f; f",
+    ] {
+        assert!(!calls(text), "{text}");
+    }
+}
+
+#[test]
+fn counting_is_no_hazard() {
+    let script = parse(
+        "i=0; while [ $i -lt 3 ] && [ \"$a\" = \"$b\" ]; do i=$((i+1)); done; for ((j=0; j<2; j++)); do :; done",
+    );
+    assert_eq!(script.hazards, []);
+}
+
+#[test]
+fn errors_name_the_cause() {
+    assert!(error("echo 'a").contains("never closed"));
+    assert!(error("if a; then b").contains("expected `fi`"));
+    assert!(error("echo a\u{1b}b").contains("control character"));
+    assert!(error(&"$(".repeat(10_000)).contains("nests deeper"));
+    assert!(error(&"case a in a) ".repeat(1000)).contains("nests deeper"));
+    assert!(error(&"a ".repeat(40_000)).contains("64 KiB"));
+}

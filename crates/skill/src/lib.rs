@@ -1,0 +1,25 @@
+//! Reads Agent Skills the way Claude Code does: frontmatter, injections and placeholders, each
+//! with its place in the file, and where skills are found. Nothing here runs or decides anything.
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod discovery;
+mod frontmatter;
+mod injection;
+mod placeholder;
+mod places;
+mod plugin;
+mod skill;
+mod source;
+mod tools;
+pub mod yaml;
+
+pub use arguments::Arguments;
+pub use discovery::{Candidate, Origin, discover, resolve};
+pub use frontmatter::{Frontmatter, ToolEntry};
+pub use injection::{Injection, InjectionForm};
+pub use placeholder::{Placeholder, PlaceholderKind, Variable};
+pub use places::Places;
+pub use plugin::Plugin;
+pub use skill::{Skill, SkillKind};
+pub use source::{InputError, Location, SourceFile, Span};

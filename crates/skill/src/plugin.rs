@@ -1,0 +1,88 @@
+//! Plugins: the ones that Claude Code has installed, and the one around a skill.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::places::Places;
+use crate::source::{InputError, SourceFile};
+
+const MANIFEST: &str = ".claude-plugin/plugin.json";
+
+/// A folder of skills and commands that share scripts and data.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Plugin {
+    /// The prefix of its skills' names.
+    pub name: String,
+    /// Its folder, without links.
+    pub root: PathBuf,
+    /// `name@marketplace`, if Claude Code installed it.
+    pub installed_id: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Registry {
+    #[serde(default)]
+    plugins: BTreeMap<String, Installations>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Installations {
+    Many(Vec<Installation>),
+    One(Installation),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Installation {
+    install_path: PathBuf,
+    project_path: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+struct Manifest {
+    name: Option<String>,
+}
+
+impl Plugin {
+    /// The plugins installed for the user or for this project.
+    pub fn installed(places: &Places) -> Result<Vec<Self>, InputError> {
+        let Some(source) =
+            SourceFile::read_optional(&places.claude_dir().join("plugins/installed_plugins.json"))?
+        else {
+            return Ok(Vec::new());
+        };
+        let plugin = |(id, installations): (String, Installations)| {
+            let installations = match installations {
+                Installations::Many(many) => many,
+                Installations::One(one) => vec![one],
+            };
+            let applies = |one: &&Installation| {
+                one.project_path.as_ref().is_none_or(|path| places.cwd.starts_with(path))
+            };
+            let root = installations.iter().find(applies)?.install_path.canonicalize().ok()?;
+            Some(Self { name: id.split('@').next()?.to_owned(), root, installed_id: Some(id) })
+        };
+        Ok(source.json::<Registry>()?.plugins.into_iter().filter_map(plugin).collect())
+    }
+
+    /// The plugin that `file` belongs to.
+    pub(crate) fn around(file: &Path, places: &Places) -> Result<Option<Self>, InputError> {
+        if let Some(plugin) =
+            Self::installed(places)?.into_iter().find(|plugin| file.starts_with(&plugin.root))
+        {
+            return Ok(Some(plugin));
+        }
+        // A repository that is a plugin may also keep skills of its own under `.claude`.
+        let mut ancestors = file.ancestors().skip(1).take_while(|dir| !dir.ends_with(".claude"));
+        let Some(root) = ancestors.find(|dir| dir.join(MANIFEST).is_file()) else {
+            return Ok(None);
+        };
+        let name = SourceFile::read(&root.join(MANIFEST))?.json::<Manifest>()?.name;
+        let name = name
+            .unwrap_or_else(|| root.file_name().unwrap_or_default().to_string_lossy().into_owned());
+        Ok(Some(Self { name, root: root.to_owned(), installed_id: None }))
+    }
+}

@@ -1,0 +1,180 @@
+//! Text files of untrusted origin, places in them, and errors that name those places.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+/// A range of bytes in a [`SourceFile`].
+pub type Span = std::ops::Range<usize>;
+
+const MAX_FILE_BYTES: usize = 4 << 20;
+
+/// A file, and a line in it when one is known.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Location {
+    /// The file, or a label such as `<command line>`.
+    pub file: String,
+    /// Counted from 1.
+    pub line: Option<usize>,
+}
+
+impl Location {
+    /// A whole file.
+    pub fn file(path: impl AsRef<Path>) -> Self {
+        Self { file: path.as_ref().display().to_string(), line: None }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.file)?;
+        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
+    }
+}
+
+/// A skill, policy or settings file that cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[error("{location}: {message}")]
+pub struct InputError {
+    /// Where the fault is.
+    pub location: Location,
+    /// What is wrong there.
+    pub message: String,
+}
+
+impl InputError {
+    /// A fault of the file as a whole.
+    pub fn in_file(path: impl AsRef<Path>, message: impl ToString) -> Self {
+        Self { location: Location::file(path), message: message.to_string() }
+    }
+}
+
+/// UTF-8 text of bounded size, without its byte-order mark.
+#[derive(Clone, Debug)]
+pub struct SourceFile {
+    path: PathBuf,
+    text: String,
+    line_starts: Vec<usize>,
+}
+
+impl SourceFile {
+    /// Wraps text that is already in memory.
+    pub fn new(path: impl Into<PathBuf>, text: &str) -> Self {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text).to_owned();
+        let line_starts =
+            [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        Self { path: path.into(), text, line_starts }
+    }
+
+    /// Reads a regular file.
+    pub fn read(path: &Path) -> Result<Self, InputError> {
+        Self::read_optional(path)?.ok_or_else(|| InputError::in_file(path, "no such file"))
+    }
+
+    /// Reads a regular file, or gives `None` if there is nothing at `path`.
+    pub fn read_optional(path: &Path) -> Result<Option<Self>, InputError> {
+        let unreadable = |error| InputError::in_file(path, format!("cannot be read: {error}"));
+        match path.metadata() {
+            Ok(metadata) if metadata.is_file() => {}
+            Ok(_) => return Err(InputError::in_file(path, "is not a regular file")),
+            // A dangling link is a policy that went missing, not one that never existed.
+            Err(_) if path.is_symlink() => {
+                return Err(InputError::in_file(path, "is a broken link"));
+            }
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+                ) =>
+            {
+                return Ok(None);
+            }
+            Err(error) => return Err(unreadable(error)),
+        }
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .map_err(unreadable)?;
+        Self::from_bytes(path, &bytes).map(Some)
+    }
+
+    /// Checks that `bytes` are text within the size limit.
+    pub fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self, InputError> {
+        if bytes.len() > MAX_FILE_BYTES {
+            return Err(InputError::in_file(path, "is larger than the limit of 4 MiB"));
+        }
+        let not_text = |at: usize, message: &str| {
+            let line = bytes[..at].iter().filter(|&&byte| byte == b'\n').count() + 1;
+            InputError {
+                location: Location { line: Some(line), ..Location::file(path) },
+                message: message.into(),
+            }
+        };
+        let text = std::str::from_utf8(bytes).map_err(|error| {
+            not_text(error.valid_up_to(), "is not UTF-8 text; save it as UTF-8")
+        })?;
+        match text.find('\0') {
+            Some(at) => Err(not_text(at, "holds a NUL byte, so it is not UTF-8 text")),
+            None => Ok(Self::new(path, text)),
+        }
+    }
+
+    /// Where the text came from.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The whole text.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The line that holds `offset`, counted from 1.
+    pub fn line_of(&self, offset: usize) -> usize {
+        self.line_starts.partition_point(|&start| start <= offset)
+    }
+
+    /// The bytes of a line, without its line feed.
+    pub fn line_span(&self, line: usize) -> Span {
+        let start =
+            self.line_starts.get(line.saturating_sub(1)).copied().unwrap_or(self.text.len());
+        start..self.line_starts.get(line).map_or(self.text.len(), |next| next - 1)
+    }
+
+    /// The file and line of `offset`.
+    pub fn location(&self, offset: usize) -> Location {
+        self.location_of_line(self.line_of(offset))
+    }
+
+    /// The file and that line.
+    pub fn location_of_line(&self, line: usize) -> Location {
+        Location { line: Some(line), ..Location::file(&self.path) }
+    }
+
+    /// An error on the line of `offset`.
+    pub fn error(&self, offset: usize, message: impl ToString) -> InputError {
+        InputError { location: self.location(offset), message: message.to_string() }
+    }
+
+    /// Parses the file as JSON.
+    pub fn json<T: serde::de::DeserializeOwned>(&self) -> Result<T, InputError> {
+        serde_json::from_str(&self.text).map_err(|error| InputError {
+            location: self.location_of_line(error.line().max(1)),
+            message: without_position(&error.to_string()),
+        })
+    }
+}
+
+/// Drops the "at line 3 column 7" that parsers append, since [`Location`] carries it.
+pub(crate) fn without_position(message: &str) -> String {
+    let mut parts = message.split(" at line ");
+    let first = parts.next().unwrap_or_default();
+    let rest = parts.map(|part| part.trim_start_matches(|c: char| c.is_ascii_digit()));
+    let rest = rest.map(|part| {
+        part.trim_start_matches(" column ").trim_start_matches(|c: char| c.is_ascii_digit())
+    });
+    [first].into_iter().chain(rest).collect()
+}

@@ -1,0 +1,66 @@
+//! YAML parsing with limits, for frontmatter and policies.
+
+use std::collections::HashSet;
+
+use serde::de::DeserializeOwned;
+
+use crate::source::without_position;
+
+const MAX_BYTES: usize = 256 << 10;
+const MAX_NESTING: usize = 128;
+const MAX_ALIASES: usize = 16;
+
+/// Why a YAML text cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct YamlError {
+    /// Counted from 1, within the text that was parsed.
+    pub line: usize,
+    /// The cause.
+    pub message: String,
+}
+
+/// Parses `text`, refusing first the shapes whose cost is not linear.
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, YamlError> {
+    check_limits(text)?;
+    serde_yaml::from_str(text).map_err(|error| YamlError {
+        line: error.location().map_or(1, |location| location.line()),
+        message: without_position(&error.to_string()),
+    })
+}
+
+pub(crate) fn check_limits(text: &str) -> Result<(), YamlError> {
+    if text.len() > MAX_BYTES {
+        return Err(YamlError {
+            line: 1,
+            message: "the YAML is larger than the limit of 256 KiB".into(),
+        });
+    }
+    let mut anchors = HashSet::new();
+    let (mut depth, mut aliases, mut line) = (0_usize, 0, 1);
+    for (at, byte) in text.bytes().enumerate() {
+        let name = || {
+            text[at + 1..].split(|c: char| !(c.is_ascii_alphanumeric() || "_-".contains(c))).next()
+        };
+        match byte {
+            b'\n' => line += 1,
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b'&' => anchors.extend(name().filter(|name| !name.is_empty())),
+            b'*' if name().is_some_and(|name| anchors.contains(name)) => aliases += 1,
+            _ => {}
+        }
+        if depth > MAX_NESTING {
+            return Err(YamlError {
+                line,
+                message: format!("brackets nest deeper than the limit of {MAX_NESTING}"),
+            });
+        }
+        if aliases > MAX_ALIASES {
+            return Err(YamlError {
+                line,
+                message: format!("more YAML aliases than the limit of {MAX_ALIASES}"),
+            });
+        }
+    }
+    Ok(())
+}
