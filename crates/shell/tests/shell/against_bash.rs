@@ -8,7 +8,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use skillcage_shell::{CommandLine, Script, Value};
 
-const RECORDER: &str = r#"() { printf '%s\037' "$@" $'\036' >&9; }"#;
+/// bash flushes at each line feed, so none is written: records of a pipeline must not interleave.
+const RECORDER: &str = r#"() { printf '%s\037' "${@//$'\n'/$'\035'}" $'\036' >&9; }"#;
 
 /// The words of each program that bash starts for `text`.
 fn started_by_bash(text: &str) -> Vec<Vec<String>> {
@@ -26,7 +27,9 @@ fn started_by_bash(text: &str) -> Vec<Vec<String>> {
         .stdin(Stdio::null())
         .output()
         .unwrap();
-    let words = |record: &str| record.split_terminator('\u{1f}').map(str::to_owned).collect();
+    let words = |record: &str| {
+        record.split_terminator('\u{1f}').map(|word| word.replace('\u{1d}', "\n")).collect()
+    };
     String::from_utf8_lossy(&output.stdout).split_terminator("\u{1e}\u{1f}").map(words).collect()
 }
 

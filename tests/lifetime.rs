@@ -1,0 +1,121 @@
+//! The Lifetime and Output guarantees.
+
+use std::io::Read;
+use std::process::Stdio;
+
+use crate::harness::{World, eventually, in_each_setting, processes_with};
+
+#[test]
+fn a_daemon_is_killed_and_noted() {
+    in_each_setting(|world| {
+        let marker = world.root.join("daemon").display().to_string();
+        let line = format!(
+            "(setsid bash -c 'trap \"\" TERM HUP; exec -a {marker} sleep 60' &); echo started"
+        );
+        world
+            .inject(&line)
+            .exits(0)
+            .prints("started\n[skillcage: killed what was still running in the background: sleep]");
+        assert_eq!(processes_with(&marker), [""; 0]);
+    });
+}
+
+#[test]
+fn the_timeout_kills_everything() {
+    in_each_setting(|world| {
+        let marker = world.root.join("slow").display().to_string();
+        world
+            .exec_with(
+                &["--timeout", "0.2"],
+                &format!("(exec -a {marker} sleep 60) & kill -STOP $$"),
+            )
+            .exits(124)
+            .says("time limit of 0.2 s");
+        assert_eq!(processes_with(&marker), [""; 0]);
+    });
+    let world = World::new();
+    world.skill("slow", "", "before !`sleep 60`");
+    world.run(&["render", "slow", "--timeout", "0.2"]).exits(1).prints("").says("--timeout");
+}
+
+#[test]
+fn killing_the_supervisor_kills_the_job() {
+    let world = World::new();
+    let marker = world.root.join("orphan").display().to_string();
+    let line = format!(
+        "echo $PPID $TMPDIR > ids; mv ids ready; (exec -a {marker} setsid -w sleep 60); true"
+    );
+    let mut skillcage =
+        world.skillcage(&["exec", "any", "-c", &line]).stderr(Stdio::null()).spawn().unwrap();
+    eventually(|| world.exists("ready"));
+    let ids = world.read("ready");
+    let (supervisor, private_dir) = ids.trim().split_once(' ').unwrap();
+    world.sh(&format!("kill -KILL {supervisor}"));
+    assert_eq!(skillcage.wait().unwrap().code(), Some(125));
+    eventually(|| processes_with(&marker).is_empty());
+    assert!(!std::path::Path::new(private_dir).exists());
+}
+
+#[test]
+fn each_limit_ends_the_call_by_name() {
+    let world = World::new();
+    world.policy("limits: {processes: 20, memory-mib: 64, written-mib: 4, output-mib: 1}");
+    world.exec("for i in {1..15}; do sleep 0.01 & done; wait; head -c 3M /dev/zero > $TMPDIR/a; python3 -c 'bytearray(9 << 20)'").gives("");
+    for (line, name) in [
+        ("for i in {1..99}; do sleep 60 & done; wait", "20 processes"),
+        (
+            "python3 -c 'import os\nfor _ in range(99): os.fork() or os._exit(0)\nos.pause()'",
+            "20 processes",
+        ),
+        (
+            "python3 -c 'import time; held = b\"x\" * (200 << 20); time.sleep(60)'",
+            "64 MiB of memory",
+        ),
+        ("cat /dev/zero > big", "4 MiB written"),
+        ("for i in {1..9}; do head -c 1M /dev/zero > $TMPDIR/$i; done", "4 MiB written"),
+        ("for i in {1..9}; do head -c 1M /dev/zero > part$i; done; sleep 60", "4 MiB written"),
+        ("yes", "1 MiB of output"),
+    ] {
+        let mut ran = world.exec(line);
+        ran.stdout.truncate(100);
+        ran.exits(137).says(&format!("[skillcage: killed at the limit of {name}"));
+    }
+}
+
+#[test]
+fn long_output_is_cut_and_kept_whole_and_masked() {
+    let world = World::new();
+    let token = format!("ghp_{}", "a1B2".repeat(9));
+    let ran = world.inject(&format!("seq 100000; echo {token}")).exits(0);
+    let (shown, note) = ran.stdout.rsplit_once('\n').unwrap();
+    assert_eq!(shown.chars().count(), 30_000);
+    let whole =
+        std::fs::read_to_string(note.rsplit_once(' ').unwrap().1.trim_end_matches(']')).unwrap();
+    assert!(whole.starts_with("1\n2\n") && whole.ends_with("\n100000\n[masked GitHub token]\n"));
+}
+
+#[test]
+fn secrets_in_output_are_masked_on_every_stream() {
+    in_each_setting(|world| {
+        world.write(
+            "config.txt",
+            format!("https://bot:hunter22@example.test/repo AKIA{}\n", "Q7".repeat(8)),
+        );
+        let masked = "https://bot:[masked password]@example.test/repo [masked AWS access key]";
+        world.inject("cat config.txt").gives(masked);
+        world.inject("cat config.txt; false").exits(1).says(masked).omits("hunter22");
+        world
+            .exec("head -c 15 config.txt; sleep 0.05; tail -c +16 config.txt; cat config.txt >&2")
+            .prints(&format!("{masked}\n"))
+            .omits("hunter22");
+    });
+}
+
+#[test]
+fn a_closed_pipe_ends_the_call() {
+    let world = World::new();
+    let mut skillcage =
+        world.skillcage(&["exec", "any", "-c", "yes"]).stdout(Stdio::piped()).spawn().unwrap();
+    skillcage.stdout.take().unwrap().read_exact(&mut [0; 10]).unwrap();
+    assert_eq!(skillcage.wait().unwrap().code(), Some(128 + 13));
+}

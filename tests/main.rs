@@ -1,0 +1,16 @@
+//! Drives the real binary on the real kernel, in scratch directories with planted canaries.
+#![expect(clippy::unwrap_used, reason = "test helpers")]
+
+mod commands;
+mod harness;
+mod inputs;
+mod lifetime;
+mod network;
+mod notes;
+mod processes;
+mod programs;
+mod reading;
+mod rendering;
+mod run_time_rules;
+mod stress;
+mod writing;

@@ -1,0 +1,64 @@
+//! Signals and kills at any moment give no wrong result.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use crate::harness::{World, eventually, processes_with};
+
+/// ctypes does not retry on EINTR, and the handler is installed without `SA_RESTART`.
+const UNDER_A_STORM: &str = r#"
+import ctypes, os, signal
+libc = ctypes.CDLL(None)
+signals = 0
+def count(*_):
+    global signals; signals += 1
+signal.signal(signal.SIGALRM, count)
+signal.setitimer(signal.ITIMER_REAL, 1e-4, 2e-4)
+wrong = 0
+for round in range(2000):
+    name = b"d%d" % round
+    wrong += libc.mkdir(name, 0o755) != 0
+    descriptor = libc.open(name + b"/a", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
+    wrong += descriptor != 3
+    libc.close(descriptor)
+    wrong += libc.rename(name + b"/a", name + b"/b") != 0
+    wrong += libc.unlink(name + b"/b") != 0
+    wrong += libc.rmdir(name) != 0
+signal.setitimer(signal.ITIMER_REAL, 0)
+print(wrong, signals > 100)
+"#;
+
+#[test]
+fn ten_thousand_brokered_calls_under_signals_give_no_wrong_result() {
+    let world = World::new();
+    world.python(&[], UNDER_A_STORM).gives("0 True\n");
+    assert_eq!(world.sh("ls"), "tracked.txt\n");
+}
+
+#[test]
+fn globs_expand_while_children_exit() {
+    World::new()
+        .exec("for i in {1..500}; do true & echo tracked.*; done | sort | uniq -c | xargs")
+        .gives("500 tracked.txt\n");
+}
+
+#[test]
+fn killing_skillcage_at_any_moment_leaves_nothing_behind() {
+    let mut world = World::new();
+    world.write("../temp/keep", "");
+    world.set_env("TMPDIR", &world.path("../temp").display().to_string());
+    let marker = world.root.join("busy").display().to_string();
+    let line = format!(
+        "(exec -a {marker} sleep 60) & while :; do echo x > own.$$; mv own.$$ kept.$$; echo x > tracked.txt; setsid -f true; done"
+    );
+    for step in 0..40 {
+        let mut skillcage =
+            world.skillcage(&["exec", "any", "-c", &line]).stderr(Stdio::null()).spawn().unwrap();
+        // Spread over start-up, which takes a few milliseconds, and the run itself.
+        std::thread::sleep(Duration::from_micros(step * step * 60));
+        skillcage.kill().and(skillcage.wait()).unwrap();
+    }
+    eventually(|| processes_with(&marker).is_empty() && world.sh("ls ../temp") == "keep\n");
+    assert_eq!(world.sh("git status --porcelain --untracked-files=no"), "");
+    world.exec("rm -f own.* kept.*").exits(0).omits("[skillcage:");
+}
