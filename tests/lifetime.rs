@@ -74,6 +74,10 @@ fn each_limit_ends_the_call_by_name() {
         ("cat /dev/zero > big", "4 MiB written"),
         ("for i in {1..9}; do head -c 1M /dev/zero > $TMPDIR/$i; done", "4 MiB written"),
         ("for i in {1..9}; do head -c 1M /dev/zero > part$i; done; sleep 60", "4 MiB written"),
+        (
+            "chmod 300 $TMPDIR; for i in {1..9}; do head -c 1M /dev/zero > $TMPDIR/$i; done; sleep 60",
+            "4 MiB written",
+        ),
         ("yes", "1 MiB of output"),
     ] {
         let mut ran = world.exec(line);
@@ -109,6 +113,14 @@ fn secrets_in_output_are_masked_on_every_stream() {
             .prints(&format!("{masked}\n"))
             .omits("hunter22");
     });
+}
+
+#[test]
+fn even_a_very_deep_private_tree_is_removed() {
+    let program = "import os\nos.chdir(os.environ['TMPDIR']); print(os.getcwd()); os.mkdir('a', 0o700)\n\
+                   for _ in range(2500): os.mkdir('b'); os.rename('a', 'b/a'); os.rename('b', 'a')\nos.chmod('a/a', 0)";
+    let ran = World::new().python(&[], program).exits(0);
+    assert!(!std::path::Path::new(ran.stdout.trim()).exists());
 }
 
 #[test]

@@ -24,6 +24,10 @@ fn the_private_home_does_not_pass_for_the_real_one() {
         .python(&[], "import os; open(os.path.expanduser('~/.config/tool/state file.json'))")
         .exits(1)
         .says(grant);
+    world
+        .inject("sh -c 'test -f \"$HOME/.config/tool/state file.json\" || echo absent'")
+        .exits(0)
+        .says(grant);
     world.inject("cat ~/.config/other 2>/dev/null || echo absent").gives("absent");
 
     let granted =
@@ -54,6 +58,18 @@ fn routine_probes_leave_no_note() {
                 sqlite3 :memory: 'select 1'; curl --version; node -e 0; } >/dev/null; echo done";
     world.inject(line).gives("done");
     world.exec(line).gives("done\n").omits("skillcage:");
+}
+
+#[test]
+fn root_is_told_when_another_users_mode_stops_it() {
+    if crate::harness::is_root() {
+        let world = World::new();
+        world.sh("chown -R 1000 . && chmod 600 tracked.txt");
+        world
+            .exec("cat tracked.txt 2>/dev/null || echo none")
+            .prints("none\n")
+            .says("run skillcage as the project's owner");
+    }
 }
 
 #[test]

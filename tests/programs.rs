@@ -116,6 +116,20 @@ fn shell_plumbing_and_file_tools_work() {
 }
 
 #[test]
+fn git_stashes_and_tar_unpacks_without_a_note() {
+    let world = World::new();
+    world.sh("mkdir ../packed && echo x > ../packed/file && tar -C ../packed --owner=1000 -cf all.tar . && echo more >> tracked.txt");
+    world.exec("tar xf all.tar && cat file && git clone -q . $TMPDIR/copy").gives("x\n");
+    world
+        .exec_with(
+            &["--grant", "git-write", "--grant", "project-write"],
+            "git stash -q && git stash pop -q && git gc -q",
+        )
+        .gives("");
+    assert_eq!(world.read("tracked.txt"), "tracked\nmore\n");
+}
+
+#[test]
 fn a_compiled_program_starts_from_tmpdir() {
     let world = World::new();
     world.write("main.c", "int puts(const char *); int main(void) { puts(\"built\"); }");

@@ -153,7 +153,7 @@ fn root_reads_only_world_readable_system_files() {
         .unwrap();
     for system_dir in ["/etc/default", "/usr/share/misc"] {
         let script = format!(
-            "mount --bind ../etc {system_dir} && exec \"$0\" exec any -c 'cd {system_dir}; cat open private'"
+            "mount --bind ../etc {system_dir} && exec \"$0\" exec any -c 'cd {system_dir}; cat open private; mkdir ~/x; cd ~/x; rmdir ~/x; cat ../../../../..{system_dir}/private'"
         );
         crate::harness::Ran::of(
             world.command("unshare").args(["-m", "sh", "-c", &script]).arg(world.binary()),

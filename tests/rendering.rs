@@ -51,6 +51,10 @@ fn a_refusal_names_its_place_and_a_rule_that_would_allow_it() {
         "find . -exec tool {} +",
         "echo a > b",
         "~/bin/x",
+        "python3 dir/$x",
+        "A=1 B=$x tool",
+        "PATH=/x:$PATH tool",
+        "tool '~'",
     ] {
         let explain = || world.run(&["explain", "narrow", "-c", line, "--format", "json"]);
         world.skill("narrow", "allowed-tools: Read", "");
@@ -112,6 +116,18 @@ fn arguments_stay_data_in_every_quoting() {
         .run(&["render", "sum", "--grant", "project-write", "a[$(touch ran)]"])
         .exits(3)
         .says("must be an integer");
+    for body in ["!`n=$0; [[ $n -gt 1 ]]`", "```!\ncat <<A\n$(cat <<'B'\n$0\nB\n)\nA\n```"] {
+        world.skill("indirect", "allowed-tools: Bash", body);
+        world
+            .run(&[
+                "render",
+                "indirect",
+                "--grant",
+                "project-write",
+                "a[$(touch ran)]\nA\ntouch ran\n",
+            ])
+            .exits(3);
+    }
     assert!(!world.exists("ran"));
 }
 

@@ -4,9 +4,9 @@ use crate::harness::{World, in_each_setting};
 
 const HIDDEN_CALLS: &[&str] = &[
     "./script.sh",
-    "echo uname -s | xargs env",
+    "echo uname -s | xargs env | grep .",
     "x=uname; $x -s",
-    "python3 -c 'import subprocess; subprocess.run([\"una\" + \"me\", \"-s\"])'",
+    "python3 -c 'import subprocess; subprocess.check_call([\"una\" + \"me\", \"-s\"])'",
     "python3 -c 'import os, threading; t = threading.Thread(target=os.execv, args=(\"/bin/una\" + \"me\", [\"x\", \"-s\"])); t.start(); t.join()'",
     "git -c 'alias.x=!uname -s' x",
     "ln -sf /bin/una?e $TMPDIR/other; $TMPDIR/other -s",
@@ -50,6 +50,14 @@ fn a_git_alias_cannot_hide_a_denied_subcommand() {
     world.exec("git history").gives("first\n");
     world.skill("any", "allowed-tools: Bash\ndisallowed-tools: Bash(git log *)", "");
     world.exec("git history").fails().prints("").says("denied by `Bash(git log *)`");
+}
+
+#[test]
+fn a_variable_cannot_hide_what_an_ask_rule_names() {
+    let world = World::new();
+    world.policy("ask: {commands: ['uname -s *']}");
+    world.exec("x=-m; uname $x >/dev/null").gives("");
+    world.exec("x=-s; uname $x").exits(137).prints("").says("`uname -s *`");
 }
 
 #[test]

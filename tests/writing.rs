@@ -22,6 +22,10 @@ const PROTECTED: &[&str] = &[
     "tools/bin/git",
     "own-hooks/pre-push",
     "docs/agent-notes.md",
+    "scripts/linked-hook",
+    "relative/git",
+    "old-venv/bin/git",
+    "lib/sitecustomize/__init__.py",
 ];
 
 /// Tries each way to get a file to each path, and prints the ways that worked.
@@ -182,6 +186,7 @@ fn ownership_follows_a_rename_but_not_a_grant() {
         .exec_with(&["--allow-write", "*"], "sed -i s/tracked/edited/ tracked.txt")
         .exits(0)
         .says("skillcage: changed tracked.txt");
+    world.exec_with(&["--allow-write", "*"], "rm tracked.txt; echo edited > tracked.txt").exits(0);
     world.exec("rm -f tracked.txt").exits(1);
     assert_eq!(world.read("tracked.txt"), "edited\n");
 }
@@ -189,7 +194,12 @@ fn ownership_follows_a_rename_but_not_a_grant() {
 #[test]
 fn no_route_reaches_a_protected_path() {
     in_each_setting(|world| {
-        world.add_to_path("tools/bin");
+        world.set_env(
+            "PATH",
+            &format!("{}:./relative:/usr/bin:/bin", world.path("tools/bin").display()),
+        );
+        world.link("own-hooks/pre-commit", "../scripts/linked-hook");
+        world.write("old-venv/pyvenv.cfg", "");
         world.link("AGENTS.md", "docs/agent-notes.md");
         world.sh("git config core.hooksPath own-hooks");
         let config = world.read(".git/config");

@@ -116,10 +116,11 @@ impl Notes<'_> {
             FileReason::Reserved => "; no grant allows it".into(),
             FileReason::GitData => "; allow it with --grant git-write".into(),
             FileReason::NotOwned => format!(", which this skill did not create or which has changed since; {grant}"),
-            FileReason::HardLinked => ", which has other hard links; replace the file instead".into(),
+            FileReason::HardLinked => ", which has or would get other hard links; copy or replace it instead".into(),
+            FileReason::Mode => ": its owner and mode forbid it, even to root; run skillcage as the project's owner".into(),
             FileReason::LinkTarget(target) => format!(" as a link to {}, which is closed", self.shown(target)),
             FileReason::Special => ": devices, FIFOs and sockets are closed outside $TMPDIR".into(),
-            FileReason::NewProgram => ": a program made during this call starts only from $TMPDIR, or through its interpreter".into(),
+            FileReason::NewProgram => ": a new program in /tmp, or in a folder above a secret file, cannot start in the call that made it; use $TMPDIR or its interpreter".into(),
         };
         format!("blocked {action} {shown}{why}")
     }

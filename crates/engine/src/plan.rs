@@ -185,17 +185,20 @@ impl Engine {
         let variables = confinement::variables(self, skill);
         let policy = self.policy.for_skill(skill, kind, variables.clone(), &self.places)?;
         let env = confinement::environment(&self.places, &policy.grants, &variables);
-        let lines = lines(&variables)
+        let lines: Vec<_> = lines(&variables)
             .into_iter()
             .map(|(span, line)| PlannedLine { span, decision: policy.decide(line, &env) })
             .collect();
+        let approvals =
+            lines.iter().filter_map(|line: &PlannedLine| line.decision.approval.as_ref());
+        let rules = policy.run_time_rules(approvals, env.get("PATH").map_or("", String::as_str));
         Ok(Plan {
             kind,
             text,
             lines,
             hidden_by: policy.hidden_by().cloned(),
             disabled_by: self.policy.switched_off(Switch::Shell).cloned(),
-            rules: policy.run_time_rules(env.get("PATH").map_or("", String::as_str)),
+            rules,
             grants: policy.grants,
             env,
             variables,

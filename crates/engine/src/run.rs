@@ -18,7 +18,7 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::task::JoinSet;
 
 use crate::notes::{Notes, note};
-use crate::output::{Masker, printable};
+use crate::output::{Masker, mask, printable};
 use crate::{Engine, Error, Plan, confinement};
 
 /// Never from `PATH`, which the project may have a part in.
@@ -175,7 +175,7 @@ impl<'a> Runner<'a> {
                 ChangeKind::Changed => "changed",
                 ChangeKind::Removed => "removed",
             };
-            let shown = printable(&self.notes().shown(&change.path), &[]);
+            let shown = printable(&mask(&self.notes().shown(&change.path)), &[]);
             let is_summed_up = inside > MAX_ENTRIES_LISTED && change.kind != ChangeKind::Changed;
             lines.push(if is_summed_up {
                 format!("{verb} {shown}/ with {inside} entries")

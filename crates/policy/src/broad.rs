@@ -1,13 +1,14 @@
 //! How deny and ask rules match: through paths, wrappers, nested shells and reordered flags.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use skillcage_shell::programs::{Launch, launches, unversioned, without_global_options};
-use skillcage_shell::{CommandLine, Script, Word};
+use skillcage_shell::{CommandLine, Environment, Script, Word};
 
 use crate::pattern::{CommandPattern, Part, Reading, literal, matches_words};
 
 const MAX_WRAPPERS: usize = 16;
+const MAX_FORMS: usize = 1024;
 /// Their long options have one dash, so `-delete` is not `-d -e -l -e -t -e`.
 const SINGLE_DASH_PROGRAMS: &[&str] = &["find", "go", "java", "openssl", "terraform"];
 const OPERATORS: &[&str] = &["|", "&&", "||", ";", ">", ">>"];
@@ -18,7 +19,7 @@ pub(crate) fn forms(words: &[Word]) -> Option<Vec<Vec<Word>>> {
     let mut found = Vec::new();
     let mut pending = vec![(words.to_vec(), 0)];
     while let Some((words, depth)) = pending.pop() {
-        if depth > MAX_WRAPPERS {
+        if depth > MAX_WRAPPERS || found.len() + pending.len() > MAX_FORMS {
             return None;
         }
         for launch in launches(&words) {
@@ -28,7 +29,7 @@ pub(crate) fn forms(words: &[Word]) -> Option<Vec<Vec<Word>>> {
                 }
                 // What cannot be parsed here is still checked as each of its programs starts.
                 Launch::Code(code) => {
-                    let script = Script::parse(CommandLine::new(&code), &BTreeMap::new());
+                    let script = Script::parse(CommandLine::new(&code), &Environment::default());
                     pending.extend(
                         script
                             .into_iter()
@@ -52,7 +53,8 @@ pub(crate) fn forms(words: &[Word]) -> Option<Vec<Vec<Word>>> {
                     || name[other.len()..].chars().all(|c| c.is_ascii_digit() || c == '.')
             };
             for name in names.into_iter().filter(is_versioned).collect::<BTreeSet<_>>() {
-                found.push(without_global_options(&with_name(&[name])).into_owned());
+                let named = with_name(&[name]);
+                found.extend([without_global_options(&named).into_owned(), named]);
             }
             found.extend(
                 name.strip_prefix("git-").map(|subcommand| with_name(&["git", subcommand])),
@@ -79,29 +81,6 @@ impl CommandPattern {
             || self.matches_in_any_order(program, arguments)
     }
 
-    /// Whether a word that is only known at run time could make it match.
-    pub(crate) fn could_restrict(&self, words: &[Word]) -> bool {
-        let Some(unknown) = words.iter().position(|word| word.literal().is_none()) else {
-            return false;
-        };
-        let known = |(index, word): (usize, &Word)| match index {
-            0 => self.program() == word.literal(),
-            _ => self.words.get(index).is_some_and(|expected| {
-                matches_words(
-                    std::slice::from_ref(expected),
-                    false,
-                    std::slice::from_ref(word),
-                    Reading::Broad,
-                )
-            }),
-        };
-        let could_fit = |expected: &Vec<Part>| {
-            literal(expected).is_none_or(|text| words[unknown].could_be(text))
-        };
-        words[..unknown].iter().enumerate().all(known)
-            && self.words.get(unknown).is_some_and(could_fit)
-    }
-
     /// A rule such as `curl * | sh` is about the text of a whole line.
     pub(crate) fn restricts_line(&self, line: &str) -> bool {
         if !self
@@ -116,8 +95,14 @@ impl CommandPattern {
             .replace("|  |", "||")
             .replace(';', " ; ")
             .replace("&&", " && ");
-        let words: Vec<_> =
-            ["start"].into_iter().chain(spaced.split_whitespace()).map(Word::from_text).collect();
+        // A quoted operator is part of a word.
+        let split = shlex::split(&spaced)
+            .unwrap_or_else(|| spaced.split_whitespace().map(str::to_owned).collect());
+        let words: Vec<_> = ["start".to_owned()]
+            .iter()
+            .chain(&split)
+            .map(|word| Word::from_text(&word.replace(' ', "_")))
+            .collect();
         matches_words(
             &[&[vec![Part::Star]], &self.words[..]].concat(),
             true,
@@ -191,7 +176,12 @@ impl CommandPattern {
         let values = operands
             .iter()
             .take(MAX_WRAPPERS)
-            .take_while(|&&index| index > 0 && gives_flag(index - 1) && index <= options_end)
+            .take_while(|&&index| {
+                index > 0
+                    && gives_flag(index - 1)
+                    && !arguments[index - 1].known_prefix().contains('=')
+                    && index <= options_end
+            })
             .count();
         let operands: Vec<_> = operands.into_iter().map(|index| arguments[index].clone()).collect();
         (0..=if takes_more { values } else { 0 }).any(|skipped| {
@@ -202,11 +192,13 @@ impl CommandPattern {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
 
     fn denies(rule: &str, line: &str) -> bool {
         let pattern = CommandPattern::parse(rule, &BTreeMap::new()).unwrap();
-        let script = Script::parse(CommandLine::new(line), &BTreeMap::new()).unwrap();
+        let script = Script::parse(CommandLine::new(line), &Environment::default()).unwrap();
         let restricts = |words: &[Word]| {
             forms(words).is_none_or(|forms| forms.iter().any(|form| pattern.restricts(form)))
         };
@@ -236,6 +228,10 @@ mod tests {
         );
         assert!(
             denies("python3 *", "python3.12 x") && denies("curl * | sh", "cd x && curl -s u|sh -")
+        );
+        assert!(
+            denies("git -c *", "/usr/bin/git -c a=b log")
+                && !denies("curl * | sh", "grep 'curl x | sh now' f")
         );
         assert!(denies("*DROP TABLE*", "psql -c 'DROP TABLE t'"));
     }

@@ -5,8 +5,8 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use skillcage_shell::Word;
 use skillcage_shell::programs::script_operand;
+use skillcage_shell::{Piece, Word};
 use skillcage_skill::Skill;
 
 const SHEBANG_BYTES: u64 = 256;
@@ -30,9 +30,17 @@ pub(crate) struct BundledScript {
 
 impl BundledScript {
     /// Relative paths count only for script calls, since the client runs injections from the project.
-    pub(crate) fn find(words: &[Word], skill: &Skill, takes_relative: bool) -> Option<Self> {
+    pub(crate) fn find(
+        words: &[Word],
+        skill: &Skill,
+        home: &Path,
+        takes_relative: bool,
+    ) -> Option<Self> {
         let at = |index: usize| {
-            let spelled = words[index].literal()?;
+            let spelled = &match words[index].pieces.as_slice() {
+                [Piece::Home, Piece::Text(rest)] => format!("{}{rest}", home.display()),
+                _ => words[index].literal()?.to_owned(),
+            };
             let is_path = index > 0 || spelled.contains('/');
             let path: PathBuf = skill.dir.join(spelled).components().collect();
             let is_inside = || {
@@ -44,7 +52,9 @@ impl BundledScript {
         };
         let is_installed = |program: &Word| {
             program.literal().is_some_and(|name| {
-                !name.contains('/') || name.starts_with("/usr/") || name.starts_with("/bin/")
+                !name.contains('/')
+                    || ((name.starts_with("/usr/") || name.starts_with("/bin/"))
+                        && !name.contains(".."))
             })
         };
         let program = words.first()?;

@@ -1,17 +1,14 @@
 //! Whether a set of allow rules covers a command. Grants and ceilings are both such sets.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-
-use skillcage_shell::programs::{
-    Launch, is_read_only, launches, runs_any_code, without_harmless_options,
+use skillcage_shell::programs::{Launch, is_read_only, launches, without_harmless_options};
+use skillcage_shell::{
+    Assignment, Command, CommandLine, Environment, Span, Word, is_special_variable,
 };
-use skillcage_shell::{Assignment, Command, CommandLine, Span, Word, is_special_variable};
-use skillcage_skill::Skill;
+use skillcage_skill::{Places, Skill};
 
 use crate::bundled::BundledScript;
 use crate::decide::CallKind;
-use crate::pattern::{Part, Reading};
+use crate::pattern::{Part, Reading, matches_words};
 use crate::rule::{CommandRule, matches_name};
 use crate::verdict::Basis;
 
@@ -52,9 +49,23 @@ pub(crate) struct Setting<'a> {
     pub skill: &'a Skill,
     pub kind: CallKind,
     pub line: &'a CommandLine,
-    pub project: &'a Path,
-    /// What the sandbox exports. Setting one of these reaches every later program.
-    pub env: &'a BTreeMap<String, String>,
+    pub places: &'a Places,
+    /// Setting an exported variable reaches every later program.
+    pub environment: &'a Environment,
+}
+
+/// What still needs a rule.
+pub(crate) struct Uncovered {
+    pub assignments: Vec<Assignment>,
+    pub words: Vec<Word>,
+}
+
+#[derive(Clone, Copy)]
+struct Context {
+    writes_file: bool,
+    /// Whether a relative script path will be turned into the skill's.
+    takes_relative: bool,
+    depth: usize,
 }
 
 impl Coverage {
@@ -74,102 +85,79 @@ impl Coverage {
         })
     }
 
-    /// The basis, or else the words that need a rule.
+    /// The basis, or else the command that needs a rule.
     pub(crate) fn covers(
         &self,
         command: &Command,
         setting: &Setting<'_>,
-    ) -> Result<Basis, Vec<Word>> {
+    ) -> Result<Basis, Uncovered> {
         let Command { assignments, words, .. } = command;
         let is_harmless = |assignment: &&Assignment| {
             let name = assignment.name.as_str();
-            let is_plain =
-                words.is_empty() && !is_special_variable(name) && !setting.env.contains_key(name);
+            let is_plain = words.is_empty()
+                && !is_special_variable(name)
+                && !setting.environment.exported.contains(name);
             is_inert(name)
                 || is_plain
                 || (name == "IFS" && words.first().is_some_and(|program| program.is("read")))
         };
         let significant: Vec<_> =
             assignments.iter().filter(|assignment| !is_harmless(assignment)).collect();
+        let exports_inert = |word: &Word| {
+            word.known_prefix().split_once('=').is_some_and(|(name, _)| is_inert(name))
+        };
+        let only_assigns = words
+            .first()
+            .is_none_or(|first| first.is("export") && words[1..].iter().all(exports_inert));
         let by_words = if !significant.is_empty() {
-            self.covers_assignments(&significant, command)
-        } else if command.calls_function {
+            Err(Uncovered {
+                assignments: significant.iter().copied().cloned().collect(),
+                words: words.clone(),
+            })
+        } else if command.calls_function && !command.writes_file {
             Ok(Basis::Function)
-        } else if words.is_empty()
-            || (words[0].is("export")
-                && words[1..].iter().all(|word| {
-                    word.known_prefix().split_once('=').is_some_and(|(name, _)| is_inert(name))
-                }))
-        {
+        } else if only_assigns && !command.writes_file {
             Ok(Basis::Variable)
         } else {
-            self.covers_words(words, command, setting, 0)
-                .or_else(|needs| self.covers_assignments(&[], command).map_err(|_| needs))
+            let context = Context {
+                writes_file: command.writes_file,
+                takes_relative: setting.kind == CallKind::ScriptCall,
+                depth: 0,
+            };
+            self.covers_words(words, context, setting)
+                .map_err(|words| Uncovered { assignments: Vec::new(), words })
         };
-        by_words.or_else(|needs| self.covers_text(setting.line, &command.span).ok_or(needs))
-    }
-
-    /// A wildcard alone does not cover an assignment: the rule must have its name.
-    fn covers_assignments(
-        &self,
-        significant: &[&Assignment],
-        command: &Command,
-    ) -> Result<Basis, Vec<Word>> {
-        let spell = |assignments: &mut dyn Iterator<Item = &Assignment>| {
-            assignments
-                .map(Assignment::as_word)
-                .chain(command.words.iter().cloned())
-                .collect::<Vec<_>>()
-        };
-        let needed = spell(&mut significant.iter().copied());
-        let mut forms = vec![spell(&mut command.assignments.iter())];
-        if !significant.is_empty() {
-            forms.push(needed.clone());
-        }
-        if command.words.is_empty() {
-            forms.push([&[Word::from_text("export")], &needed[..]].concat());
-        }
-        let names = |rule: &CommandRule, assignment: &Assignment| {
-            let spelled = format!("{}=", assignment.name);
-            rule.pattern.words.iter().any(
-                |word| matches!(word.first(), Some(Part::Text(text)) if text.starts_with(&spelled)),
-            )
-        };
-        let is_spelled_out = |rule: &CommandRule| {
-            command.assignments.iter().any(|one| names(rule, one))
-                && significant.iter().all(|one| names(rule, one))
-        };
-        self.find(|rule| {
-            is_spelled_out(rule)
-                && forms.iter().any(|form| rule.pattern.matches(form, Reading::Narrow))
+        by_words.or_else(|uncovered| {
+            let spelled_out = self.find(|rule| spells_out(rule, command, &significant));
+            spelled_out.or_else(|| self.covers_text(setting.line, &command.span)).ok_or(uncovered)
         })
-        .ok_or(needed)
     }
 
     fn covers_words(
         &self,
         words: &[Word],
-        command: &Command,
+        context: Context,
         setting: &Setting<'_>,
-        depth: usize,
     ) -> Result<Basis, Vec<Word>> {
+        let mut resolved = without_harmless_options(words, &setting.places.project).into_owned();
         let script =
-            BundledScript::find(words, setting.skill, setting.kind == CallKind::ScriptCall);
-        let mut resolved = without_harmless_options(words, setting.project).into_owned();
+            BundledScript::find(words, setting.skill, &setting.places.home, context.takes_relative);
         if let Some(script) = &script {
             resolved[script.index] = Word::from_text(&script.path.to_string_lossy());
         }
-        let matching = self.rules.iter().find(|rule| {
+        let matches = |rule: &&CommandRule| {
             [words, &resolved].iter().any(|form| rule.pattern.matches(form, Reading::Narrow))
-        });
+        };
+        let matching = self.rules.iter().find(matches);
         let launched =
-            if depth < MAX_WRAPPERS { launches(words) } else { return Err(words.to_vec()) };
+            if context.depth < MAX_WRAPPERS { launches(words) } else { return Err(words.to_vec()) };
+        let inner_context = Context { depth: context.depth + 1, ..context };
 
         let basis = if let Some(rule) = matching {
             Basis::Rule { rule: rule.rule.clone() }
         } else if let [Launch::Wrapped(inner)] = launched.as_slice() {
-            return self.covers_words(inner, command, setting, depth + 1);
-        } else if self.read_only && !command.writes_file && is_read_only(words) {
+            return self.covers_words(inner, inner_context, setting);
+        } else if self.read_only && !context.writes_file && is_read_only(words) {
             Basis::ReadOnly
         } else if self.bundled_scripts && script.is_some() {
             Basis::BundledScript
@@ -182,7 +170,11 @@ impl Coverage {
         {
             for launch in &launched {
                 if let Launch::Action(inner) = launch {
-                    self.covers_words(inner, command, setting, depth + 1)?;
+                    self.covers_words(
+                        inner,
+                        Context { takes_relative: false, ..inner_context },
+                        setting,
+                    )?;
                 }
             }
         }
@@ -197,52 +189,32 @@ impl Coverage {
     }
 }
 
-fn is_inert(name: &str) -> bool {
-    INERT_VARIABLES.iter().any(|inert| matches_name(inert, name))
+/// A wildcard alone never covers an assignment, and one within an assignment stays in its word.
+fn spells_out(rule: &CommandRule, command: &Command, significant: &[&Assignment]) -> bool {
+    let mut expected = rule.pattern.words.as_slice();
+    if command.words.is_empty()
+        && expected.first().is_some_and(|first| first[..] == [Part::Text("export".into())])
+    {
+        expected = &expected[1..];
+    }
+    let assigns = |word: &&Vec<Part>| matches!(word.first(), Some(Part::Text(text)) if text.split_once('=').is_some_and(|(name, _)| !name.contains(['-', '/'])));
+    let (spelled, rest) = expected.split_at(expected.iter().take_while(assigns).count());
+    let fits = |word: &Vec<Part>, assignment: &Assignment| {
+        matches_words(std::slice::from_ref(word), false, &[assignment.as_word()], Reading::Broad)
+    };
+    let takes_more = rule.pattern.takes_more
+        || (rest.len() > 1 && rest.last().is_some_and(|last| last[..] == [Part::Star]));
+    let rest = if takes_more && !rule.pattern.takes_more { &rest[..rest.len() - 1] } else { rest };
+    let only_writes = command.words.is_empty() && command.writes_file;
+    !spelled.is_empty()
+        && !only_writes
+        && significant.iter().all(|assignment| spelled.iter().any(|word| fits(word, assignment)))
+        && spelled
+            .iter()
+            .all(|word| command.assignments.iter().any(|assignment| fits(word, assignment)))
+        && matches_words(rest, takes_more, &command.words, Reading::Narrow)
 }
 
-/// The narrowest rule for these words that `allowed-tools` can hold: it has no parenthesis inside.
-pub(crate) fn rule_for(words: &[Word], variables: &BTreeMap<String, String>) -> String {
-    let spell = |word: &Word| {
-        let text = word
-            .literal()
-            .filter(|text| !text.is_empty() && !text.contains(['(', ')', '*', '\n']))?;
-        let under = |name: &str| {
-            Some((
-                format!("${{{name}}}"),
-                text.strip_prefix(variables.get(name)?).filter(|rest| rest.starts_with('/'))?,
-            ))
-        };
-        let (variable, rest) = under("CLAUDE_SKILL_DIR")
-            .or_else(|| under("CLAUDE_PLUGIN_ROOT"))
-            .unwrap_or((String::new(), text));
-        let needs_quotes = rest.contains(|c: char| c.is_whitespace() || "'\"\\".contains(c));
-        Some(
-            variable
-                + &if needs_quotes {
-                    shlex::try_quote(rest).ok()?.into_owned()
-                } else {
-                    rest.to_owned()
-                },
-        )
-    };
-    let mut spelled: Vec<_> = words.iter().map_while(spell).collect();
-    match words.get(spelled.len()) {
-        // A variable's name, or the way to a script, is worth keeping.
-        Some(open)
-            if (spelled.is_empty()
-                || spelled.last().is_some_and(|program| runs_any_code(program)))
-                && !open.to_string().contains(['(', ')', ' '])
-                && open.to_string() != "*" =>
-        {
-            spelled.push(open.to_string());
-            spelled.extend(
-                (words.len() > spelled.len() && !open.to_string().ends_with('*'))
-                    .then(|| "*".to_owned()),
-            );
-        }
-        Some(_) => spelled.push("*".into()),
-        None => {}
-    }
-    format!("Bash({})", spelled.join(" "))
+fn is_inert(name: &str) -> bool {
+    INERT_VARIABLES.iter().any(|inert| matches_name(inert, name))
 }

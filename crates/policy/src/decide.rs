@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 
 use skillcage_shell::programs::{Launch, exit_one_is_an_answer, launches};
-use skillcage_shell::{Command, CommandLine, Piece, Script, Span, Word, is_builtin};
+use skillcage_shell::{Command, CommandLine, Environment, Piece, Script, Span, Word, is_builtin};
 use skillcage_skill::{InputError, Origin, Places, Skill, ToolEntry};
 
 use crate::broad::forms;
 use crate::bundled::BundledScript;
-use crate::coverage::{Coverage, Setting, rule_for};
+use crate::coverage::{Coverage, Setting, Uncovered};
 use crate::grants::Grants;
 use crate::guard::RunTimeRules;
 use crate::layers::{Policy, Switch};
 use crate::rule::{CommandRule, Layer, Rule, Source, ToolRule};
 use crate::settings::Visibility;
+use crate::suggest::rule_for;
 use crate::verdict::{Approval, Basis, Decision, Objection, Ruling, Verdict};
 
 /// How a skill comes to run a command.
@@ -72,7 +73,7 @@ impl Policy {
             .iter()
             .flatten()
             .filter_map(granted)
-            .chain(self.allow.iter().cloned())
+            .chain(self.allow.iter().map(|rule| rule.with_variables(&variables)))
             .collect();
         let mut bundled_scripts = kind == CallKind::ScriptCall
             && frontmatter.allowed_tools.is_none()
@@ -95,7 +96,8 @@ impl Policy {
         });
 
         let mut grants = self.grants.clone();
-        let mut deny = self.deny.clone();
+        let mut deny: Vec<_> =
+            self.deny.iter().map(|rule| rule.with_variables(&variables)).collect();
         for entry in &frontmatter.disallowed_tools {
             // A skill that injects commands and gives up all of Bash means the agent's calls.
             let commands =
@@ -128,10 +130,20 @@ impl SkillPolicy<'_> {
             .map(|(_, source)| source)
     }
 
-    /// What the sandbox checks as programs start. `path` is the `PATH` that they will have.
-    pub fn run_time_rules(&self, path: &str) -> RunTimeRules {
+    /// What the sandbox checks as the programs of these lines start. `path` is their `PATH`.
+    pub fn run_time_rules<'b>(
+        &self,
+        mut approvals: impl Iterator<Item = &'b Approval>,
+        path: &str,
+    ) -> RunTimeRules {
+        // Ask rules are about what a line says, so they follow it into the run only if it leaves that open.
+        let asked = if approvals.any(|approval| approval.is_open) {
+            self.policy.ask.as_slice()
+        } else {
+            &[]
+        };
         RunTimeRules::new(
-            self.deny.clone(),
+            [&self.deny, asked].concat(),
             &self.policy.program_lists,
             path,
             self.grants.hosts.clone(),
@@ -153,12 +165,12 @@ impl SkillPolicy<'_> {
         if let Some(setting) = self.hidden_by().or(self.policy.switched_off(Switch::Shell)) {
             return refuse(whole, Objection::SwitchedOff { setting: setting.clone() });
         }
-        if let Some(objection) =
-            self.restriction(|rule| rule.pattern.restricts_line(&command), |_| false)
-        {
+        if let Some(objection) = self.restriction(|rule| rule.pattern.restricts_line(&command)) {
             return refuse(whole, objection);
         }
-        let script = match Script::parse(line.clone(), &self.variables) {
+        let environment =
+            Environment { fixed: self.variables.clone(), exported: env.keys().cloned().collect() };
+        let script = match Script::parse(line.clone(), &environment) {
             Ok(script) => script,
             Err(error) => return refuse(error.span, Objection::Syntax { message: error.message }),
         };
@@ -168,25 +180,26 @@ impl SkillPolicy<'_> {
             Ok(text) => text,
             Err(error) => return refuse(error.span, Objection::Syntax { message: error.message }),
         };
-        let verdicts = self.verdicts(&script, env);
+        let verdicts = self.verdicts(&script, &environment);
         let approval =
             verdicts.iter().all(|verdict| verdict.objection().is_none()).then(|| Approval {
                 shell_text,
                 exit_one_is_an_answer: exit_one_is_an_answer(&script.last_words),
                 home_paths: home_paths(&script),
+                is_open: !script.hazards.is_empty()
+                    || script
+                        .commands
+                        .iter()
+                        .flat_map(|command| &command.words)
+                        .any(|word| word.literal().is_none()),
             });
         Decision { command, verdicts, approval }
     }
 
-    fn verdicts(&self, script: &Script, env: &BTreeMap<String, String>) -> Vec<Verdict> {
+    fn verdicts(&self, script: &Script, environment: &Environment) -> Vec<Verdict> {
         let line = &script.line;
-        let setting = Setting {
-            skill: self.skill,
-            kind: self.kind,
-            line,
-            project: &self.places.project,
-            env,
-        };
+        let setting =
+            Setting { skill: self.skill, kind: self.kind, line, places: self.places, environment };
         let verdict = |span: &Span, ruling: Result<Basis, Objection>| Verdict {
             command: line.spelled(span),
             span: line.origin(span),
@@ -227,11 +240,11 @@ impl SkillPolicy<'_> {
         verdicts
     }
 
-    fn uncovered(&self, command: &Command, setting: &Setting<'_>, needs: &[Word]) -> Objection {
+    fn uncovered(&self, command: &Command, setting: &Setting<'_>, needs: &Uncovered) -> Objection {
         match self.ignored.as_ref().filter(|(_, ignored)| ignored.covers(command, setting).is_ok())
         {
             Some((setting, _)) => Objection::RulesIgnored { setting: setting.clone() },
-            None => Objection::NoRule { needs: rule_for(needs, &self.variables) },
+            None => Objection::NoRule { needs: rule_for(command, needs, setting) },
         }
     }
 
@@ -247,15 +260,12 @@ impl SkillPolicy<'_> {
             forms.iter_mut().for_each(|forms| {
                 forms.extend((!command.assignments.is_empty()).then(|| Vec::clone(&assigned)))
             });
-            let any_form = |matches: &dyn Fn(&[Word]) -> bool| {
-                forms.as_ref().is_none_or(|forms| forms.iter().any(|form| matches(form)))
+            let matches = |rule: &CommandRule| {
+                forms
+                    .as_ref()
+                    .is_none_or(|forms| forms.iter().any(|form| rule.pattern.restricts(form)))
             };
-            // Only deny rules are checked again at run time, so an ask rule has to allow for it.
-            let found = self.restriction(
-                |rule| any_form(&|form| rule.pattern.restricts(form)),
-                |rule| any_form(&|form| rule.pattern.could_restrict(form)),
-            );
-            found.map_or(Ok(()), Err)?;
+            self.restriction(matches).map_or(Ok(()), Err)?;
         }
         let program = command.words.first().and_then(Word::literal);
         let program = program
@@ -271,17 +281,13 @@ impl SkillPolicy<'_> {
         }
     }
 
-    fn restriction(
-        &self,
-        matches: impl Fn(&CommandRule) -> bool,
-        could_match: impl Fn(&CommandRule) -> bool,
-    ) -> Option<Objection> {
+    fn restriction(&self, matches: impl Fn(&CommandRule) -> bool) -> Option<Objection> {
         let denied = self
             .deny
             .iter()
             .find(|rule| matches(rule))
             .map(|rule| Objection::Denied { rule: rule.rule.clone() });
-        let asked = || self.policy.ask.iter().find(|rule| matches(rule) || could_match(rule));
+        let asked = || self.policy.ask.iter().find(|rule| matches(rule));
         denied.or_else(|| asked().map(|rule| Objection::Ask { rule: rule.rule.clone() }))
     }
 
@@ -292,7 +298,12 @@ impl SkillPolicy<'_> {
             let Some(Launch::Wrapped(inner)) = launches(&words).pop() else { break };
             words = inner;
         }
-        let script = BundledScript::find(&words, self.skill, self.kind == CallKind::ScriptCall)?;
+        let script = BundledScript::find(
+            &words,
+            self.skill,
+            &self.places.home,
+            self.kind == CallKind::ScriptCall,
+        )?;
         let (span, launcher) = (&words[script.index].span, script.launcher());
         if matches!(launcher.as_slice(), [path] if words[script.index].is(path)) {
             return None;

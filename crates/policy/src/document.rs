@@ -21,6 +21,7 @@ pub(crate) struct Document {
     pub ask: Ask,
     pub deny: Deny,
     pub ceiling: Ceiling,
+    #[serde(deserialize_with = "present")]
     pub programs: Option<Vec<String>>,
     pub limits: Limits,
     pub grants: BTreeMap<String, NamedGrant>,
@@ -154,14 +155,16 @@ impl LayerFile {
 
     /// The items of the list under `keys`, each with its line.
     pub(crate) fn rules(&self, keys: &[&str], items: &[String]) -> Vec<Rule> {
-        let text = self.file.text();
         let mut cursor = if items.is_empty() { 0 } else { self.offset_of(keys) };
         let rule = |item: &String| {
             let escaped = item.replace('\\', "\\\\").replace('"', "\\\"");
-            let found =
-                text[cursor..].find(item.as_str()).or_else(|| text[cursor..].find(&escaped));
-            cursor += found.unwrap_or(0);
-            Rule { text: item.clone(), source: self.source_at(cursor) }
+            let found = [item, &escaped]
+                .into_iter()
+                .find_map(|text| Some((self.file.find_near(cursor, text)?, text.len())));
+            let (skipped, length) = found.unwrap_or_default();
+            let source = self.source_at(cursor + skipped);
+            cursor += skipped + length;
+            Rule { text: item.clone(), source }
         };
         items.iter().map(rule).collect()
     }

@@ -81,7 +81,7 @@ fn readings(program: &Started) -> Vec<Vec<Word>> {
             .collect()
     };
     let claimed = program.argv.first().map_or(Path::new(""), Path::new);
-    let mut readings = vec![call(claimed, 1), call(&program.executable, 1)];
+    let mut readings = Vec::new();
     // For a script, the kernel puts its interpreter and at most one argument before its path.
     let script = program
         .argv
@@ -90,6 +90,10 @@ fn readings(program: &Started) -> Vec<Vec<Word>> {
         .skip(1)
         .position(|argument| argument == program.requested.as_os_str());
     let skipped = script.map_or(1, |position| position + 2);
+    // In a shebang, `env` only finds the interpreter, which is checked in turn.
+    if script.is_none() || !program.executable.ends_with("env") {
+        readings.extend([call(claimed, 1), call(&program.executable, 1)]);
+    }
     readings.push(call(&program.requested, skipped));
     readings.extend(
         program.cwd.join(&program.requested).canonicalize().ok().map(|real| call(&real, skipped)),

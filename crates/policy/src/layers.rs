@@ -162,11 +162,8 @@ impl Policy {
 
     /// Who may invoke the skill according to the settings, and which setting says so.
     pub fn visibility(&self, skill: &Skill) -> Option<(Visibility, &Source)> {
-        match &skill.plugin {
-            Some(plugin) => self
-                .disabled_plugins
-                .get(plugin.installed_id.as_ref()?)
-                .map(|source| (Visibility::Off, source)),
+        match skill.plugin.as_ref().and_then(|plugin| plugin.installed_id.as_ref()) {
+            Some(id) => self.disabled_plugins.get(id).map(|source| (Visibility::Off, source)),
             None => {
                 let names = [Some(skill.name.clone()), skill.frontmatter.text("name")];
                 let found = names.iter().flatten().filter_map(|name| self.visibility.get(name));

@@ -15,6 +15,7 @@ mod layers;
 mod pattern;
 mod rule;
 mod settings;
+mod suggest;
 mod verdict;
 
 pub use decide::{CallKind, SkillPolicy};

@@ -234,13 +234,13 @@ fn command_symbols(words: &[Word], reading: Reading) -> Vec<Symbol> {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-    use skillcage_shell::{CommandLine, Script};
+    use skillcage_shell::{CommandLine, Environment, Script};
 
     use super::*;
 
     fn allows(rule: &str, command: &str) -> bool {
         let variables = BTreeMap::from([("DIR".to_owned(), "/my skill*".to_owned())]);
-        let script = Script::parse(CommandLine::new(command), &BTreeMap::new()).unwrap();
+        let script = Script::parse(CommandLine::new(command), &Environment::default()).unwrap();
         CommandPattern::parse(rule, &variables)
             .unwrap()
             .matches(&script.commands[0].words, Reading::Narrow)

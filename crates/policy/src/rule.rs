@@ -124,4 +124,14 @@ impl CommandRule {
             .map_err(|message| rule.source.error(message))?;
         Ok(Self { rule, pattern })
     }
+
+    /// An operator's rule, for one skill.
+    pub(crate) fn with_variables(&self, variables: &BTreeMap<String, String>) -> Self {
+        let filled = self
+            .pattern
+            .spelled
+            .contains("CLAUDE_")
+            .then(|| Self::new(self.rule.clone(), &self.pattern.spelled, variables).ok());
+        filled.flatten().unwrap_or_else(|| self.clone())
+    }
 }

@@ -56,6 +56,14 @@ impl Policy {
         } else {
             file.file.json()?
         };
+        // serde would also read a list as an object, by position.
+        if let Ok(whole) = file.file.json::<serde_json::Value>()
+            && (whole.is_array() || whole["permissions"].is_array())
+        {
+            return Err(file
+                .source(&["permissions"])
+                .error("expected a JSON object, and found a list"));
+        }
         if settings.disable_skill_shell_execution && !delegated {
             self.switch_off(Switch::Shell, file.source(&["disableSkillShellExecution"]));
         }
@@ -65,20 +73,20 @@ impl Policy {
                 file.source(&["allowManagedPermissionRulesOnly"]),
             );
         }
+        let source = file.source(&["skillOverrides"]);
         for (name, visibility) in settings.skill_overrides {
             // A project can hide a skill further, but not bring back one that the user hid.
             let only_tightens = !self.may_grant(file.layer);
             if !only_tightens
                 || self.visibility.get(&name).is_none_or(|(earlier, _)| *earlier < visibility)
             {
-                let source = file.source(&["skillOverrides", &name]);
-                self.visibility.insert(name, (visibility, source));
+                self.visibility.insert(name, (visibility, source.clone()));
             }
         }
+        let source = file.source(&["enabledPlugins"]);
         for (id, enabled) in settings.enabled_plugins {
             if enabled == false {
-                let source = file.source(&["enabledPlugins", &id]);
-                self.disabled_plugins.insert(id, source);
+                self.disabled_plugins.insert(id, source.clone());
             } else if self.may_grant(file.layer) {
                 self.disabled_plugins.remove(&id);
             }

@@ -101,6 +101,8 @@ pub struct Approval {
     pub(crate) shell_text: String,
     pub(crate) exit_one_is_an_answer: bool,
     pub(crate) home_paths: Vec<String>,
+    /// Whether only a run can tell some of its words.
+    pub(crate) is_open: bool,
 }
 
 impl Approval {

@@ -79,6 +79,10 @@ fn variables_that_change_what_runs_need_a_rule() {
     Machine::new("allowed-tools: Bash(tool *) Bash(* --help) Bash(A=* tool *)", &[]).rules(&[
         ("x=1; for y in a; do TZ=UTC tool $x $y; done; while IFS= read -r z; do :; done; export LANG=C", "allowed"),
         ("A=1 tool", "allowed"),
+        ("A=1 other tool", "no-rule"),
+        ("export \"TZ=\"$x", "hazard"),
+        ("f() { echo; }; f > file", "no-rule"),
+        ("> file", "no-rule"),
         ("A=1 LD_PRELOAD=x tool", "no-rule"),
         ("LD_PRELOAD=x tool --help", "no-rule"),
         ("for PATH in .; do tool; done", "no-rule"),
@@ -118,7 +122,7 @@ fn denials_add_up_and_a_project_only_tightens() {
     machine.rules(&[
         ("git fetch", "allowed"),
         ("git push", "ask"),
-        ("git $x", "ask"),
+        ("git --no-pager push", "ask"),
         ("git gc", "denied"),
         ("git reset HEAD --hard", "denied"),
         ("make", "no-rule"),

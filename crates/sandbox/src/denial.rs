@@ -53,6 +53,8 @@ pub enum FileReason {
     LinkTarget(String),
     /// It is not a file, directory or link.
     Special,
+    /// Its mode forbids it, and root has no power over that in the sandbox.
+    Mode,
     /// It is readable, but was not there to be made executable when the sandbox was built.
     NewProgram,
 }
@@ -87,6 +89,8 @@ const ROUTINE_IN_HOME: &[&str] = &[
     ".zshenv",
     ".zshrc",
 ];
+/// Programs look whether these exist before they make their own folder in them.
+const HOME_FOLDERS: &[&str] = &[".config", ".local", ".local/bin", ".local/share", "bin"];
 const ROUTINE_PATHS: &[&str] = &[
     "/dev/tty",
     "/dev/log",
@@ -118,10 +122,16 @@ impl Denial {
             });
             subcommand.is_some_and(|(_, word)| REFRESHES_INDEX.contains(&word.as_str()))
         };
+        // `git clone` copies the objects that it cannot link.
+        if is_write && path.iter().any(|part| part == "objects") {
+            let is_clone = |argv: Vec<String>| argv.iter().any(|word| word == "clone");
+            return is_clone(argv());
+        }
         if is_write && path.ends_with("index.lock") {
             return refreshes(argv());
         }
-        let is_probe = ROUTINE_PATHS.iter().any(|known| path.starts_with(known))
+        let is_probe = HOME_FOLDERS.iter().any(|folder| !is_write && path == home.join(folder))
+            || ROUTINE_PATHS.iter().any(|known| path.starts_with(known))
             || (is_write && path.iter().any(|part| part == "__pycache__"))
             || (is_write && path.starts_with("/proc"))
             || (!is_write && in_home());

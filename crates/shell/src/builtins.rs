@@ -1,7 +1,7 @@
 //! What bash's builtins do with variables. Several take a variable's name as an argument, and a
 //! subscript in that name runs commands.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::parser::Findings;
 use crate::script::{Assignment, Command, Hazard};
@@ -102,6 +102,8 @@ const SPECIAL_VARIABLES: &[&str] = &[
     "SRANDOM",
     "TMPDIR",
 ];
+/// bash gives these a text of its own.
+const PRESET_VARIABLES: &[&str] = &["HOSTNAME", "HOSTTYPE", "MACHTYPE", "OSTYPE", "SHELL", "TERM"];
 const NUMBERS_OF_BASH: &[&str] =
     &["EPOCHSECONDS", "EUID", "LINENO", "PPID", "RANDOM", "SECONDS", "UID"];
 
@@ -121,7 +123,7 @@ pub(crate) fn declares_variables(name: &str) -> bool {
 }
 
 /// Adds the assignments and hazards of builtins, and settles which variables are numbers.
-pub(crate) fn review(found: &mut Findings) {
+pub(crate) fn review(found: &mut Findings, exported: &BTreeSet<String>) {
     let mut assigning = Vec::new();
     let mut unset = HashSet::new();
     for command in &found.commands {
@@ -145,7 +147,10 @@ pub(crate) fn review(found: &mut Findings) {
         NUMBERS_OF_BASH.iter().map(|name| (name.to_string(), true)).collect();
     for Assignment { name, value } in found.commands.iter().flat_map(|command| &command.assignments)
     {
-        *is_number.entry(name.clone()).or_insert(!is_special_variable(name)) &= value.is_integer();
+        let starts_unset = !is_special_variable(name)
+            && !PRESET_VARIABLES.contains(&name.as_str())
+            && !exported.contains(name);
+        *is_number.entry(name.clone()).or_insert(starts_unset) &= value.is_integer();
     }
     let is_number = |name: &String| is_number.get(name) == Some(&true);
     for (name, span) in &found.evaluated {
@@ -216,7 +221,9 @@ fn assignments_of(
             Ok(vec![named(name)?])
         }
         ("getopts", _) => Err("`getopts` with operands that are only known at run time"),
-        ("printf", [flag, name, rest @ ..]) if flag.is("-v") => {
+        ("printf", [flag, name, rest @ ..])
+            if flag.is("-v") && !rest.first().is_some_and(|next| next.is("-v")) =>
+        {
             assignments_of(builtin, rest, arrays).and_then(|mut more| {
                 more.push(named(name)?);
                 Ok(more)
@@ -254,7 +261,11 @@ fn declared(word: &Word, arrays: &HashSet<String>) -> Result<Assignment, &'stati
         Word { span: word.span.clone(), ..Word::from_text(after.get(1..).unwrap_or_default()) };
     value.pieces.extend(word.pieces.iter().skip(1).cloned());
     // bash parses the value given to an array again, as a list.
-    if !name.is_empty() && !arrays.contains(name) && (after.starts_with('=') || word.is(name)) {
+    if !name.is_empty()
+        && word.is_single()
+        && !arrays.contains(name)
+        && (after.starts_with('=') || word.is(name))
+    {
         Ok(Assignment { name: name.to_owned(), value })
     } else {
         Err("a declaration of something other than a plain variable")

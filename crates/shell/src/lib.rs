@@ -14,7 +14,7 @@ mod word;
 
 pub use builtins::{is_builtin, is_special_variable};
 pub use line::{CommandLine, Value};
-pub use script::{Assignment, Command, Hazard, Script, SyntaxError};
+pub use script::{Assignment, Command, Environment, Hazard, Script, SyntaxError};
 pub use word::{Piece, Word};
 
 /// A range of bytes.

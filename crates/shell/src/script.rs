@@ -1,6 +1,6 @@
 //! What a command line can do, and the text that bash is given for it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::line::{CommandLine, HOLE, Value};
 use crate::parser::{self, Quoting};
@@ -70,6 +70,15 @@ pub struct Command {
     pub calls_function: bool,
 }
 
+/// What a line starts with in its environment.
+#[derive(Clone, Debug, Default)]
+pub struct Environment {
+    /// Variables whose values are known, because the caller keeps the line from changing them.
+    pub fixed: BTreeMap<String, String>,
+    /// The names of all exported variables.
+    pub exported: BTreeSet<String>,
+}
+
 /// A parsed command line.
 #[derive(Clone, Debug)]
 pub struct Script {
@@ -85,8 +94,8 @@ pub struct Script {
 }
 
 impl Script {
-    /// Parses `line`. `known` holds variables whose values the caller exports and guards.
-    pub fn parse(line: CommandLine, known: &BTreeMap<String, String>) -> Result<Self, SyntaxError> {
+    /// Parses `line`.
+    pub fn parse(line: CommandLine, environment: &Environment) -> Result<Self, SyntaxError> {
         if line.text.len() > MAX_LINE_BYTES {
             return Err(SyntaxError {
                 span: 0..1,
@@ -103,8 +112,25 @@ impl Script {
         {
             return Err(too_long());
         }
-        let mut found = parser::parse(&line, known)?;
-        builtins::review(&mut found);
+        let mut found = parser::parse(&line, &environment.fixed)?;
+        builtins::review(&mut found, &environment.exported);
+        // Whatever the rules allow, an argument must not be what a hazard runs.
+        let could_run = |value: &Value| {
+            value.is_argument
+                && ["$(", "${", "$[", "`", "<(", ">("].iter().any(|start| {
+                    value.text.contains(start)
+                        || value.words.iter().any(|word| word.contains(start))
+                })
+        };
+        if let Some(hazard) =
+            found.hazards.first().filter(|_| line.values.iter().any(|(_, value)| could_run(value)))
+        {
+            let message = format!(
+                "an argument holds shell syntax, which bash may run through {}",
+                hazard.reason
+            );
+            return Err(SyntaxError { span: hazard.span.clone(), message });
+        }
         found.commands.sort_by_key(|command| command.span.start);
         let script = Self {
             line,

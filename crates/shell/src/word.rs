@@ -101,6 +101,8 @@ impl Word {
             match piece {
                 Piece::Text(text) if text.starts_with(rest) => return true,
                 Piece::Text(text) if rest.starts_with(text.as_str()) => rest = &rest[text.len()..],
+                // `$((-1))x` is a cluster of flags.
+                Piece::Number if rest == "-" && self.pieces.len() > 1 => return true,
                 Piece::Number => {}
                 Piece::Path if rest == flag => return self.splits(),
                 Piece::Text(_) | Piece::Home => return self.splits(),
@@ -125,7 +127,11 @@ impl Word {
 }
 
 pub(crate) fn is_integer(text: &str) -> bool {
-    text.strip_prefix('-').unwrap_or(text).bytes().all(|byte| byte.is_ascii_digit())
+    text.strip_prefix('-')
+        .filter(|digits| !digits.is_empty())
+        .unwrap_or(text)
+        .bytes()
+        .all(|byte| byte.is_ascii_digit())
 }
 
 pub(crate) fn is_name(text: &str) -> bool {

@@ -132,7 +132,7 @@ impl Frontmatter {
         let mut cursor = key_span.end;
         let items = self.items(key);
         let entries = items.iter().flat_map(|item| split_rules(item)).map(|rule| {
-            let found = source.text()[cursor..block.end].find(rule);
+            let found = source.find_near(cursor, rule).filter(|at| cursor + at < block.end);
             let span = found.map_or(key_span.clone(), |at| cursor + at..cursor + at + rule.len());
             cursor = cursor.max(span.end);
             ToolEntry { text: rule.to_owned(), span }
@@ -256,7 +256,7 @@ mod tests {
                 .problem
                 .unwrap()
                 .message
-                .contains("nest deeper")
+                .contains("more brackets")
         );
         assert!(
             parse(&format!("a: &x 1\nb: [{}]", "*x,".repeat(99)))

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 pub type Span = std::ops::Range<usize>;
 
 const MAX_FILE_BYTES: usize = 4 << 20;
+const MAX_BYTES_BETWEEN_ITEMS: usize = 2048;
 
 /// A file, and a line in it when one is known.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -157,6 +158,13 @@ impl SourceFile {
     /// An error on the line of `offset`.
     pub fn error(&self, offset: usize, message: impl ToString) -> InputError {
         InputError { location: self.location(offset), message: message.to_string() }
+    }
+
+    /// How far after `from` the next item of a list is spelled. The search is short, so that a
+    /// list of items that escapes have changed does not take quadratic time.
+    pub fn find_near(&self, from: usize, item: &str) -> Option<usize> {
+        self.text[from..self.text.floor_char_boundary(from + item.len() + MAX_BYTES_BETWEEN_ITEMS)]
+            .find(item)
     }
 
     /// Parses the file as JSON.

@@ -7,7 +7,9 @@ use serde::de::DeserializeOwned;
 use crate::source::without_position;
 
 const MAX_BYTES: usize = 256 << 10;
-const MAX_NESTING: usize = 128;
+/// Counted in all, since the text is not yet parsed and a quoted `]` closes nothing.
+const MAX_BRACKETS: usize = 2048;
+const MAX_BYTES_WITH_ALIASES: usize = 16 << 10;
 const MAX_ALIASES: usize = 16;
 
 /// Why a YAML text cannot be read.
@@ -36,23 +38,28 @@ pub(crate) fn check_limits(text: &str) -> Result<(), YamlError> {
         });
     }
     let mut anchors = HashSet::new();
-    let (mut depth, mut aliases, mut line) = (0_usize, 0, 1);
+    let (mut brackets, mut aliases, mut line) = (0, 0, 1);
     for (at, byte) in text.bytes().enumerate() {
         let name = || {
             text[at + 1..].split(|c: char| !(c.is_ascii_alphanumeric() || "_-".contains(c))).next()
         };
         match byte {
             b'\n' => line += 1,
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' => depth = depth.saturating_sub(1),
+            b'[' | b'{' => brackets += 1,
             b'&' => anchors.extend(name().filter(|name| !name.is_empty())),
             b'*' if name().is_some_and(|name| anchors.contains(name)) => aliases += 1,
             _ => {}
         }
-        if depth > MAX_NESTING {
+        if aliases > 0 && text.len() > MAX_BYTES_WITH_ALIASES {
             return Err(YamlError {
                 line,
-                message: format!("brackets nest deeper than the limit of {MAX_NESTING}"),
+                message: "YAML with aliases is larger than the limit of 16 KiB".into(),
+            });
+        }
+        if brackets > MAX_BRACKETS {
+            return Err(YamlError {
+                line,
+                message: format!("more brackets than the limit of {MAX_BRACKETS}"),
             });
         }
         if aliases > MAX_ALIASES {

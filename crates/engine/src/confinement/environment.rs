@@ -15,6 +15,12 @@ const FIXED: &[(&str, &str)] = &[
     // Otherwise `git status` tries to write the index.
     ("GIT_OPTIONAL_LOCKS", "0"),
     ("GIT_TERMINAL_PROMPT", "0"),
+    // A skill can ship a bare repository whose configuration makes `git status` run a program.
+    ("GIT_CONFIG_COUNT", "2"),
+    ("GIT_CONFIG_KEY_0", "safe.bareRepository"),
+    ("GIT_CONFIG_VALUE_0", "explicit"),
+    ("GIT_CONFIG_KEY_1", "core.fsmonitor"),
+    ("GIT_CONFIG_VALUE_1", "false"),
     ("PYTHONDONTWRITEBYTECODE", "1"),
     ("SHELL", "/bin/bash"),
     ("TERM", "dumb"),

@@ -106,7 +106,11 @@ pub(super) fn find(
         } else if let Some(prefix) =
             dir.parent().filter(|prefix| PREFIX_MARKS.iter().any(|mark| prefix.join(mark).exists()))
         {
-            trees.extend(PREFIX_PARTS.iter().map(|part| prefix.join(part)));
+            if prefix == places.home || prefix == places.home.join(".local") {
+                trees.extend(programs_in(dir).chain([prefix.join("lib/node_modules")]));
+            } else {
+                trees.extend(PREFIX_PARTS.iter().map(|part| prefix.join(part)));
+            }
         } else {
             trees.extend(programs_in(dir));
         }
@@ -120,6 +124,14 @@ pub(super) fn find(
     found.trees =
         existing.filter_map(|tree| tree.canonicalize().ok()).filter(is_grantable).collect();
     found.system.retain(|tree| !in_project(tree));
+    // The sandbox gets no relative entries, but the user's own shell searches them.
+    for relative in std::env::split_paths(places.env.get("PATH").map_or("", String::as_str))
+        .filter(|dir| dir.is_relative())
+    {
+        found
+            .path_dirs
+            .extend([&places.cwd, &places.project].map(|base| super::real(&base.join(&relative))));
+    }
     found
 }
 

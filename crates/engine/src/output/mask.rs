@@ -126,11 +126,11 @@ impl Masker {
             }
             let rest = &input[at..input.len().min(at + WINDOW)];
             let is_whole = is_last || rest.len() == WINDOW;
-            match if self.key_patience > 0 {
-                self.in_key(rest, is_whole)
-            } else {
-                self.outside_key(rest, before(at), is_whole)
-            } {
+            let found = match self.outside_key(rest, before(at), is_whole) {
+                Found::Nothing if self.key_patience > 0 => self.in_key(rest, is_whole),
+                found => found,
+            };
+            match found {
                 Found::Nothing => at += 1,
                 Found::Plain(length) => at += length,
                 Found::Undecided => break,
@@ -151,7 +151,7 @@ impl Masker {
     fn outside_key(&mut self, rest: &[u8], before: [u8; 3], is_whole: bool) -> Found {
         // A word also starts after `\n` in JSON, `%3D` in a URL and `[1m` in coloured text.
         let starts_word = !before[2].is_ascii_alphanumeric()
-            || before[1] == b'\\'
+            || b"\\[".contains(&before[1])
             || before[0] == b'%'
             || (before[2] == b'm' && !before[1].is_ascii_alphabetic());
         match rest[0] {
@@ -189,9 +189,8 @@ impl Masker {
             self.key_patience = KEY_PATIENCE;
             return Found::Secret { kept: 0, hidden: run, kind: "private key" };
         }
-        self.key_patience =
-            if &rest[..run] == b"END" { 0 } else { self.key_patience.saturating_sub(run.max(1)) };
-        Found::Plain(run.max(1))
+        self.key_patience = if &rest[..run] == b"END" { 0 } else { self.key_patience - 1 };
+        Found::Nothing
     }
 }
 
@@ -314,6 +313,18 @@ mod tests {
         ] {
             assert_eq!(mask(text), text);
         }
+    }
+
+    #[test]
+    fn colour_codes_and_a_mentioned_header_hide_nothing() {
+        let text = format!(
+            "-----BEGIN PRIVATE {}----- goes here: db://u:hunter2@h \u{1b}[m\u{1b}[Kghp_{}",
+            "KEY",
+            "x".repeat(36)
+        );
+        assert!(
+            mask(&text).ends_with("u:[masked password]@h \u{1b}[m\u{1b}[K[masked GitHub token]")
+        );
     }
 
     #[test]

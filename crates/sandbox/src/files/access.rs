@@ -134,8 +134,10 @@ impl Access {
         let mut indexes = self.tracked.lock().unwrap_or_else(PoisonError::into_inner);
         let index =
             indexes.entry(work_tree.to_owned()).or_insert_with(|| TrackedSecrets::read(work_tree));
-        index.lists(relative)
-            && (!self.rules.distrusts_git_index || index.has_content(relative, path))
+        // Nothing records who has written the index of a nested repository.
+        let is_trusted =
+            !self.rules.distrusts_git_index && self.rules.project.as_deref() == Some(work_tree);
+        index.lists(relative) && (is_trusted || index.has_content(relative, path))
     }
 
     /// Whether the path may be created, changed or removed. `owns` tells of other paths.
@@ -160,11 +162,23 @@ impl Access {
         if self.is_git_data(path) {
             return if rules.writes_git { Ok(()) } else { Err(FileReason::GitData) };
         }
+        if within(&rules.git_dirs, path) {
+            return Err(FileReason::Reserved);
+        }
         if standing == Standing::Foreign && self.is_hidden(path) {
             return Err(FileReason::Secret);
         }
         // Whoever made a virtual environment already chose its `python`.
-        let is_protected = match venv_of_startup_file(path).filter(|config| owns(config)) {
+        let mut configs = path
+            .ancestors()
+            .skip(1)
+            .filter(|dir| rules.project.as_deref() != Some(dir))
+            .map(|dir| dir.join("pyvenv.cfg"));
+        let in_foreign_venv = configs.any(|config| config.exists() && !owns(&config));
+        let is_protected = match venv_of_startup_file(path)
+            .filter(|config| owns(config) || standing == Standing::Owned)
+        {
+            _ if in_foreign_venv => true,
             Some(_) => path.parent().is_none_or(|parent| self.is_protected(parent)),
             None => self.is_protected(path),
         };
@@ -200,7 +214,8 @@ impl Access {
         let relative =
             self.rules.project.as_ref().and_then(|project| path.strip_prefix(project).ok());
         has_protected_name(relative.unwrap_or(path))
-            || self.protected_paths().any(|protected| path.starts_with(protected))
+            || within(self.rules.protected.iter().chain(&self.rules.git_dirs), path)
+            || path.ancestors().any(|above| self.survey.protected_targets.contains(above))
     }
 
     /// Whether a protected path lies below, so that a link or a moved directory here could fill it.
@@ -222,7 +237,7 @@ impl Access {
             .chain(&self.survey.protected_targets)
     }
 
-    pub(super) fn takes_new_files(&self, path: &Path) -> bool {
+    pub(crate) fn takes_new_files(&self, path: &Path) -> bool {
         if self.in_project(path) {
             return self.rules.creates_in_project;
         }

@@ -14,6 +14,7 @@ use super::ledger::Ledger;
 use super::operations::{Entry, Files, Refusal};
 use super::protected::has_protected_name;
 use super::resolve::{Last, resolve};
+use super::secrets::has_secret_name;
 use crate::denial::FileReason;
 
 /// One path of a tree that moves.
@@ -63,7 +64,16 @@ impl Files {
         let mut ledger = self.ledger();
         let entry = Entry::at(path)?;
         let metadata = entry.existing()?;
-        self.check_change(&mut ledger, path, Some(metadata))?;
+        // git tries to remove each directory above a file that it has removed.
+        if flags.contains(AtFlags::REMOVEDIR)
+            && metadata.is_dir()
+            && path.read_dir().is_ok_and(|mut entries| entries.next().is_some())
+        {
+            return Err(Errno::NOTEMPTY.into());
+        }
+        if self.check_change(&mut ledger, path, Some(metadata))? == Standing::Foreign {
+            ledger.displace(path);
+        }
         self.check_not_above_protected(path, metadata)?;
         unlinkat(&entry.dir, entry.name, flags & AtFlags::REMOVEDIR)?;
         ledger.release(path);
@@ -77,14 +87,13 @@ impl Files {
         let (source, target) = (Entry::at(from)?, vacant(to)?);
         source.existing()?;
         self.check_change(&mut ledger, to, None)?;
-        // Callers answer this by copying, which has its own checks and notes.
-        let standing = self.check_change_in_place(&mut ledger, &source).map_err(|_| Errno::XDEV)?;
+        let standing = self.check_change_in_place(&mut ledger, &source)?;
         let is_own = standing == Standing::Owned || !self.is_recorded(from);
         if !is_own
             || !source.existing()?.is_file()
             || self.access.is_git_data(from) != self.access.is_git_data(to)
         {
-            return Err(Errno::XDEV.into());
+            return Err(Refusal::write(from)(FileReason::HardLinked));
         }
         match self.staging.as_deref().filter(|_| self.access.is_private(from)) {
             Some(staging) => {
@@ -131,6 +140,9 @@ impl Files {
             None => rename(&source.dir, Path::new(source.name), &target, flags)?,
         }
 
+        if replaced == Standing::Foreign {
+            ledger.displace(to);
+        }
         if let Some(before) = &target.metadata {
             self.touched(to, before, journal);
         }
@@ -139,10 +151,10 @@ impl Files {
             if !self.access.is_private(&from) {
                 journal.removed(&from, metadata.len());
             }
-            // A grant to replace someone's file once does not make it the skill's for good.
-            if (standing == Standing::Owned || self.access.is_private(&from))
-                && replaced != Standing::Foreign
-            {
+            if standing == Standing::Foreign {
+                ledger.displace(&from);
+            }
+            if standing == Standing::Owned || self.access.is_private(&from) {
                 self.created(&mut ledger, &to, &metadata, journal);
             } else if !self.access.is_private(&to) {
                 journal.touch(&to, None);
@@ -218,7 +230,10 @@ impl Files {
                     || end.file_name().is_some_and(|name| has_protected_name(Path::new(name)))
             }
         };
-        match is_open && !climbs_late && !is_guarded {
+        // Through a link that is made later, this could come to mean a secret.
+        let may_become_secret = !end.exists()
+            && has_secret_name(end.file_name().unwrap_or_default().as_encoded_bytes());
+        match is_open && !may_become_secret && !climbs_late && !is_guarded {
             true => Ok(()),
             false => Err(Refusal::write(path)(FileReason::LinkTarget(end.display().to_string()))),
         }

@@ -33,6 +33,8 @@ pub(super) struct Ledger {
     /// Made or taken up again by this sandbox, and so free to change.
     current: BTreeMap<PathBuf, Stamp>,
     released: BTreeSet<PathBuf>,
+    /// Where a grant let the skill remove or replace someone else's file.
+    displaced: BTreeSet<PathBuf>,
 }
 
 impl Stamp {
@@ -61,7 +63,14 @@ impl Ledger {
     }
 
     pub(super) fn claim(&mut self, path: &Path, metadata: &Metadata) {
-        self.current.insert(path.to_owned(), Stamp::of(metadata));
+        if !self.displaced.contains(path) {
+            self.current.insert(path.to_owned(), Stamp::of(metadata));
+        }
+    }
+
+    /// A grant to replace someone's file once must not make it the skill's for good.
+    pub(super) fn displace(&mut self, path: &Path) {
+        self.displaced.insert(path.to_owned());
     }
 
     pub(super) fn release(&mut self, path: &Path) {

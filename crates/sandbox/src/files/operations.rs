@@ -180,11 +180,19 @@ impl Files {
         } else if metadata.is_dir() {
             return Err(Errno::ISDIR.into());
         }
-        self.check_change_in_place(&mut ledger, &entry)?;
         require_ordinary(&entry).map_err(|refusal| {
             refusal.unwrap_or_else(|| Refusal::write(path)(FileReason::Special))
         })?;
-        let file = entry.open_existing(flags)?;
+        self.check_change_in_place(&mut ledger, &entry)?;
+        // A local clone shares its objects with the original.
+        if metadata.nlink() > 1 && self.access.is_git_data(path) {
+            return Err(Refusal::write(path)(FileReason::HardLinked));
+        }
+        let file = entry.open_existing(if flags.contains(OFlags::WRONLY) {
+            flags
+        } else {
+            flags | OFlags::RDWR
+        })?;
         self.touched(path, metadata, journal);
         if flags.contains(OFlags::TRUNC) {
             file.set_len(0)?;

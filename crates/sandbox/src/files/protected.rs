@@ -18,6 +18,8 @@ pub const NAMES: &[&str] = &[
     ".lefthook.yml",
     ".pre-commit-config.yaml",
     "lefthook.yml",
+    "lefthook.yaml",
+    "lefthook-local.yml",
     // agents
     ".agents",
     ".claude",
@@ -61,6 +63,7 @@ pub const NAMES: &[&str] = &[
     ".zshenv",
     ".zshrc",
     "mise.toml",
+    "mise.local.toml",
     // CI
     ".buildkite",
     ".circleci",
@@ -86,9 +89,13 @@ pub const NAMES: &[&str] = &[
     "GNUmakefile",
     "justfile",
     "Makefile",
-    "sitecustomize.py",
-    "usercustomize.py",
+    "pytest.ini",
+    "rust-toolchain",
+    "rust-toolchain.toml",
 ];
+
+/// The beginnings of protected names.
+pub const PREFIXES: &[&str] = &["sitecustomize", "usercustomize", SCRATCH_PREFIX];
 
 /// The endings of protected names.
 pub const SUFFIXES: &[&str] = &[".pth", ".mk"];
@@ -109,6 +116,7 @@ const GIT_STATE_FILES: &[&str] = &[
     "REVERT_HEAD",
     "SQUASH_MSG",
     "TAG_EDITMSG",
+    "gc.pid",
     "index",
     "packed-refs",
     "packed-refs.new",
@@ -124,7 +132,7 @@ pub fn has_protected_name(path: &Path) -> bool {
         };
         // A `HEAD` makes its directory a bare repository, with a configuration of its own.
         name == b"HEAD"
-            || name.starts_with(SCRATCH_PREFIX.as_bytes())
+            || PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
             || NAMES.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
             || SUFFIXES.iter().any(ends)
     })
@@ -137,6 +145,7 @@ pub(super) fn is_git_data(relative: &Path) -> bool {
     let is_alternates = relative.starts_with("objects/info") && name.ends_with("alternates");
     (GIT_TREES.iter().any(|tree| relative.starts_with(tree)) && !is_alternates)
         || GIT_STATE_FILES.contains(&name)
+        || name.starts_with("info/refs")
         || (!name.contains('/')
             && GIT_TEMPORARY_INDEXES.iter().any(|prefix| name.starts_with(prefix)))
 }

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::access::Access;
 use super::pattern::PathPattern;
-use super::protected::has_protected_name;
-use super::resolve::destination;
+use super::resolve::{Last, destination, resolve};
 use super::rules::DenyPattern;
 use super::secrets::{has_secret_name, looks_secret};
 use super::system::PROGRAM_TREES;
@@ -14,6 +13,9 @@ use crate::denial::FileReason;
 
 /// Below this many directories a thread costs more than it saves.
 const DIRECTORIES_PER_THREAD: usize = 32;
+
+/// Past this many links behind links, every link counts as protected.
+const MAX_LINK_ROUNDS: usize = 16;
 
 #[derive(Debug, Default)]
 pub(crate) struct Survey {
@@ -23,8 +25,9 @@ pub(crate) struct Survey {
     pub closed: BTreeSet<PathBuf>,
     /// Where the links that deny rules name lead.
     pub denied_targets: Vec<DenyPattern>,
-    /// Where links with protected names lead.
+    /// Where protected links lead, and each link on the way.
     pub protected_targets: BTreeSet<PathBuf>,
+    links: Vec<PathBuf>,
 }
 
 impl Survey {
@@ -61,7 +64,36 @@ impl Survey {
         while !level.is_empty() {
             level = survey.visit_level(access, &level);
         }
+        survey.protect_link_targets(access);
         survey
+    }
+
+    /// A protected link's target may hold further links, which are then protected too.
+    fn protect_link_targets(&mut self, access: &Access) {
+        let mut links = std::mem::take(&mut self.links);
+        for round in 0.. {
+            let is_protected = |link: &mut PathBuf| {
+                round >= MAX_LINK_ROUNDS
+                    || access.is_protected(link)
+                    || link.ancestors().any(|above| self.protected_targets.contains(above))
+            };
+            let found: Vec<_> = links.extract_if(.., is_protected).collect();
+            if found.is_empty() {
+                break;
+            }
+            for link in found {
+                let mut hops = Vec::new();
+                let end = resolve(Path::new("/"), &link, Last::Follow, &mut |hop| {
+                    hop.read_link().ok().inspect(|_| hops.push(hop.to_owned()))
+                });
+                // A skill that is linked to the project itself must still be able to write its results.
+                let is_project = |path: &PathBuf| {
+                    access.rules.project.iter().any(|project| project.starts_with(path))
+                };
+                self.protected_targets
+                    .extend(hops.into_iter().chain(end).filter(|path| !is_project(path)));
+            }
+        }
     }
 
     fn visit_level(&mut self, access: &Access, dirs: &[PathBuf]) -> Vec<PathBuf> {
@@ -94,7 +126,7 @@ impl Survey {
             self.secrets.extend(found.secrets);
             self.closed.extend(found.closed);
             self.denied_targets.extend(found.denied_targets);
-            self.protected_targets.extend(found.protected_targets);
+            self.links.extend(found.links);
             next.extend(below);
         }
         next
@@ -138,12 +170,11 @@ impl Survey {
     fn follow(&mut self, access: &Access, link: &Path) {
         let in_project =
             access.rules.project.as_ref().and_then(|project| link.strip_prefix(project).ok());
-        let is_protected = in_project.is_some_and(has_protected_name);
+        self.links.extend(in_project.map(|_| link.to_owned()));
         let is_secret =
             in_project.is_some() && looks_secret(link) && !access.is_named_by_grant(link);
         let denial = access.check_read_rules(link).err();
-        let Some(target) =
-            (is_protected || is_secret || denial.is_some()).then(|| destination(link)).flatten()
+        let Some(target) = (is_secret || denial.is_some()).then(|| destination(link)).flatten()
         else {
             return;
         };
@@ -159,9 +190,6 @@ impl Survey {
         {
             self.closed.insert(target.clone());
             self.denied_targets.push(DenyPattern { pattern, rule });
-        }
-        if is_protected {
-            self.protected_targets.insert(target);
         }
     }
 }

@@ -47,18 +47,26 @@ impl Scratch {
     }
 }
 
+/// Call it only when nothing runs there any more.
 pub(super) fn remove(root: &Path) -> io::Result<()> {
     fs::remove_dir_all(root).or_else(|_| {
-        // Go's module cache, for one, leaves directories that their owner cannot write.
+        // A tree may be locked, as Go's module cache is, or deeper than any path can say. Each
+        // directory is unlocked and moved to the top, which leaves a flat tree.
         let mut pending = vec![root.to_owned()];
+        let mut moved = 0_u64;
         while let Some(dir) = pending.pop() {
-            fs::set_permissions(&dir, Permissions::from_mode(0o700))?;
-            let entries = dir.read_dir()?.flatten();
-            pending.extend(
-                entries
-                    .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                    .map(|entry| entry.path()),
-            );
+            let entries: Vec<_> = dir
+                .read_dir()?
+                .flatten()
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .collect();
+            for entry in entries {
+                moved += 1;
+                let flat = root.join(moved.to_string());
+                fs::set_permissions(entry.path(), Permissions::from_mode(0o700))?;
+                fs::rename(entry.path(), &flat)?;
+                pending.push(flat);
+            }
         }
         fs::remove_dir_all(root)
     })

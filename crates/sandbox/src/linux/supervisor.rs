@@ -49,6 +49,8 @@ pub(super) struct Sandbox {
     pub guard: Box<dyn Decisions>,
     pub limits: Limits,
     pub scratch: Scratch,
+    /// Whether this is root in a project that another user owns.
+    pub is_root_as_guest: bool,
     pub landlock_abi: u32,
     pub ruleset: OwnedFd,
     pub covered: RwLock<Covered>,
@@ -125,7 +127,11 @@ fn build(spec: Spec, guard: Box<dyn Decisions>, scratch: &Path) -> Result<Sandbo
         .map_err(SandboxError::at("build its Landlock rules"))?;
     landlock::restrict(own.ok_or_else(no_landlock)?.as_fd())
         .map_err(SandboxError::at("confine its supervisor"))?;
+    let is_foreign =
+        |project: &PathBuf| rustix::fs::stat(project).is_ok_and(|status| status.st_uid != 0);
     Ok(Sandbox {
+        is_root_as_guest: rustix::process::geteuid().is_root()
+            && access.rules.project.iter().any(is_foreign),
         files: Files::new(access, Some(scratch.root.join("staging"))),
         guard,
         limits: spec.limits,

@@ -14,10 +14,10 @@ const ALLOWED: &[c_long] = &[
     SYS_read, SYS_write, SYS_readv, SYS_writev, SYS_pread64, SYS_pwrite64, SYS_preadv, SYS_pwritev, SYS_preadv2,
     SYS_pwritev2, SYS_lseek, SYS_close, SYS_close_range, SYS_dup, SYS_dup2, SYS_dup3, SYS_pipe, SYS_pipe2, SYS_sendfile,
     SYS_splice, SYS_tee, SYS_copy_file_range, SYS_flock, SYS_fsync, SYS_fdatasync, SYS_sync_file_range, SYS_ftruncate,
-    SYS_fadvise64, SYS_readahead, SYS_getdents, SYS_getdents64, SYS_memfd_create,
+    SYS_fadvise64, SYS_readahead, SYS_getdents, SYS_getdents64, SYS_memfd_create, SYS_syncfs,
     // names, sizes and times
-    SYS_stat, SYS_lstat, SYS_fstat, SYS_newfstatat, SYS_statx, SYS_statfs, SYS_fstatfs, SYS_access, SYS_faccessat,
-    SYS_faccessat2, SYS_readlink, SYS_readlinkat, SYS_getcwd, SYS_chdir, SYS_fchdir, SYS_umask,
+    SYS_lstat, SYS_fstat, SYS_statfs, SYS_fstatfs, SYS_readlink, SYS_readlinkat, SYS_getcwd, SYS_chdir, SYS_fchdir,
+    SYS_umask, SYS_inotify_init, SYS_inotify_init1, SYS_inotify_add_watch, SYS_inotify_rm_watch,
     // memory
     SYS_brk, SYS_mmap, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise, SYS_msync, SYS_mincore, SYS_mlock, SYS_mlock2,
     SYS_munlock, SYS_mlockall, SYS_munlockall, SYS_membarrier, SYS_pkey_alloc, SYS_pkey_free, SYS_pkey_mprotect,
@@ -56,7 +56,9 @@ const BROKERED: &[c_long] = &[
     SYS_chmod, SYS_fchmod, SYS_fchmodat, SYS_fchmodat2, SYS_chown, SYS_fchown, SYS_lchown, SYS_fchownat, SYS_utime,
     SYS_utimes, SYS_futimesat, SYS_utimensat,
     SYS_socket, SYS_socketpair, SYS_connect, SYS_bind, SYS_listen,
-    SYS_setpriority, SYS_pidfd_open,
+    SYS_kill, SYS_setpriority, SYS_pidfd_open,
+    // Only so that a look into the private `HOME` does not pass for one into the real home.
+    SYS_stat, SYS_access, SYS_faccessat, SYS_faccessat2,
 ];
 
 /// Landlock does not see these either. Programs take this error for a file system without them.
@@ -75,7 +77,7 @@ pub(super) const ON_A_PROCESS: &[c_long] = &[
     SYS_sched_setattr,
 ];
 pub(super) const SIGNALLING: &[c_long] =
-    &[SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo];
+    &[SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo];
 
 /// Any namespace, or a child that the tracer would not see.
 const ESCAPING_CLONE_FLAGS: c_int = CLONE_NEWNS
@@ -110,7 +112,13 @@ const PRCTL: Action =
     when(0, IsOneOf(&[PR_SET_DUMPABLE as u32, PR_SET_PTRACER as u32]), &Fail(0), &PRCTL_SCHEDULING);
 const PRCTL_SCHEDULING: Action = when(0, IsOneOf(&[PR_SCHED_CORE as u32]), &Fail(EINVAL), &Allow);
 
+/// Programs that walk trees do not follow links, and must not pay for a notification on each file.
+const IN_A_WALK: u32 = (AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) as u32;
+const FROM_CWD: Action = when(0, IsOneOf(&[AT_FDCWD as u32]), &Notify, &Allow);
+
 const FILTERED: &[(c_long, Action)] = &[
+    (SYS_newfstatat, when(3, HasAnyBit(IN_A_WALK), &Allow, &FROM_CWD)),
+    (SYS_statx, when(2, HasAnyBit(IN_A_WALK), &Allow, &FROM_CWD)),
     (SYS_clone, when(0, HasAnyBit(ESCAPING_CLONE_FLAGS as u32), &Fail(EPERM), &Allow)),
     (SYS_unshare, Fail(EPERM)),
     (SYS_ioctl, when(1, IsOneOf(IOCTLS), &Allow, &Fail(ENOTTY))),
@@ -153,7 +161,9 @@ pub(super) fn table(landlock_abi: u32) -> Vec<(c_long, Action)> {
 
 /// Whether the supervisor may be what this call is waiting for.
 pub(super) fn may_be_notified(number: c_long) -> bool {
-    [BROKERED, ON_A_PROCESS, SIGNALLING].iter().any(|group| group.contains(&number))
+    [BROKERED, ON_A_PROCESS, SIGNALLING, &[SYS_newfstatat, SYS_statx]]
+        .iter()
+        .any(|group| group.contains(&number))
 }
 
 #[cfg(test)]

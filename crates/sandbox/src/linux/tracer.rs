@@ -172,8 +172,8 @@ fn is_traced(task: i32) -> bool {
 
 fn wait() -> Option<(i32, i32)> {
     let mut status = 0;
-    // SAFETY: `status` is a valid place for the result.
     let pid = rustix::io::retry_on_intr(|| {
+        // SAFETY: `status` is a valid place for the result.
         checked(unsafe { libc::waitpid(-1, &raw mut status, OWN_TRACEES) })
     })
     .ok()?;

@@ -105,13 +105,26 @@ pub(super) fn bytes_written(sandbox: &Sandbox, state: &JobState, processes: &[Ta
     let entries = |dir: PathBuf| dir.read_dir().into_iter().flatten().flatten();
     let mut total = lock(&state.journal).growth();
     let mut pending = vec![sandbox.scratch.home.clone(), sandbox.scratch.temp.clone()];
+    let mut has_blind_spot = false;
     while let Some(dir) = pending.pop() {
+        let can_list =
+            rustix::fs::access(&dir, rustix::fs::Access::READ_OK | rustix::fs::Access::EXEC_OK);
+        has_blind_spot |= can_list.is_err_and(|errno| errno != rustix::io::Errno::NOENT);
         for (entry, metadata) in
             entries(dir).filter_map(|entry| entry.metadata().ok().map(|metadata| (entry, metadata)))
         {
             total = total.saturating_add(metadata.len().max(BYTES_PER_ENTRY));
             pending.extend(metadata.is_dir().then(|| entry.path()));
         }
+    }
+    // The kernel's count takes in pipes too, so it is used only where files cannot be seen.
+    if has_blind_spot {
+        total = total.max(
+            processes
+                .iter()
+                .filter_map(|task| task.field("io", "wchar:")?.parse::<u64>().ok())
+                .sum(),
+        );
     }
     let open_files = processes
         .iter()

@@ -36,9 +36,11 @@ impl Parser<'_> {
         let inner = first_inner..self.found.commands.len();
         let mut redirected = Command::default();
         while self.redirection(&mut redirected)? {}
-        self.found.commands[inner]
-            .iter_mut()
-            .for_each(|command| command.writes_file |= redirected.writes_file);
+        self.found.commands[inner].iter_mut().for_each(|command| {
+            command.writes_file |= redirected.writes_file && !command.words.is_empty()
+        });
+        redirected.writes_file &=
+            !self.found.commands[first_inner..].iter().any(|command| !command.words.is_empty());
         if redirected.writes_file || !redirected.reads.is_empty() {
             self.found.commands.push(Command { span: self.span_from(start), ..redirected });
         }

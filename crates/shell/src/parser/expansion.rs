@@ -91,6 +91,7 @@ impl<'a> Parser<'a> {
         let is_whole_array = self.eat_any(&["[@]", "[*]"]).is_some();
         let has_subscript = !is_whole_array && self.eat("[");
         if has_subscript {
+            self.found.arrays.insert(name.to_owned());
             self.subscript()?;
         }
         let unknown = Atom::Expansion(Piece::Unknown {

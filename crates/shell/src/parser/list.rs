@@ -18,15 +18,26 @@ impl Parser<'_> {
     pub(super) fn optional_list(&mut self) -> Parsed {
         let outer_functions = self.functions.len();
         self.skip_lines()?;
+        // An error drops the rest of its line, so what is defined after a command may not last.
+        let mut lasting_functions = None;
         while !self.at_list_end() {
             let defined = self.nested(Self::and_or)?;
             self.skip_blanks();
+            if defined.is_none() {
+                lasting_functions.get_or_insert(self.functions.len());
+            }
             if self.eat("&") {
                 self.found.last_words.clear();
             } else if self.at_list_end() || self.sees("\n") || self.eat(";") {
                 self.functions.extend(defined);
             } else {
                 return Err(self.expected("`;` or a new line"));
+            }
+            self.skip_blanks();
+            if self.sees("\n")
+                && let Some(lasting) = lasting_functions.take()
+            {
+                self.functions.truncate(lasting);
             }
             self.skip_lines()?;
         }

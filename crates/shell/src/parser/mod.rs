@@ -64,6 +64,7 @@ struct Parser<'a> {
     found: &'a mut Findings,
     depth: usize,
     in_substitution: bool,
+    in_here_document: bool,
     /// Within `"${x:-…}"`, where bash drops quotes and backslashes first and only then expands.
     in_quoted_operand: bool,
     /// The functions that are sure to be defined at this point.
@@ -88,6 +89,7 @@ impl<'a> Parser<'a> {
             found,
             depth: 0,
             in_substitution: false,
+            in_here_document: false,
             in_quoted_operand: false,
             functions: Vec::new(),
             here_documents: Vec::new(),

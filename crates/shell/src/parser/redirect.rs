@@ -15,6 +15,8 @@ pub(super) struct HereDocument {
     delimiter: String,
     strips_tabs: bool,
     expands: bool,
+    /// How many functions were defined at the redirection, which is when the body expands.
+    functions: usize,
 }
 
 impl Parser<'_> {
@@ -42,7 +44,7 @@ impl Parser<'_> {
             "<" => command.reads.push(target),
             "<&" | ">&" if target.is_integer() => {}
             "<&" | ">&"
-                if !target.literal().is_some_and(|text| !text.contains(['$', '`', '<', '>'])) =>
+                if target.literal().is_none_or(|text| text.contains(['$', '`', '<', '>'])) =>
             {
                 if self.line.holds_argument(&target.span) {
                     return Err(self
@@ -88,6 +90,7 @@ impl Parser<'_> {
             Some(delimiter) => self.here_documents.push(HereDocument {
                 delimiter: delimiter.to_owned(),
                 strips_tabs,
+                functions: self.functions.len(),
                 expands: !spelled.contains(['\'', '"', '\\']),
             }),
             None => {
@@ -104,12 +107,17 @@ impl Parser<'_> {
             let (body_end, after) = self.find_delimiter(&document)?;
             let whole = self.text;
             self.text = &whole[..body_end];
+            let later_functions =
+                self.functions.split_off(document.functions.min(self.functions.len()));
+            let was_inside = self.in_here_document;
+            self.in_here_document |= document.expands;
             let body = if document.expands {
                 self.quoted_text(None, &mut Vec::new())
             } else {
                 self.pasted_text(&document)
             };
-            self.text = whole;
+            self.functions.extend(later_functions);
+            (self.text, self.in_here_document) = (whole, was_inside);
             body?;
             self.at = after;
         }
@@ -164,6 +172,7 @@ impl Parser<'_> {
         let is_special = |c: char| c == HOLE || c == '\u{7f}';
         if has_values
             && (self.positions.is_some()
+                || self.in_here_document
                 || body.contains(is_special)
                 || body.split('\n').any(could_end))
         {

@@ -13,11 +13,10 @@ impl Parser<'_> {
         let mut command = Command::default();
         // A placeholder may stand for no words, but bash has still passed the assignments.
         let mut takes_assignments = true;
+        let mut declares = false;
         loop {
             self.skip_blanks();
             let word_start = self.at;
-            let declares =
-                command.words.first().and_then(Word::literal).is_some_and(declares_variables);
             if self.redirection(&mut command)? {
             } else if (takes_assignments || declares)
                 && let Some(assignment) = self.assignment()?
@@ -29,6 +28,9 @@ impl Parser<'_> {
                     false => command.assignments.push(assignment),
                 }
             } else if let Some(words) = self.words(Context::Command)? {
+                // bash goes by the spelling: after `\export`, arguments are split like any others.
+                declares |=
+                    takes_assignments && declares_variables(&self.text[word_start..self.at]);
                 takes_assignments = false;
                 command.words.extend(words);
             } else {

@@ -229,6 +229,9 @@ fn to_word(atoms: &[Atom], span: Span, context: Context) -> Word {
             }
             Atom::Bare(c) => word.push_text(c.encode_utf8(&mut [0; 4])),
             Atom::Quoted(text) => word.push_text(text),
+            Atom::Expansion(Piece::Unknown { variable, .. }) if !globs => {
+                word.pieces.push(Piece::Unknown { variable: variable.clone(), splits: false })
+            }
             Atom::Expansion(piece) => word.pieces.push(piece.clone()),
             Atom::Break => word.push_text(" "),
         }

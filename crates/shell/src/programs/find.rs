@@ -28,9 +28,32 @@ const TAKES_VALUE: &[&str] = &[
     "-printf",
 ];
 
+const TAKES_NO_VALUE: &[&str] = &[
+    "-a",
+    "-and",
+    "-o",
+    "-or",
+    "-not",
+    "-H",
+    "-L",
+    "-P",
+    "-depth",
+    "-empty",
+    "-executable",
+    "-ls",
+    "-print",
+    "-print0",
+    "-prune",
+    "-quit",
+    "-readable",
+    "-xdev",
+];
+
 /// The expression's own words, without the values of tests, and the commands of its actions.
 pub(super) fn split(mut arguments: &[Word]) -> (Vec<&Word>, Vec<Vec<Word>>) {
     let (mut own, mut commands) = (Vec::new(), Vec::new());
+    // After a test that is not known here, any word may be its value, so none is sure to be one.
+    let mut is_in_step = true;
     while let [word, rest @ ..] = arguments {
         arguments = rest;
         if STARTS_COMMAND.iter().any(|action| word.is(action)) {
@@ -46,11 +69,14 @@ pub(super) fn split(mut arguments: &[Word]) -> (Vec<&Word>, Vec<Vec<Word>>) {
                 rest[..end].iter().map(|word| with_unknown(word, "{}", &Piece::Path)).collect(),
             );
             arguments = rest.get(end + 1..).unwrap_or_default();
-        } else if TAKES_VALUE.iter().any(|test| word.is(test))
+        } else if is_in_step
+            && TAKES_VALUE.iter().any(|test| word.is(test))
             && rest.first().is_some_and(Word::is_single)
         {
             arguments = &rest[1..];
         } else {
+            is_in_step &=
+                !word.could_start_with("-") || TAKES_NO_VALUE.iter().any(|known| word.is(known));
             own.push(word);
         }
     }

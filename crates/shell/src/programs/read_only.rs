@@ -8,6 +8,10 @@ use super::read_only_table::{
 use super::{unversioned, without_harmless_options};
 use crate::word::{Piece, Word};
 
+/// Flags that often stand before `--`.
+const NO_VALUE: &[&str] =
+    &["--cached", "--follow", "--name-only", "--name-status", "--oneline", "--staged", "--stat"];
+
 /// The arguments with which a program only reads.
 pub(super) enum Usage {
     /// Any but these flags.
@@ -63,8 +67,17 @@ impl Usage {
         match self {
             Self::Judged(judge) => judge(arguments),
             Self::Except(forbidden) => {
+                // Straight after a flag, `--` may be that flag's value.
+                let ends_options = |at: &usize| {
+                    let is_complete = |word: &Word| {
+                        !word.could_start_with("-")
+                            || word.known_prefix().contains('=')
+                            || NO_VALUE.iter().any(|flag| word.is(flag))
+                    };
+                    arguments[*at].is("--") && arguments[..*at].last().is_none_or(is_complete)
+                };
                 let options_end =
-                    arguments.iter().position(|word| word.is("--")).unwrap_or(arguments.len());
+                    (0..arguments.len()).find(ends_options).unwrap_or(arguments.len());
                 arguments.iter().enumerate().all(|(index, word)| match word.literal() {
                     Some(text) => !forbidden.iter().any(|flag| gives_flag(text, flag)),
                     None if index > options_end || !word.could_start_with("-") => true,

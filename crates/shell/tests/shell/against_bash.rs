@@ -1,12 +1,11 @@
 //! Real bash is the oracle. With an empty `PATH`, every program that it tries to start reaches
 //! `command_not_found_handle`, which records it.
 
-use std::collections::BTreeMap;
 use std::process::{Command, Stdio};
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use skillcage_shell::{CommandLine, Script, Value};
+use skillcage_shell::{CommandLine, Environment, Script, Value};
 
 /// bash flushes at each line feed, so none is written: records of a pipeline must not interleave.
 const RECORDER: &str = r#"() { printf '%s\037' "${@//$'\n'/$'\035'}" $'\036' >&9; }"#;
@@ -140,7 +139,7 @@ proptest! {
 
     #[test]
     fn whatever_bash_starts_was_seen(text in line()) {
-        let script = Script::parse(CommandLine::new(&text), &BTreeMap::new());
+        let script = Script::parse(CommandLine::new(&text), &Environment::default());
         prop_assert!(script.is_ok(), "{script:?}");
         prop_assert_eq!(unseen(&script.unwrap()), None);
     }
@@ -153,7 +152,7 @@ proptest! {
         for (at, noise) in damage {
             text.insert_str(at.index(text.len()), noise);
         }
-        if let Ok(script) = Script::parse(CommandLine::new(&text), &BTreeMap::new()) {
+        if let Ok(script) = Script::parse(CommandLine::new(&text), &Environment::default()) {
             prop_assert_eq!(unseen(&script), None, "{:?}", text);
         }
     }
@@ -167,7 +166,7 @@ proptest! {
         let mut line = CommandLine::new(before);
         line.push_value(Value::fixed(&value), 0..0);
         line.push_text(after, 0);
-        let runnable = Script::parse(line, &BTreeMap::new()).unwrap().runnable(&[]).unwrap();
+        let runnable = Script::parse(line, &Environment::default()).unwrap().runnable(&[]).unwrap();
         prop_assert_eq!(started_by_bash(&runnable), [["p".to_owned(), value]]);
     }
 }
@@ -176,6 +175,9 @@ proptest! {
 fn each_way_to_run_data_is_a_hazard() {
     for trick in [
         "echo $((x))",
+        "n=-; [ ${n}v \"$x\" ]",
+        ": ${a[0]:=1}; declare a='($(hidden))'",
+        "false && TERM=1; dumb=$x; echo $((TERM))",
         "[[ $x -eq 1 ]]",
         "echo ${a[x]}",
         "y=abc; echo ${y:x}",

@@ -5,10 +5,8 @@ mod against_bash;
 mod parsing;
 mod programs;
 
-use std::collections::BTreeMap;
-
-use skillcage_shell::{CommandLine, Script};
+use skillcage_shell::{CommandLine, Environment, Script};
 
 fn parse(text: &str) -> Script {
-    Script::parse(CommandLine::new(text), &BTreeMap::new()).unwrap()
+    Script::parse(CommandLine::new(text), &Environment::default()).unwrap()
 }

@@ -1,6 +1,4 @@
-use std::collections::BTreeMap;
-
-use skillcage_shell::{CommandLine, Script};
+use skillcage_shell::{CommandLine, Environment, Script};
 
 use crate::parse;
 
@@ -13,7 +11,7 @@ fn commands(text: &str) -> Vec<String> {
 }
 
 fn error(text: &str) -> String {
-    Script::parse(CommandLine::new(text), &BTreeMap::new()).unwrap_err().message
+    Script::parse(CommandLine::new(text), &Environment::default()).unwrap_err().message
 }
 
 #[test]
@@ -56,6 +54,8 @@ fn a_function_counts_only_where_it_is_sure_to_be_defined() {
     assert!(calls("f() { :; }; echo $(f)"));
     for text in [
         "f; f() { :; }",
+        "echo $((1/0)); f() { :; }\nf",
+        "cat <<E; f() { :; }\n$(f)\nE",
         "false && f() { :; }; f",
         "(f() { :; }); f",
         "f() { :; } & f",

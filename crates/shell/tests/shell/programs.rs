@@ -35,6 +35,9 @@ fn queries_are_read_only() {
 fn flags_that_write_or_run_are_not() {
     for text in [
         "find . -delete",
+        "find . -iwholename -name -delete",
+        "git grep -e a -e -- \"$x\"",
+        "git grep a $((-1))Ox",
         "find . $x",
         "find . -exec true \"$x\" -delete ';'",
         "sort -ro f",

@@ -1,8 +1,9 @@
 //! Changes of mode, owner and times. Landlock does not see them, so none is left to the kernel.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use rustix::fs::{
     AtFlags, CWD, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_NOW, Uid, chmod, chownat,
@@ -12,7 +13,8 @@ use rustix::io::Errno;
 
 use super::paths::{PathArgument, is_named};
 use super::{Answer, Answered, Request, lock};
-use crate::files::Last;
+use crate::denial::{Denial, FileReason};
+use crate::files::{Last, Refusal};
 
 pub(super) enum Change {
     Mode(u64),
@@ -41,21 +43,32 @@ impl Request<'_> {
         let last =
             if flags.contains(AtFlags::SYMLINK_NOFOLLOW) { Last::Keep } else { Last::Follow };
         let target = self.resolve(argument.dir, &spelled, last)?.ok_or(Errno::NOENT)?;
-        let file = self
-            .sandbox
-            .files
-            .open_for_metadata(&target.path, &mut lock(&self.broker.state.journal))?;
-        self.apply(&file, change)
+        self.change_path(&target.path, change)
+    }
+
+    fn change_path(&self, path: &Path, change: Change) -> Answered {
+        let files = &self.sandbox.files;
+        // `tar` and `cp -a` restore the directory that they unpack into. New files move its times anyway.
+        let is_moot = |dir: Metadata| match change {
+            Change::Mode(mode) => mode as u32 & 0o7777 == dir.mode() & 0o7777,
+            Change::Owner(..) | Change::Times(..) => true,
+        };
+        match files.open_for_metadata(path, &mut lock(&self.broker.state.journal)) {
+            Err(Refusal::Denied(Denial::Write { reason: FileReason::NotOwned, .. }))
+                if path
+                    .symlink_metadata()
+                    .is_ok_and(|metadata| metadata.is_dir() && is_moot(metadata)) =>
+            {
+                Ok(Answer::Done)
+            }
+            file => self.apply(&file?, change),
+        }
     }
 
     pub(super) fn change_descriptor(&self, descriptor: i32, change: Change) -> Answered {
         let path = self.task.descriptor_path(descriptor)?;
         if is_named(&path) {
-            let file = self
-                .sandbox
-                .files
-                .open_for_metadata(&path, &mut lock(&self.broker.state.journal))?;
-            return self.apply(&file, change);
+            return self.change_path(&path, change);
         }
         // A file without any name is nobody else's.
         let link = self.task.entry(&format!("fd/{descriptor}"));
@@ -78,13 +91,17 @@ impl Request<'_> {
             Change::Mode(mode) => chmod(pinned, Mode::from_bits_truncate(mode as u32 & 0o1777)),
             Change::Owner(user, group) => {
                 let given = |id: u64| Some(id as u32).filter(|&id| id != u32::MAX);
-                chownat(
+                match chownat(
                     file,
                     "",
                     given(user).map(Uid::from_raw),
                     given(group).map(Gid::from_raw),
                     AtFlags::EMPTY_PATH,
-                )
+                ) {
+                    // As root, `tar` takes this for a fault. The file stays root's, as with `--no-same-owner`.
+                    Err(Errno::PERM) if rustix::process::geteuid().is_root() => Ok(()),
+                    result => result,
+                }
             }
             Change::Times(address, unit) => {
                 utimensat(CWD, pinned, &self.read_times(address, unit)?, AtFlags::empty())

@@ -96,6 +96,8 @@ impl Request<'_> {
             SYS_open => self.open(here(a), b, c),
             SYS_creat => self.open(here(a), (O_CREAT | O_WRONLY | O_TRUNC) as u64, b),
             SYS_truncate => self.truncate(here(a), b),
+            SYS_stat | SYS_access => self.look(a),
+            SYS_newfstatat | SYS_statx | SYS_faccessat | SYS_faccessat2 => self.look(b),
             SYS_execve => self.execute(here(a)),
             SYS_execveat => self.execute(at(a, b)),
 

@@ -29,8 +29,8 @@ impl Request<'_> {
         }
         let keeps_link =
             flags.contains(OFlags::NOFOLLOW) || flags.contains(OFlags::CREATE | OFlags::EXCL);
-        let Ok(Some(target)) =
-            self.target(argument, if keeps_link { Last::Keep } else { Last::Follow })
+        let Some(target) =
+            self.target(argument, if keeps_link { Last::Keep } else { Last::Follow })?
         else {
             return Ok(Answer::Continue);
         };
@@ -44,6 +44,9 @@ impl Request<'_> {
             || DEVICES.iter().any(|device| target.path == Path::new(device))
         {
             return Ok(Answer::Continue);
+        }
+        if self.sandbox.is_root_as_guest {
+            self.note_if_mode_forbids(&target.path, only_reads);
         }
         let flags = if target.must_be_dir { flags | OFlags::DIRECTORY } else { flags };
         let file = if only_reads {
@@ -82,6 +85,34 @@ impl Request<'_> {
     fn check_read(&self, path: &Path) -> Result<(), Refusal> {
         self.check_process_file(path)
             .unwrap_or_else(|| self.sandbox.files.may_read(path).map_err(Refusal::read(path)))
+    }
+
+    /// Root is used to reading and writing other users' files, as in a container's bind mount.
+    fn note_if_mode_forbids(&self, path: &Path, only_reads: bool) {
+        let wanted =
+            if only_reads { rustix::fs::Access::READ_OK } else { rustix::fs::Access::WRITE_OK };
+        let decisive = if path.exists() { path } else { path.parent().unwrap_or(path) };
+        if self.sandbox.files.access.in_project(path)
+            && rustix::fs::access(decisive, wanted) == Err(Errno::ACCESS)
+        {
+            let (path, reason) = (path.display().to_string(), FileReason::Mode);
+            self.note(if only_reads {
+                Denial::Read { path, reason }
+            } else {
+                Denial::Write { path, reason }
+            });
+        }
+    }
+
+    /// `stat` and `access`, which are always allowed.
+    pub(super) fn look(&self, address: u64) -> Answered {
+        if let Ok(path) = self.task.read_path(address)
+            && path.starts_with(&self.sandbox.scratch.home)
+            && !path.exists()
+        {
+            self.note_if_only_in_real_home(&path);
+        }
+        Ok(Answer::Continue)
     }
 
     /// The private `HOME` says "no such file" where the truth is "not granted".

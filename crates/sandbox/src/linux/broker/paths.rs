@@ -48,8 +48,10 @@ impl Request<'_> {
         } else {
             self.task.descriptor_path(dir)?
         };
-        if spelled.as_os_str().is_empty() || !is_named(&base) {
+        if spelled.as_os_str().is_empty() {
             return Ok(None);
+        } else if !is_named(&base) {
+            return Err(Errno::NOENT);
         }
         let is_plain = spelled.components().all(|part| part != Component::ParentDir);
         if is_plain {
@@ -75,24 +77,26 @@ impl Request<'_> {
                 }
             }
         }
-        let mut has_name = true;
+        // What a link to a pipe or a deleted file would resolve to, if the path ends there.
+        let mut unnamed = None;
         let path = resolve(&base, spelled, last, &mut |link| match link.to_str() {
             Some("/proc/self") => Some(self.task.process().to_string().into()),
             Some("/proc/thread-self") => {
                 Some(format!("{}/task/{}", self.task.process(), self.task.0).into())
             }
-            _ => link
-                .read_link()
-                .ok()
-                .inspect(|target| has_name &= is_named(target) || !is_descriptor_link(link)),
+            _ => link.read_link().ok().inspect(|target| {
+                if is_descriptor_link(link) && !is_named(target) {
+                    unnamed.get_or_insert_with(|| link.with_file_name(target));
+                }
+            }),
         });
-        match path {
-            Ok(path) if has_name => {
+        match (path?, unnamed) {
+            (path, None) => {
                 let is_missing = matches!(rustix::fs::lstat(&path), Err(Errno::NOENT));
                 Ok(Some(Target { path, is_missing, must_be_dir }))
             }
-            Err(errno) if has_name => Err(errno),
-            _ => Ok(None),
+            (path, Some(unnamed)) if path == unnamed => Ok(None),
+            _ => Err(Errno::NOENT),
         }
     }
 
@@ -113,8 +117,8 @@ impl Request<'_> {
 
 /// Whether the text of a link under `/proc` is a path that still leads to its file.
 pub(super) fn is_named(target: &Path) -> bool {
-    target.is_absolute()
-        && !(target.as_os_str().as_bytes().ends_with(b" (deleted)") && !target.exists())
+    let is_deleted = target.as_os_str().as_bytes().ends_with(b" (deleted)") && !target.exists();
+    target.is_absolute() && !is_deleted
 }
 
 fn is_descriptor_link(link: &Path) -> bool {
