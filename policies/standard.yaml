@@ -30,3 +30,5 @@ limits:
   memory-mib: 4096
   written-mib: 2048
   output-mib: 256
+  wasm-memory-mib: 512
+  wasm-fuel-millions: 20000

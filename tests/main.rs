@@ -3,6 +3,7 @@
 
 mod commands;
 mod harness;
+mod helpers;
 mod inputs;
 mod lifetime;
 mod network;
@@ -13,4 +14,5 @@ mod reading;
 mod rendering;
 mod run_time_rules;
 mod stress;
+mod validators;
 mod writing;

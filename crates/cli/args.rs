@@ -21,8 +21,26 @@ pub enum Command {
     Explain(Explain),
     /// List the skills that Claude Code would find here
     List(List),
+    /// Work with WebAssembly helpers
+    #[command(subcommand)]
+    Wasm(Wasm),
     /// Check what this system can enforce
     Doctor(Doctor),
+}
+
+#[derive(Subcommand)]
+pub enum Wasm {
+    /// Run a WASI command as a script call would
+    Run(WasmRun),
+}
+
+#[derive(Args)]
+pub struct WasmRun {
+    /// A .wasm or .wat file, then its arguments
+    #[arg(value_name = "MODULE", required = true, trailing_var_arg = true)]
+    pub words: Vec<String>,
+    #[command(flatten)]
+    pub policy: PolicyFlags,
 }
 
 #[derive(Args)]

@@ -15,12 +15,14 @@ use status::Failure;
 
 fn main() -> ExitCode {
     let launcher = skillcage_engine::init();
-    let is_exec = std::env::args_os().nth(1).is_some_and(|command| command == "exec");
+    let is_exec =
+        std::env::args_os().nth(1).is_some_and(|command| command == "exec" || command == "wasm");
     let result = Cli::try_parse().map_err(Failure::Usage).and_then(|cli| match cli.command {
         Command::Render(args) => commands::render::run(launcher, &args),
         Command::Exec(args) => commands::exec::run(launcher, &args),
         Command::Explain(args) => commands::explain::run(launcher, &args),
         Command::List(args) => commands::list::run(launcher, &args),
+        Command::Wasm(args::Wasm::Run(args)) => commands::wasm::run(launcher, &args),
         Command::Doctor(args) => commands::doctor::run(launcher, &args),
     });
     ExitCode::from(result.unwrap_or_else(|failure| {

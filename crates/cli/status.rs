@@ -48,7 +48,10 @@ impl Failure {
             Self::Usage(_) | Self::Io(_) => BAD_INPUT,
             Self::Engine(error) => match **error {
                 Error::Input(_) => BAD_INPUT,
-                Error::Policy(_) | Error::SkillOff(_) | Error::Refused { .. } => REFUSED,
+                Error::Policy(_)
+                | Error::SkillOff(_)
+                | Error::Validator { .. }
+                | Error::Refused { .. } => REFUSED,
                 Error::Failed { .. } => FAILED,
                 Error::Sandbox(_) => NO_SANDBOX,
             },

@@ -57,6 +57,7 @@ pub fn run(launcher: Launcher, args: &Explain) -> Result<u8, Failure> {
                 "kind": plan.kind,
                 "approved": is_approved,
                 "hidden_by": plan.hidden_by,
+                "skill_verdicts": plan.skill_refusal.iter().flat_map(|(_, verdicts)| verdicts).collect::<Vec<_>>(),
                 "disabled_by": plan.disabled_by,
                 "frontmatter_problem": skill.frontmatter.problem,
                 "commands": lines.collect::<Vec<_>>(),
@@ -91,6 +92,14 @@ fn text(engine: &Engine, skill: &Skill, plan: &Plan, sandbox: &SandboxSummary) -
     let join = |lines: Vec<String>| {
         lines.iter().map(|line| terminal::line(line) + "\n").collect::<String>()
     };
+    if let Some((text, verdicts)) = &plan.skill_refusal {
+        return [
+            join(lines),
+            diagnostics::verdicts(text, verdicts, terminal::stdout_style()),
+            "the skill is refused: nothing would run\n".into(),
+        ]
+        .join("\n");
+    }
     if plan.lines.is_empty() || is_placeholder {
         lines.push(conclusion);
         return join(lines);

@@ -5,6 +5,7 @@ pub mod exec;
 pub mod explain;
 pub mod list;
 pub mod render;
+pub mod wasm;
 
 use std::io;
 

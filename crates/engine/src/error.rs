@@ -24,6 +24,14 @@ pub enum Error {
         /// The refusals.
         verdicts: Vec<Verdict>,
     },
+    /// A validator cannot be loaded, or failed. The run is refused.
+    #[error("the validator {name} {cause}")]
+    Validator {
+        /// The validator.
+        name: String,
+        /// What went wrong.
+        cause: skillcage_wasm::WasmError,
+    },
     /// An injected command ran and failed.
     #[error("{location}: `{command}` {cause}")]
     Failed {

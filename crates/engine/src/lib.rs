@@ -21,12 +21,15 @@
 mod confinement;
 mod error;
 mod exec;
+mod helpers;
 mod notes;
 mod output;
 mod plan;
+mod portable;
 mod render;
 mod run;
 mod trial;
+mod validators;
 
 pub use error::Error;
 pub use exec::{ScriptCall, Streams};
@@ -37,16 +40,21 @@ pub use run::Outcome;
 pub use skillcage_policy::{self as policy, Overrides};
 pub use skillcage_sandbox::{self as sandbox, Launcher};
 pub use skillcage_skill::{self as skill, Arguments, Places, Skill};
+pub use validators::{BUILT_IN_VALIDATORS, Severity, ValidatorFinding, Validators};
+
+use std::sync::OnceLock;
 
 use skillcage_policy::{Policy, RunTimeRules};
+use skillcage_wasm::{Runtime, WasmError};
 
-/// Call this first in `main`. In the sandbox's supervisor process it does not return.
+/// Call this first in `main`. The sandbox starts this executable again, as its supervisor or to
+/// run a WASM helper, and there it does not return.
 pub fn init() -> Launcher {
+    helpers::run_if_asked();
     Launcher::install::<RunTimeRules>()
 }
 
 /// The policy of one place, ready to judge and run skills there.
-#[derive(Debug)]
 pub struct Engine {
     /// Where it runs.
     pub places: Places,
@@ -54,13 +62,28 @@ pub struct Engine {
     pub policy: Policy,
     launcher: Launcher,
     session_id: String,
+    wasm: OnceLock<Result<Runtime, WasmError>>,
+    validators: OnceLock<Result<Validators, (String, WasmError)>>,
 }
 
 impl Engine {
     /// Reads the policy.
     pub fn new(launcher: Launcher, places: Places, overrides: &Overrides) -> Result<Self, Error> {
         let policy = Policy::load(&places, overrides)?;
-        Ok(Self { session_id: confinement::session_id(&places), places, policy, launcher })
+        Ok(Self::with_policy(launcher, places, policy))
+    }
+
+    /// Takes a policy that is already read.
+    pub fn with_policy(launcher: Launcher, places: Places, policy: Policy) -> Self {
+        let session_id = confinement::session_id(&places);
+        Self {
+            places,
+            policy,
+            launcher,
+            session_id,
+            wasm: OnceLock::new(),
+            validators: OnceLock::new(),
+        }
     }
 
     /// Reads the skill with this path or name.

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use skillcage_policy::{Approval, CallKind, Decision, Grants, RunTimeRules, Source, Switch};
+use skillcage_policy::{
+    Approval, CallKind, Decision, Grants, Objection, Ruling, RunTimeRules, Source, Switch, Verdict,
+};
 use skillcage_sandbox::Spec;
 use skillcage_shell::{CommandLine, Value};
 use skillcage_skill::{Arguments, Placeholder, PlaceholderKind, Skill, SourceFile, Span};
 
-use crate::{Engine, Error, ScriptCall, confinement};
+use crate::{Engine, Error, ScriptCall, Severity, confinement, helpers};
 
 /// One injection or script call, with its verdicts.
 #[derive(Clone, Debug)]
@@ -29,6 +31,8 @@ pub struct Plan {
     pub lines: Vec<PlannedLine>,
     /// The setting that hides the skill, if one does.
     pub hidden_by: Option<Source>,
+    /// What is held against the skill as a whole, with the text that it is found in.
+    pub skill_refusal: Option<(SourceFile, Vec<Verdict>)>,
     /// The setting that turns injections into placeholders, if one does.
     pub disabled_by: Option<Source>,
     /// What the policy grants this skill.
@@ -44,6 +48,12 @@ impl Plan {
     pub fn approvals(&self) -> Result<Vec<&Approval>, Error> {
         if let Some(setting) = &self.hidden_by {
             return Err(Error::SkillOff(setting.clone()));
+        }
+        if let Some((text, verdicts)) = &self.skill_refusal {
+            return Err(Error::Refused {
+                text: Box::new(text.clone()),
+                verdicts: verdicts.clone(),
+            });
         }
         if self.disabled_by.is_some() && self.kind == CallKind::Injection {
             return Ok(Vec::new());
@@ -183,16 +193,37 @@ impl Engine {
         lines: impl FnOnce(&BTreeMap<String, String>) -> Vec<(Span, CommandLine)>,
     ) -> Result<Plan, Error> {
         let variables = confinement::variables(self, skill);
-        let policy = self.policy.for_skill(skill, kind, variables.clone(), &self.places)?;
+        let mut policy = self.policy.for_skill(skill, kind, variables.clone(), &self.places)?;
+        policy.helper_runner = helpers::runner_words(&self.places, &policy.grants);
         let env = confinement::environment(&self.places, &policy.grants, &variables);
-        let lines: Vec<_> = lines(&variables)
+        let mut lines: Vec<_> = lines(&variables)
             .into_iter()
             .map(|(span, line)| PlannedLine { span, decision: policy.decide(line, &env) })
+            .collect();
+        let validators = self.validators()?;
+        lines.iter_mut().try_for_each(|line: &mut PlannedLine| {
+            validators.veto(skill, kind, &mut line.decision)
+        })?;
+        let errors = validators
+            .check_skill(skill)?
+            .into_iter()
+            .filter(|finding| finding.severity == Severity::Error);
+        let objections: Vec<_> = errors
+            .map(|finding| Verdict {
+                command: format!("the skill {}", skill.name),
+                span: finding.span,
+                ruling: Ruling::Refused(Objection::Finding {
+                    validator: finding.validator,
+                    message: finding.message,
+                    help: finding.help,
+                }),
+            })
             .collect();
         let approvals =
             lines.iter().filter_map(|line: &PlannedLine| line.decision.approval.as_ref());
         let rules = policy.run_time_rules(approvals, env.get("PATH").map_or("", String::as_str));
         Ok(Plan {
+            skill_refusal: (!objections.is_empty()).then(|| (skill.source.clone(), objections)),
             kind,
             text,
             lines,

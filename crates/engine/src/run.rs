@@ -1,29 +1,30 @@
 //! Runs one approved line in a sandbox, and carries its output and connections.
 
 use std::io::{self, PipeReader};
-use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 
-use skillcage_policy::Approval;
+use skillcage_policy::{Approval, Switch};
 use skillcage_proxy::{DialError, HostRule, HostRules, dial};
 use skillcage_sandbox::files::{Change, ChangeKind};
 use skillcage_sandbox::{
     Connection, Denial, Ending, FileReason, Job, Limit, Report, SandboxError, Session, Spec, Stdio,
+    probe,
 };
 use skillcage_skill::Skill;
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::unix::pipe::Receiver;
+use tokio::io::AsyncWrite;
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use crate::notes::{Notes, note};
-use crate::output::{Masker, mask, printable};
-use crate::{Engine, Error, Plan, confinement};
+use crate::output::{Interruption, mask, printable, pump};
+use crate::portable::PortableSession;
+use crate::{Engine, Error, Plan, confinement, helpers};
 
 /// Never from `PATH`, which the project may have a part in.
 const SHELLS: &[&str] = &["/bin/bash", "/usr/bin/bash", "/run/current-system/sw/bin/bash"];
-const CHUNK_BYTES: usize = 64 << 10;
+const MAX_ENTRIES_LISTED: usize = 50;
 
 /// How one command line went.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -42,8 +43,7 @@ pub(crate) struct Runner<'a> {
     engine: &'a Engine,
     plan: &'a Plan,
     spec: Spec,
-    session: Session,
-    shell: String,
+    backend: Backend,
 }
 
 /// Where a job's output goes. Without a second sink, stderr is merged into the first in order.
@@ -52,27 +52,52 @@ pub(crate) struct Sinks<'a> {
     pub stderr: Option<&'a mut (dyn AsyncWrite + Unpin + Send)>,
 }
 
-enum Interruption {
-    TooMuchOutput,
-    Broken(SandboxError),
+enum Backend {
+    Native { session: Session, shell: &'static str },
+    Portable(Box<PortableSession>),
 }
 
 impl<'a> Runner<'a> {
     pub(crate) fn open(engine: &'a Engine, skill: &Skill, plan: &'a Plan) -> Result<Self, Error> {
+        let approvals = plan.approvals()?;
+        let mut spec = engine.sandbox_for(skill, plan);
+        confinement::prepare(&engine.places, &spec.files)
+            .map_err(SandboxError::at("make skillcage's state directory"))?;
+        let mut modules = approvals.iter().flat_map(|approval| approval.helpers()).peekable();
+        // Where there is a native sandbox, helpers get it as a second wall.
+        let lacks_sandbox = || {
+            probe(spec.files.project.as_deref(), spec.max_landlock_abi)
+                .iter()
+                .any(|capability| capability.remedy.is_some())
+        };
+        let can_do_without = modules.peek().is_some()
+            && approvals.iter().all(|approval| approval.portable().is_some());
+        if engine.policy.switched_off(Switch::Native).is_some()
+            || (can_do_without && lacks_sandbox())
+        {
+            let session =
+                PortableSession::open(engine, &spec, &approvals, helpers::limits(&plan.grants))?;
+            return Ok(Self { engine, plan, spec, backend: Backend::Portable(Box::new(session)) });
+        }
+        for module in modules {
+            spec.files
+                .readable
+                .extend(engine.precompile(module)?.into_iter().chain(std::env::current_exe()));
+        }
         let shell = SHELLS
             .iter()
             .find(|shell| Path::new(shell).exists())
             .ok_or(SandboxError::Unavailable("there is no /bin/bash".into()))?;
-        let spec = engine.sandbox_for(skill, plan);
-        confinement::prepare(&engine.places, &spec.files)
-            .map_err(SandboxError::at("make skillcage's state directory"))?;
         let session =
             engine.launcher.open(&spec, &plan.rules, &confinement::temp_dir(&engine.places))?;
-        Ok(Self { engine, plan, spec, session, shell: (*shell).to_owned() })
+        Ok(Self { engine, plan, spec, backend: Backend::Native { session, shell } })
     }
 
     pub(crate) async fn close(self) -> Result<(), Error> {
-        Ok(self.session.close().await?)
+        match self.backend {
+            Backend::Native { session, .. } => Ok(session.close().await?),
+            Backend::Portable(session) => Ok(session.close()?),
+        }
     }
 
     pub(crate) fn notes(&self) -> Notes<'_> {
@@ -93,37 +118,51 @@ impl<'a> Runner<'a> {
             Ok((stdout, stderr, Stdio([stdin.into(), stdout_end.into(), stderr_end.into()])))
         };
         let (stdout, stderr, stdio) = pipes().map_err(SandboxError::at("make pipes"))?;
-        let argv =
-            [&self.shell, "--noprofile", "--norc", "-c", "--", approval.shell_text(), "bash"]
-                .map(str::to_owned)
-                .into();
-        let job = Job { argv, env: self.plan.env.clone(), cwd: self.engine.places.cwd.clone() };
-
+        let job = Job {
+            argv: Vec::new(),
+            env: self.plan.env.clone(),
+            cwd: self.engine.places.cwd.clone(),
+        };
+        let validators = self.engine.validators()?;
         let budget = AtomicU64::new(self.plan.grants.output_bytes());
         let hosts = Arc::new(self.plan.grants.hosts.clone());
         let mut connections = JoinSet::new();
         let mut nowhere = tokio::io::sink();
-        let (stop, stopped) = tokio::sync::watch::channel(None);
+        let stop = Notify::new();
         let carry = async |pipe, sink| {
-            if let Err(interruption) = pump(pipe, sink, &budget).await {
-                stop.send_replace(Some(interruption));
+            let interruption = pump(pipe, sink, &budget, validators)
+                .await
+                .err()
+                .filter(|cause| !matches!(cause, Interruption::ReaderGone));
+            interruption.inspect(|_| stop.notify_one())
+        };
+        let running = async {
+            match &self.backend {
+                Backend::Portable(session) => {
+                    session.run(approval, &job, stdio, stop.notified()).await
+                }
+                Backend::Native { session, shell } => {
+                    let argv =
+                        [shell, "--noprofile", "--norc", "-c", "--", approval.shell_text(), "bash"]
+                            .map(str::to_owned)
+                            .into();
+                    let connected = |connection| {
+                        drop(connections.spawn(forward(Arc::clone(&hosts), connection)))
+                    };
+                    session.run(&Job { argv, ..job }, stdio, stop.notified(), connected).await
+                }
             }
         };
-        let mut watched = stopped.clone();
-        let cancelled = async move { drop(watched.changed().await) };
-        let running = self.session.run(&job, stdio, cancelled, |connection| {
-            drop(connections.spawn(forward(Arc::clone(&hosts), connection)))
-        });
-        let (report, (), ()) = tokio::join!(
+        let (report, on_stdout, on_stderr) = tokio::join!(
             running,
             carry(stdout, sinks.stdout),
             carry(stderr, sinks.stderr.unwrap_or(&mut nowhere))
         );
 
         let mut report = report?;
-        match &*stopped.borrow() {
-            Some(Interruption::TooMuchOutput) => report.ending = Ending::Stopped(Limit::Output),
-            Some(Interruption::Broken(error)) => return Err(error.clone().into()),
+        match on_stdout.or(on_stderr) {
+            Some(Interruption::Broken(error)) => return Err(*error),
+            Some(_) => report.ending = Ending::Stopped(Limit::Output),
             None => {}
         }
         self.add_hidden_home_paths(approval, &mut report);
@@ -185,43 +224,6 @@ impl<'a> Runner<'a> {
             index += 1 + if is_summed_up { inside } else { 0 };
         }
         lines
-    }
-}
-
-const MAX_ENTRIES_LISTED: usize = 50;
-
-/// Copies a pipe to a sink, masked. A closed sink closes the pipe, as it would without a sandbox.
-async fn pump(
-    pipe: PipeReader,
-    sink: &mut (dyn AsyncWrite + Unpin + Send),
-    budget: &AtomicU64,
-) -> Result<(), Interruption> {
-    let copy = async {
-        let mut pipe = Receiver::from_owned_fd(OwnedFd::from(pipe))?;
-        let (mut masker, mut chunk) = (Masker::default(), Vec::with_capacity(CHUNK_BYTES));
-        let mut fits = true;
-        while fits && pipe.read_buf(&mut chunk).await? > 0 {
-            let left = budget
-                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| {
-                    Some(left.saturating_sub(chunk.len() as u64))
-                })
-                .unwrap_or(0);
-            fits = chunk.len() as u64 <= left;
-            sink.write_all(&masker.push(&chunk[..chunk.len().min(left as usize)])).await?;
-            sink.flush().await?;
-            chunk.clear();
-        }
-        // At the limit, what is held back may be half of a secret.
-        if fits {
-            sink.write_all(&masker.finish()).await?;
-        }
-        sink.flush().await.map(|()| fits)
-    };
-    match copy.await {
-        Ok(true) => Ok(()),
-        Ok(false) => Err(Interruption::TooMuchOutput),
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        Err(error) => Err(Interruption::Broken(SandboxError::at("pass on the output")(error))),
     }
 }
 

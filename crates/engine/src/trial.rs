@@ -14,12 +14,7 @@ impl Engine {
         let canary = planted.path().join("canary");
         std::fs::write(&canary, "canary").map_err(SandboxError::at("plant a file"))?;
 
-        let engine = Self {
-            places: places.clone(),
-            policy: Policy::standard(places)?,
-            launcher,
-            session_id: "trial".into(),
-        };
+        let engine = Self::with_policy(launcher, places.clone(), Policy::standard(places)?);
         let file = planted.path().join("trial.md");
         let source = SourceFile::new(&file, "---\nallowed-tools: Bash\n---\n");
         let skill = Skill::parse(

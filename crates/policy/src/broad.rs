@@ -7,7 +7,7 @@ use skillcage_shell::{CommandLine, Environment, Script, Word};
 
 use crate::pattern::{CommandPattern, Part, Reading, literal, matches_words};
 
-const MAX_WRAPPERS: usize = 16;
+pub(crate) const MAX_WRAPPERS: usize = 16;
 const MAX_FORMS: usize = 1024;
 /// Their long options have one dash, so `-delete` is not `-d -e -l -e -t -e`.
 const SINGLE_DASH_PROGRAMS: &[&str] = &["find", "go", "java", "openssl", "terraform"];

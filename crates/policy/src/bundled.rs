@@ -61,9 +61,28 @@ impl BundledScript {
         at(0).or_else(|| script_operand(words).filter(|_| is_installed(program)).and_then(at))
     }
 
-    /// The words that take the script's place.
-    pub(crate) fn launcher(&self) -> Vec<String> {
-        let interpreter = if self.index == 0 { self.interpreter() } else { None };
+    /// Whether it is called as a program, and is WebAssembly.
+    pub(crate) fn is_helper(&self) -> bool {
+        let has_magic = || {
+            let mut magic = [0; 4];
+            File::open(&self.path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+                && magic == *b"\0asm"
+        };
+        self.index == 0
+            && (self
+                .path
+                .extension()
+                .is_some_and(|extension| extension == "wasm" || extension == "wat")
+                || has_magic())
+    }
+
+    /// The words that take the script's place. `helper_runner` starts WebAssembly.
+    pub(crate) fn launcher(&self, helper_runner: &[String]) -> Vec<String> {
+        let interpreter = match self.index {
+            0 if self.is_helper() => Some(helper_runner.to_vec()),
+            0 => self.interpreter(),
+            _ => None,
+        };
         interpreter.into_iter().flatten().chain([self.path.display().to_string()]).collect()
     }
 

@@ -6,13 +6,13 @@ use skillcage_shell::{
 };
 use skillcage_skill::{Places, Skill};
 
+use crate::broad::MAX_WRAPPERS;
 use crate::bundled::BundledScript;
 use crate::decide::CallKind;
 use crate::pattern::{Part, Reading, matches_words};
 use crate::rule::{CommandRule, matches_name};
 use crate::verdict::Basis;
 
-const MAX_WRAPPERS: usize = 16;
 /// These change how a program talks, but not which code it runs.
 const INERT_VARIABLES: &[&str] = &[
     "CI",

@@ -1,17 +1,18 @@
 //! The verdict on each command of a line.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use skillcage_shell::programs::{Launch, exit_one_is_an_answer, launches};
 use skillcage_shell::{Command, CommandLine, Environment, Piece, Script, Span, Word, is_builtin};
 use skillcage_skill::{InputError, Origin, Places, Skill, ToolEntry};
 
-use crate::broad::forms;
+use crate::broad::{MAX_WRAPPERS, forms};
 use crate::bundled::BundledScript;
 use crate::coverage::{Coverage, Setting, Uncovered};
 use crate::grants::Grants;
 use crate::guard::RunTimeRules;
 use crate::layers::{Policy, Switch};
+use crate::portable;
 use crate::rule::{CommandRule, Layer, Rule, Source, ToolRule};
 use crate::settings::Visibility;
 use crate::suggest::rule_for;
@@ -32,6 +33,8 @@ pub enum CallKind {
 pub struct SkillPolicy<'a> {
     /// The policy's, less what the skill gives up.
     pub grants: Grants,
+    /// The words that go before a WASM helper in a line that bash runs.
+    pub helper_runner: Vec<String>,
     policy: &'a Policy,
     skill: &'a Skill,
     places: &'a Places,
@@ -108,6 +111,7 @@ impl Policy {
         }
         let allowed = Coverage { rules, read_only: true, bundled_scripts };
         Ok(SkillPolicy {
+            helper_runner: Vec::new(),
             grants,
             policy: self,
             skill,
@@ -160,7 +164,7 @@ impl SkillPolicy<'_> {
                 span: line.origin(&span),
                 ruling: Ruling::Refused(objection),
             }];
-            Decision { command: command.clone(), verdicts, approval: None }
+            Decision { command: command.clone(), verdicts, forms: Vec::new(), approval: None }
         };
         if let Some(setting) = self.hidden_by().or(self.policy.switched_off(Switch::Shell)) {
             return refuse(whole, Objection::SwitchedOff { setting: setting.clone() });
@@ -174,18 +178,44 @@ impl SkillPolicy<'_> {
             Ok(script) => script,
             Err(error) => return refuse(error.span, Objection::Syntax { message: error.message }),
         };
-        let replacements: Vec<_> =
-            script.commands.iter().filter_map(|command| self.replacement(command)).collect();
+        let scripts: Vec<_> = script
+            .commands
+            .iter()
+            .filter_map(|command| Some((command, self.bundled_script(command)?)))
+            .collect();
+        let replacements: Vec<_> = scripts
+            .iter()
+            .filter_map(|(command, (word, found))| {
+                replacement(command, word, found.launcher(&self.helper_runner))
+            })
+            .collect();
         let shell_text = match script.runnable(&replacements) {
             Ok(text) => text,
             Err(error) => return refuse(error.span, Objection::Syntax { message: error.message }),
         };
-        let verdicts = self.verdicts(&script, &environment);
+        let mut verdicts = self.verdicts(&script, &environment);
+        let helper_of = |command: &Command| {
+            self.find_script(&command.words)
+                .filter(BundledScript::is_helper)
+                .map(|found| found.path)
+        };
+        let portable = portable::pipelines(&script, helper_of);
+        if let (Err(span), Some(setting)) = (&portable, self.policy.switched_off(Switch::Native)) {
+            let ruling = Ruling::Refused(Objection::Native { setting: setting.clone() });
+            verdicts.retain(|verdict| verdict.span != line.origin(span));
+            verdicts.push(Verdict { command: line.spelled(span), span: line.origin(span), ruling });
+        }
         let approval =
             verdicts.iter().all(|verdict| verdict.objection().is_none()).then(|| Approval {
                 shell_text,
                 exit_one_is_an_answer: exit_one_is_an_answer(&script.last_words),
                 home_paths: home_paths(&script),
+                helpers: scripts
+                    .iter()
+                    .filter(|(_, (_, found))| found.is_helper())
+                    .map(|(_, (_, found))| found.path.clone())
+                    .collect(),
+                portable: portable.ok(),
                 is_open: !script.hazards.is_empty()
                     || script
                         .commands
@@ -193,7 +223,9 @@ impl SkillPolicy<'_> {
                         .flat_map(|command| &command.words)
                         .any(|word| word.literal().is_none()),
             });
-        Decision { command, verdicts, approval }
+        let forms =
+            if self.policy.validators.is_empty() { Vec::new() } else { plain_forms(&script) };
+        Decision { command, verdicts, forms, approval }
     }
 
     fn verdicts(&self, script: &Script, environment: &Environment) -> Vec<Verdict> {
@@ -291,35 +323,54 @@ impl SkillPolicy<'_> {
         denied.or_else(|| asked().map(|rule| Objection::Ask { rule: rule.rule.clone() }))
     }
 
-    /// Where the line names a bundled script, what runs is the file that was judged.
-    fn replacement(&self, command: &Command) -> Option<(Span, Vec<String>)> {
+    fn find_script(&self, words: &[Word]) -> Option<BundledScript> {
+        BundledScript::find(words, self.skill, &self.places.home, self.kind == CallKind::ScriptCall)
+    }
+
+    /// The bundled script that a command runs, within any wrappers, and the word that names it.
+    fn bundled_script(&self, command: &Command) -> Option<(Word, BundledScript)> {
         let mut words = command.words.clone();
-        for _ in 0..command.words.len().min(16) {
+        for _ in 0..MAX_WRAPPERS {
             let Some(Launch::Wrapped(inner)) = launches(&words).pop() else { break };
             words = inner;
         }
-        let script = BundledScript::find(
-            &words,
-            self.skill,
-            &self.places.home,
-            self.kind == CallKind::ScriptCall,
-        )?;
-        let (span, launcher) = (&words[script.index].span, script.launcher());
-        if matches!(launcher.as_slice(), [path] if words[script.index].is(path)) {
-            return None;
-        }
-        // A placeholder or braces can make several words of one stretch of text.
-        let mut replaced = Vec::new();
-        let mut is_pending = true;
-        for word in command.words.iter().filter(|word| word.span == *span) {
-            match is_pending && *word == words[script.index] {
-                true => replaced.extend(launcher.iter().cloned()),
-                false => replaced.push(word.literal()?.to_owned()),
-            }
-            is_pending &= *word != words[script.index];
-        }
-        Some((span.clone(), replaced))
+        self.find_script(&words).map(|script| (words.swap_remove(script.index), script))
     }
+}
+
+/// Where the line names a bundled script, what runs is the file that was judged.
+fn replacement(
+    command: &Command,
+    named: &Word,
+    launcher: Vec<String>,
+) -> Option<(Span, Vec<String>)> {
+    if matches!(launcher.as_slice(), [path] if named.is(path)) {
+        return None;
+    }
+    // A placeholder or braces can make several words of one stretch of text.
+    let mut launcher = Some(launcher);
+    let mut replaced = Vec::new();
+    for word in command.words.iter().filter(|word| word.span == named.span) {
+        match launcher.take_if(|_| word == named) {
+            Some(launcher) => replaced.extend(launcher),
+            None => replaced.push(word.literal()?.to_owned()),
+        }
+    }
+    Some((named.span.clone(), replaced))
+}
+
+fn plain_forms(script: &Script) -> Vec<(Span, Vec<String>)> {
+    let of_command = |command: &Command| {
+        let forms = forms(&command.words).unwrap_or_else(|| vec![command.words.clone()]);
+        let spelled: BTreeSet<Vec<String>> =
+            forms.iter().map(|form| form.iter().map(Word::to_string).collect()).collect();
+        let span = script.line.origin(&command.span);
+        spelled
+            .into_iter()
+            .filter(|words| !words.is_empty())
+            .map(move |words| (span.clone(), words))
+    };
+    script.commands.iter().flat_map(of_command).collect()
 }
 
 fn home_paths(script: &Script) -> Vec<String> {
@@ -332,7 +383,13 @@ fn home_paths(script: &Script) -> Vec<String> {
         command
             .words
             .iter()
-            .chain(&command.reads)
+            .chain(
+                command
+                    .redirections
+                    .iter()
+                    .filter(|one| one.operator == "<")
+                    .map(|one| &one.target),
+            )
             .chain(command.assignments.iter().map(|assignment| &assignment.value))
     });
     let path = |word: &Word| match word.pieces.as_slice() {

@@ -15,7 +15,9 @@ pub(crate) struct Document {
     pub version: Option<u32>,
     pub extends: Option<String>,
     pub shell: Option<bool>,
+    pub native: Option<bool>,
     pub bundled_scripts: Option<bool>,
+    pub validators: Vec<crate::validators::Declared>,
     pub delegated: bool,
     pub allow: Allow,
     pub ask: Ask,
@@ -88,11 +90,21 @@ pub(crate) struct Limits {
     pub memory_mib: Option<f64>,
     pub written_mib: Option<f64>,
     pub output_mib: Option<f64>,
+    pub wasm_memory_mib: Option<f64>,
+    pub wasm_fuel_millions: Option<f64>,
 }
 
 impl Limits {
-    pub(crate) fn values(&self) -> [Option<f64>; 5] {
-        [self.seconds, self.processes, self.memory_mib, self.written_mib, self.output_mib]
+    pub(crate) fn values(&self) -> [Option<f64>; 7] {
+        [
+            self.seconds,
+            self.processes,
+            self.memory_mib,
+            self.written_mib,
+            self.output_mib,
+            self.wasm_memory_mib,
+            self.wasm_fuel_millions,
+        ]
     }
 }
 

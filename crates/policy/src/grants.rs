@@ -47,7 +47,7 @@ pub struct Grants {
     pub named: BTreeSet<String>,
     env: Vec<String>,
     deny_env: Vec<String>,
-    limits: [f64; 5],
+    limits: [f64; 7],
 }
 
 /// The grants that the layers ask for, before any ceiling.
@@ -69,7 +69,7 @@ impl Grants {
 
     /// For each command.
     pub fn limits(&self) -> Limits {
-        let [seconds, processes, memory, written, _] = self.limits;
+        let [seconds, processes, memory, written, ..] = self.limits;
         let bytes = |mib: f64| (mib * BYTES_PER_MIB) as u64;
         Limits {
             time: Duration::from_secs_f64(seconds),
@@ -82,6 +82,12 @@ impl Grants {
     /// For each command.
     pub fn output_bytes(&self) -> u64 {
         (self.limits[4] * BYTES_PER_MIB) as u64
+    }
+
+    /// For each WASM helper: its memory in bytes, and its fuel.
+    pub fn wasm_limits(&self) -> (u64, u64) {
+        let [.., memory, fuel] = self.limits;
+        ((memory * BYTES_PER_MIB) as u64, (fuel * 1e6) as u64)
     }
 
     pub(crate) fn set_limits(&mut self, limits: &document::Limits, may_raise: bool) {

@@ -11,6 +11,9 @@ use skillcage_shell::Word;
 use crate::broad::forms;
 use crate::rule::{CommandRule, Source};
 
+/// Makes the engine's own executable run a WASM helper.
+pub const HELPER_FLAG: &str = "--skillcage-wasm-helper";
+
 /// Deny rules, lists of permitted programs, and hosts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunTimeRules {
@@ -51,6 +54,12 @@ impl Guard for RunTimeRules {
     }
 
     fn objection(&self, program: &Started) -> Option<String> {
+        // The helper is what runs here, and the rules have been applied to its name.
+        if program.argv.get(1).is_some_and(|flag| flag == HELPER_FLAG)
+            && std::env::current_exe().is_ok_and(|own| own == program.executable)
+        {
+            return None;
+        }
         let is_listed =
             |list: &Vec<PathBuf>| list.iter().any(|listed| program.executable.starts_with(listed));
         if let Some((source, _)) = self.program_lists.iter().find(|(_, list)| !is_listed(list)) {

@@ -10,9 +10,11 @@ use crate::document::{Allow, Document, LayerFile, Limits};
 use crate::grants::{Grants, Requests};
 use crate::rule::{CommandRule, Layer, Rule, Source, ToolRule};
 use crate::settings::Visibility;
+use crate::validators::{ValidatorCode, ValidatorEntry};
 
 const PRESETS: &[(&str, &str)] = &[
     ("standard", include_str!("../../../policies/standard.yaml")),
+    ("wasm-only", include_str!("../../../policies/wasm-only.yaml")),
     ("no-shell", include_str!("../../../policies/no-shell.yaml")),
 ];
 const BUILT_IN_GRANTS: &str = include_str!("../../../policies/grants.yaml");
@@ -36,6 +38,8 @@ pub struct Overrides {
 pub enum Switch {
     /// Running any command at all.
     Shell,
+    /// Running anything but WASM helpers.
+    Native,
     /// Script calls to its own scripts by a skill without `allowed-tools`.
     BundledScripts,
     /// Allow rules other than the administrator's.
@@ -65,6 +69,8 @@ pub enum PolicyError {
 pub struct Policy {
     /// What the sandbox gets.
     pub grants: Grants,
+    /// In the order of their layers.
+    pub validators: Vec<ValidatorEntry>,
     /// The files that were read.
     pub files: Vec<PathBuf>,
     /// Where the project asks for grants that do not count.
@@ -270,6 +276,13 @@ impl Policy {
         for rule in command_rules(file, "allow", &document.allow.commands)? {
             self.add_allowed(rule);
         }
+        for validator in ValidatorEntry::all_in(file, &document.validators, places)? {
+            // A validator sees all output, and what it hides could be what a person should see.
+            match may_grant || matches!(validator.code, ValidatorCode::BuiltIn(_)) {
+                true => self.validators.push(validator),
+                false => self.ignore(validator.source),
+            }
+        }
         let Allow { read, write, network, env, grants, .. } = &document.allow;
         if !may_grant {
             if [read, write, network, env, grants].iter().any(|list| !list.is_empty()) {
@@ -293,6 +306,7 @@ impl Policy {
     ) -> Result<(), InputError> {
         let switches = [
             (Switch::Shell, "shell", document.shell),
+            (Switch::Native, "native", document.native),
             (Switch::BundledScripts, "bundled-scripts", document.bundled_scripts),
         ];
         for (switch, key, _) in switches.into_iter().filter(|(_, _, value)| *value == Some(false)) {

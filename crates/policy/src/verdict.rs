@@ -1,10 +1,12 @@
 //! Verdicts with their reasons, and the approval that only this crate can make.
 
 use std::fmt;
+use std::path::PathBuf;
 
 use serde::Serialize;
 use skillcage_shell::Span;
 
+use crate::portable::PortablePipeline;
 use crate::rule::{Rule, Source};
 
 /// Why a command may run.
@@ -47,6 +49,12 @@ pub enum Objection {
     Syntax { message: String },
     /// A setting forbids every command of this skill.
     SwitchedOff { setting: Source },
+    /// Only WASM helpers may run, and this is something else.
+    Native { setting: Source },
+    /// A validator found an error in the skill.
+    Finding { validator: String, message: String, help: String },
+    /// A validator objects to the command.
+    Vetoed { validator: String, message: String },
     /// The skill's own rules do not count.
     RulesIgnored { setting: Source },
 }
@@ -91,6 +99,8 @@ pub struct Decision {
     pub command: String,
     /// One for each command in it.
     pub verdicts: Vec<Verdict>,
+    /// For validators: each command in each of its plainest forms, with `*` for what is unknown.
+    pub forms: Vec<(Span, Vec<String>)>,
     /// Present when all are allowed.
     pub approval: Option<Approval>,
 }
@@ -103,12 +113,24 @@ pub struct Approval {
     pub(crate) home_paths: Vec<String>,
     /// Whether only a run can tell some of its words.
     pub(crate) is_open: bool,
+    pub(crate) helpers: Vec<PathBuf>,
+    pub(crate) portable: Option<Vec<PortablePipeline>>,
 }
 
 impl Approval {
     /// What `bash -c` is given.
     pub fn shell_text(&self) -> &str {
         &self.shell_text
+    }
+
+    /// The WASM helpers that it calls.
+    pub fn helpers(&self) -> &[PathBuf] {
+        &self.helpers
+    }
+
+    /// The line, if it can run without a shell or any native program.
+    pub fn portable(&self) -> Option<&[PortablePipeline]> {
+        self.portable.as_deref()
     }
 
     /// Whether exit status 1 only means that a search found nothing.
@@ -148,6 +170,15 @@ impl fmt::Display for Objection {
                 write!(f, "bash may run hidden commands through {construct}")
             }
             Self::Syntax { message } => f.write_str(message),
+            Self::Native { setting } => {
+                write!(f, "it needs a native program or a shell, which {setting} forbids")
+            }
+            Self::Finding { validator, message, .. } => {
+                write!(f, "{message}, says the validator {validator}")
+            }
+            Self::Vetoed { validator, message } => {
+                write!(f, "vetoed by the validator {validator}: {message}")
+            }
             Self::SwitchedOff { setting } => write!(f, "switched off at {setting}"),
             Self::RulesIgnored { setting } => {
                 write!(f, "the rule that covers it does not count, because of {setting}")
@@ -172,6 +203,12 @@ impl Objection {
             Self::UnlistedProgram { list } => {
                 format!("have the program added to the list at {list}")
             }
+            Self::Native { .. } => {
+                "use only the skill's WASM helpers, with plain words, pipes, `&&`, `||` and `;`"
+                    .into()
+            }
+            Self::Finding { help, .. } => help.clone(),
+            Self::Vetoed { .. } => "change the command, or that validator's settings".into(),
             Self::Hazard { .. } => "move this into a bundled script, or grant all of `Bash`".into(),
             Self::Syntax { .. } => {
                 "correct the command, or remove the `!` if it is only an example".into()

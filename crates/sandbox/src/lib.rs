@@ -9,6 +9,7 @@
 mod denial;
 pub mod files;
 mod job;
+mod scratch;
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 #[path = "linux/mod.rs"]
@@ -22,4 +23,5 @@ pub use job::{
     Capability, Connection, Ending, Guard, Job, Limit, Limits, Report, SandboxError, Spec, Started,
     Stdio,
 };
-pub use platform::{Launcher, Session, probe};
+pub use platform::{Launcher, Session, is_confined, probe};
+pub use scratch::Scratch;

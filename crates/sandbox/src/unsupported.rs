@@ -44,6 +44,11 @@ impl Session {
     }
 }
 
+/// Never, here.
+pub fn is_confined() -> bool {
+    false
+}
+
 /// Says why nothing native runs.
 pub fn probe(_: Option<&Path>, _: Option<u32>) -> Vec<Capability> {
     vec![Capability {

@@ -8,13 +8,15 @@
 mod builtins;
 mod line;
 mod parser;
+mod pipelines;
 pub mod programs;
 mod script;
 mod word;
 
 pub use builtins::{is_builtin, is_special_variable};
 pub use line::{CommandLine, Value};
-pub use script::{Assignment, Command, Environment, Hazard, Script, SyntaxError};
+pub use pipelines::{Condition, Pipeline};
+pub use script::{Assignment, Command, Environment, Hazard, Redirection, Script, SyntaxError};
 pub use word::{Piece, Word};
 
 /// A range of bytes.

@@ -53,6 +53,15 @@ impl Assignment {
     }
 }
 
+/// A redirection. The target of a here-document is empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Redirection {
+    /// As written, with any descriptor before it, such as `2>`.
+    pub operator: String,
+    /// What follows.
+    pub target: Word,
+}
+
 /// A simple command. One without words sets shell variables.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Command {
@@ -62,8 +71,8 @@ pub struct Command {
     pub assignments: Vec<Assignment>,
     /// The program and its arguments.
     pub words: Vec<Word>,
-    /// The files that it, or a compound command around it, has input from.
-    pub reads: Vec<Word>,
+    /// Its own. Those of a compound command are listed as a command without words.
+    pub redirections: Vec<Redirection>,
     /// Whether it, or a compound command around it, sends output to a file.
     pub writes_file: bool,
     /// Whether it is sure to call a function of this line, whose commands are listed too.

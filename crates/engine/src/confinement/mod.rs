@@ -164,7 +164,7 @@ pub(crate) fn key(path: &Path) -> String {
 }
 
 /// The path without links, whether or not it exists.
-fn real(path: &Path) -> PathBuf {
+pub(crate) fn real(path: &Path) -> PathBuf {
     resolve(Path::new("/"), path, Last::Follow, &mut |link| link.read_link().ok())
         .unwrap_or_else(|_| path.to_owned())
 }

@@ -1,5 +1,7 @@
 //! Masks well-known token shapes, private keys and passwords in URLs, in a stream.
 
+use super::shapes::{FIRST_BYTES, SHAPES};
+
 /// A match is decided within this many bytes, so that no more is ever held back.
 const WINDOW: usize = 8192;
 const KEY_HEADER_END: &[u8] = b"PRIVATE KEY";
@@ -7,60 +9,6 @@ const KEY_HEADER_END: &[u8] = b"PRIVATE KEY";
 const KEY_RUN: usize = 16;
 /// After this many bytes without such a line, a key's header was only a mention.
 const KEY_PATIENCE: usize = 256;
-
-struct Shape {
-    kind: &'static str,
-    prefixes: &'static [&'static str],
-    /// Besides letters and digits.
-    punctuation: &'static [u8],
-    at_least: usize,
-}
-
-const fn shape(
-    kind: &'static str,
-    prefixes: &'static [&'static str],
-    punctuation: &'static [u8],
-    at_least: usize,
-) -> Shape {
-    Shape { kind, prefixes, punctuation, at_least }
-}
-
-const SHAPES: &[Shape] = &[
-    shape("GitHub token", &["ghp_", "gho_", "ghu_", "ghs_", "ghr_"], b"", 30),
-    shape("GitHub token", &["github_pat_"], b"_", 30),
-    shape("GitLab token", &["glpat-", "gldt-", "glrt-"], b"_-", 20),
-    shape("Anthropic key", &["sk-ant-"], b"_-", 20),
-    shape("OpenAI key", &["sk-proj-", "sk-svcacct-", "sk-admin-"], b"_-", 20),
-    shape("OpenAI key", &["sk-"], b"", 32),
-    shape("AWS access key", &["AKIA", "ASIA"], b"", 16),
-    shape("Google key", &["AIza", "GOCSPX-", "ya29."], b"_-", 28),
-    shape("Slack token", &["xoxb-", "xoxp-", "xoxa-", "xoxr-", "xoxs-", "xapp-"], b"-", 16),
-    shape("Slack webhook", &["hooks.slack.com/services/"], b"/", 30),
-    shape("Stripe key", &["sk_live_", "sk_test_", "rk_live_", "rk_test_", "whsec_"], b"", 20),
-    shape("npm token", &["npm_"], b"", 36),
-    shape("PyPI token", &["pypi-AgE"], b"_-", 40),
-    shape("Hugging Face token", &["hf_"], b"", 34),
-    shape("SendGrid key", &["SG."], b"_-.", 60),
-    shape("Vault token", &["hvs."], b"_-", 24),
-    shape("age key", &["AGE-SECRET-KEY-1"], b"", 50),
-    shape("JSON Web Token", &["eyJ"], b"_-.", 40),
-];
-
-const FIRST_BYTES: [bool; 256] = {
-    let mut first = [false; 256];
-    let mut index = 0;
-    while index < SHAPES.len() {
-        let mut prefix = 0;
-        while prefix < SHAPES[index].prefixes.len() {
-            first[SHAPES[index].prefixes[prefix].as_bytes()[0] as usize] = true;
-            prefix += 1;
-        }
-        index += 1;
-    }
-    first[b':' as usize] = true;
-    first[b'-' as usize] = true;
-    first
-};
 
 enum Found {
     Nothing,
@@ -220,18 +168,11 @@ fn token(rest: &[u8], is_whole: bool) -> Found {
             after_prefix(
                 rest,
                 prefix,
-                |byte| byte.is_ascii_alphanumeric() || shape.punctuation.contains(&byte),
+                |byte| shape.takes(byte),
                 is_whole,
                 |body| {
                     let body = body.strip_suffix(b".").unwrap_or(body);
-                    let fits = match prefix {
-                        "eyJ" => body.iter().filter(|&&byte| byte == b'.').count() >= 2,
-                        "AKIA" | "ASIA" => {
-                            body.len() == shape.at_least && !body.iter().any(u8::is_ascii_lowercase)
-                        }
-                        _ => true,
-                    };
-                    match fits && body.len() >= shape.at_least {
+                    match shape.fits(body) {
                         true => Found::Secret {
                             kept: 0,
                             hidden: prefix.len() + body.len(),

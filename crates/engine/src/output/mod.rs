@@ -2,9 +2,12 @@
 
 mod capture;
 mod mask;
+mod pump;
+mod shapes;
 
 pub(crate) use capture::Capture;
 pub use mask::{Masker, mask};
+pub(crate) use pump::{Interruption, pump};
 
 /// `text` with what could move a cursor or reorder a line written as an escape.
 /// Characters in `kept`, such as a line feed, stay.

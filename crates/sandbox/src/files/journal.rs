@@ -9,7 +9,7 @@ use crate::denial::Denial;
 
 const MAX_DENIALS: usize = 100;
 /// An empty file still takes an inode and a directory entry.
-pub(crate) const BYTES_PER_ENTRY: u64 = 4096;
+pub(super) const BYTES_PER_ENTRY: u64 = 4096;
 
 /// What became of a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,7 +65,7 @@ impl Journal {
     }
 
     /// By how much the touched files have grown.
-    pub fn growth(&self) -> u64 {
+    pub(super) fn growth(&self) -> u64 {
         let grown = |(path, before): (&PathBuf, &Option<u64>)| {
             let size = path.symlink_metadata().map_or(0, |metadata| metadata.len());
             before.map_or(size.max(BYTES_PER_ENTRY), |before| size.saturating_sub(before))

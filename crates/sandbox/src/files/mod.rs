@@ -18,8 +18,7 @@ pub(crate) mod survey;
 pub(crate) mod system;
 
 pub use access::Access;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-pub(crate) use journal::BYTES_PER_ENTRY;
+
 pub use journal::{Change, ChangeKind, Journal};
 pub use operations::{Files, Refusal};
 pub use pattern::PathPattern;

@@ -12,7 +12,7 @@ use rustix::fs::{Mode, OFlags, fcntl_getfl, fcntl_setfl, open, openat};
 use rustix::io::Errno;
 
 use super::access::{Access, Standing};
-use super::journal::Journal;
+use super::journal::{BYTES_PER_ENTRY, Journal};
 use super::ledger::Ledger;
 use crate::denial::{Denial, FileReason};
 
@@ -132,6 +132,24 @@ impl Files {
     /// Saves the record of what the skill created. Call it when nothing runs any more.
     pub fn finish(&self) -> io::Result<()> {
         self.ledger().save()
+    }
+
+    /// What a job has put in the private directories and added elsewhere, and whether some
+    /// directory could not be looked into.
+    pub fn bytes_written(&self, journal: &Journal) -> (u64, bool) {
+        let (mut total, mut has_blind_spot) = (journal.growth(), false);
+        let mut pending = self.access.private.clone();
+        while let Some(dir) = pending.pop() {
+            let can_list =
+                rustix::fs::access(&dir, rustix::fs::Access::READ_OK | rustix::fs::Access::EXEC_OK);
+            has_blind_spot |= can_list.is_err_and(|errno| errno != Errno::NOENT);
+            for entry in dir.read_dir().into_iter().flatten().flatten() {
+                let Ok(metadata) = entry.metadata() else { continue };
+                total = total.saturating_add(metadata.len().max(BYTES_PER_ENTRY));
+                pending.extend(metadata.is_dir().then(|| entry.path()));
+            }
+        }
+        (total, has_blind_spot)
     }
 
     /// Whether the file may be read.

@@ -10,7 +10,7 @@ mod child;
 mod landlock;
 mod listener;
 mod probe;
-mod scratch;
+
 mod seccomp;
 mod session;
 mod supervisor;
@@ -22,7 +22,7 @@ mod watchdog;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use probe::probe;
+pub use probe::{is_confined, probe};
 use rustix::io::Errno;
 pub use session::{Launcher, Session};
 

@@ -19,6 +19,12 @@ pub fn probe(project: Option<&Path>, max_landlock_abi: Option<u32>) -> Vec<Capab
     ]
 }
 
+/// Whether this process runs under the seccomp filter of [`super::syscalls`].
+/// The kernel itself would fail this call over its empty path.
+pub fn is_confined() -> bool {
+    rustix::fs::getxattr("", "user.probe", &mut [0_u8; 0]) == Err(rustix::io::Errno::OPNOTSUPP)
+}
+
 fn capability(name: &'static str, state: Result<String, (String, &'static str)>) -> Capability {
     match state {
         Ok(found) => Capability { name, found, remedy: None },

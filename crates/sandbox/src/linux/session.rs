@@ -11,8 +11,9 @@ use std::process::{self, Child, Command};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, Interest};
 
-use super::{channel, probe, scratch, supervisor};
+use super::{channel, probe, supervisor};
 use crate::job::{Connection, Guard, Job, Report, SandboxError, Spec, Stdio};
+use crate::scratch::Scratch;
 
 const SUPERVISOR_NAME: &str = "skillcage-supervisor";
 
@@ -42,7 +43,7 @@ impl Launcher {
         {
             return Err(SandboxError::Unavailable(format!("{}: {}", missing.name, missing.found)));
         }
-        let scratch = scratch::new_path(temp_dir);
+        let scratch = Scratch::new_path(temp_dir);
         let start = || -> io::Result<Session> {
             let (control, far_end) = UnixStream::pair()?;
             let supervisor = Command::new("/proc/self/exe")
@@ -121,7 +122,7 @@ impl Drop for Session {
     fn drop(&mut self) {
         let _ = self.control.shutdown(Shutdown::Write);
         if !self.supervisor.wait().is_ok_and(|status| status.success()) {
-            let _ = scratch::remove(&self.scratch);
+            let _ = Scratch::remove(&self.scratch);
         }
     }
 }

@@ -16,11 +16,11 @@ use rustix::thread::{
 
 use super::broker::Broker;
 use super::landlock::{self, Covered};
-use super::scratch::{self, Scratch};
 use super::tree::JobState;
 use super::{channel, checked, child, lock, seccomp, syscalls, tracer, watchdog};
 use crate::files::{Access, Files};
 use crate::job::{Ending, Guard, Job, Limit, Limits, Report, SandboxError, Spec, Started, Stdio};
+use crate::scratch::Scratch;
 
 /// [`Guard`] without the bounds that keep it from being a trait object.
 pub(super) trait Decisions: Send + Sync {
@@ -105,11 +105,11 @@ fn serve<G: Guard>() -> io::Result<()> {
                 .finish()
                 .map_err(SandboxError::at("record the files that the skill created"));
             saved.and(
-                scratch::remove(&scratch)
+                Scratch::remove(&scratch)
                     .map_err(SandboxError::at("remove its private directories")),
             )
         }
-        Err(_) => scratch::remove(&scratch).or(Ok(())),
+        Err(_) => Scratch::remove(&scratch).or(Ok(())),
     };
     channel::write_frame(&control, &result)
 }

@@ -12,7 +12,6 @@ use super::lock;
 use super::supervisor::Sandbox;
 use super::task::Task;
 use super::tree::JobState;
-use crate::files::BYTES_PER_ENTRY;
 use crate::job::Limit;
 
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
@@ -103,20 +102,7 @@ fn live_thread(process: Task) -> Task {
 /// The private directories, the growth of brokered files, and open files that have no name.
 pub(super) fn bytes_written(sandbox: &Sandbox, state: &JobState, processes: &[Task]) -> u64 {
     let entries = |dir: PathBuf| dir.read_dir().into_iter().flatten().flatten();
-    let mut total = lock(&state.journal).growth();
-    let mut pending = vec![sandbox.scratch.home.clone(), sandbox.scratch.temp.clone()];
-    let mut has_blind_spot = false;
-    while let Some(dir) = pending.pop() {
-        let can_list =
-            rustix::fs::access(&dir, rustix::fs::Access::READ_OK | rustix::fs::Access::EXEC_OK);
-        has_blind_spot |= can_list.is_err_and(|errno| errno != rustix::io::Errno::NOENT);
-        for (entry, metadata) in
-            entries(dir).filter_map(|entry| entry.metadata().ok().map(|metadata| (entry, metadata)))
-        {
-            total = total.saturating_add(metadata.len().max(BYTES_PER_ENTRY));
-            pending.extend(metadata.is_dir().then(|| entry.path()));
-        }
-    }
+    let (mut total, has_blind_spot) = sandbox.files.bytes_written(&lock(&state.journal));
     // The kernel's count takes in pipes too, so it is used only where files cannot be seen.
     if has_blind_spot {
         total = total.max(

@@ -41,7 +41,7 @@ impl Parser<'_> {
         });
         redirected.writes_file &=
             !self.found.commands[first_inner..].iter().any(|command| !command.words.is_empty());
-        if redirected.writes_file || !redirected.reads.is_empty() {
+        if redirected.writes_file || redirected.redirections.iter().any(|one| one.operator == "<") {
             self.found.commands.push(Command { span: self.span_from(start), ..redirected });
         }
         self.found.last_words.clear();

@@ -3,8 +3,8 @@
 use super::word::Context;
 use super::{Parsed, Parser, Quoting, ends_word};
 use crate::line::HOLE;
-use crate::script::Command;
-use crate::word::{Piece, is_name};
+use crate::script::{Command, Redirection};
+use crate::word::{Piece, Word, is_name};
 
 const OPERATORS: &[&str] =
     &["<<<", "<<-", "<<", "<&", "<>", "<", ">>", ">&", ">|", ">", "&>>", "&>"];
@@ -30,6 +30,8 @@ impl Parser<'_> {
             self.at = start;
             return Ok(false);
         };
+        let spelled = self.text[start..self.at].to_owned();
+        command.redirections.push(Redirection { operator: spelled, target: Word::default() });
         if matches!(operator, "<<" | "<<-") {
             self.here_document(operator == "<<-")?;
             return Ok(true);
@@ -39,9 +41,9 @@ impl Parser<'_> {
             return Ok(true);
         }
         let target = self.required_word(Context::Unsplit)?;
+        command.redirections.last_mut().into_iter().for_each(|last| last.target = target.clone());
         match operator {
-            "<<<" => {}
-            "<" => command.reads.push(target),
+            "<<<" | "<" => {}
             "<&" | ">&" if target.is_integer() => {}
             "<&" | ">&"
                 if target.literal().is_none_or(|text| text.contains(['$', '`', '<', '>'])) =>

@@ -1,0 +1,209 @@
+//! Times whole processes side by side: `cargo bench [-- FILTER]`.
+//!
+//! The commands of a group take turns, so that a busy machine slows them all alike.
+#![expect(clippy::unwrap_used, reason = "a benchmark that cannot set up should stop")]
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use skillcage_engine::{Engine, Overrides, Places};
+
+const SKILLCAGE: &str = env!("CARGO_BIN_EXE_skillcage");
+const STATUS: &str = "git status --short | head -5";
+const BUBBLEWRAP: &str =
+    "bwrap --ro-bind / / --dev /dev --proc /proc --unshare-all --die-with-parent --new-session --";
+const HELLO: &str = r#"(module
+  (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
+  (memory (export "memory") 1) (data (i32.const 0) "\08\00\00\00\03\00\00\00hi\n")
+  (func (export "_start") (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 20)))))"#;
+
+struct Bench {
+    root: PathBuf,
+    filter: String,
+}
+
+fn main() {
+    let launcher = skillcage_engine::init();
+    let scratch = tempfile::tempdir_in("/var/tmp").unwrap();
+    let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
+    let bench = Bench { root: scratch.path().into(), filter };
+    bench.write(
+        "home/.claude/skills/status/SKILL.md",
+        &format!("---\nallowed-tools: Bash\n---\n!`{STATUS}`"),
+    );
+    bench.repository("small", 20);
+
+    let bare = ["bash", "-c", STATUS];
+    let under = |peer: &'static str| peer.split(' ').chain(bare).collect::<Vec<_>>();
+    let render = vec![SKILLCAGE, "render", "status"];
+    let peers = [
+        ("bubblewrap", under(BUBBLEWRAP)),
+        ("codex sandbox", under("codex sandbox --")),
+        ("srt", vec!["srt", "-c", STATUS]),
+    ];
+    bench.compare(
+        "render, 20 files",
+        "small",
+        60,
+        [vec![("bare", bare.to_vec()), ("skillcage", render.clone())], peers.to_vec()].concat(),
+    );
+
+    bench.write("home/.claude/skills/status/hi.sh", "#!/bin/sh\necho hi");
+    bench.write("home/.claude/skills/status/hi.wat", HELLO);
+    let call = |script, policy| vec![SKILLCAGE, "exec", "status", "--policy", policy, "--", script];
+    let validate =
+        concat!(env!("CARGO_MANIFEST_DIR"), "/examples/validate-json/scripts/validate.wasm");
+    bench.write("small/empty.json", "{}");
+    let helpers = vec![
+        ("native script", call("./hi.sh", "standard")),
+        ("helper", call("./hi.wat", "standard")),
+        ("helper, wasm-only", call("./hi.wat", "wasm-only")),
+        (
+            "JSON Schema helper",
+            vec![SKILLCAGE, "wasm", "run", validate, "empty.json", "empty.json"],
+        ),
+    ];
+    bench.compare("helper start", "small", 60, helpers);
+    bench.validators(launcher);
+
+    let confined = |line| {
+        vec![
+            ("bare", vec!["bash", "-c", line]),
+            ("skillcage", vec![SKILLCAGE, "exec", "status", "-c", line]),
+        ]
+    };
+    bench.compare(
+        "computing",
+        "small",
+        7,
+        confined("awk 'BEGIN { for (i = 0; i < 2e7; i++) sum += i }'"),
+    );
+    if bench.wants("render, 50,000 files") || bench.wants("grep, 50,000 files") {
+        bench.repository("large", 50_000);
+        bench.compare(
+            "render, 50,000 files",
+            "large",
+            20,
+            vec![("bare", bare.to_vec()), ("skillcage", render)],
+        );
+        bench.compare(
+            "grep, 50,000 files",
+            "large",
+            7,
+            confined("grep -rs --exclude-dir=.git absent . || true"),
+        );
+    }
+}
+
+impl Bench {
+    fn wants(&self, group: &str) -> bool {
+        group.contains(&self.filter)
+    }
+
+    fn write(&self, path: &str, content: &str) {
+        let path = self.root.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    /// Twenty files to a folder, and an untracked `.env` in every fiftieth folder.
+    fn repository(&self, name: &str, files: usize) {
+        for file in 0..files {
+            let folder = format!("{name}/package{}/module{}", file / 1000, file / 20);
+            self.write(&format!("{folder}/file{file}.txt"), "some text\n");
+            if file % 1000 == 999 {
+                self.write(&format!("{folder}/.env"), "A=1\n");
+            }
+        }
+        let commit = "git init -q && echo .env >.gitignore && git add . && git -c gc.auto=0 -c user.name=b -c user.email=b@example.test commit -qm all";
+        // git reads every file that is as young as the index, so the index is refreshed later.
+        self.time(name, &["bash", "-c", &format!("{commit} && sleep 2.1 && git status")]).unwrap();
+    }
+
+    /// `None` if the program is missing or fails.
+    fn time(&self, dir: &str, argv: &[&str]) -> Option<Duration> {
+        let mut command = Command::new(argv[0]);
+        let path = format!(
+            "/usr/local/bin:/usr/bin:/bin:{}",
+            std::env::var("PEERS_PATH").unwrap_or("/usr/bin".into())
+        );
+        command
+            .args(&argv[1..])
+            .current_dir(self.root.join(dir))
+            .env_clear()
+            .env("HOME", self.root.join("home"))
+            .env("PATH", path);
+        let started = Instant::now();
+        let status = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .status()
+            .ok()?;
+        status.success().then(|| started.elapsed())
+    }
+
+    fn compare(&self, group: &str, dir: &str, rounds: usize, commands: Vec<(&str, Vec<&str>)>) {
+        if !self.wants(group) {
+            return;
+        }
+        println!("{group}");
+        let (working, missing): (Vec<_>, Vec<_>) =
+            commands.into_iter().partition(|(_, argv)| self.time(dir, argv).is_some());
+        let mut samples = vec![Vec::new(); working.len()];
+        for _ in 0..rounds {
+            samples
+                .iter_mut()
+                .zip(&working)
+                .for_each(|(times, (_, argv))| times.push(self.time(dir, argv).unwrap()));
+        }
+        let medians: Vec<_> = samples.into_iter().map(median_ms).collect();
+        for ((name, _), median) in working.iter().zip(&medians) {
+            println!("  {name:20} {median:9.2} ms {:7.2}x", median / medians[0]);
+        }
+        missing.iter().for_each(|(name, _)| println!("  {name:20} is missing, or failed"));
+    }
+
+    fn validators(&self, launcher: skillcage_engine::Launcher) {
+        if !self.wants("validator call") {
+            return;
+        }
+        println!("validator call, on a skill of 6 KB");
+        self.write("home/.claude/skills/typical/SKILL.md", &typical_skill("typical"));
+        for (name, _) in skillcage_engine::BUILT_IN_VALIDATORS {
+            self.write("policy.yaml", &format!("version: 1\nvalidators: [{{builtin: {name}}}]"));
+            let places =
+                Places::new(&self.root.join("small"), &self.root.join("home"), Default::default())
+                    .unwrap();
+            let engine = Engine::new(
+                launcher,
+                places,
+                &Overrides { policy: Some("../policy.yaml".into()), ..Overrides::default() },
+            )
+            .unwrap();
+            let (skill, validators) =
+                (engine.load("typical").unwrap(), engine.validators().unwrap());
+            let time = |_| {
+                let started = Instant::now();
+                validators.check_skill(&skill).unwrap();
+                started.elapsed()
+            };
+            println!("  {name:20} {:9.2} ms", median_ms((0..500).map(time).collect()));
+        }
+    }
+}
+
+fn typical_skill(name: &str) -> String {
+    let paragraph = "Read the changes, group them by topic, and keep each summary to one short sentence — no more.\n";
+    format!(
+        "---\nname: {name}\ndescription: Sums up changes.\nallowed-tools: Bash(git log *)\n---\n!`git log -5 | head`\n{}",
+        paragraph.repeat(62)
+    )
+}
+
+fn median_ms(mut times: Vec<Duration>) -> f64 {
+    times.sort();
+    times[times.len() / 2].as_secs_f64() * 1000.0
+}

@@ -1,0 +1,116 @@
+//! WASM helpers in a line that bash runs: the engine compiles each one, and bash starts this same
+//! executable, inside the sandbox, to run it.
+
+use std::path::{Path, PathBuf};
+
+use skillcage_policy::{Grants, HELPER_FLAG};
+use skillcage_skill::{InputError, Places};
+use skillcage_wasm::{Call, Disk, HelperStdio, Runtime, WasmError, WasmLimits, read_module};
+
+use crate::output::printable;
+use crate::{Engine, Error};
+
+/// As if by SIGABRT and SIGKILL.
+const STATUS_TRAPPED: u8 = 134;
+const STATUS_LIMITED: u8 = 137;
+const STATUS_NOT_RUNNABLE: u8 = 126;
+
+pub(crate) fn limits(grants: &Grants) -> WasmLimits {
+    let (memory_bytes, fuel) = grants.wasm_limits();
+    WasmLimits { memory_bytes, fuel }
+}
+
+/// A checkout could bring a cache with it, so there is none inside one.
+fn cache_dir(places: &Places) -> Option<PathBuf> {
+    let dir = crate::confinement::real(&places.cache_dir()).join("wasm");
+    (!dir.starts_with(&places.project) || !places.project.join(".git").exists()).then_some(dir)
+}
+
+/// The words that go before a helper's path.
+pub(crate) fn runner_words(places: &Places, grants: &Grants) -> Vec<String> {
+    let settings = serde_json::json!([cache_dir(places), limits(grants)]);
+    vec![
+        std::env::current_exe().unwrap_or_default().display().to_string(),
+        HELPER_FLAG.into(),
+        settings.to_string(),
+    ]
+}
+
+impl Engine {
+    /// Starts wasmtime the first time that it is needed.
+    pub(crate) fn wasm(&self) -> Result<&Runtime, WasmError> {
+        self.wasm
+            .get_or_init(|| Runtime::new(cache_dir(&self.places)))
+            .as_ref()
+            .map_err(Clone::clone)
+    }
+
+    /// Compiles a helper into the cache, which the sandbox cannot. Gives what the sandbox must read.
+    pub(crate) fn precompile(&self, module: &Path) -> Result<Option<PathBuf>, Error> {
+        let compile = || self.wasm()?.precompile(&read_module(module)?);
+        compile().map_err(|error| InputError::in_file(module, error).into())
+    }
+}
+
+/// The exit status and the line for stderr of a helper that did not run to its end.
+pub(crate) fn failure(name: &str, error: &WasmError) -> (u8, String) {
+    let (status, advice) = match error {
+        WasmError::Fuel(_) => (STATUS_LIMITED, "; raise limits.wasm-fuel-millions in your policy"),
+        WasmError::Memory(_) => (STATUS_LIMITED, "; raise limits.wasm-memory-mib in your policy"),
+        WasmError::Trap(_) | WasmError::Time => (STATUS_TRAPPED, ""),
+        WasmError::Unavailable(_) | WasmError::Invalid(_) => (STATUS_NOT_RUNNABLE, ""),
+    };
+    (status, printable(&format!("skillcage: {name} {error}{advice}"), &[]))
+}
+
+pub(crate) fn name_of(module: &Path) -> String {
+    module.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Does not return if this process was started to run a helper.
+pub(crate) fn run_if_asked() {
+    if std::env::args_os().nth(1).is_none_or(|flag| flag != HELPER_FLAG) {
+        return;
+    }
+    let words: Vec<_> =
+        std::env::args_os().skip(2).map(|word| word.to_string_lossy().into_owned()).collect();
+    let [settings, module, arguments @ ..] = words.as_slice() else {
+        std::process::exit(STATUS_NOT_RUNNABLE.into())
+    };
+    let name = name_of(Path::new(module));
+    let unavailable = |error: std::io::Error| WasmError::Unavailable(error.to_string());
+    let run = || {
+        // With the user's full rights, `Disk::Confined` would guard nothing.
+        if !skillcage_sandbox::is_confined() {
+            return Err(WasmError::Unavailable(
+                "this works only inside the sandbox; use `skillcage wasm run`".into(),
+            ));
+        }
+        let (cache_dir, limits) =
+            serde_json::from_str(settings).map_err(|error| unavailable(error.into()))?;
+        let helper =
+            Runtime::with_read_only_cache(cache_dir)?.helper(&read_module(Path::new(module))?)?;
+        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        };
+        let call = Call {
+            argv: [&name].into_iter().chain(arguments).cloned().collect(),
+            env: std::env::vars_os().filter_map(text).collect(),
+            cwd: std::env::current_dir().map_err(unavailable)?,
+            disk: Disk::Confined,
+            stdio: HelperStdio::Inherited,
+            limits,
+        };
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(unavailable)?
+            .block_on(helper.run(call))
+    };
+    let status = run().unwrap_or_else(|error| {
+        let (status, line) = failure(&name, &error);
+        eprintln!("{line}");
+        status
+    });
+    std::process::exit(status.into())
+}

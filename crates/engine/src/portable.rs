@@ -1,0 +1,242 @@
+//! Runs a line of WASM helpers in this process, with no shell and nothing asked of the kernel.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::fs::OFlags;
+use skillcage_policy::{Approval, PortableCommand, Program};
+use skillcage_sandbox::files::{Access, Files, Last, resolve};
+use skillcage_sandbox::{Ending, Job, Limit, Limits, Report, SandboxError, Scratch, Spec, Stdio};
+use skillcage_shell::Condition;
+use skillcage_skill::InputError;
+use skillcage_wasm::{Call, Disk, GuardedDisk, Helper, HelperStdio, WasmLimits, read_module};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::task::JoinSet;
+
+use crate::{Engine, Error, confinement, helpers};
+
+const SAMPLING_INTERVAL: Duration = Duration::from_millis(20);
+
+/// The file rules and compiled helpers that a plan's lines share.
+pub(crate) struct PortableSession {
+    files: Arc<Files>,
+    scratch: Scratch,
+    helpers: HashMap<PathBuf, Helper>,
+    limits: Limits,
+    wasm_limits: WasmLimits,
+}
+
+impl PortableSession {
+    pub(crate) fn open(
+        engine: &Engine,
+        spec: &Spec,
+        approvals: &[&Approval],
+        wasm_limits: WasmLimits,
+    ) -> Result<Self, Error> {
+        let compile = |module: &PathBuf| {
+            let helper = engine.wasm().and_then(|runtime| runtime.helper(&read_module(module)?));
+            Ok((module.clone(), helper.map_err(|error| InputError::in_file(module, error))?))
+        };
+        let helpers = approvals
+            .iter()
+            .flat_map(|approval| approval.helpers())
+            .map(compile)
+            .collect::<Result<_, Error>>()?;
+        let root = Scratch::new_path(&confinement::temp_dir(&engine.places));
+        let scratch = Scratch::create(&root, spec)
+            .map_err(SandboxError::at("make its private directories"))?;
+        let access =
+            Access::new(spec.files.clone(), vec![scratch.home.clone(), scratch.temp.clone()]);
+        Ok(Self {
+            files: Arc::new(Files::new(access, None)),
+            scratch,
+            helpers,
+            limits: spec.limits,
+            wasm_limits,
+        })
+    }
+
+    pub(crate) fn close(self) -> Result<(), SandboxError> {
+        self.files.finish().map_err(SandboxError::at("record the files that the skill created"))
+    }
+
+    /// `job` gives the environment and directory. The approval must be portable.
+    pub(crate) async fn run(
+        &self,
+        approval: &Approval,
+        job: &Job,
+        stdio: Stdio,
+        cancelled: impl Future<Output = ()>,
+    ) -> Result<Report, SandboxError> {
+        let guarded = Arc::new(GuardedDisk::new(Arc::clone(&self.files)));
+        let mut env = job.env.clone();
+        env.extend(
+            [("HOME", &self.scratch.home), ("TMPDIR", &self.scratch.temp)]
+                .map(|(name, dir)| (name.into(), dir.display().to_string())),
+        );
+        let line =
+            Line { session: self, disk: Disk::Guarded(Arc::clone(&guarded)), env, cwd: &job.cwd };
+        let has_overrun =
+            || self.files.bytes_written(&guarded.journal()).0 > self.limits.written_bytes;
+        let overrun = async {
+            while !has_overrun() {
+                tokio::time::sleep(SAMPLING_INTERVAL).await;
+            }
+        };
+        let ending = tokio::select! {
+            status = line.run(approval, stdio) => Ending::Exited(status.map_err(SandboxError::at("connect the helpers"))?),
+            () = tokio::time::sleep(self.limits.time) => Ending::Stopped(Limit::Time),
+            () = overrun => Ending::Stopped(Limit::Written),
+            () = cancelled => Ending::Stopped(Limit::Output),
+        };
+        let ending = if has_overrun() { Ending::Stopped(Limit::Written) } else { ending };
+        let journal = std::mem::take(&mut *guarded.journal());
+        let programs =
+            approval.helpers().iter().map(|module| module.display().to_string()).collect();
+        Ok(Report {
+            ending,
+            changes: journal.changes(),
+            denials: journal.denials,
+            programs,
+            killed: Vec::new(),
+        })
+    }
+}
+
+impl Drop for PortableSession {
+    fn drop(&mut self) {
+        let _ = Scratch::remove(&self.scratch.root);
+    }
+}
+
+struct Line<'a> {
+    session: &'a PortableSession,
+    disk: Disk,
+    env: BTreeMap<String, String>,
+    cwd: &'a Path,
+}
+
+impl Line<'_> {
+    async fn run(
+        &self,
+        approval: &Approval,
+        Stdio([stdin, stdout, stderr]): Stdio,
+    ) -> io::Result<u8> {
+        let mut status = 0;
+        for (condition, commands) in approval.portable().unwrap_or_default() {
+            if matches!(
+                (condition, status),
+                (Condition::AfterSuccess, 1..) | (Condition::AfterFailure, 0)
+            ) {
+                continue;
+            }
+            let mut stages = JoinSet::new();
+            let mut input = stdin.try_clone()?;
+            for (index, command) in commands.iter().enumerate() {
+                let (next_input, pipe) = io::pipe()?;
+                let is_last = index + 1 == commands.len();
+                let output = if is_last { stdout.try_clone()? } else { pipe.into() };
+                let stage = self.start(
+                    command,
+                    [std::mem::replace(&mut input, next_input.into()), output, stderr.try_clone()?],
+                )?;
+                stages.spawn(async move { Some(stage.await).filter(|_| is_last) });
+            }
+            status = stages.join_all().await.into_iter().flatten().next().transpose()?.unwrap_or(0);
+        }
+        Ok(status)
+    }
+
+    fn start(
+        &self,
+        command: &PortableCommand,
+        mut streams: [OwnedFd; 3],
+    ) -> io::Result<impl Future<Output = io::Result<u8>> + use<>> {
+        let redirected = command.redirections.iter().try_for_each(|(operator, target)| {
+            self.redirect(operator, target, &mut streams)
+                .map_err(|error| format!("skillcage: {target}: {error}\n"))
+        });
+        let [stdin, stdout, stderr] = streams;
+        let (mut output, mut errors) = (writer(stdout.try_clone()?)?, writer(stderr.try_clone()?)?);
+        let (program, arguments) = (command.program.clone(), command.arguments.clone());
+        let helper = match &program {
+            Program::Helper(module) => self
+                .session
+                .helpers
+                .get(module)
+                .cloned()
+                .map(|helper| (helpers::name_of(module), helper)),
+            _ => None,
+        };
+        let stdio = HelperStdio::Streams(reader(stdin)?, [writer(stdout)?, writer(stderr)?]);
+        let call = Call {
+            argv: Vec::new(),
+            env: self.env.clone(),
+            cwd: self.cwd.to_owned(),
+            disk: self.disk.clone(),
+            stdio,
+            limits: self.session.wasm_limits,
+        };
+        Ok(async move {
+            let (status, sink, text) = match (redirected, helper, program) {
+                (Err(message), _, _) => (1, &mut errors, message),
+                (_, Some((name, helper)), _) => match helper
+                    .run(Call { argv: [vec![name.clone()], arguments].concat(), ..call })
+                    .await
+                {
+                    Ok(status) => return Ok(status),
+                    Err(error) => {
+                        let (status, line) = helpers::failure(&name, &error);
+                        (status, &mut errors, line + "\n")
+                    }
+                },
+                (_, None, Program::Status(status)) => return Ok(status),
+                (_, None, _) => (0, &mut output, arguments.join(" ") + "\n"),
+            };
+            // A reader that has gone is its own affair, as in a shell.
+            let _ = sink.write_all(text.as_bytes()).await.and(sink.flush().await);
+            Ok(status)
+        })
+    }
+
+    fn redirect(&self, operator: &str, target: &str, streams: &mut [OwnedFd; 3]) -> io::Result<()> {
+        let creating = OFlags::WRONLY | OFlags::CREATE;
+        let (index, flags) = match operator {
+            "2>&" => return streams[1].try_clone().map(|copy| streams[2] = copy),
+            "<" => (0, OFlags::RDONLY),
+            _ => (
+                1 + usize::from(operator.starts_with('2')),
+                creating | if operator.ends_with(">>") { OFlags::APPEND } else { OFlags::TRUNC },
+            ),
+        };
+        let path =
+            resolve(self.cwd, Path::new(target), Last::Follow, &mut |link| link.read_link().ok())?;
+        streams[index] = self.disk.open(&path, flags)?.into();
+        Ok(())
+    }
+}
+
+fn is_pipe(descriptor: &OwnedFd) -> io::Result<bool> {
+    Ok(rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(descriptor)?.st_mode).is_fifo())
+}
+
+fn reader(descriptor: OwnedFd) -> io::Result<Box<dyn AsyncRead + Send + Sync + Unpin>> {
+    Ok(if is_pipe(&descriptor)? {
+        Box::new(Receiver::from_owned_fd(descriptor)?)
+    } else {
+        Box::new(tokio::fs::File::from_std(descriptor.into()))
+    })
+}
+
+fn writer(descriptor: OwnedFd) -> io::Result<Box<dyn AsyncWrite + Send + Sync + Unpin>> {
+    Ok(if is_pipe(&descriptor)? {
+        Box::new(Sender::from_owned_fd(descriptor)?)
+    } else {
+        Box::new(tokio::fs::File::from_std(descriptor.into()))
+    })
+}

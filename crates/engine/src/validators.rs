@@ -1,0 +1,260 @@
+//! Loads the policy's validators and calls their hooks.
+
+use std::path::Path;
+
+use serde_json::Value;
+use skillcage_policy::{
+    CallKind, Decision, Objection, Ruling, ValidatorCode, ValidatorEntry, Verdict,
+};
+use skillcage_skill::{Skill, SkillKind, SourceFile, Span};
+use skillcage_wasm::{Validator, WasmError, hooks, read_module, sha256_hex};
+
+use crate::output::printable;
+use crate::{Engine, Error};
+
+/// The validators that ship with skillcage.
+pub const BUILT_IN_VALIDATORS: &[(&str, &[u8])] = &[
+    ("spec", include_bytes!("../../plugins/built/spec.wasm")),
+    ("hidden-text", include_bytes!("../../plugins/built/hidden-text.wasm")),
+    ("secrets", include_bytes!("../../plugins/built/secrets.wasm")),
+];
+const MAX_MESSAGE_CHARACTERS: usize = 500;
+
+/// How much a finding matters.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    /// Worth knowing.
+    Note,
+    /// Probably a mistake, or a risk.
+    Warning,
+    /// It stops a run or a commit.
+    Error,
+}
+
+/// What a validator found in a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ValidatorFinding {
+    /// The validator.
+    pub validator: String,
+    /// Its name for this kind of finding.
+    pub rule: String,
+    /// How much it matters.
+    pub severity: Severity,
+    /// What is wrong.
+    pub message: String,
+    /// The next step.
+    pub help: String,
+    /// Within the file, on character boundaries.
+    pub span: Span,
+}
+
+/// Compiled validators, in order.
+#[derive(Default)]
+pub struct Validators(Vec<(String, Validator)>);
+
+impl Engine {
+    /// The policy's validators. Without any, wasmtime is not started.
+    pub fn validators(&self) -> Result<&Validators, Error> {
+        let loaded =
+            self.validators.get_or_init(|| self.compile_validators(&self.policy.validators));
+        loaded
+            .as_ref()
+            .map_err(|(name, cause)| Error::Validator { name: name.clone(), cause: cause.clone() })
+    }
+
+    fn compile_validators(
+        &self,
+        entries: &[ValidatorEntry],
+    ) -> Result<Validators, (String, WasmError)> {
+        let compile = |entry: &ValidatorEntry| {
+            let (name, bytes) = match &entry.code {
+                ValidatorCode::BuiltIn(name) => (name.clone(), built_in(name)),
+                ValidatorCode::File { path, sha256 } => {
+                    (crate::helpers::name_of(path), pinned(path, sha256))
+                }
+            };
+            match bytes.and_then(|bytes| self.wasm()?.validator(&bytes, entry.settings.clone())) {
+                Ok(validator) => Ok((name, validator)),
+                Err(cause) => Err((format!("{name} ({})", entry.source), cause)),
+            }
+        };
+        entries.iter().map(compile).collect::<Result<_, _>>().map(Validators)
+    }
+}
+
+fn built_in(name: &str) -> Result<Vec<u8>, WasmError> {
+    let known = || BUILT_IN_VALIDATORS.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+    let found = BUILT_IN_VALIDATORS.iter().find(|(known, _)| *known == name);
+    found
+        .map(|(_, bytes)| bytes.to_vec())
+        .ok_or_else(|| WasmError::Unavailable(format!("the built-in validators are {}", known())))
+}
+
+fn pinned(path: &Path, expected: &str) -> Result<Vec<u8>, WasmError> {
+    let bytes = read_module(path)?;
+    match sha256_hex(&bytes) {
+        found if found == expected => Ok(bytes),
+        found => Err(WasmError::Unavailable(format!(
+            "its SHA-256 is {found}, and not the one in the policy"
+        ))),
+    }
+}
+
+impl Validators {
+    /// The findings in a skill's own file.
+    pub fn check_skill(&self, skill: &Skill) -> Result<Vec<ValidatorFinding>, Error> {
+        let frontmatter = &skill.frontmatter;
+        let field = |(key, value): (&String, &Value)| {
+            let span = frontmatter.key_span(&skill.source, key).unwrap_or(0..0);
+            let kind = match value {
+                Value::String(_) => hooks::ValueKind::Text,
+                Value::Number(_) => hooks::ValueKind::Number,
+                Value::Bool(_) => hooks::ValueKind::Boolean,
+                Value::Array(_) => hooks::ValueKind::Sequence,
+                Value::Object(_) => hooks::ValueKind::Mapping,
+                Value::Null => hooks::ValueKind::Nothing,
+            };
+            let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            hooks::Field {
+                key: key.clone(),
+                span: hooks::Span { start: span.start as u32, end: span.end as u32 },
+                kind,
+                value,
+            }
+        };
+        let has_fields =
+            !self.0.is_empty() && frontmatter.span.is_some() && frontmatter.problem.is_none();
+        let kind = if skill.kind == SkillKind::Skill {
+            hooks::FileKind::Skill
+        } else {
+            hooks::FileKind::Command
+        };
+        self.check(
+            &skill.source,
+            kind,
+            has_fields.then(|| frontmatter.fields.iter().map(field).collect()),
+        )
+    }
+
+    /// The findings in another text file of a skill.
+    pub fn check_bundled(&self, file: &SourceFile) -> Result<Vec<ValidatorFinding>, Error> {
+        self.check(file, hooks::FileKind::Bundled, None)
+    }
+
+    fn check(
+        &self,
+        source: &SourceFile,
+        kind: hooks::FileKind,
+        fields: Option<Vec<hooks::Field>>,
+    ) -> Result<Vec<ValidatorFinding>, Error> {
+        if self.0.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (path, text) = (source.path(), source.text());
+        let file = hooks::File {
+            kind,
+            folder: crate::helpers::name_of(path.parent().unwrap_or(path)),
+            name: crate::helpers::name_of(path),
+            text: text.to_owned(),
+            fields,
+        };
+        let mut findings = Vec::new();
+        for (name, validator) in &self.0 {
+            findings.extend(validator.check_skill(&file).map_err(failed(name))?.into_iter().map(
+                |finding| ValidatorFinding {
+                    validator: name.clone(),
+                    rule: tidy(&finding.rule),
+                    severity: match finding.severity {
+                        hooks::Severity::Error => Severity::Error,
+                        hooks::Severity::Warning => Severity::Warning,
+                        hooks::Severity::Note => Severity::Note,
+                    },
+                    message: tidy(&finding.message),
+                    help: tidy(&finding.help),
+                    span: within(text, finding.span),
+                },
+            ));
+        }
+        Ok(findings)
+    }
+
+    /// Takes back the approval of a line if a validator objects to a command in it.
+    pub(crate) fn veto(
+        &self,
+        skill: &Skill,
+        kind: CallKind,
+        decision: &mut Decision,
+    ) -> Result<(), Error> {
+        for ((span, words), (name, validator)) in decision
+            .forms
+            .iter()
+            .flat_map(|form| self.0.iter().map(move |validator| (form, validator)))
+        {
+            let command = hooks::Command {
+                skill: skill.name.clone(),
+                is_script_call: kind == CallKind::ScriptCall,
+                words: words.clone(),
+            };
+            let Some(reason) = validator.check_command(&command).map_err(failed(name))? else {
+                continue;
+            };
+            decision.approval = None;
+            let allowed = decision.verdicts.iter_mut().filter(|verdict: &&mut Verdict| {
+                verdict.span == *span && verdict.objection().is_none()
+            });
+            allowed.for_each(|verdict| {
+                verdict.ruling = Ruling::Refused(Objection::Vetoed {
+                    validator: name.clone(),
+                    message: tidy(&reason),
+                })
+            });
+        }
+        Ok(())
+    }
+
+    pub(crate) fn filter_output(&self) -> bool {
+        self.0.iter().any(|(_, validator)| validator.has(hooks::Hook::FILTER_OUTPUT))
+    }
+
+    /// Hides what the validators name. They cannot put text of their own into the output.
+    pub(crate) fn filter(&self, lines: Vec<u8>) -> Result<Vec<u8>, Error> {
+        let mut text = String::from_utf8_lossy(&lines).into_owned();
+        let mut is_changed = false;
+        for (name, validator) in &self.0 {
+            let mut spans: Vec<_> = validator
+                .filter_output(&text)
+                .map_err(failed(name))?
+                .into_iter()
+                .map(|span| within(&text, span))
+                .collect();
+            spans.retain(|span| !span.is_empty());
+            spans.sort_by_key(|span| span.start);
+            let (mut filtered, mut cursor) = (String::new(), 0);
+            for span in &spans {
+                if span.start >= cursor {
+                    filtered.push_str(&format!("{}[masked by {name}]", &text[cursor..span.start]));
+                }
+                cursor = cursor.max(span.end);
+            }
+            is_changed |= !spans.is_empty();
+            text = filtered + &text[cursor..];
+        }
+        Ok(if is_changed { text.into_bytes() } else { lines })
+    }
+}
+
+fn failed(name: &str) -> impl FnOnce(WasmError) -> Error {
+    move |cause| Error::Validator { name: name.to_owned(), cause }
+}
+
+fn tidy(message: &str) -> String {
+    printable(&message.chars().take(MAX_MESSAGE_CHARACTERS).collect::<String>(), &[])
+}
+
+fn within(text: &str, span: hooks::Span) -> Span {
+    let start = text.floor_char_boundary(span.start as usize);
+    start..text.ceil_char_boundary(span.end as usize).max(start)
+}

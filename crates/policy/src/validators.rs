@@ -1,0 +1,110 @@
+//! The validators that a policy names.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::Value;
+use skillcage_skill::{InputError, Places};
+
+use crate::document::LayerFile;
+use crate::rule::Source;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Declared {
+    builtin: Option<String>,
+    path: Option<String>,
+    sha256: Option<String>,
+    settings: BTreeMap<String, Value>,
+}
+
+/// Where a validator's code is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ValidatorCode {
+    /// It ships with skillcage under this name.
+    BuiltIn(String),
+    /// It is in a file, which must have this digest.
+    File {
+        /// Absolute.
+        path: PathBuf,
+        /// In lower-case hexadecimal.
+        sha256: String,
+    },
+}
+
+/// One entry of `validators`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ValidatorEntry {
+    /// Its code.
+    pub code: ValidatorCode,
+    /// Each key with its values. A single value is a list of one.
+    pub settings: Vec<(String, Vec<String>)>,
+    /// Where it is named.
+    pub source: Source,
+}
+
+impl ValidatorEntry {
+    pub(crate) fn all_in(
+        file: &LayerFile,
+        declared: &[Declared],
+        places: &Places,
+    ) -> Result<Vec<Self>, InputError> {
+        let names: Vec<_> = declared
+            .iter()
+            .map(|one| one.path.clone().or(one.builtin.clone()).unwrap_or_default())
+            .collect();
+        let entry = |(one, source): (&Declared, Source)| {
+            let code = match (&one.builtin, &one.path, &one.sha256) {
+                (Some(name), None, None) => ValidatorCode::BuiltIn(name.clone()),
+                (None, Some(path), Some(sha256)) => {
+                    let beside_policy =
+                        || file.file.path().parent().unwrap_or(Path::new("/")).join(path);
+                    let path = path
+                        .strip_prefix("~/")
+                        .map_or_else(beside_policy, |rest| places.home.join(rest));
+                    ValidatorCode::File { path, sha256: sha256.to_ascii_lowercase() }
+                }
+                _ => {
+                    return Err(
+                        source.error("a validator needs either `builtin`, or `path` and `sha256`")
+                    );
+                }
+            };
+            let setting = |(key, value): (&String, &Value)| {
+                let values = value
+                    .as_array()
+                    .map_or(std::slice::from_ref(value), Vec::as_slice)
+                    .iter()
+                    .map(scalar)
+                    .collect::<Option<_>>();
+                Ok((
+                    key.clone(),
+                    values.ok_or_else(|| {
+                        source.error(format!(
+                            "the setting `{key}` must be a value or a list of values"
+                        ))
+                    })?,
+                ))
+            };
+            Ok(Self {
+                code,
+                settings: one.settings.iter().map(setting).collect::<Result<_, InputError>>()?,
+                source,
+            })
+        };
+        declared
+            .iter()
+            .zip(file.rules(&["validators"], &names).into_iter().map(|rule| rule.source))
+            .map(entry)
+            .collect()
+    }
+}
+
+fn scalar(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
+        _ => None,
+    }
+}

@@ -1,0 +1,66 @@
+//! The structure of a line that is no more than pipelines of simple commands.
+
+use crate::Span;
+use crate::script::{Command, Script};
+
+/// When a pipeline runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    /// At the start, or after `;` or a line break.
+    Always,
+    /// After `&&`.
+    AfterSuccess,
+    /// After `||`.
+    AfterFailure,
+}
+
+/// Commands joined by `|`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pipeline<'a> {
+    /// When it runs.
+    pub condition: Condition,
+    /// From left to right.
+    pub commands: Vec<&'a Command>,
+}
+
+impl Script {
+    /// The line as pipelines, or else the place of the first thing that is more than that.
+    pub fn pipelines(&self) -> Result<Vec<Pipeline<'_>>, Span> {
+        let mut pipelines: Vec<Pipeline<'_>> = Vec::new();
+        let mut cursor = 0;
+        for command in &self.commands {
+            let condition = match self
+                .operator(cursor..command.span.start)
+                .ok_or(command.span.clone())?
+                .as_str()
+            {
+                "" | ";" => Some(Condition::Always),
+                "&&" => Some(Condition::AfterSuccess),
+                "||" => Some(Condition::AfterFailure),
+                "|" => None,
+                _ => return Err(cursor..command.span.start),
+            };
+            pipelines
+                .extend(condition.map(|condition| Pipeline { condition, commands: Vec::new() }));
+            pipelines.last_mut().ok_or(command.span.clone())?.commands.push(command);
+            cursor = command.span.end;
+        }
+        let rest = cursor..self.line.text.len();
+        if matches!(self.operator(rest.clone()).as_deref(), Some("" | ";")) {
+            Ok(pipelines)
+        } else {
+            Err(rest)
+        }
+    }
+
+    /// The text between two commands, without blanks and comments. `None` if they overlap.
+    fn operator(&self, between: Span) -> Option<String> {
+        let lines = self
+            .line
+            .text
+            .get(between)?
+            .lines()
+            .map(|line| line.split('#').next().unwrap_or_default());
+        Some(lines.flat_map(str::chars).filter(|c| !c.is_whitespace() && *c != '\\').collect())
+    }
+}

@@ -1,0 +1,118 @@
+//! The file operations of a helper, on absolute paths without links.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, Timestamps};
+use rustix::io::Errno;
+use skillcage_sandbox::files::{Files, Journal, Refusal};
+
+/// What is read there changes from run to run.
+const UNSTEADY_TREES: &[&str] = &["/dev", "/proc", "/sys"];
+const FILE_MODE: Mode = Mode::from_raw_mode(0o666);
+const DIR_MODE: Mode = Mode::from_raw_mode(0o777);
+
+/// Who enforces the file rules.
+#[derive(Clone)]
+pub enum Disk {
+    /// This process is inside the native sandbox, so it may simply ask the system.
+    Confined,
+    /// This process has the user's full rights, so each operation is checked first.
+    Guarded(Arc<GuardedDisk>),
+}
+
+/// The same decisions and operations as the sandbox's supervisor has, for one command line.
+pub struct GuardedDisk {
+    /// The rules.
+    pub files: Arc<Files>,
+    journal: Mutex<Journal>,
+}
+
+impl GuardedDisk {
+    /// With an empty journal.
+    pub fn new(files: Arc<Files>) -> Self {
+        Self { files, journal: Mutex::default() }
+    }
+
+    /// What has been changed and denied.
+    pub fn journal(&self) -> MutexGuard<'_, Journal> {
+        self.journal.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Disk {
+    /// `open(2)`.
+    pub fn open(&self, path: &Path, flags: OFlags) -> Result<File, Errno> {
+        let directly = || {
+            Ok(rustix::fs::open(path, flags | OFlags::CLOEXEC | OFlags::NOFOLLOW, FILE_MODE)?
+                .into())
+        };
+        if path == Path::new("/dev/null") {
+            return self.either(directly, |_, _| directly());
+        } else if UNSTEADY_TREES.iter().any(|tree| path.starts_with(tree))
+            && !path.starts_with("/dev/shm")
+        {
+            return Err(Errno::ACCESS);
+        }
+        self.either(directly, |files, journal| files.open(path, flags, FILE_MODE, journal))
+    }
+
+    pub(crate) fn make_dir(&self, path: &Path) -> Result<(), Errno> {
+        self.either(
+            || Ok(fs::create_dir(path)?),
+            |files, journal| files.make_dir(path, DIR_MODE, journal),
+        )
+    }
+
+    pub(crate) fn remove(&self, path: &Path, flags: AtFlags) -> Result<(), Errno> {
+        self.either(
+            || Ok(rustix::fs::unlinkat(CWD, path, flags)?),
+            |files, journal| files.remove(path, flags, journal),
+        )
+    }
+
+    pub(crate) fn rename(&self, from: &Path, to: &Path) -> Result<(), Errno> {
+        self.either(
+            || Ok(fs::rename(from, to)?),
+            |files, journal| files.rename(from, to, RenameFlags::empty(), journal),
+        )
+    }
+
+    pub(crate) fn link(&self, from: &Path, to: &Path) -> Result<(), Errno> {
+        self.either(|| Ok(fs::hard_link(from, to)?), |files, journal| files.link(from, to, journal))
+    }
+
+    pub(crate) fn symlink(&self, target: &Path, path: &Path) -> Result<(), Errno> {
+        self.either(
+            || Ok(rustix::fs::symlink(target, path)?),
+            |files, journal| files.symlink(target, path, journal),
+        )
+    }
+
+    pub(crate) fn set_times(&self, path: &Path, times: &Timestamps) -> Result<(), Errno> {
+        let set = || Ok(rustix::fs::utimensat(CWD, path, times, AtFlags::SYMLINK_NOFOLLOW)?);
+        self.either(set, |files, journal| {
+            files.open_for_metadata(path, journal).and_then(|_| set())
+        })
+    }
+
+    fn either<T>(
+        &self,
+        directly: impl FnOnce() -> Result<T, Refusal>,
+        guarded: impl FnOnce(&Files, &mut Journal) -> Result<T, Refusal>,
+    ) -> Result<T, Errno> {
+        let result = match self {
+            Self::Confined => directly(),
+            Self::Guarded(disk) => guarded(&disk.files, &mut disk.journal()),
+        };
+        result.map_err(|refusal| match (refusal, self) {
+            (Refusal::Os(errno), _) => errno,
+            (Refusal::Denied(denial), Self::Guarded(disk)) => {
+                disk.journal().deny(denial);
+                Errno::ACCESS
+            }
+            (Refusal::Denied(_), Self::Confined) => Errno::ACCESS,
+        })
+    }
+}

@@ -1,0 +1,195 @@
+//! Runs a WASI command so that the same input gives the same bytes.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use tokio::io::{AsyncRead, AsyncWrite};
+use wasmtime::component::{Linker, ResourceTable};
+use wasmtime::{Store, StoreContextMut};
+use wasmtime_wasi::cli::{AsyncStdinStream, AsyncStdoutStream};
+use wasmtime_wasi::p2::bindings::CommandPre;
+use wasmtime_wasi::{
+    FsPerms, HostMonotonicClock, HostWallClock, I32Exit, WasiCtx, WasiCtxBuilder, WasiCtxView,
+    WasiView,
+};
+
+use crate::disk::Disk;
+use crate::filesystem::{self, View};
+use crate::limits::{MemoryBudget, WasmLimits};
+use crate::runtime::{Runtime, WasmError, invalid};
+use crate::wrap::EXIT_INTERFACE;
+
+/// The start of the year 2000.
+pub(crate) const FIXED_TIME: Duration = Duration::from_secs(946_684_800);
+const NANOSECONDS_PER_LOOK: u64 = 1_000_000;
+const WRITE_BUDGET: usize = 64 << 10;
+const PRIVATE_DIRS: [(&str, &str); 2] = [("HOME", "/skillcage/home"), ("TMPDIR", "/skillcage/tmp")];
+/// These differ from run to run, or say how the helper was started.
+const UNSTEADY_VARIABLES: &[&str] = &["CLAUDE_SESSION_ID", "OLDPWD", "SHLVL", "_"];
+
+/// A compiled WASI command.
+#[derive(Clone)]
+pub struct Helper(CommandPre<State>);
+
+/// A helper's standard streams.
+pub enum HelperStdio {
+    /// Those of this process.
+    Inherited,
+    /// Input, output and error output.
+    Streams(
+        Box<dyn AsyncRead + Send + Sync + Unpin>,
+        [Box<dyn AsyncWrite + Send + Sync + Unpin>; 2],
+    ),
+}
+
+/// One run of a helper.
+pub struct Call {
+    /// Its name, then its arguments.
+    pub argv: Vec<String>,
+    /// Its environment, with the real `HOME` and `TMPDIR` of the sandbox.
+    pub env: BTreeMap<String, String>,
+    /// Where relative paths start.
+    pub cwd: PathBuf,
+    /// Who guards its files.
+    pub disk: Disk,
+    /// Its streams.
+    pub stdio: HelperStdio,
+    /// The caller keeps time, by dropping the future.
+    pub limits: WasmLimits,
+}
+
+pub(crate) struct State {
+    pub table: ResourceTable,
+    pub view: View,
+    wasi: WasiCtx,
+    budget: MemoryBudget,
+}
+
+impl WasiView for State {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
+    }
+}
+
+impl Runtime {
+    /// Compiles a WASI command of preview 1 or 2.
+    pub fn helper(&self, bytes: &[u8]) -> Result<Helper, WasmError> {
+        let component = self.component(bytes)?;
+        let mut linker = Linker::new(&self.engine);
+        wasmtime_wasi::p2::add_to_linker_async(&mut linker)
+            .and_then(|()| filesystem::replace_in(&mut linker))
+            .map_err(invalid)?;
+        let exit = |_: StoreContextMut<'_, State>, (status,): (u32,)| {
+            Err::<(), _>(I32Exit(status.cast_signed()).into())
+        };
+        linker
+            .instance(EXIT_INTERFACE)
+            .and_then(|mut process| process.func_wrap("exit", exit))
+            .map_err(invalid)?;
+        linker.instantiate_pre(&component).and_then(CommandPre::new).map(Helper).map_err(invalid)
+    }
+}
+
+impl Helper {
+    /// Gives its exit status.
+    pub async fn run(&self, call: Call) -> Result<u8, WasmError> {
+        let limits = call.limits;
+        let run = async {
+            let mut store = Store::new(self.0.engine(), State::new(call)?);
+            store.limiter(|state| &mut state.budget);
+            store.set_fuel(limits.fuel)?;
+            store.set_epoch_deadline(1);
+            store.epoch_deadline_async_yield_and_update(1);
+            let command = self.0.instantiate_async(&mut store).await?;
+            command.wasi_cli_run().call_run(&mut store).await
+        };
+        match run.await {
+            Ok(result) => Ok(result.is_err().into()),
+            Err(error) => error
+                .downcast_ref::<I32Exit>()
+                .map(|exit| exit.0 as u8)
+                .ok_or_else(|| limits.explain(&error)),
+        }
+    }
+}
+
+impl State {
+    fn new(call: Call) -> wasmtime::Result<Self> {
+        let Call { argv, mut env, cwd, disk, stdio, limits } = call;
+        env.retain(|name, _| !UNSTEADY_VARIABLES.contains(&name.as_str()));
+        env.insert("PWD".into(), cwd.display().to_string());
+        let alias = |(name, alias): (&str, &'static str)| {
+            Some((alias, env.insert(name.into(), alias.into())?.into()))
+        };
+        let aliases: Vec<(_, PathBuf)> = PRIVATE_DIRS.into_iter().filter_map(alias).collect();
+        let named =
+            argv.iter().map(|word| word.rsplit_once('=').map_or(word.as_str(), |(_, value)| value));
+        let dirs = env
+            .iter()
+            .filter(|(name, _)| *name == "PWD" || name.starts_with("CLAUDE_"))
+            .map(|(_, value)| value.as_str());
+        let given = named
+            .chain(dirs)
+            .filter(|path| path.starts_with('/') && path.len() > 1)
+            .map(PathBuf::from)
+            .collect();
+
+        let mut wasi = WasiCtxBuilder::new();
+        wasi.args(&argv)
+            .envs(&env.iter().collect::<Vec<_>>())
+            .allow_blocking_current_thread(matches!(stdio, HelperStdio::Inherited));
+        wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
+        wasi.wall_clock(FixedClock).monotonic_clock(CountingClock::default());
+        wasi.secure_random(StdRng::seed_from_u64(0))
+            .insecure_random(StdRng::seed_from_u64(1))
+            .insecure_random_seed(0);
+        // Only handles to start paths from. The directory behind them is never used.
+        let (_, private_dir) =
+            aliases.first().ok_or_else(|| WasmError::Unavailable("HOME is not set".into()))?;
+        wasi.preopened_dir(private_dir, ".", FsPerms::ReadWrite)?.preopened_dir(
+            private_dir,
+            "/",
+            FsPerms::ReadWrite,
+        )?;
+        match stdio {
+            HelperStdio::Inherited => wasi.inherit_stdio(),
+            HelperStdio::Streams(stdin, outputs) => {
+                let [stdout, stderr] =
+                    outputs.map(|stream| AsyncStdoutStream::new(WRITE_BUDGET, stream));
+                wasi.stdin(AsyncStdinStream::new(stdin)).stdout(stdout).stderr(stderr)
+            }
+        };
+        let view = View { disk, cwd, aliases, given, opened: HashMap::new() };
+        Ok(Self { table: ResourceTable::new(), view, wasi: wasi.build(), budget: limits.budget() })
+    }
+}
+
+struct FixedClock;
+
+impl HostWallClock for FixedClock {
+    fn resolution(&self) -> Duration {
+        Duration::from_secs(1)
+    }
+
+    fn now(&self) -> Duration {
+        FIXED_TIME
+    }
+}
+
+/// Moves on with each look, so that a program that waits for time to pass comes to an end.
+#[derive(Default)]
+struct CountingClock(AtomicU64);
+
+impl HostMonotonicClock for CountingClock {
+    fn resolution(&self) -> u64 {
+        NANOSECONDS_PER_LOOK
+    }
+
+    fn now(&self) -> u64 {
+        (self.0.fetch_add(1, Ordering::Relaxed) + 1) * NANOSECONDS_PER_LOOK
+    }
+}
