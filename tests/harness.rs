@@ -83,6 +83,11 @@ pub fn processes_with(marker: &str) -> Vec<String> {
     ids.filter(|id| id.parse::<u32>().is_ok()).collect()
 }
 
+/// As Windows saves "Unicode" text.
+pub fn utf16(text: &str) -> Vec<u8> {
+    [0xfeff].into_iter().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect()
+}
+
 pub fn example(name: &str) -> String {
     format!("{}/examples/{name}", env!("CARGO_MANIFEST_DIR"))
 }

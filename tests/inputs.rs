@@ -93,6 +93,11 @@ fn files_as_windows_saves_them_give_the_same_result() {
         "\u{feff}---\r\ndescription: Use when: x\r\n---\r\n```!\r\necho a |\r\ntee\r\n```",
     );
     world.run(&["render", "saved"]).gives("a");
+    world.write(
+        ".claude/skills/wide/SKILL.md",
+        crate::harness::utf16("---\r\nallowed-tools: Bash\r\n---\r\n한글 !`echo a`"),
+    );
+    world.run(&["render", "wide"]).gives("한글 a");
     world.run(&["exec", "saved", "-c", "tee -a"]).exits(126).says("settings.json:2");
 }
 

@@ -1,6 +1,8 @@
 //! Drives the real binary on the real kernel, in scratch directories with planted canaries.
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
+mod check;
+mod check_rules;
 mod commands;
 mod harness;
 mod helpers;

@@ -1,5 +1,7 @@
 //! The command line.
 
+use std::path::PathBuf;
+
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use skillcage_engine::{Arguments, Engine, Error, Launcher, Overrides, Places};
 
@@ -19,6 +21,8 @@ pub enum Command {
     Exec(Exec),
     /// Show the verdict on each command, and the sandbox it would get; run nothing
     Explain(Explain),
+    /// Check skills before a commit or in CI; run nothing
+    Check(Check),
     /// List the skills that Claude Code would find here
     List(List),
     /// Work with WebAssembly helpers
@@ -86,6 +90,63 @@ pub struct Explain {
     pub output: FormatFlag,
     #[command(flatten)]
     pub policy: PolicyFlags,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("repair").args(["fix", "diff"]))]
+pub struct Check {
+    /// Skills, commands, plugins, folders or changed scripts [default: the project]
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Check what git's index holds, and by default only what the commit changes
+    #[arg(long, conflicts_with_all = ["fix", "write_baseline"])]
+    pub staged: bool,
+    /// The paths are changed files: skip those that are no part of a skill
+    #[arg(long)]
+    pub changed: bool,
+    /// A preset or a policy file, on top of the project's
+    #[arg(long, value_name = "PRESET|FILE")]
+    pub policy: Option<String>,
+    /// How to print the findings
+    #[arg(long, value_enum, default_value = "text")]
+    pub format: CheckFormat,
+    /// The least severity that makes the exit status 1
+    #[arg(long, value_enum, default_value = "error")]
+    pub fail_on: FailOn,
+    /// Leave out the findings in this file [default: .skillcage-baseline.json]
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
+    /// Accept the present findings, by writing them to the baseline
+    #[arg(long, conflicts_with = "repair")]
+    pub write_baseline: bool,
+    /// Make the safe repairs
+    #[arg(long)]
+    pub fix: bool,
+    /// Show the repairs as a diff, and change nothing
+    #[arg(long)]
+    pub diff: bool,
+    /// With --fix or --diff: also cut allowed-tools down to what each skill uses
+    #[arg(long, requires = "repair")]
+    pub least_privilege: bool,
+    /// Print the reference of all rules
+    #[arg(long, exclusive = true)]
+    pub list_rules: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum CheckFormat {
+    Text,
+    Json,
+    Sarif,
+    Github,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum FailOn {
+    Error,
+    Warning,
+    Note,
+    Never,
 }
 
 #[derive(Args)]

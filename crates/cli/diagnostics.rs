@@ -1,9 +1,12 @@
 //! Messages with the source underlined, as rustc prints them.
 
-use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use std::path::Path;
+
+use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use skillcage_engine::policy::{Ruling, Verdict};
 use skillcage_engine::skill::{SourceFile, Span};
-use skillcage_engine::{mask, printable};
+use skillcage_engine::{Severity, mask, printable};
+use skillcage_review::Finding;
 
 use crate::terminal::line;
 
@@ -13,7 +16,10 @@ const MAX_CONTEXT_BYTES: usize = 400;
 
 pub struct Message<'a> {
     pub level: Level<'static>,
+    pub rule: Option<&'a str>,
     pub title: String,
+    /// Paths are shown from here.
+    pub root: &'a Path,
     pub text: &'a SourceFile,
     pub span: Span,
     pub label: String,
@@ -43,23 +49,58 @@ impl Message<'_> {
             source[span.end..end].trim_end_matches('\r'),
         ]
         .map(shown);
+        let path = self
+            .text
+            .path()
+            .strip_prefix(self.root)
+            .unwrap_or(self.text.path())
+            .display()
+            .to_string();
+        // A secret of a shape that output masking does not know is still not shown.
+        let inside = if self.rule == Some("secret") { "[masked]".into() } else { inside };
         let marked = AnnotationKind::Primary
             .span(before.len()..before.len() + inside.len())
-            .label(line(&self.label));
+            .label(Some(line(&self.label)).filter(|label| !label.is_empty()));
         let snippet = Snippet::source([before, inside, after].concat())
             .line_start(first_line)
-            .path(line(&shown_path(self.text)))
+            .path(line(&path))
             .annotation(marked);
-        let group = self.level.clone().primary_title(line(&mask(&self.title))).element(snippet);
+        let title = self.level.clone().primary_title(line(&mask(&self.title)));
+        let title = match self.rule {
+            Some(rule) => title.id(line(rule)),
+            None => title,
+        };
+        let group = if source.is_empty() {
+            title.element(Origin::path(line(&path)))
+        } else {
+            title.element(snippet)
+        };
         style.render(&[
             group.elements(self.help.iter().map(|help| Level::HELP.message(line(&mask(help)))))
         ])
     }
 }
 
-fn shown_path(text: &SourceFile) -> String {
-    let cwd = std::env::current_dir().unwrap_or_default();
-    text.path().strip_prefix(cwd).unwrap_or(text.path()).display().to_string()
+pub fn finding(finding: &Finding, root: &Path, style: &Renderer) -> String {
+    let level = match finding.severity {
+        Severity::Error => Level::ERROR,
+        Severity::Warning => Level::WARNING,
+        Severity::Note => Level::NOTE,
+    };
+    let (title, span, help) =
+        (finding.message.clone(), finding.span.clone(), Some(finding.help.clone()));
+    Message {
+        level,
+        rule: Some(&finding.rule),
+        title,
+        root,
+        text: &finding.file,
+        span,
+        label: String::new(),
+        help,
+    }
+    .render(style)
+        + "\n\n"
 }
 
 pub fn verdicts<'a>(
@@ -67,6 +108,7 @@ pub fn verdicts<'a>(
     verdicts: impl IntoIterator<Item = &'a Verdict>,
     style: Renderer,
 ) -> String {
+    let root = &std::env::current_dir().unwrap_or_default();
     let render = |verdict: &Verdict| {
         let (level, label, help) = match &verdict.ruling {
             Ruling::Allowed(basis) => (Level::NOTE.with_name("allowed"), basis.to_string(), None),
@@ -78,7 +120,8 @@ pub fn verdicts<'a>(
         let mut title: String =
             command.lines().next().unwrap_or_default().chars().take(MAX_TITLE_CHARACTERS).collect();
         title.extend((title.len() < command.len()).then_some('…'));
-        Message { level, title, text, span: verdict.span.clone(), label, help }.render(&style)
+        Message { level, rule: None, title, root, text, span: verdict.span.clone(), label, help }
+            .render(&style)
             + "\n"
     };
     verdicts.into_iter().map(render).collect::<Vec<_>>().join("\n")

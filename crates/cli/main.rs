@@ -21,6 +21,7 @@ fn main() -> ExitCode {
         Command::Render(args) => commands::render::run(launcher, &args),
         Command::Exec(args) => commands::exec::run(launcher, &args),
         Command::Explain(args) => commands::explain::run(launcher, &args),
+        Command::Check(args) => commands::check::run(launcher, &args),
         Command::List(args) => commands::list::run(launcher, &args),
         Command::Wasm(args::Wasm::Run(args)) => commands::wasm::run(launcher, &args),
         Command::Doctor(args) => commands::doctor::run(launcher, &args),

@@ -61,6 +61,10 @@ pub fn diagnostic(text: &str) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
+pub fn overwrite_line(text: &str) {
+    let _ = write!(io::stderr(), "\r\x1b[K{text}");
+}
+
 pub fn error(message: &str) {
     diagnostic(&format!("error: {}", printable(message, LAYOUT)));
 }

@@ -1,5 +1,6 @@
 //! One file for each subcommand.
 
+pub mod check;
 pub mod doctor;
 pub mod exec;
 pub mod explain;

@@ -28,6 +28,7 @@ mod plan;
 mod portable;
 mod render;
 mod run;
+mod stored;
 mod trial;
 mod validators;
 
@@ -40,6 +41,7 @@ pub use run::Outcome;
 pub use skillcage_policy::{self as policy, Overrides};
 pub use skillcage_sandbox::{self as sandbox, Launcher};
 pub use skillcage_skill::{self as skill, Arguments, Places, Skill};
+pub use stored::{Versioned, replace_file, timestamp};
 pub use validators::{BUILT_IN_VALIDATORS, Severity, ValidatorFinding, Validators};
 
 use std::sync::OnceLock;

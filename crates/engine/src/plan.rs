@@ -126,8 +126,13 @@ fn command_line(
 }
 
 impl Engine {
-    /// Judges a skill's injections. Runs nothing.
+    /// Judges a skill and its injections. Runs nothing.
     pub fn plan_render(&self, skill: &Skill, arguments: &Arguments) -> Result<Plan, Error> {
+        self.judge_skill(skill, self.plan_commands(skill, arguments)?)
+    }
+
+    /// Judges only the injections, and not the skill as a whole.
+    pub fn plan_commands(&self, skill: &Skill, arguments: &Arguments) -> Result<Plan, Error> {
         self.plan(skill, CallKind::Injection, skill.source.clone(), |variables| {
             let injections =
                 skill.injections.iter().filter(|injection| !injection.command.is_empty());
@@ -148,7 +153,7 @@ impl Engine {
     pub fn plan_exec(&self, skill: &Skill, call: &ScriptCall) -> Result<Plan, Error> {
         let text = SourceFile::new("<command>", &call.to_string());
         let (spelled, whole) = (text.text().to_owned(), 0..text.text().len());
-        self.plan(skill, CallKind::ScriptCall, text, |variables| {
+        let plan = self.plan(skill, CallKind::ScriptCall, text, |variables| {
             let line = match call {
                 ScriptCall::Line(_) => command_line(
                     &spelled,
@@ -177,12 +182,36 @@ impl Engine {
                 }
             };
             vec![(whole, line)]
-        })
+        })?;
+        self.judge_skill(skill, plan)
     }
 
     /// The sandbox that a plan's commands get.
     pub fn sandbox_for(&self, skill: &Skill, plan: &Plan) -> Spec {
         confinement::spec(self, skill, plan)
+    }
+
+    fn judge_skill(&self, skill: &Skill, plan: Plan) -> Result<Plan, Error> {
+        let errors = self
+            .validators()?
+            .check_skill(skill)?
+            .into_iter()
+            .filter(|finding| finding.severity == Severity::Error);
+        let objections: Vec<_> = errors
+            .map(|finding| Verdict {
+                command: format!("the skill {}", skill.name),
+                span: finding.span,
+                ruling: Ruling::Refused(Objection::Finding {
+                    validator: finding.validator,
+                    message: finding.message,
+                    help: finding.help,
+                }),
+            })
+            .collect();
+        Ok(Plan {
+            skill_refusal: (!objections.is_empty()).then(|| (skill.source.clone(), objections)),
+            ..plan
+        })
     }
 
     fn plan(
@@ -204,26 +233,11 @@ impl Engine {
         lines.iter_mut().try_for_each(|line: &mut PlannedLine| {
             validators.veto(skill, kind, &mut line.decision)
         })?;
-        let errors = validators
-            .check_skill(skill)?
-            .into_iter()
-            .filter(|finding| finding.severity == Severity::Error);
-        let objections: Vec<_> = errors
-            .map(|finding| Verdict {
-                command: format!("the skill {}", skill.name),
-                span: finding.span,
-                ruling: Ruling::Refused(Objection::Finding {
-                    validator: finding.validator,
-                    message: finding.message,
-                    help: finding.help,
-                }),
-            })
-            .collect();
         let approvals =
             lines.iter().filter_map(|line: &PlannedLine| line.decision.approval.as_ref());
         let rules = policy.run_time_rules(approvals, env.get("PATH").map_or("", String::as_str));
         Ok(Plan {
-            skill_refusal: (!objections.is_empty()).then(|| (skill.source.clone(), objections)),
+            skill_refusal: None,
             kind,
             text,
             lines,

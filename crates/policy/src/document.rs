@@ -18,6 +18,7 @@ pub(crate) struct Document {
     pub native: Option<bool>,
     pub bundled_scripts: Option<bool>,
     pub validators: Vec<crate::validators::Declared>,
+    pub suppress: Vec<crate::suppressions::Declared>,
     pub delegated: bool,
     pub allow: Allow,
     pub ask: Ask,

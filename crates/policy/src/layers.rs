@@ -10,6 +10,7 @@ use crate::document::{Allow, Document, LayerFile, Limits};
 use crate::grants::{Grants, Requests};
 use crate::rule::{CommandRule, Layer, Rule, Source, ToolRule};
 use crate::settings::Visibility;
+use crate::suppressions::Suppression;
 use crate::validators::{ValidatorCode, ValidatorEntry};
 
 const PRESETS: &[(&str, &str)] = &[
@@ -71,6 +72,8 @@ pub struct Policy {
     pub grants: Grants,
     /// In the order of their layers.
     pub validators: Vec<ValidatorEntry>,
+    /// The findings of `check` that are accepted.
+    pub suppressions: Vec<Suppression>,
     /// The files that were read.
     pub files: Vec<PathBuf>,
     /// Where the project asks for grants that do not count.
@@ -84,6 +87,7 @@ pub struct Policy {
     pub(crate) disabled_plugins: BTreeMap<String, Source>,
     switched_off: BTreeMap<Switch, Source>,
     requests: Requests,
+    trusts_project: bool,
 }
 
 impl Policy {
@@ -113,23 +117,7 @@ impl Policy {
         let managed_settings =
             with_drop_ins(&places.managed_claude_dir(), "managed-settings", "json")?;
 
-        match overrides.policy.as_deref() {
-            Some(name) if PRESETS.iter().any(|(preset, _)| *preset == name) => {
-                policy.add_preset(name, places)?
-            }
-            Some(path) if places.cwd.join(path).symlink_metadata().is_ok() => {
-                user_delegates |=
-                    policy.add_policy_files(Layer::User, &[places.cwd.join(path)], places)?;
-            }
-            Some(other) => {
-                return Err(InputError::in_file(
-                    other,
-                    format!("no such file, and the presets are {}", preset_names()),
-                )
-                .into());
-            }
-            None => {}
-        }
+        user_delegates |= policy.add_chosen(overrides.policy.as_deref(), places)?;
         policy.add_overrides(overrides)?;
         policy.add_settings_files(Layer::User, &user_settings, user_delegates, places)?;
         policy.add_policy_files(Layer::Project, &project_policies, places)?;
@@ -139,6 +127,43 @@ impl Policy {
         policy.add_settings_files(Layer::Managed, &managed_settings, managed_delegates, places)?;
         policy.requests.settle(&mut policy.grants, places)?;
         Ok(policy)
+    }
+
+    /// The project's shared files and `chosen` alone, as they would count once trusted.
+    pub fn for_check(places: &Places, chosen: Option<&str>) -> Result<Self, PolicyError> {
+        let mut policy =
+            Self { trusts_project: !places.project_is_a_skill(), ..Self::built_in(places)? };
+        policy.add_chosen(chosen, places)?;
+        policy.add_policy_files(
+            Layer::Project,
+            &[places.project.join(".skillcage.yaml")],
+            places,
+        )?;
+        policy.add_settings_files(
+            Layer::Project,
+            &[places.project.join(".claude/settings.json")],
+            false,
+            places,
+        )?;
+        policy.requests.settle(&mut policy.grants, places)?;
+        Ok(policy)
+    }
+
+    /// Adds what `--policy` names. Gives whether it says `delegated: true`.
+    fn add_chosen(&mut self, chosen: Option<&str>, places: &Places) -> Result<bool, InputError> {
+        match chosen {
+            Some(name) if PRESETS.iter().any(|(preset, _)| *preset == name) => {
+                self.add_preset(name, places).map(|()| false)
+            }
+            Some(path) if places.cwd.join(path).symlink_metadata().is_ok() => {
+                self.add_policy_files(Layer::User, &[places.cwd.join(path)], places)
+            }
+            Some(other) => Err(InputError::in_file(
+                other,
+                format!("no such file, and the presets are {}", preset_names()),
+            )),
+            None => Ok(false),
+        }
     }
 
     /// The `standard` preset alone, for skillcage's own trial run.
@@ -185,7 +210,7 @@ impl Policy {
     }
 
     pub(crate) fn may_grant(&self, layer: Layer) -> bool {
-        layer != Layer::Project
+        layer != Layer::Project || self.trusts_project
     }
 
     pub(crate) fn add_allowed(&mut self, rule: CommandRule) {
@@ -290,6 +315,7 @@ impl Policy {
             }
             return Ok(false);
         }
+        self.suppressions.extend(Suppression::all_in(file, &document.suppress, places)?);
         self.requests.want(file, document.allow);
         document
             .grants

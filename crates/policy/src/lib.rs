@@ -17,6 +17,7 @@ mod portable;
 mod rule;
 mod settings;
 mod suggest;
+mod suppressions;
 mod validators;
 mod verdict;
 
@@ -27,5 +28,6 @@ pub use layers::{Overrides, Policy, PolicyError, Switch};
 pub use portable::{PortableCommand, PortablePipeline, Program};
 pub use rule::{Layer, Rule, Source, ToolRule};
 pub use settings::Visibility;
+pub use suppressions::Suppression;
 pub use validators::{ValidatorCode, ValidatorEntry};
 pub use verdict::{Approval, Basis, Decision, Objection, Ruling, Verdict};

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
-use skillcage_skill::{InputError, Places};
+use skillcage_skill::{InputError, Location, Places};
 
 use crate::document::LayerFile;
-use crate::rule::Source;
+use crate::rule::{Layer, Source};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -45,6 +45,12 @@ pub struct ValidatorEntry {
 }
 
 impl ValidatorEntry {
+    /// One that ships with skillcage, with no settings.
+    pub fn built_in(name: &str) -> Self {
+        let source = Source { layer: Layer::Preset, location: Location::file("<built in>") };
+        Self { code: ValidatorCode::BuiltIn(name.to_owned()), settings: Vec::new(), source }
+    }
+
     pub(crate) fn all_in(
         file: &LayerFile,
         declared: &[Declared],

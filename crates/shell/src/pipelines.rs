@@ -53,6 +53,23 @@ impl Script {
         }
     }
 
+    /// Whether the output of the command at `from` reaches the one at `to` through pipes alone.
+    pub fn feeds(&self, from: &Span, to: &Span) -> bool {
+        let mut end = from.end;
+        let later = &self.commands
+            [self.commands.partition_point(|command| command.span.start < from.end)..];
+        for command in later.iter().take_while(|command| command.span.start <= to.start) {
+            match self.operator(end..command.span.start).as_deref() {
+                // It lies inside the command before.
+                None => {}
+                Some("|" | "|&" | "|(" | ")|") if command.span == *to => return true,
+                Some("|" | "|&" | "|(" | ")|") => end = command.span.end,
+                Some(_) => return false,
+            }
+        }
+        false
+    }
+
     /// The text between two commands, without blanks and comments. `None` if they overlap.
     fn operator(&self, between: Span) -> Option<String> {
         let lines = self

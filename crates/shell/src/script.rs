@@ -99,6 +99,8 @@ pub struct Script {
     pub hazards: Vec<Hazard>,
     /// The words of the simple command that ends the line, whose exit status is the line's.
     pub last_words: Vec<Word>,
+    /// The names of the variables that it sets.
+    pub assigned: BTreeSet<String>,
     quotings: HashMap<usize, Quoting>,
 }
 
@@ -141,7 +143,9 @@ impl Script {
             return Err(SyntaxError { span: hazard.span.clone(), message });
         }
         found.commands.sort_by_key(|command| command.span.start);
+        let assignments = found.commands.iter().flat_map(|command| &command.assignments);
         let script = Self {
+            assigned: assignments.map(|assignment| assignment.name.clone()).collect(),
             line,
             commands: found.commands,
             hazards: found.hazards,

@@ -25,8 +25,8 @@ pub struct Frontmatter {
     pub span: Option<Span>,
     /// Why the block could not be read.
     pub problem: Option<InputError>,
-    /// Set when the block is not valid YAML as written, but Claude Code repairs it.
-    pub repaired: Option<InputError>,
+    /// Each line that is not valid YAML as written, with what Claude Code reads in its place.
+    pub repairs: Vec<(usize, String)>,
     /// `None` when there is no such key, which differs from an empty list.
     pub allowed_tools: Option<Vec<ToolEntry>>,
     /// What the skill gives up.
@@ -48,9 +48,14 @@ impl Frontmatter {
         };
         let block = &source.text()[span.clone()];
         let fields = yaml::check_limits(block).and_then(|()| {
-            parse_fields(block).or_else(|error| {
-                let fields = parse_fields(&repair(block))?;
-                frontmatter.repaired = Some(locate(error));
+            parse_fields(block).or_else(|_| {
+                let repaired = repair(block);
+                let fields = parse_fields(&repaired)?;
+                let lines = (source.line_of(span.start)..).zip(block.lines().zip(repaired.lines()));
+                frontmatter.repairs = lines
+                    .filter(|(_, (old, new))| old != new)
+                    .map(|(line, (_, new))| (line, new.to_owned()))
+                    .collect();
                 Ok(fields)
             })
         });

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod arguments;
+mod bundle;
 mod discovery;
 mod frontmatter;
 mod injection;
@@ -15,6 +16,7 @@ mod tools;
 pub mod yaml;
 
 pub use arguments::Arguments;
+pub use bundle::{Bundle, BundleEntry};
 pub use discovery::{Candidate, Origin, discover, resolve};
 pub use frontmatter::{Frontmatter, ToolEntry};
 pub use injection::{Injection, InjectionForm};

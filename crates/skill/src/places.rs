@@ -90,6 +90,11 @@ impl Places {
             && !self.credential_paths().any(overlaps)
     }
 
+    /// Whether the project's root is a skill's folder, so that its files are that skill's own word.
+    pub fn project_is_a_skill(&self) -> bool {
+        crate::Candidate::at(&self.project).is_ok()
+    }
+
     /// Where the user's credentials are kept.
     pub fn credential_paths(&self) -> impl Iterator<Item = PathBuf> {
         CREDENTIAL_PATHS.iter().map(|path| self.home.join(path)).flat_map(|path| {

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use serde::{Deserialize, Serialize};
 
 /// A range of bytes in a [`SourceFile`].
@@ -53,12 +54,14 @@ impl InputError {
     }
 }
 
-/// UTF-8 text of bounded size, without its byte-order mark.
+/// Text of bounded size, without its byte-order mark.
 #[derive(Clone, Debug)]
 pub struct SourceFile {
     path: PathBuf,
     text: String,
     line_starts: Vec<usize>,
+    /// What the byte-order mark said, if there was one.
+    marked: Option<&'static Encoding>,
 }
 
 impl SourceFile {
@@ -67,7 +70,7 @@ impl SourceFile {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text).to_owned();
         let line_starts =
             [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Self { path: path.into(), text, line_starts }
+        Self { path: path.into(), text, line_starts, marked: None }
     }
 
     /// Reads a regular file.
@@ -107,19 +110,25 @@ impl SourceFile {
         if bytes.len() > MAX_FILE_BYTES {
             return Err(InputError::in_file(path, "is larger than the limit of 4 MiB"));
         }
-        let not_text = |at: usize, message: &str| {
-            let line = bytes[..at].iter().filter(|&&byte| byte == b'\n').count() + 1;
-            InputError {
-                location: Location { line: Some(line), ..Location::file(path) },
-                message: message.into(),
-            }
+        let (text, _, is_damaged) = UTF_8.decode(bytes);
+        let file = Self {
+            marked: Encoding::for_bom(bytes).map(|(encoding, _)| encoding),
+            ..Self::new(path, &text)
         };
-        let text = std::str::from_utf8(bytes).map_err(|error| {
-            not_text(error.valid_up_to(), "is not UTF-8 text; save it as UTF-8")
-        })?;
-        match text.find('\0') {
-            Some(at) => Err(not_text(at, "holds a NUL byte, so it is not UTF-8 text")),
-            None => Ok(Self::new(path, text)),
+        match file.text.find(|c| c == '\0' || (is_damaged && c == char::REPLACEMENT_CHARACTER)) {
+            Some(at) => Err(file.error(at, "is not UTF-8 text; save it as UTF-8")),
+            None => Ok(file),
+        }
+    }
+
+    /// `text` in this file's encoding.
+    pub fn encode(&self, text: &str) -> Vec<u8> {
+        let units = || [0xfeff].into_iter().chain(text.encode_utf16());
+        match self.marked {
+            None => text.into(),
+            Some(encoding) if encoding == UTF_16LE => units().flat_map(u16::to_le_bytes).collect(),
+            Some(encoding) if encoding == UTF_16BE => units().flat_map(u16::to_be_bytes).collect(),
+            Some(_) => format!("\u{feff}{text}").into(),
         }
     }
 

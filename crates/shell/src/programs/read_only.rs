@@ -72,6 +72,7 @@ impl Usage {
                     let is_complete = |word: &Word| {
                         !word.could_start_with("-")
                             || word.known_prefix().contains('=')
+                            || word.is_integer()
                             || NO_VALUE.iter().any(|flag| word.is(flag))
                     };
                     arguments[*at].is("--") && arguments[..*at].last().is_none_or(is_complete)

@@ -9,11 +9,34 @@ use crate::word::Word;
 pub(super) fn awk_only_reads(arguments: &[Word]) -> bool {
     let Some((_, operands)) = split_options(arguments, &["-F=", "-v="]) else { return false };
     operands.first().and_then(|program| program.literal()).is_some_and(|program| {
-        let redirects = program
-            .split_once("print")
-            .is_some_and(|(_, after)| after.replace("||", "").contains(['>', '|']));
+        // The first `print` could itself lie in a string or pattern.
+        let is_code = |before: &str| {
+            !before.contains('"')
+                && before.matches('/').count().is_multiple_of(2)
+                && !before.contains(['#', '\\', '['])
+        };
+        let redirects = program.split_once("print").is_some_and(|(before, after)| {
+            if is_code(before) { without_strings(after) } else { after.to_owned() }
+                .replace("||", "")
+                .contains(['>', '|'])
+        });
         !redirects && !["system", "getline", "@", "\\\n"].iter().any(|word| program.contains(word))
     })
+}
+
+/// After a `/`, a quote may be part of a pattern, so from there on all is kept.
+fn without_strings(code: &str) -> String {
+    let (mut kept, mut rest) = (String::new(), code);
+    while let Some(open) = rest.find(['"', '/', '#']).filter(|&at| rest[at..].starts_with('"')) {
+        let Some(length) =
+            rest[open + 1..].find(['"', '\\']).filter(|at| rest[open + 1 + at..].starts_with('"'))
+        else {
+            break;
+        };
+        kept.push_str(&rest[..open]);
+        rest = &rest[open + length + 2..];
+    }
+    kept + rest
 }
 
 pub(super) fn sed_only_reads(arguments: &[Word]) -> bool {
@@ -101,7 +124,7 @@ pub(super) fn git_config_only_reads(arguments: &[Word]) -> bool {
 
 /// `set -euo pipefail` and the like, which change nothing about how words are read.
 pub(super) fn set_is_harmless(arguments: &[Word]) -> bool {
-    arguments.iter().all(|word| {
+    arguments.iter().take_while(|word| !word.is("--")).all(|word| {
         word.literal().is_some_and(|text| match text.strip_prefix(['-', '+']) {
             Some(letters) => letters.chars().all(|letter| "euo".contains(letter)),
             None => matches!(text, "pipefail" | "errexit" | "nounset"),

@@ -24,6 +24,9 @@ fn queries_are_read_only() {
         "awk -F: '$1>2 {print $1}'",
         "date -u +%F",
         "command -v gh",
+        "set -- a $b",
+        "git log -20 -- $x",
+        "awk '/a/ {print \"<b>\"}'",
         "set -euo pipefail",
         "git log --since=\"$d\"",
     ] {
@@ -60,6 +63,8 @@ fn flags_that_write_or_run_are_not() {
         "awk 'BEGIN{system(1)}'",
         "awk '{print > \"f\"}'",
         "uniq a b",
+        "awk '{x = \"print\"; print 1 > \"f\"}'",
+        "awk '/print\"/ {print 1 > \"f\"}'",
         "date -s now",
         "node --version -e x",
         "./ls",

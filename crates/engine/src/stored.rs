@@ -1,0 +1,65 @@
+//! What the files that skillcage writes have in common.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::SystemTime;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use skillcage_skill::{InputError, SourceFile};
+
+/// A JSON format with a top-level `version`.
+pub trait Versioned: Serialize + DeserializeOwned {
+    /// The version that this release writes.
+    const VERSION: u32;
+
+    /// Looks at the version first, so that a newer file is not reported as a damaged one.
+    fn from_file(file: &SourceFile) -> Result<Self, InputError> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+        match file.json::<Header>()?.version {
+            version if version == Self::VERSION => file.json(),
+            version => Err(file.error(
+                0,
+                format!(
+                    "version {version} is not known to this release, which reads version {}",
+                    Self::VERSION
+                ),
+            )),
+        }
+    }
+
+    /// Replaces the file at `path`.
+    fn write(&self, path: &Path) -> Result<(), InputError> {
+        replace_file(
+            path,
+            (serde_json::to_string_pretty(self)
+                .map_err(|error| InputError::in_file(path, error))?
+                + "\n")
+                .as_bytes(),
+        )
+    }
+}
+
+/// Writes a file whole or not at all, and keeps its mode. A link stays, and its target is replaced.
+pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<(), InputError> {
+    let write = || -> io::Result<()> {
+        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let dir = path.parent().unwrap_or(&path);
+        std::fs::create_dir_all(dir)?;
+        let usual = std::os::unix::fs::PermissionsExt::from_mode(0o666);
+        let mut draft = tempfile::Builder::new().permissions(usual).tempfile_in(dir)?;
+        path.metadata()
+            .map_or(Ok(()), |existing| draft.as_file().set_permissions(existing.permissions()))?;
+        draft.write_all(bytes).and_then(|()| draft.as_file().sync_all())?;
+        draft.persist(&path).map(drop).map_err(|error| error.error)
+    };
+    write().map_err(|error| InputError::in_file(path, format!("cannot be written: {error}")))
+}
+
+/// Now, in RFC 3339 and UTC.
+pub fn timestamp() -> String {
+    humantime::format_rfc3339_millis(SystemTime::now()).to_string()
+}

@@ -1,0 +1,176 @@
+//! Findings in code. How much one matters depends on what makes the code run.
+
+use std::path::Path;
+
+use skillcage_engine::Places;
+use skillcage_engine::Severity;
+use skillcage_engine::policy::Grants;
+
+use crate::analysis::{Code, Danger, Need, Scope, ScriptName, Trigger, is_script_name};
+use crate::finding::Finding;
+use crate::rules;
+
+pub(crate) fn check(code: &Code, scope: &Scope<'_>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let how = match (code.trigger, code.command.is_some()) {
+        (Trigger::Injection, true) => "this injection",
+        (Trigger::Injection, false) => "this script, which an injection runs,",
+        (Trigger::Hook, true) => "this hook",
+        (Trigger::Hook, false) => "this script, which a hook runs,",
+        (Trigger::Server, _) => "this server, which starts with the agent,",
+        (Trigger::Instruction, true) => "the agent is told to run a command that",
+        (Trigger::Instruction | Trigger::Bundled, _) => "this bundled script",
+    };
+    for (danger, span) in &code.facts.dangers {
+        let (rule, what, help) = match danger {
+            Danger::DownloadAndRun => (
+                rules::DOWNLOAD_AND_RUN,
+                "runs code that it downloads",
+                "bundle the code, or install a pinned version from a package manager",
+            ),
+            Danger::DecodeAndRun => (
+                rules::DECODE_AND_RUN,
+                "runs code that it decodes",
+                "write the code out, so that it can be reviewed",
+            ),
+            Danger::CredentialRead => (
+                rules::CREDENTIAL_READ,
+                "reads credentials",
+                "leave credentials to the program that they belong to",
+            ),
+        };
+        let severity =
+            if code.trigger.runs_by_itself() { Severity::Error } else { Severity::Warning };
+        findings.push(
+            Finding::new(rule, &code.file, span.clone(), format!("{how} {what}"), help)
+                .at(severity),
+        );
+    }
+    for (package, span) in &code.facts.unpinned {
+        findings.push(Finding::new(
+            rules::UNPINNED_PACKAGE,
+            &code.file,
+            span.clone(),
+            format!("`{package}` is whatever was published last"),
+            "name an exact version",
+        ));
+    }
+    for name in code
+        .facts
+        .scripts
+        .iter()
+        .filter(|name| code.command.is_some() && is_expected(name, code, scope))
+    {
+        if scope.locate(name, code.file.path()).is_none() {
+            let shown = scope
+                .dirs
+                .iter()
+                .find_map(|dir| Path::new(&name.path).strip_prefix(dir).ok())
+                .unwrap_or(Path::new(&name.path));
+            findings.push(Finding::new(
+                rules::MISSING_SCRIPT,
+                &code.file,
+                name.span.clone(),
+                format!("`{}` does not exist", shown.display()),
+                "add the script, or correct its path",
+            ));
+        }
+    }
+    findings
+}
+
+/// A relative path may mean the project that the skill is used in, unless the bundle has its folder.
+fn is_expected(name: &ScriptName, code: &Code, scope: &Scope<'_>) -> bool {
+    let path = Path::new(&name.path);
+    let bundle_dirs = || {
+        scope.dirs.iter().filter(|dir| {
+            *dir != scope.boundary || scope.dirs.iter().filter(|other| other == dir).count() > 1
+        })
+    };
+    let is_in_bundle =
+        match path.parent().filter(|folder| folder.is_relative() && folder.file_name().is_some()) {
+            Some(folder) => {
+                is_script_name(path) && bundle_dirs().take(1).any(|dir| dir.join(folder).is_dir())
+            }
+            None => {
+                bundle_dirs().any(|dir| path.starts_with(dir))
+                    || (code.trigger == Trigger::Hook && path.starts_with(scope.boundary))
+            }
+        };
+    name.is_anchored && is_in_bundle && !name.path.contains(['<', '{', '['])
+}
+
+/// The flag that would meet a need, unless the policy meets it already.
+pub(crate) fn missing_grant(
+    need: &Need,
+    trigger: Trigger,
+    grants: &Grants,
+    places: &Places,
+) -> Option<String> {
+    let located = |path: &str| {
+        path.strip_prefix("~/")
+            .map_or_else(|| places.project.join(path), |rest| places.home.join(rest))
+    };
+    let quoted = |path: &str| shlex::try_quote(path).unwrap_or_default().into_owned();
+    match need {
+        Need::Network(None) => grants.hosts.allow.is_empty().then(|| "--allow-net HOST".into()),
+        Need::Network(Some(target)) => {
+            let (host, port) = target
+                .split_once(':')
+                .map_or((target.as_str(), None), |(host, port)| (host, port.parse().ok()));
+            (!grants.hosts.allows(host, port)).then(|| format!("--allow-net {target}"))
+        }
+        // A skill's own folder is readable there.
+        Need::Read(path) if path.starts_with("~/.claude/skills/") => None,
+        Need::Read(path) => (!grants.read.iter().any(|grant| grant.matches(&located(path))))
+            .then(|| format!("--allow-read {}", quoted(path))),
+        // A script call may create files, and writes under `~` go to the private home.
+        Need::Write(path)
+            if path.starts_with('~')
+                || (trigger != Trigger::Injection && !path.starts_with('/')) =>
+        {
+            None
+        }
+        Need::Write(path) => (!grants.write.iter().any(|grant| grant.matches(&located(path))))
+            .then(|| format!("--allow-write {}", quoted(path))),
+        Need::Env(name) => (!grants.passes_env(name)).then(|| format!("--allow-env {name}")),
+        Need::GitWrite => (!grants.writes_git).then(|| "--grant git-write".into()),
+    }
+}
+
+pub(crate) fn check_needs(code: &Code, grants: &Grants, places: &Places) -> Vec<Finding> {
+    let finding = |(need, span): (&Need, &std::ops::Range<usize>)| {
+        let what = match need {
+            Need::Network(host) => format!(
+                "network access{}",
+                host.as_ref().map(|host| format!(" to {host}")).unwrap_or_default()
+            ),
+            Need::Read(path) => format!("reading {path}"),
+            Need::Write(path) => format!("writing {path}"),
+            Need::GitWrite => "changing the repository".into(),
+            // Most variables that a script looks at are optional.
+            Need::Env(name)
+                if ["TOKEN", "KEY", "SECRET", "PASSWORD"]
+                    .iter()
+                    .any(|word| name.ends_with(word)) =>
+            {
+                format!("the variable {name}")
+            }
+            Need::Env(_) => return None,
+        };
+        let grant = missing_grant(need, code.trigger, grants, places)?;
+        Some(Finding::new(
+            rules::SANDBOX_DENIAL,
+            &code.file,
+            span.clone(),
+            format!("the sandbox denies {what}"),
+            format!("users need {grant}, or the same in a policy"),
+        ))
+    };
+    code.facts
+        .needs
+        .iter()
+        .filter(|_| code.trigger == Trigger::Injection)
+        .filter_map(finding)
+        .collect()
+}

@@ -1,0 +1,7 @@
+//! The rules, by what they look at.
+
+pub(crate) mod code;
+pub(crate) mod files;
+pub(crate) mod frontmatter;
+pub(crate) mod injections;
+pub(crate) mod settings;

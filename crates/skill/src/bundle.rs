@@ -1,0 +1,87 @@
+//! The files that travel with a skill, read without ever leaving their folder.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use cap_std::ambient_authority;
+use cap_std::fs::{Dir, PermissionsExt};
+
+use crate::source::InputError;
+
+const MAX_ENTRIES: usize = 100_000;
+
+/// What a name in a bundle is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum BundleEntry {
+    /// A regular file.
+    File {
+        /// In bytes.
+        size: u64,
+        /// Whether it has a run bit.
+        executable: bool,
+    },
+    /// A symbolic link, with its target as written.
+    Link(PathBuf),
+}
+
+/// A skill's folder, a plugin's, or a single file.
+#[derive(Debug)]
+pub struct Bundle {
+    /// What the entries' paths start from.
+    pub root: PathBuf,
+    /// In order of their paths.
+    pub entries: Vec<(PathBuf, BundleEntry)>,
+    dir: Dir,
+}
+
+impl Bundle {
+    /// Lists `path`, leaving out each folder whose path within it `skips` accepts.
+    pub fn open(path: &Path, skips: impl Fn(&Path) -> bool) -> Result<Self, InputError> {
+        let root = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
+        let dir = Dir::open_ambient_dir(root, ambient_authority())
+            .map_err(|error| InputError::in_file(root, error))?;
+        let mut entries = Vec::new();
+        let mut pending = vec![path.strip_prefix(root).unwrap_or(path).to_owned()];
+        let mut seen = 0;
+        while let Some(relative) = pending.pop() {
+            seen += 1;
+            let mut visit = || -> io::Result<()> {
+                let here = Path::new(".").join(&relative);
+                let metadata = dir.symlink_metadata(&here)?;
+                if seen + pending.len() > MAX_ENTRIES {
+                    return Err(io::Error::other(format!(
+                        "the bundle has more files than the limit of {MAX_ENTRIES}"
+                    )));
+                } else if metadata.is_symlink() {
+                    entries.push((
+                        relative.clone(),
+                        BundleEntry::Link(dir.read_link_contents(&here)?),
+                    ));
+                } else if metadata.is_file() {
+                    entries.push((
+                        relative.clone(),
+                        BundleEntry::File {
+                            size: metadata.len(),
+                            executable: metadata.permissions().mode() & 0o111 != 0,
+                        },
+                    ));
+                } else if metadata.is_dir() && !skips(&relative) {
+                    dir.read_dir(&here)?.try_for_each(|entry| {
+                        entry.map(|entry| pending.push(relative.join(entry.file_name())))
+                    })?;
+                }
+                Ok(())
+            };
+            visit().map_err(|error| InputError::in_file(root.join(&relative), error))?;
+        }
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(Self { root: root.to_owned(), entries, dir })
+    }
+
+    /// Opens one of its files.
+    pub fn reader(&self, relative: &Path) -> Result<impl Read + use<>, InputError> {
+        self.dir
+            .open(relative)
+            .map_err(|error| InputError::in_file(self.root.join(relative), error))
+    }
+}
