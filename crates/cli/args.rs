@@ -23,6 +23,14 @@ pub enum Command {
     Explain(Explain),
     /// Check skills before a commit or in CI; run nothing
     Check(Check),
+    /// Report what a skill or plugin can do, and what has changed
+    Review(Review),
+    /// Pin a skill or plugin, as it is now, together with its grants
+    Approve(Approve),
+    /// Let this project's grants, approvals and validators count
+    Trust(TrustArgs),
+    /// Show or verify the audit log
+    Audit(Audit),
     /// List the skills that Claude Code would find here
     List(List),
     /// Work with WebAssembly helpers
@@ -147,6 +155,94 @@ pub enum FailOn {
     Warning,
     Note,
     Never,
+}
+
+#[derive(Args)]
+pub struct Review {
+    /// A skill, a plugin, a folder, a .zip or .skill archive, or a git URL[#REF]
+    #[arg(value_name = "SKILL")]
+    pub subject: String,
+    /// Compare with this version instead of the approved one
+    #[arg(long, value_name = "OLD")]
+    pub against: Option<String>,
+    /// Also try it out in the sandbox, on a copy, with decoy secrets and no network
+    #[arg(long)]
+    pub run: bool,
+    /// A preset or a policy file to judge it by
+    #[arg(long, value_name = "PRESET|FILE")]
+    pub policy: Option<String>,
+    /// How to print the report
+    #[arg(long, value_enum, default_value = "text")]
+    pub format: ReviewFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ReviewFormat {
+    Text,
+    Json,
+    Markdown,
+    Html,
+}
+
+#[derive(Args)]
+pub struct Approve {
+    /// A skill, a plugin, a .zip or .skill archive, or a git URL[#REF]
+    #[arg(value_name = "SKILL")]
+    pub subject: String,
+    /// Do not ask
+    #[arg(long)]
+    pub yes: bool,
+    /// Keep the approval in the project's skillcage.lock
+    #[arg(long, conflicts_with = "managed")]
+    pub project: bool,
+    /// Keep the approval in /etc/skillcage, for every user
+    #[arg(long)]
+    pub managed: bool,
+    /// Take the approval back
+    #[arg(long)]
+    pub revoke: bool,
+    #[command(flatten)]
+    pub policy: PolicyFlags,
+}
+
+#[derive(Args)]
+pub struct TrustArgs {
+    /// Do not ask
+    #[arg(long)]
+    pub yes: bool,
+    /// Take the trust back
+    #[arg(long)]
+    pub revoke: bool,
+}
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Audit {
+    #[command(subcommand)]
+    pub action: Option<AuditAction>,
+    /// Only this skill's records
+    #[arg(long, value_name = "NAME")]
+    pub skill: Option<String>,
+    /// Only records of this kind
+    #[arg(long, value_parser = ["decision", "outcome", "request", "approval", "revocation", "trust"])]
+    pub event: Option<String>,
+    /// Only records from a duration ago, such as 2h, or from a UTC date or time on
+    #[arg(long, value_name = "WHEN")]
+    pub since: Option<String>,
+    /// Only refusals, and runs that were denied something
+    #[arg(long)]
+    pub denied: bool,
+    /// Only records that hold this text, and the later ones of the same run
+    #[arg(long, value_name = "TEXT")]
+    pub grep: Option<String>,
+    #[command(flatten)]
+    pub output: FormatFlag,
+}
+
+#[derive(Subcommand)]
+pub enum AuditAction {
+    /// Check that no record was edited, removed or reordered
+    Verify(FormatFlag),
 }
 
 #[derive(Args)]

@@ -47,7 +47,7 @@ impl Failure {
             Self::Usage(error) if !error.use_stderr() => FINE,
             Self::Usage(_) | Self::Io(_) => BAD_INPUT,
             Self::Engine(error) => match **error {
-                Error::Input(_) => BAD_INPUT,
+                Error::Input(_) | Error::Audit(_) => BAD_INPUT,
                 Error::Policy(_)
                 | Error::SkillOff(_)
                 | Error::Validator { .. }

@@ -61,6 +61,22 @@ pub fn diagnostic(text: &str) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
+/// Asks at a terminal. Anywhere else, only `--yes` is a yes.
+pub fn confirm(question: &str, yes: bool) -> io::Result<bool> {
+    if yes {
+        diagnostic(&format!("{}: yes", line(question)));
+        return Ok(true);
+    } else if !io::stdin().is_terminal() {
+        return Err(io::Error::other("there is no terminal to ask at; give --yes to go ahead"));
+    }
+    write!(io::stderr(), "{}? [y/N] ", line(question))?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    let agrees = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
+    (!agrees).then(|| diagnostic("nothing was changed"));
+    Ok(agrees)
+}
+
 pub fn overwrite_line(text: &str) {
     let _ = write!(io::stderr(), "\r\x1b[K{text}");
 }

@@ -56,6 +56,7 @@ pub fn run(launcher: Launcher, args: &Explain) -> Result<u8, Failure> {
                 "file": skill.source.path(),
                 "kind": plan.kind,
                 "approved": is_approved,
+                "approval": plan.standing,
                 "hidden_by": plan.hidden_by,
                 "skill_verdicts": plan.skill_refusal.iter().flat_map(|(_, verdicts)| verdicts).collect::<Vec<_>>(),
                 "disabled_by": plan.disabled_by,
@@ -73,7 +74,7 @@ pub fn run(launcher: Launcher, args: &Explain) -> Result<u8, Failure> {
 fn text(engine: &Engine, skill: &Skill, plan: &Plan, sandbox: &SandboxSummary) -> String {
     let mut lines = vec![format!("skill {} ({})", skill.name, skill.source.path().display())];
     lines.extend(engine.policy.ignored.iter().map(|source| {
-        format!("the project's grants at {source} do not count: a project can only tighten")
+        format!("the project's grants at {source} do not count until you run `skillcage trust`")
     }));
     let verdicts: Vec<_> = plan.lines.iter().flat_map(|line| &line.decision.verdicts).collect();
     let refused = verdicts.iter().filter(|verdict| verdict.objection().is_some()).count();

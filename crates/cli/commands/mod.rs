@@ -1,16 +1,20 @@
 //! One file for each subcommand.
 
+pub mod approve;
+pub mod audit;
 pub mod check;
 pub mod doctor;
 pub mod exec;
 pub mod explain;
 pub mod list;
 pub mod render;
+pub mod review;
+pub mod trust;
 pub mod wasm;
 
 use std::io;
 
-use skillcage_engine::{Engine, Error, Outcome, Skill};
+use skillcage_engine::{Engine, Error, Outcome, Skill, Standing};
 
 use crate::terminal;
 
@@ -20,6 +24,12 @@ fn load(engine: &Engine, skill: &str) -> Result<Skill, Error> {
     if let Some(problem) = &skill.frontmatter.problem {
         terminal::warning(&format!(
             "{problem}; the frontmatter cannot be read, so it grants nothing"
+        ));
+    }
+    if let Standing::Changed { lock, files } = engine.standing_of(&skill)? {
+        terminal::warning(&format!(
+            "{} changed since {lock} approved it, so its grants are suspended; see `skillcage review`",
+            files.join(", ")
         ));
     }
     Ok(skill)

@@ -44,6 +44,9 @@ pub enum Error {
         /// Its masked output, with the sandbox's notes.
         output: String,
     },
+    /// The audit log cannot be written, so nothing more runs.
+    #[error("the audit log cannot be written: {0}")]
+    Audit(InputError),
     /// The sandbox cannot be had, or broke down.
     #[error(transparent)]
     Sandbox(#[from] SandboxError),

@@ -49,12 +49,13 @@ impl Engine {
         streams: Streams<'_>,
     ) -> Result<Outcome, Error> {
         let plan = self.plan_exec(skill, call)?;
+        self.record_decisions(skill, &plan)?;
         let approvals = plan.approvals()?;
         let runner = Runner::open(self, skill, &plan)?;
         let Streams { mut stdin, stdout, stderr } = streams;
         let (stdin_end, mut feeder) = std::io::pipe().map_err(SandboxError::at("make pipes"))?;
         std::thread::spawn(move || feed(&mut stdin, &mut feeder));
-        let outcome = runner.run(approvals[0], stdin_end, Sinks { stdout, stderr }).await;
+        let outcome = runner.run(0, approvals[0], stdin_end, Sinks { stdout, stderr }).await;
         let closed = runner.close().await;
         outcome.and_then(|outcome| closed.map(|()| outcome))
     }

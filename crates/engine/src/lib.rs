@@ -18,6 +18,8 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod approvals;
+mod audit;
 mod confinement;
 mod error;
 mod exec;
@@ -30,8 +32,11 @@ mod render;
 mod run;
 mod stored;
 mod trial;
+mod trust;
 mod validators;
 
+pub use approvals::{LOCK_FILE, Lock, Pin, Standing, bundle_name, pinned_contents};
+pub use audit::{AuditLog, ChainFault};
 pub use error::Error;
 pub use exec::{ScriptCall, Streams};
 pub use output::{Masker, mask, printable};
@@ -42,11 +47,13 @@ pub use skillcage_policy::{self as policy, Overrides};
 pub use skillcage_sandbox::{self as sandbox, Launcher};
 pub use skillcage_skill::{self as skill, Arguments, Places, Skill};
 pub use stored::{Versioned, replace_file, timestamp};
+pub use trust::Trust;
 pub use validators::{BUILT_IN_VALIDATORS, Severity, ValidatorFinding, Validators};
 
 use std::sync::OnceLock;
 
-use skillcage_policy::{Policy, RunTimeRules};
+use skillcage_policy::{Policy, RunTimeRules, Source};
+use skillcage_skill::InputError;
 use skillcage_wasm::{Runtime, WasmError};
 
 /// Call this first in `main`. The sandbox starts this executable again, as its supervisor or to
@@ -64,6 +71,8 @@ pub struct Engine {
     pub policy: Policy,
     launcher: Launcher,
     session_id: String,
+    is_trial: bool,
+    pins: OnceLock<Result<Vec<(Source, Pin)>, InputError>>,
     wasm: OnceLock<Result<Runtime, WasmError>>,
     validators: OnceLock<Result<Validators, (String, WasmError)>>,
 }
@@ -71,7 +80,12 @@ pub struct Engine {
 impl Engine {
     /// Reads the policy.
     pub fn new(launcher: Launcher, places: Places, overrides: &Overrides) -> Result<Self, Error> {
-        let policy = Policy::load(&places, overrides)?;
+        let mut trusted = Trust::project_files(&places)?;
+        if !trusted.is_empty() {
+            let trust = Trust::read(&places)?;
+            trusted.retain(|file| trust.covers(file));
+        }
+        let policy = Policy::load(&places, overrides, trusted)?;
         Ok(Self::with_policy(launcher, places, policy))
     }
 
@@ -83,9 +97,21 @@ impl Engine {
             policy,
             launcher,
             session_id,
+            is_trial: false,
+            pins: OnceLock::new(),
             wasm: OnceLock::new(),
             validators: OnceLock::new(),
         }
+    }
+
+    /// One for trying skills out in `places`: it keeps the denials, drops the grants, and records reads.
+    pub fn for_trial(&self, places: Places) -> Result<Self, Error> {
+        let policy = self.policy.without_grants(&places)?;
+        Ok(Self {
+            is_trial: true,
+            pins: OnceLock::from(Ok(Vec::new())),
+            ..Self::with_policy(self.launcher, places, policy)
+        })
     }
 
     /// Reads the skill with this path or name.

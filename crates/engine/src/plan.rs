@@ -9,7 +9,7 @@ use skillcage_sandbox::Spec;
 use skillcage_shell::{CommandLine, Value};
 use skillcage_skill::{Arguments, Placeholder, PlaceholderKind, Skill, SourceFile, Span};
 
-use crate::{Engine, Error, ScriptCall, Severity, confinement, helpers};
+use crate::{Engine, Error, ScriptCall, Severity, Standing, confinement, helpers};
 
 /// One injection or script call, with its verdicts.
 #[derive(Clone, Debug)]
@@ -40,10 +40,19 @@ pub struct Plan {
     /// The commands' environment, but for `HOME` and `TMPDIR`.
     pub env: BTreeMap<String, String>,
     pub(crate) variables: BTreeMap<String, String>,
+    /// Whether the skill is approved.
+    pub standing: Standing,
+    pub(crate) skill_name: String,
+    id: String,
     pub(crate) rules: RunTimeRules,
 }
 
 impl Plan {
+    /// Ties together the audit records of one line.
+    pub(crate) fn run_id(&self, index: usize) -> String {
+        format!("{}/{index}", self.id)
+    }
+
     /// The approval of every line, or why there is none.
     pub fn approvals(&self) -> Result<Vec<&Approval>, Error> {
         if let Some(setting) = &self.hidden_by {
@@ -149,11 +158,16 @@ impl Engine {
         })
     }
 
-    /// Judges a script call. Runs nothing.
+    /// Judges a skill and a script call. Runs nothing.
     pub fn plan_exec(&self, skill: &Skill, call: &ScriptCall) -> Result<Plan, Error> {
+        self.judge_skill(skill, self.plan_call(skill, call)?)
+    }
+
+    /// Judges only the script call, and not the skill as a whole.
+    pub fn plan_call(&self, skill: &Skill, call: &ScriptCall) -> Result<Plan, Error> {
         let text = SourceFile::new("<command>", &call.to_string());
         let (spelled, whole) = (text.text().to_owned(), 0..text.text().len());
-        let plan = self.plan(skill, CallKind::ScriptCall, text, |variables| {
+        self.plan(skill, CallKind::ScriptCall, text, |variables| {
             let line = match call {
                 ScriptCall::Line(_) => command_line(
                     &spelled,
@@ -182,8 +196,7 @@ impl Engine {
                 }
             };
             vec![(whole, line)]
-        })?;
-        self.judge_skill(skill, plan)
+        })
     }
 
     /// The sandbox that a plan's commands get.
@@ -197,7 +210,7 @@ impl Engine {
             .check_skill(skill)?
             .into_iter()
             .filter(|finding| finding.severity == Severity::Error);
-        let objections: Vec<_> = errors
+        let mut objections: Vec<_> = errors
             .map(|finding| Verdict {
                 command: format!("the skill {}", skill.name),
                 span: finding.span,
@@ -208,6 +221,22 @@ impl Engine {
                 }),
             })
             .collect();
+        if let Some(setting) = self.policy.switched_off(Switch::UnapprovedSkills)
+            && !matches!(plan.standing, Standing::Approved { .. })
+        {
+            let changed = if let Standing::Changed { files, .. } = &plan.standing {
+                files.clone()
+            } else {
+                Vec::new()
+            };
+            let ruling =
+                Ruling::Refused(Objection::Unapproved { setting: setting.clone(), changed });
+            objections.push(Verdict {
+                command: format!("the skill {}", skill.name),
+                span: skill.source.line_span(1),
+                ruling,
+            });
+        }
         Ok(Plan {
             skill_refusal: (!objections.is_empty()).then(|| (skill.source.clone(), objections)),
             ..plan
@@ -222,7 +251,9 @@ impl Engine {
         lines: impl FnOnce(&BTreeMap<String, String>) -> Vec<(Span, CommandLine)>,
     ) -> Result<Plan, Error> {
         let variables = confinement::variables(self, skill);
-        let mut policy = self.policy.for_skill(skill, kind, variables.clone(), &self.places)?;
+        let (standing, pinned) = self.standing(skill)?;
+        let mut policy =
+            self.policy.for_skill(skill, kind, variables.clone(), &pinned, &self.places)?;
         policy.helper_runner = helpers::runner_words(&self.places, &policy.grants);
         let env = confinement::environment(&self.places, &policy.grants, &variables);
         let mut lines: Vec<_> = lines(&variables)
@@ -238,6 +269,9 @@ impl Engine {
         let rules = policy.run_time_rules(approvals, env.get("PATH").map_or("", String::as_str));
         Ok(Plan {
             skill_refusal: None,
+            standing,
+            skill_name: skill.name.clone(),
+            id: confinement::random_id(),
             kind,
             text,
             lines,

@@ -102,6 +102,7 @@ impl PortableSession {
             ending,
             changes: journal.changes(),
             denials: journal.denials,
+            reads: Vec::new(),
             programs,
             killed: Vec::new(),
         })

@@ -9,7 +9,7 @@ use skillcage_sandbox::{Ending, SandboxError};
 use skillcage_skill::{Arguments, InjectionForm, PlaceholderKind, Skill, Span};
 
 use crate::output::{Capture, mask};
-use crate::plan::{PlannedLine, value_of};
+use crate::plan::value_of;
 use crate::run::{Outcome, Runner, Sinks};
 use crate::{Engine, Error, Plan};
 
@@ -32,15 +32,15 @@ impl Engine {
     /// One refusal runs nothing. One failure kills the others, and gives no text.
     pub async fn render(&self, skill: &Skill, arguments: &Arguments) -> Result<Rendered, Error> {
         let plan = self.plan_render(skill, arguments)?;
+        self.record_decisions(skill, &plan)?;
         let approvals = plan.approvals()?;
         let mut results = Vec::new();
         if !approvals.is_empty() {
             let runner = Runner::open(self, skill, &plan)?;
-            let runs = plan
-                .lines
-                .iter()
-                .zip(approvals)
-                .map(|(line, approval)| self.inject(&runner, &plan, line, approval));
+            let runs = approvals
+                .into_iter()
+                .enumerate()
+                .map(|(index, approval)| self.inject(&runner, &plan, index, approval));
             let finished = run_concurrently(runs.collect()).await;
             let closed = runner.close().await;
             results = finished?;
@@ -65,13 +65,15 @@ impl Engine {
         &self,
         runner: &Runner<'_>,
         plan: &Plan,
-        line: &PlannedLine,
+        index: usize,
         approval: &Approval,
     ) -> Result<(String, Outcome), Error> {
+        let line = &plan.lines[index];
         let (empty_stdin, _) = std::io::pipe().map_err(SandboxError::at("make pipes"))?;
         let mut capture = Capture::new(self.places.state_dir().join("output"));
-        let outcome =
-            runner.run(approval, empty_stdin, Sinks { stdout: &mut capture, stderr: None }).await?;
+        let outcome = runner
+            .run(index, approval, empty_stdin, Sinks { stdout: &mut capture, stderr: None })
+            .await?;
         let output = capture.finish().map_err(SandboxError::at("save the output"))?;
         let output = [output].iter().chain(&outcome.notes).cloned().collect::<Vec<_>>().join("\n");
         let cause = match outcome.report.ending {

@@ -106,6 +106,7 @@ impl<'a> Runner<'a> {
 
     pub(crate) async fn run(
         &self,
+        index: usize,
         approval: &Approval,
         stdin: PipeReader,
         sinks: Sinks<'_>,
@@ -170,7 +171,8 @@ impl<'a> Runner<'a> {
         while let Some(finished) = connections.try_join_next() {
             notes.extend(finished.ok().flatten().filter(|note| !notes.contains(note)));
         }
-        Ok(Outcome { written: self.written(&report.changes), notes, report })
+        let outcome = Outcome { written: self.written(&report.changes), notes, report };
+        self.engine.record_outcome(self.plan, index, &outcome).map(|()| outcome)
     }
 
     /// `test -f ~/x` looks in the private `HOME`, and the sandbox never hears of it.

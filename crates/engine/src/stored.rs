@@ -31,15 +31,29 @@ pub trait Versioned: Serialize + DeserializeOwned {
         }
     }
 
-    /// Replaces the file at `path`.
+    /// Replaces the file at `path`, unless the result would be too large to read back.
     fn write(&self, path: &Path) -> Result<(), InputError> {
-        replace_file(
-            path,
-            (serde_json::to_string_pretty(self)
-                .map_err(|error| InputError::in_file(path, error))?
-                + "\n")
-                .as_bytes(),
-        )
+        let text = serde_json::to_string_pretty(self)
+            .map_err(|error| InputError::in_file(path, error))?
+            + "\n";
+        SourceFile::from_bytes(path, text.as_bytes())?;
+        replace_file(path, text.as_bytes())
+    }
+
+    /// Reads, changes and writes, with no other process in between.
+    fn update(
+        path: &Path,
+        read: impl FnOnce() -> Result<Self, InputError>,
+        change: impl FnOnce(&mut Self),
+    ) -> Result<(), InputError> {
+        let dir = path.parent().unwrap_or(path);
+        let lock = std::fs::create_dir_all(dir)
+            .and_then(|()| std::fs::File::open(dir))
+            .and_then(|lock| lock.lock().map(|()| lock));
+        let _lock = lock.map_err(|error| InputError::in_file(dir, error))?;
+        let mut value = read()?;
+        change(&mut value);
+        value.write(path)
     }
 }
 

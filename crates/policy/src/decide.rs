@@ -4,16 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use skillcage_shell::programs::{Launch, exit_one_is_an_answer, launches};
 use skillcage_shell::{Command, CommandLine, Environment, Piece, Script, Span, Word, is_builtin};
-use skillcage_skill::{InputError, Origin, Places, Skill, ToolEntry};
+use skillcage_skill::{Origin, Places, Skill, ToolEntry};
 
 use crate::broad::{MAX_WRAPPERS, forms};
 use crate::bundled::BundledScript;
 use crate::coverage::{Coverage, Setting, Uncovered};
 use crate::grants::Grants;
 use crate::guard::RunTimeRules;
-use crate::layers::{Policy, Switch};
+use crate::layers::{Policy, PolicyError, Switch};
+use crate::pattern::Part;
+use crate::pinned::PinnedGrants;
 use crate::portable;
-use crate::rule::{CommandRule, Layer, Rule, Source, ToolRule};
+use crate::rule::{CommandRule, Layer, Rule, Source, ToolRule, open_interpreter};
 use crate::settings::Visibility;
 use crate::suggest::rule_for;
 use crate::verdict::{Approval, Basis, Decision, Objection, Ruling, Verdict};
@@ -42,19 +44,21 @@ pub struct SkillPolicy<'a> {
     variables: BTreeMap<String, String>,
     allowed: Coverage,
     /// Rules that would count but for a setting.
-    ignored: Option<(Source, Coverage)>,
+    ignored: Vec<(Source, Coverage)>,
     deny: Vec<CommandRule>,
 }
 
 impl Policy {
-    /// Adds a skill's rules. `variables` holds the values of its `${CLAUDE_…}` placeholders.
+    /// Adds a skill's rules, and the grants of its approvals.
+    /// `variables` holds the values of its `${CLAUDE_…}` placeholders.
     pub fn for_skill<'a>(
         &'a self,
         skill: &'a Skill,
         kind: CallKind,
         variables: BTreeMap<String, String>,
+        pinned: &[(&Source, &PinnedGrants)],
         places: &'a Places,
-    ) -> Result<SkillPolicy<'a>, InputError> {
+    ) -> Result<SkillPolicy<'a>, PolicyError> {
         let rule = |entry: &ToolEntry| Rule {
             text: entry.text.clone(),
             source: Source {
@@ -83,22 +87,44 @@ impl Policy {
             && frontmatter.problem.is_none();
         bundled_scripts &= self.switched_off(Switch::BundledScripts).is_none();
 
-        let ignored = self.switched_off(Switch::UnmanagedRules).map(|setting| {
-            let is_managed_skill = skill.origin == Origin::Managed;
-            let is_managed = |rule: &CommandRule| {
-                rule.rule.source.layer == Layer::Managed
-                    || (rule.rule.source.layer == Layer::Skill && is_managed_skill)
+        let mut ignored =
+            Vec::from_iter(self.switched_off(Switch::UnmanagedRules).map(|setting| {
+                let is_managed_skill = skill.origin == Origin::Managed;
+                let is_managed = |rule: &CommandRule| {
+                    rule.rule.source.layer == Layer::Managed
+                        || (rule.rule.source.layer == Layer::Skill && is_managed_skill)
+                };
+                let ignored = Coverage {
+                    rules: rules.extract_if(.., |rule| !is_managed(rule)).collect(),
+                    read_only: true,
+                    bundled_scripts,
+                };
+                bundled_scripts &= is_managed_skill;
+                (setting.clone(), ignored)
+            }));
+        if let Some(setting) = self.switched_off(Switch::BroadRules) {
+            let is_broad = |rule: &mut CommandRule| {
+                let has_open_program = rule
+                    .pattern
+                    .words
+                    .first()
+                    .is_none_or(|first| first.first() == Some(&Part::Star));
+                has_open_program || open_interpreter(&rule.pattern.spelled).is_some()
             };
-            let ignored = Coverage {
-                rules: rules.extract_if(.., |rule| !is_managed(rule)).collect(),
-                read_only: true,
-                bundled_scripts,
-            };
-            bundled_scripts &= is_managed_skill;
-            (setting.clone(), ignored)
-        });
+            ignored.push((
+                setting.clone(),
+                Coverage {
+                    rules: rules.extract_if(.., is_broad).collect(),
+                    read_only: true,
+                    bundled_scripts,
+                },
+            ));
+        }
 
         let mut grants = self.grants.clone();
+        pinned.iter().try_for_each(|(lock, pinned)| {
+            self.requests.add_pinned(lock, pinned, &mut grants, places)
+        })?;
         let mut deny: Vec<_> =
             self.deny.iter().map(|rule| rule.with_variables(&variables)).collect();
         for entry in &frontmatter.disallowed_tools {
@@ -273,8 +299,7 @@ impl SkillPolicy<'_> {
     }
 
     fn uncovered(&self, command: &Command, setting: &Setting<'_>, needs: &Uncovered) -> Objection {
-        match self.ignored.as_ref().filter(|(_, ignored)| ignored.covers(command, setting).is_ok())
-        {
+        match self.ignored.iter().find(|(_, ignored)| ignored.covers(command, setting).is_ok()) {
             Some((setting, _)) => Objection::RulesIgnored { setting: setting.clone() },
             None => Objection::NoRule { needs: rule_for(command, needs, setting) },
         }

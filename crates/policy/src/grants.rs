@@ -7,11 +7,12 @@ use std::time::Duration;
 use skillcage_proxy::{HostRule, HostRules};
 use skillcage_sandbox::Limits;
 use skillcage_sandbox::files::{DenyPattern, PathPattern};
-use skillcage_skill::{InputError, Places};
+use skillcage_skill::{InputError, Places, SourceFile};
 
 use crate::document::{self, Allow, Ceiling, Deny, GitAccess, LayerFile, NamedGrant};
 use crate::layers::PolicyError;
-use crate::rule::{CommandRule, Layer, Rule, ToolRule, matches_name};
+use crate::pinned::PinnedGrants;
+use crate::rule::{CommandRule, Layer, Rule, Source, ToolRule, matches_name};
 use crate::settings::restricted_paths;
 
 /// Variables that would make bash run something other than the line that was checked.
@@ -26,6 +27,7 @@ const NEVER_PASSED: &[&str] = &[
     "SHELLOPTS",
     "TEXTDOMAIN*",
 ];
+const TRIAL_SECONDS: f64 = 20.0;
 const BYTES_PER_MIB: f64 = (1 << 20) as f64;
 
 /// The sum of all layers' grants and denials.
@@ -88,6 +90,21 @@ impl Grants {
     pub fn wasm_limits(&self) -> (u64, u64) {
         let [.., memory, fuel] = self.limits;
         ((memory * BYTES_PER_MIB) as u64, (fuel * 1e6) as u64)
+    }
+
+    /// `base`, with these denials and the lower of the limits.
+    pub(crate) fn denials_over(&self, base: Self) -> Self {
+        let mut limits = self.limits;
+        limits[0] = limits[0].min(TRIAL_SECONDS);
+        let hosts = HostRules { deny: self.hosts.deny.clone(), ..HostRules::default() };
+        Self {
+            deny_read: self.deny_read.clone(),
+            deny_write: self.deny_write.clone(),
+            deny_env: self.deny_env.clone(),
+            hosts,
+            limits,
+            ..base
+        }
     }
 
     pub(crate) fn set_limits(&mut self, limits: &document::Limits, may_raise: bool) {
@@ -224,7 +241,41 @@ impl Requests {
 
     /// Adds every request to `grants`. One above a ceiling stops the run.
     pub(crate) fn settle(&self, grants: &mut Grants, places: &Places) -> Result<(), PolicyError> {
-        for (file, allow) in &self.wanted {
+        self.add_all(&self.wanted, grants, places)
+    }
+
+    /// Adds an approval's grants, within the same ceilings.
+    pub(crate) fn add_pinned(
+        &self,
+        lock: &Source,
+        pinned: &PinnedGrants,
+        grants: &mut Grants,
+        places: &Places,
+    ) -> Result<(), PolicyError> {
+        let file =
+            LayerFile { layer: lock.layer, file: SourceFile::new(&lock.location.file, "\n") };
+        let PinnedGrants { read, write, network, env, grants: named, seconds } = pinned.clone();
+        grants.set_limits(
+            &document::Limits {
+                seconds: seconds.filter(|seconds| *seconds > 0.0 && *seconds < 1e9),
+                ..Default::default()
+            },
+            true,
+        );
+        self.add_all(
+            &[(file, Allow { read, write, network, env, grants: named, ..Allow::default() })],
+            grants,
+            places,
+        )
+    }
+
+    fn add_all(
+        &self,
+        wanted: &[(LayerFile, Allow)],
+        grants: &mut Grants,
+        places: &Places,
+    ) -> Result<(), PolicyError> {
+        for (file, allow) in wanted {
             let lists = [&allow.read, &allow.write, &allow.network, &allow.env];
             self.grant(grants, file, &["allow"], lists, &|_| false, places)?;
             for rule in file.rules(&["allow", "grants"], &allow.grants) {

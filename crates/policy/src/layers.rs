@@ -15,6 +15,7 @@ use crate::validators::{ValidatorCode, ValidatorEntry};
 
 const PRESETS: &[(&str, &str)] = &[
     ("standard", include_str!("../../../policies/standard.yaml")),
+    ("strict", include_str!("../../../policies/strict.yaml")),
     ("wasm-only", include_str!("../../../policies/wasm-only.yaml")),
     ("no-shell", include_str!("../../../policies/no-shell.yaml")),
 ];
@@ -43,6 +44,12 @@ pub enum Switch {
     Native,
     /// Script calls to its own scripts by a skill without `allowed-tools`.
     BundledScripts,
+    /// Skills that no lock approves as they are.
+    UnapprovedSkills,
+    /// Allow rules for all of Bash or for a whole interpreter.
+    BroadRules,
+    /// Creating files without a grant.
+    NewFiles,
     /// Allow rules other than the administrator's.
     UnmanagedRules,
 }
@@ -74,6 +81,8 @@ pub struct Policy {
     pub validators: Vec<ValidatorEntry>,
     /// The findings of `check` that are accepted.
     pub suppressions: Vec<Suppression>,
+    /// The socket that audit records also go to.
+    pub syslog: Option<PathBuf>,
     /// The files that were read.
     pub files: Vec<PathBuf>,
     /// Where the project asks for grants that do not count.
@@ -86,33 +95,25 @@ pub struct Policy {
     pub(crate) visibility: BTreeMap<String, (Visibility, Source)>,
     pub(crate) disabled_plugins: BTreeMap<String, Source>,
     switched_off: BTreeMap<Switch, Source>,
-    requests: Requests,
-    trusts_project: bool,
+    pub(crate) requests: Requests,
+    /// The texts of the project's files that may grant.
+    trusted: Vec<SourceFile>,
 }
 
 impl Policy {
     /// Reads every layer. Any file that cannot be read stops the run.
-    pub fn load(places: &Places, overrides: &Overrides) -> Result<Self, PolicyError> {
-        let mut policy = Self::built_in(places)?;
+    ///
+    /// A project's file may grant only if it is among `trusted`, with the same text.
+    pub fn load(
+        places: &Places,
+        overrides: &Overrides,
+        trusted: Vec<SourceFile>,
+    ) -> Result<Self, PolicyError> {
+        let mut policy = Self { trusted, ..Self::built_in(places)? };
         let user_policy = [places.config_dir().join("policy.yaml")];
         let mut user_delegates = policy.add_policy_files(Layer::User, &user_policy, places)?;
         let user_settings = [places.claude_dir().join("settings.json")];
-        let in_project = || {
-            places
-                .cwd
-                .ancestors()
-                .take_while(|dir| dir.starts_with(&places.project))
-                .collect::<Vec<_>>()
-                .into_iter()
-                .rev()
-        };
-        let project_policies: Vec<_> =
-            in_project().map(|dir| dir.join(".skillcage.yaml")).collect();
-        let settings_in = |dir: &Path| {
-            ["settings.json", "settings.local.json"].map(|name| dir.join(".claude").join(name))
-        };
-        let project_settings: Vec<_> =
-            in_project().flat_map(settings_in).filter(|path| *path != user_settings[0]).collect();
+        let (project_policies, project_settings) = Self::project_paths(places);
         let managed_policies = with_drop_ins(&places.managed_dir(), "policy", "yaml")?;
         let managed_settings =
             with_drop_ins(&places.managed_claude_dir(), "managed-settings", "json")?;
@@ -129,10 +130,51 @@ impl Policy {
         Ok(policy)
     }
 
+    /// Where the project's policies and settings may be, outermost first.
+    pub fn project_paths(places: &Places) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        let in_project = || {
+            places
+                .cwd
+                .ancestors()
+                .take_while(|dir| dir.starts_with(&places.project))
+                .collect::<Vec<_>>()
+                .into_iter()
+                .rev()
+        };
+        let project_policies: Vec<_> =
+            in_project().map(|dir| dir.join(".skillcage.yaml")).collect();
+        let settings_in = |dir: &Path| {
+            ["settings.json", "settings.local.json"].map(|name| dir.join(".claude").join(name))
+        };
+        let project_settings: Vec<_> = in_project()
+            .flat_map(settings_in)
+            .filter(|path| *path != places.claude_dir().join("settings.json"))
+            .collect();
+        (project_policies, project_settings)
+    }
+
+    /// Whether this text of a project's file may grant.
+    pub fn trusts(&self, file: &SourceFile) -> bool {
+        self.trusted
+            .iter()
+            .any(|trusted| trusted.path() == file.path() && trusted.text() == file.text())
+    }
+
+    /// The same denials, with no grant to read, write or reach anything, and a short timeout.
+    pub fn without_grants(&self, places: &Places) -> Result<Self, PolicyError> {
+        Ok(Self {
+            grants: self.grants.denials_over(Self::standard(places)?.grants),
+            ..self.clone()
+        })
+    }
+
     /// The project's shared files and `chosen` alone, as they would count once trusted.
     pub fn for_check(places: &Places, chosen: Option<&str>) -> Result<Self, PolicyError> {
-        let mut policy =
-            Self { trusts_project: !places.project_is_a_skill(), ..Self::built_in(places)? };
+        let shared = [".skillcage.yaml", "skillcage.lock", ".claude/settings.json"]
+            .map(|name| SourceFile::read(&places.project.join(name)).ok());
+        let trusted =
+            shared.into_iter().flatten().filter(|_| !places.project_is_a_skill()).collect();
+        let mut policy = Self { trusted, ..Self::built_in(places)? };
         policy.add_chosen(chosen, places)?;
         policy.add_policy_files(
             Layer::Project,
@@ -209,12 +251,12 @@ impl Policy {
         self.switched_off.insert(switch, source);
     }
 
-    pub(crate) fn may_grant(&self, layer: Layer) -> bool {
-        layer != Layer::Project || self.trusts_project
+    pub(crate) fn may_grant(&self, file: &LayerFile) -> bool {
+        file.layer != Layer::Project || self.trusts(&file.file)
     }
 
-    pub(crate) fn add_allowed(&mut self, rule: CommandRule) {
-        match self.may_grant(rule.rule.source.layer) {
+    pub(crate) fn add_allowed(&mut self, file: &LayerFile, rule: CommandRule) {
+        match self.may_grant(file) {
             true => self.allow.push(rule),
             false => self.ignore(rule.rule.source),
         }
@@ -290,16 +332,22 @@ impl Policy {
             self.add_preset(name, places)?;
         }
         self.add_restrictions(file, &document, places)?;
-        let may_grant = self.may_grant(file.layer);
+        let may_grant = self.may_grant(file);
         self.grants.set_limits(&document.limits, may_grant);
+        if document.syslog.is_some() && file.layer != Layer::Managed {
+            return Err(file
+                .source(&["syslog"])
+                .error("only a managed policy can send records to syslog"));
+        }
         if file.layer == Layer::Managed {
+            self.syslog = document.syslog.clone().or(self.syslog.take());
             self.requests.cap(
                 file,
                 crate::document::Ceiling { limits: document.limits, ..Default::default() },
             );
         }
         for rule in command_rules(file, "allow", &document.allow.commands)? {
-            self.add_allowed(rule);
+            self.add_allowed(file, rule);
         }
         for validator in ValidatorEntry::all_in(file, &document.validators, places)? {
             // A validator sees all output, and what it hides could be what a person should see.
@@ -333,6 +381,9 @@ impl Policy {
         let switches = [
             (Switch::Shell, "shell", document.shell),
             (Switch::Native, "native", document.native),
+            (Switch::UnapprovedSkills, "unapproved-skills", document.unapproved_skills),
+            (Switch::BroadRules, "broad-rules", document.broad_rules),
+            (Switch::NewFiles, "new-files", document.new_files),
             (Switch::BundledScripts, "bundled-scripts", document.bundled_scripts),
         ];
         for (switch, key, _) in switches.into_iter().filter(|(_, _, value)| *value == Some(false)) {

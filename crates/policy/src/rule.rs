@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use skillcage_shell::programs::runs_any_code;
 use skillcage_skill::{InputError, Location};
 
 use crate::pattern::CommandPattern;
@@ -98,6 +99,21 @@ impl<'a> ToolRule<'a> {
         self.restricts("Bash")
             .then(|| self.specifier.filter(|specifier| !specifier.is_empty()).unwrap_or("*"))
     }
+}
+
+/// The interpreter or runner that a pattern such as `python3 *` leaves the choice of code to.
+pub fn open_interpreter(specifier: &str) -> Option<&str> {
+    let mut words =
+        specifier.strip_suffix(":*").or(specifier.strip_suffix('*'))?.split_whitespace();
+    let program = words.next()?;
+    let rest: Vec<_> = words.map(|word| word.trim_matches(['"', '\''])).collect();
+    // `npm run` starts only the project's own scripts.
+    let runs_own_scripts =
+        rest == ["run"] && ["npm", "pnpm", "yarn", "cargo", "go"].contains(&program);
+    let is_open = rest.iter().all(|word| {
+        ["", "*", "-c", "-e", "-m", "-y", "--yes", "run", "exec", "dlx", "x"].contains(word)
+    });
+    (runs_any_code(program.rsplit('/').next()?) && is_open && !runs_own_scripts).then_some(program)
 }
 
 /// A glob with at most one `*`.

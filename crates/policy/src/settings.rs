@@ -76,7 +76,7 @@ impl Policy {
         let source = file.source(&["skillOverrides"]);
         for (name, visibility) in settings.skill_overrides {
             // A project can hide a skill further, but not bring back one that the user hid.
-            let only_tightens = !self.may_grant(file.layer);
+            let only_tightens = !self.may_grant(file);
             if !only_tightens
                 || self.visibility.get(&name).is_none_or(|(earlier, _)| *earlier < visibility)
             {
@@ -87,7 +87,7 @@ impl Policy {
         for (id, enabled) in settings.enabled_plugins {
             if enabled == false {
                 self.disabled_plugins.insert(id, source.clone());
-            } else if self.may_grant(file.layer) {
+            } else if self.may_grant(file) {
                 self.disabled_plugins.remove(&id);
             }
         }
@@ -98,7 +98,7 @@ impl Policy {
             if let Some(rule) = specifier.and_then(|specifier| {
                 CommandRule::new(rule.clone(), specifier, &BTreeMap::new()).ok()
             }) {
-                self.add_allowed(rule);
+                self.add_allowed(file, rule);
             }
         }
         for (key, items) in

@@ -51,6 +51,8 @@ pub enum Objection {
     SwitchedOff { setting: Source },
     /// Only WASM helpers may run, and this is something else.
     Native { setting: Source },
+    /// Only approved skills may run. `changed` names the files that differ from an approval.
+    Unapproved { setting: Source, changed: Vec<String> },
     /// A validator found an error in the skill.
     Finding { validator: String, message: String, help: String },
     /// A validator objects to the command.
@@ -173,6 +175,14 @@ impl fmt::Display for Objection {
             Self::Native { setting } => {
                 write!(f, "it needs a native program or a shell, which {setting} forbids")
             }
+            Self::Unapproved { setting, changed } if changed.is_empty() => {
+                write!(f, "it is not approved, which {setting} requires")
+            }
+            Self::Unapproved { setting, changed } => write!(
+                f,
+                "{} changed since it was approved, which {setting} forbids",
+                changed.join(", ")
+            ),
             Self::Finding { validator, message, .. } => {
                 write!(f, "{message}, says the validator {validator}")
             }
@@ -206,6 +216,9 @@ impl Objection {
             Self::Native { .. } => {
                 "use only the skill's WASM helpers, with plain words, pipes, `&&`, `||` and `;`"
                     .into()
+            }
+            Self::Unapproved { .. } => {
+                "look at it with `skillcage review`, then run `skillcage approve`".into()
             }
             Self::Finding { help, .. } => help.clone(),
             Self::Vetoed { .. } => "change the command, or that validator's settings".into(),

@@ -43,7 +43,7 @@ impl Machine {
     }
 
     fn load(&self, overrides: Overrides) -> Result<Policy, PolicyError> {
-        Policy::load(&self.places, &overrides)
+        Policy::load(&self.places, &overrides, Vec::new())
     }
 
     /// `allowed`, or the reason of the first refusal.
@@ -52,7 +52,7 @@ impl Machine {
             (self.load(Overrides::default()).unwrap(), resolve("s", &self.places).unwrap());
         let env = BTreeMap::from([("EXPORTED".to_owned(), String::new())]);
         let decision = policy
-            .for_skill(&skill, CallKind::ScriptCall, BTreeMap::new(), &self.places)
+            .for_skill(&skill, CallKind::ScriptCall, BTreeMap::new(), &[], &self.places)
             .unwrap()
             .decide(CommandLine::new(line), &env);
         let refusal = decision.verdicts.iter().find_map(|verdict| verdict.objection());

@@ -20,6 +20,7 @@ use crate::targets::{Targets, is_foreign_folder};
 
 /// Nobody's home, so that no personal file has a say.
 const NO_HOME: &str = "/nonexistent/home";
+const NO_PROJECT: &str = "/nonexistent/project";
 
 /// The engine, set up to give the same result on every machine.
 pub struct Checker {
@@ -82,6 +83,15 @@ impl Checker {
         Ok(Self { engine: Engine::with_policy(launcher, places, policy) })
     }
 
+    /// What is under review has no say in its own report, so not even the project's policy counts.
+    pub fn for_review(
+        launcher: Launcher,
+        places: &Places,
+        policy: Option<&str>,
+    ) -> Result<Self, Error> {
+        Self::new(launcher, &Places { project: NO_PROJECT.into(), ..places.clone() }, policy)
+    }
+
     /// `progress` hears how many of how many targets are done.
     pub fn check(
         &self,
@@ -96,7 +106,7 @@ impl Checker {
             while let Some((index, (kind, path))) = Some(next.fetch_add(1, Ordering::Relaxed))
                 .and_then(|index| Some((index, work.get(index)?)))
             {
-                let inspection = self.inspect(*kind, path)?;
+                let inspection = self.inspect(*kind, path, &self.boundary(path))?;
                 if !targets.callers.contains(*path)
                     || inspection.code.iter().any(|code| targets.scripts.contains(code.file.path()))
                 {
@@ -134,12 +144,37 @@ impl Checker {
         checked.findings.extend(
             targets.links.iter().filter_map(|link| files::check_link(link, &self.boundary(link))),
         );
+        checked.findings.extend(crate::checks::lock::check(&self.engine.places)?);
         self.settle(&mut checked);
         Ok(checked)
     }
 
-    /// Sorts, drops repeats, and applies the policy's suppressions.
-    pub(crate) fn settle(&self, checked: &mut Checked) {
+    /// Sorts the findings, and drops repeats.
+    pub(crate) fn tidy(checked: &mut Checked) {
+        let findings = &mut checked.findings;
+        findings.sort_by(|a, b| {
+            (a.file.path(), a.span.start, &a.rule, b.severity, &a.message).cmp(&(
+                b.file.path(),
+                b.span.start,
+                &b.rule,
+                a.severity,
+                &b.message,
+            ))
+        });
+        findings.dedup_by(|a, b| {
+            a.file.path() == b.file.path()
+                && a.span == b.span
+                && a.rule == b.rule
+                && (a.severity != b.severity || a.help == b.help)
+        });
+        let mut has_note = false;
+        findings.retain(|finding| {
+            finding.rule != rules::NOT_A_RESTRICTION.name || !std::mem::replace(&mut has_note, true)
+        });
+    }
+
+    /// Applies the policy's suppressions.
+    fn settle(&self, checked: &mut Checked) {
         let today = skillcage_engine::timestamp();
         let (expired, current): (Vec<_>, Vec<_>) =
             self.engine.policy.suppressions.iter().partition(|one| {
@@ -164,32 +199,13 @@ impl Checker {
                 "remove it, or set a new date",
             ));
         }
-        let findings = &mut checked.findings;
-        findings.sort_by(|a, b| {
-            (a.file.path(), a.span.start, &a.rule, b.severity, &a.message).cmp(&(
-                b.file.path(),
-                b.span.start,
-                &b.rule,
-                a.severity,
-                &b.message,
-            ))
-        });
-        findings.dedup_by(|a, b| {
-            a.file.path() == b.file.path()
-                && a.span == b.span
-                && a.rule == b.rule
-                && (a.severity != b.severity || a.help == b.help)
-        });
-        let mut has_note = false;
-        findings.retain(|finding| {
-            finding.rule != rules::NOT_A_RESTRICTION.name || !std::mem::replace(&mut has_note, true)
-        });
+        Self::tidy(checked);
         let is_accepted = |finding: &mut Finding| {
             current
                 .iter()
                 .any(|one| one.rule == finding.rule && one.paths.matches(finding.file.path()))
         };
-        checked.accepted += findings.extract_if(.., is_accepted).count();
+        checked.accepted += checked.findings.extract_if(.., is_accepted).count();
     }
 
     /// The project that a path belongs to: this one, another work tree, or else its own folder.
@@ -208,16 +224,20 @@ impl Checker {
         }
     }
 
-    pub(crate) fn inspect(&self, kind: Kind, path: &Path) -> Result<Inspection, Error> {
-        let boundary = self.boundary(path);
+    pub(crate) fn inspect(
+        &self,
+        kind: Kind,
+        path: &Path,
+        boundary: &Path,
+    ) -> Result<Inspection, Error> {
         let inspected = match kind {
-            Kind::Skill => self.inspect_skill(path, &boundary),
+            Kind::Skill => self.inspect_skill(path, boundary),
             Kind::Plugin => self.inspect_configuration(
                 &plugin_files(path),
-                &Scope::new(None, Some(path), &boundary),
+                &Scope::new(None, Some(path), boundary),
             ),
             Kind::Settings => {
-                self.inspect_configuration(&[path.to_owned()], &Scope::new(None, None, &boundary))
+                self.inspect_configuration(&[path.to_owned()], &Scope::new(None, None, boundary))
             }
         };
         match inspected {
@@ -360,7 +380,7 @@ impl Checker {
     }
 
     /// Adds the findings in `code`. The validators have seen what is under `scanned` already.
-    fn with_code(
+    pub(crate) fn with_code(
         &self,
         mut inspection: Inspection,
         code: Vec<Code>,

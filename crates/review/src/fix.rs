@@ -121,7 +121,7 @@ pub(crate) fn smallest_rules(
     // As a script call, `$ARGUMENTS` is a variable that could be anything, which is the truth.
     let verdicts = |skill: &Skill, span: &Span| {
         let plan = engine
-            .plan_exec(skill, &ScriptCall::Line(skill.source.text()[span.clone()].to_owned()));
+            .plan_call(skill, &ScriptCall::Line(skill.source.text()[span.clone()].to_owned()));
         plan.map(|plan| {
             plan.lines.into_iter().flat_map(|line| line.decision.verdicts).collect::<Vec<_>>()
         })
@@ -131,7 +131,7 @@ pub(crate) fn smallest_rules(
         for verdict in verdicts(&bare, &injection.command)? {
             match verdict.objection() {
                 Some(Objection::NoRule { needs }) if needs != "Bash" => {
-                    drop(rules.insert(needs.clone()))
+                    rules.insert(needs.clone());
                 }
                 Some(Objection::NoRule { .. } | Objection::Hazard { .. }) => return Ok(None),
                 _ => {}
@@ -156,7 +156,7 @@ pub(crate) fn smallest_rules(
                     rules.insert(rule.text.clone());
                 }
                 Ruling::Allowed(_) if needs != "Bash" => {
-                    drop(rules.insert(with_any_arguments(needs)))
+                    rules.insert(with_any_arguments(needs));
                 }
                 _ => {}
             }

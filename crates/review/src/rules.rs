@@ -44,6 +44,8 @@ rules! {
         "A skill, or a file of hooks or settings, cannot be read, so nothing in it was checked."
     WEAKENED_SETTINGS "weakened-settings" Error
         "The project's Claude Code settings switch a protection off for everyone who opens it."
+    LOCK_DRIFT "lock-drift" Error
+        "A skill differs from what the project's `skillcage.lock` approves."
     BLANKET_GRANT "blanket-grant" Warning
         "`Bash` or `Bash(*)` lets any command run without a prompt."
     CODE_RUNNING_GRANT "code-running-grant" Warning

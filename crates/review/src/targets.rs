@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use skillcage_engine::skill::{Candidate, InputError, SkillKind};
+use skillcage_engine::skill::{Bundle, Candidate, InputError, SkillKind};
 
 pub(crate) const PLUGIN_MANIFEST: &str = ".claude-plugin/plugin.json";
 /// A change to one of these can change any finding.
@@ -116,6 +116,16 @@ impl Targets {
             }
         }
         Ok(targets)
+    }
+
+    /// All that lies in a bundle, whether or not git ignores it.
+    pub(crate) fn in_bundle(bundle: &Bundle, root: &Path) -> Self {
+        let mut targets = Self::default();
+        for (relative, _) in &bundle.entries {
+            targets.add_file(&bundle.root.join(relative), &bundle.root);
+        }
+        targets.skills.extend(root.is_file().then(|| root.to_owned()));
+        targets
     }
 
     fn add_named(&mut self, path: &Path, naming: Naming, project: &Path) {

@@ -23,6 +23,8 @@ pub struct Spec {
     pub home_files: BTreeMap<PathBuf, String>,
     /// For each job.
     pub limits: Limits,
+    /// Whether [`Report::reads`] is filled in.
+    pub records_reads: bool,
     /// Treats the kernel as no newer than this. Every guarantee still holds.
     pub max_landlock_abi: Option<u32>,
 }
@@ -126,6 +128,8 @@ pub struct Report {
     pub denials: Vec<Denial>,
     /// What it changed outside the private directories.
     pub changes: Vec<Change>,
+    /// What it opened to read, beyond the system's files.
+    pub reads: Vec<String>,
     /// The programs that it started, each once.
     pub programs: Vec<String>,
     /// The programs that were still running after it, and were killed.

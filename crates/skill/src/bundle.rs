@@ -37,6 +37,14 @@ pub struct Bundle {
 impl Bundle {
     /// Lists `path`, leaving out each folder whose path within it `skips` accepts.
     pub fn open(path: &Path, skips: impl Fn(&Path) -> bool) -> Result<Self, InputError> {
+        Self::open_within(path, MAX_ENTRIES, skips)
+    }
+
+    pub(crate) fn open_within(
+        path: &Path,
+        max_entries: usize,
+        skips: impl Fn(&Path) -> bool,
+    ) -> Result<Self, InputError> {
         let root = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
         let dir = Dir::open_ambient_dir(root, ambient_authority())
             .map_err(|error| InputError::in_file(root, error))?;
@@ -48,9 +56,9 @@ impl Bundle {
             let mut visit = || -> io::Result<()> {
                 let here = Path::new(".").join(&relative);
                 let metadata = dir.symlink_metadata(&here)?;
-                if seen + pending.len() > MAX_ENTRIES {
+                if seen + pending.len() > max_entries {
                     return Err(io::Error::other(format!(
-                        "the bundle has more files than the limit of {MAX_ENTRIES}"
+                        "the bundle has more files than the limit of {max_entries}"
                     )));
                 } else if metadata.is_symlink() {
                     entries.push((
@@ -76,6 +84,19 @@ impl Bundle {
         }
         entries.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(Self { root: root.to_owned(), entries, dir })
+    }
+
+    /// Of all its files, in bytes.
+    pub fn size(&self) -> u64 {
+        self.entries
+            .iter()
+            .map(|(_, entry)| if let BundleEntry::File { size, .. } = entry { *size } else { 0 })
+            .sum()
+    }
+
+    /// Whether any entry is a link.
+    pub fn has_links(&self) -> bool {
+        self.entries.iter().any(|(_, entry)| matches!(entry, BundleEntry::Link(_)))
     }
 
     /// Opens one of its files.

@@ -4,6 +4,7 @@
 
 mod arguments;
 mod bundle;
+mod digest;
 mod discovery;
 mod frontmatter;
 mod injection;
@@ -17,6 +18,7 @@ pub mod yaml;
 
 pub use arguments::Arguments;
 pub use bundle::{Bundle, BundleEntry};
+pub use digest::Contents;
 pub use discovery::{Candidate, Origin, discover, resolve};
 pub use frontmatter::{Frontmatter, ToolEntry};
 pub use injection::{Injection, InjectionForm};

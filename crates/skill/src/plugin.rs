@@ -77,10 +77,15 @@ impl Plugin {
         }
         // A repository that is a plugin may also keep skills of its own under `.claude`.
         let mut ancestors = file.ancestors().skip(1).take_while(|dir| !dir.ends_with(".claude"));
-        let Some(root) = ancestors.find(|dir| dir.join(MANIFEST).is_file()) else {
+        ancestors.find_map(|dir| Self::at(dir).transpose()).transpose()
+    }
+
+    /// The plugin whose manifest is in `root`, if there is one.
+    pub fn at(root: &Path) -> Result<Option<Self>, InputError> {
+        let Some(manifest) = SourceFile::read_optional(&root.join(MANIFEST))? else {
             return Ok(None);
         };
-        let name = SourceFile::read(&root.join(MANIFEST))?.json::<Manifest>()?.name;
+        let name = manifest.json::<Manifest>()?.name;
         let name = name
             .unwrap_or_else(|| root.file_name().unwrap_or_default().to_string_lossy().into_owned());
         Ok(Some(Self { name, root: root.to_owned(), installed_id: None }))

@@ -31,14 +31,13 @@ pub(crate) fn session_id(places: &Places) -> String {
     let given = ["CLAUDE_SESSION_ID", "CLAUDE_CODE_SESSION_ID"]
         .iter()
         .find_map(|name| identifier(places, name));
-    given.unwrap_or_else(|| {
-        let hex = format!(
-            "{:016x}{:016x}",
-            RandomState::new().hash_one(0),
-            RandomState::new().hash_one(1)
-        );
-        [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
-    })
+    given.unwrap_or_else(random_id)
+}
+
+pub(crate) fn random_id() -> String {
+    let hex =
+        format!("{:016x}{:016x}", RandomState::new().hash_one(0), RandomState::new().hash_one(1));
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }
 
 fn identifier(places: &Places, name: &str) -> Option<String> {

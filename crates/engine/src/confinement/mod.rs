@@ -10,9 +10,9 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-pub(crate) use environment::{environment, session_id, variables};
+pub(crate) use environment::{environment, random_id, session_id, variables};
 use sha2::{Digest, Sha256};
-use skillcage_policy::CallKind;
+use skillcage_policy::{CallKind, Switch};
 use skillcage_sandbox::Spec;
 use skillcage_sandbox::files::{FileRules, Last, resolve};
 use skillcage_skill::{Places, Skill, Variable};
@@ -76,7 +76,11 @@ pub(crate) fn spec(engine: &Engine, skill: &Skill, plan: &Plan) -> Spec {
     );
     home_links.extend(user_config.links);
     home_links.extend(personal_link(places, skill, &bundle));
+    let creates = engine.policy.switched_off(Switch::NewFiles).is_none();
+    let ledger =
+        places.state_dir().join("created").join(format!("{}.json", key(skill.source.path())));
     Spec {
+        records_reads: engine.is_trial,
         files: FileRules {
             home: places.home.clone(),
             readable,
@@ -87,8 +91,8 @@ pub(crate) fn spec(engine: &Engine, skill: &Skill, plan: &Plan) -> Spec {
             allow_write: plan.grants.write.clone(),
             deny_write: plan.grants.deny_write.clone(),
             data_dir,
-            creates_in_project: plan.kind == CallKind::ScriptCall,
-            creates_in_temp: true,
+            creates_in_project: creates && plan.kind == CallKind::ScriptCall,
+            creates_in_temp: creates && !engine.is_trial,
             git_dirs: repository.dirs.clone(),
             writes_git: plan.grants.writes_git,
             distrusts_git_index: repository
@@ -97,12 +101,7 @@ pub(crate) fn spec(engine: &Engine, skill: &Skill, plan: &Plan) -> Spec {
                 .is_some_and(|dir| index_marker(places, dir).exists()),
             protected,
             reserved,
-            ledger: Some(
-                places
-                    .state_dir()
-                    .join("created")
-                    .join(format!("{}.json", key(skill.source.path()))),
-            ),
+            ledger: (!engine.is_trial).then_some(ledger),
             project,
         },
         home_links,

@@ -82,6 +82,12 @@ pub(crate) struct Facts {
 }
 
 impl Facts {
+    pub(crate) fn hosts(&self) -> impl Iterator<Item = String> {
+        self.needs
+            .keys()
+            .filter_map(|need| if let Need::Network(host) = need { host.clone() } else { None })
+    }
+
     /// Keeps the first place at which each need shows.
     fn need(&mut self, need: Need, span: &Span) {
         self.needs.entry(need).or_insert(span.clone());

@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
-use skillcage_engine::policy::ToolRule;
+use skillcage_engine::policy::{ToolRule, open_interpreter};
 use skillcage_engine::skill::{SourceFile, Span};
 use skillcage_engine::{Severity, Skill};
-use skillcage_shell::programs::runs_any_code;
 
 use crate::finding::Finding;
 use crate::rules;
 
-/// After an interpreter or runner, these leave the choice of code open.
-const OPENERS: &[&str] = &["-c", "-e", "-m", "-y", "--yes", "run", "exec", "dlx", "x"];
 /// Everyday work that a skill's text asks for without naming the program.
 const GOES_WITHOUT_SAYING: &[&str] = &[
     "awk", "basename", "bash", "cat", "cd", "chmod", "cp", "cut", "date", "diff", "dirname",
@@ -150,10 +147,6 @@ pub(crate) fn check_grant(text: &str, file: &Arc<SourceFile>, span: Span) -> Opt
     };
     let fixed = specifier.strip_suffix(":*").or(specifier.strip_suffix('*'));
     let words: Vec<_> = fixed.unwrap_or(specifier).split_whitespace().collect();
-    let opens_code = |program: &str, rest: &[&str]| {
-        runs_any_code(program.rsplit('/').next().unwrap_or_default())
-            && rest.iter().all(|word| OPENERS.contains(word))
-    };
     match words.as_slice() {
         [] if specifier == "*" => {
             found(rules::BLANKET_GRANT, "any command runs without a prompt", narrow)
@@ -168,14 +161,11 @@ pub(crate) fn check_grant(text: &str, file: &Arc<SourceFile>, span: Span) -> Opt
             "before a final `:*`, a `*` is no wildcard",
             "end the rule with ` *` instead",
         ),
-        // `npm run` starts only the project's own scripts.
-        ["npm" | "pnpm" | "yarn" | "cargo" | "go" | "bun", "run"] => None,
-        [program, rest @ ..] if fixed.is_some() && opens_code(program, rest) => found(
+        _ => found(
             rules::CODE_RUNNING_GRANT,
-            &format!("`{program}` runs any code that it is given"),
+            &format!("`{}` runs any code that it is given", open_interpreter(specifier)?),
             "name the script or subcommand in the rule",
         ),
-        _ => None,
     }
 }
 

@@ -4,4 +4,5 @@ pub(crate) mod code;
 pub(crate) mod files;
 pub(crate) mod frontmatter;
 pub(crate) mod injections;
+pub(crate) mod lock;
 pub(crate) mod settings;

@@ -51,6 +51,7 @@ pub(super) struct Sandbox {
     pub scratch: Scratch,
     /// Whether this is root in a project that another user owns.
     pub is_root_as_guest: bool,
+    pub records_reads: bool,
     pub landlock_abi: u32,
     pub ruleset: OwnedFd,
     pub covered: RwLock<Covered>,
@@ -135,6 +136,7 @@ fn build(spec: Spec, guard: Box<dyn Decisions>, scratch: &Path) -> Result<Sandbo
         files: Files::new(access, Some(scratch.root.join("staging"))),
         guard,
         limits: spec.limits,
+        records_reads: spec.records_reads,
         scratch,
         landlock_abi,
         ruleset: ruleset.ok_or_else(no_landlock)?,
@@ -196,6 +198,7 @@ fn run_job(
             .ok_or_else(|| SandboxError::at("follow the command")("its exit was not seen"))?,
         changes: journal.changes(),
         denials: journal.denials,
+        reads: tree.reads.into_iter().collect(),
         programs: tree.programs.into_iter().collect(),
         killed: tree.killed.into_iter().collect(),
     })

@@ -24,6 +24,7 @@ pub(super) struct Tree {
     pub processes: HashSet<i32>,
     /// Dead, but holding their ids until their parents wait for them.
     pub exited: HashSet<i32>,
+    pub reads: BTreeSet<String>,
     pub programs: BTreeSet<String>,
     /// How and when the first process ended.
     pub first_ended: Option<(Ending, Instant)>,

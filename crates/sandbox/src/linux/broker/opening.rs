@@ -9,8 +9,10 @@ use super::super::landlock::ABI_WITH_TRUNCATE;
 use super::paths::{PathArgument, Target};
 use super::{Answer, Answered, Request, lock};
 use crate::denial::{Denial, FileReason};
-use crate::files::system::DEVICES;
+use crate::files::system::{DEVICES, is_system};
 use crate::files::{Last, Refusal};
+
+const MAX_READS: usize = 2000;
 
 impl Request<'_> {
     pub(super) fn open(&self, argument: PathArgument, flags: u64, mode: u64) -> Answered {
@@ -50,7 +52,7 @@ impl Request<'_> {
         }
         let flags = if target.must_be_dir { flags | OFlags::DIRECTORY } else { flags };
         let file = if only_reads {
-            match self.check_read(&target.path) {
+            match self.check_read(&target.path).inspect(|()| self.record_read(&target.path)) {
                 Ok(()) if self.is_covered(&target.path) => return Ok(Answer::Continue),
                 Ok(())
                     if flags.contains(OFlags::DIRECTORY)
@@ -80,6 +82,13 @@ impl Request<'_> {
 
     pub(super) fn masked(&self, mode: u64) -> Mode {
         Mode::from_bits_truncate(mode as u32 & !self.task.umask())
+    }
+
+    fn record_read(&self, path: &Path) {
+        if self.sandbox.records_reads && !is_system(path) {
+            let reads = &mut lock(&self.broker.state.tree).reads;
+            reads.extend((reads.len() < MAX_READS).then(|| path.display().to_string()));
+        }
     }
 
     fn check_read(&self, path: &Path) -> Result<(), Refusal> {
@@ -149,10 +158,7 @@ impl Request<'_> {
         } else if path.is_file() && rustix::fs::access(&path, rustix::fs::Access::EXEC_OK).is_ok() {
             let reason = match self.sandbox.files.may_read(&path) {
                 Ok(()) if self.is_covered(&path) => return Ok(Answer::Continue),
-                Ok(())
-                    if crate::files::system::is_system(&path)
-                        && !self.sandbox.files.access.in_project(&path) =>
-                {
+                Ok(()) if is_system(&path) && !self.sandbox.files.access.in_project(&path) => {
                     FileReason::NotGranted
                 }
                 Ok(()) => FileReason::NewProgram,

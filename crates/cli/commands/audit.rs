@@ -1,0 +1,142 @@
+//! `skillcage audit`.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+use skillcage_engine::skill::InputError;
+use skillcage_engine::{AuditLog, Places};
+
+use crate::args::{Audit, AuditAction, Format};
+use crate::status::{FAILED, FINE, Failure};
+use crate::terminal;
+
+pub fn run(args: &Audit) -> Result<u8, Failure> {
+    let log = AuditLog::new(Places::current()?.state_dir(), None);
+    if let Some(AuditAction::Verify(output)) = &args.action {
+        return verify(&log, output.format);
+    }
+    let since = args.since.as_deref().map(start_time).transpose()?.unwrap_or_default();
+    let mut shown_runs = HashSet::new();
+    let mut is_first = true;
+    log.read(|record| {
+        let is_denied = record["decision"] == "refused"
+            || record["denials"].as_array().is_some_and(|denials| !denials.is_empty());
+        let is = |key: &str, wanted: &Option<String>| {
+            wanted.as_ref().is_none_or(|wanted| record[key] == **wanted)
+        };
+        let mentions = args.grep.as_ref().is_none_or(|text| {
+            record.to_string().contains(text) || shown_runs.contains(&record["run"].to_string())
+        });
+        if !(is("skill", &args.skill)
+            && is("event", &args.event)
+            && mentions
+            && (is_denied || !args.denied)
+            && text(&record["time"]) >= since)
+        {
+            return Ok(());
+        }
+        shown_runs.extend(record.get("run").filter(|_| args.grep.is_some()).map(Value::to_string));
+        let opening = if std::mem::take(&mut is_first) { "[\n" } else { ",\n" };
+        match args.output.format {
+            Format::Text => terminal::print(&(terminal::line(&describe(&record)) + "\n")),
+            Format::Json => terminal::print(&format!("{opening}{record}")),
+        }
+        .map_err(Failure::from)
+    })?;
+    if args.output.format == Format::Json {
+        terminal::print(if is_first { "[]\n" } else { "\n]\n" })?;
+    }
+    Ok(FINE)
+}
+
+/// Times in the log sort as text.
+fn start_time(since: &str) -> Result<String, InputError> {
+    let ago = humantime::parse_duration(since)
+        .ok()
+        .and_then(|ago| std::time::SystemTime::now().checked_sub(ago))
+        .filter(|time| *time > std::time::UNIX_EPOCH);
+    let time = ago.or_else(|| {
+        [since.to_owned(), format!("{since} 00:00:00")]
+            .iter()
+            .find_map(|text| humantime::parse_rfc3339_weak(text).ok())
+    });
+    time.map(|time| humantime::format_rfc3339_millis(time).to_string()).ok_or_else(|| {
+        InputError::in_file(
+            "--since",
+            "takes a duration such as 2h, or a UTC date or time such as 2027-01-31",
+        )
+    })
+}
+
+fn text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Null => String::new(),
+        Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(", "),
+        Value::Object(members) => members
+            .iter()
+            .map(|(key, value)| format!("{key} {}", text(value)))
+            .collect::<Vec<_>>()
+            .join(" "),
+        other => other.to_string(),
+    }
+}
+
+fn describe(record: &Value) -> String {
+    let listed = |key: &str, describe: &dyn Fn(&Value) -> String| {
+        let items: Vec<_> = record[key].as_array().into_iter().flatten().map(describe).collect();
+        if items.is_empty() { String::new() } else { format!("; {key}: {}", items.join(", ")) }
+    };
+    let target = |item: &Value| {
+        format!(
+            "{} {}",
+            text(&item["kind"]),
+            ["path", "host", "command", "address"].map(|key| text(&item[key])).concat()
+        )
+    };
+    let (what, detail) = match record["event"].as_str().unwrap_or_default() {
+        "decision" => (text(&record["decision"]), text(&record["command"])),
+        "outcome" => (
+            "outcome".into(),
+            [
+                text(&record["ending"]),
+                listed("programs", &text),
+                listed("denials", &target),
+                listed("written", &target),
+            ]
+            .concat(),
+        ),
+        "request" => (
+            text(&record["decision"]),
+            format!(
+                "{} {}:{}{}",
+                text(&record["method"]),
+                text(&record["host"]),
+                record["port"],
+                text(&record["path"])
+            ),
+        ),
+        other => (other.to_owned(), ["digest", "files"].map(|key| text(&record[key])).concat()),
+    };
+    format!(
+        "{}  {:9} {}  {}",
+        text(&record["time"]),
+        what,
+        text(&record["skill"]),
+        detail.trim_start()
+    )
+}
+
+fn verify(log: &AuditLog, format: Format) -> Result<u8, Failure> {
+    let result = log.verify()?;
+    match (format, &result) {
+        (Format::Json, _) => terminal::print_json(
+            &json!({"intact": result.is_ok(), "records": result.as_ref().ok(), "fault": result.as_ref().err()}),
+        ),
+        (Format::Text, Ok(count)) => {
+            terminal::print(&format!("{count} records, and the chain is intact\n"))
+        }
+        (Format::Text, Err(fault)) => terminal::print(&(terminal::line(&fault.to_string()) + "\n")),
+    }?;
+    Ok(if result.is_ok() { FINE } else { FAILED })
+}

@@ -1,0 +1,389 @@
+//! A hash-chained, rotated file of JSON lines that many processes append to.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::net::UnixDatagram;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use skillcage_skill::{InputError, Location};
+use skillcage_wasm::sha256_hex;
+
+use crate::confinement::make_private_dir;
+use crate::timestamp;
+
+const VERSION: u32 = 1;
+const ROTATE_AT_BYTES: u64 = 16 << 20;
+const KEPT_FILES: usize = 8;
+const HASH_FIELD: &str = ",\"hash\":\"";
+/// The head is always this long, so that one write replaces it.
+const HEAD_BYTES: usize = 192;
+/// Facility authpriv, severity info.
+const SYSLOG_HEADER: &str = "<86>skillcage: ";
+const MAX_SYSLOG_BYTES: usize = 60_000;
+const SYSLOG_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A user's audit log.
+#[derive(Clone, Debug)]
+pub struct AuditLog {
+    dir: PathBuf,
+    syslog: Option<PathBuf>,
+    rotate_at: u64,
+}
+
+/// The first place at which the log is not as it was written.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[error("{location}: {message}")]
+pub struct ChainFault {
+    /// The file and line.
+    pub location: Location,
+    /// What is wrong there.
+    pub message: String,
+}
+
+/// Where the chain ends, kept apart from it so that a cut at either end shows.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Head {
+    version: u32,
+    /// Records up to this one were dropped by rotation.
+    dropped: u64,
+    seq: u64,
+    hash: String,
+}
+
+#[derive(Deserialize)]
+struct Link {
+    seq: u64,
+    prev: String,
+    hash: String,
+}
+
+impl Link {
+    /// `None` unless the line is a record whose hash is its own.
+    fn of(line: &[u8]) -> Option<Self> {
+        let line = std::str::from_utf8(line).ok()?;
+        let link: Self = serde_json::from_str(line).ok()?;
+        let body = line.strip_suffix(&format!("{HASH_FIELD}{}\"}}", link.hash))?;
+        (sha256_hex(body.as_bytes()) == link.hash).then_some(link)
+    }
+}
+
+impl AuditLog {
+    /// The log in `dir`. Records also go to the socket `syslog`, if one is given.
+    pub fn new(dir: PathBuf, syslog: Option<PathBuf>) -> Self {
+        Self { dir, syslog, rotate_at: ROTATE_AT_BYTES }
+    }
+
+    fn current(&self) -> PathBuf {
+        self.dir.join("audit.jsonl")
+    }
+
+    /// Each is named after its last record, and they come oldest first.
+    fn rotated(&self) -> Vec<(u64, PathBuf)> {
+        let numbered = |path: PathBuf| {
+            Some((
+                path.file_name()?
+                    .to_str()?
+                    .strip_prefix("audit.")?
+                    .strip_suffix(".jsonl")?
+                    .parse()
+                    .ok()?,
+                path,
+            ))
+        };
+        let mut files: Vec<_> = self
+            .dir
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| numbered(entry.path()))
+            .collect();
+        files.sort();
+        files
+    }
+
+    /// Each event is a JSON object.
+    pub(crate) fn append(&self, events: Vec<Value>) -> Result<(), InputError> {
+        let text = self
+            .append_locked(events)
+            .map_err(|error| InputError::in_file(self.current(), error))?;
+        self.syslog.iter().try_for_each(|socket| {
+            send_to_syslog(socket, &text).map_err(|error| InputError::in_file(socket, error))
+        })
+    }
+
+    fn append_locked(&self, events: Vec<Value>) -> io::Result<String> {
+        let open = |path: PathBuf, appends| {
+            OpenOptions::new()
+                .read(true)
+                .write(true)
+                .append(appends)
+                .create(true)
+                .mode(0o600)
+                .open(path)
+        };
+        let head_file = open(self.dir.join("audit.head"), false).or_else(|_| {
+            make_private_dir(&self.dir).and_then(|()| open(self.dir.join("audit.head"), false))
+        })?;
+        head_file.lock()?;
+        let mut head = read_head(&head_file)?;
+        let mut file = open(self.current(), true)?;
+        // A process may have been killed between its record and the head. The head is never moved back.
+        if let Some(last) =
+            last_line(&file)?.as_deref().and_then(Link::of).filter(|last| last.seq > head.seq)
+        {
+            (head.seq, head.hash) = (last.seq, last.hash);
+        }
+        if file.metadata()?.len() >= self.rotate_at {
+            self.rotate(&mut head, &head_file)?;
+            file = open(self.current(), true)?;
+        }
+        let mut text = String::new();
+        for event in events {
+            head.seq += 1;
+            let fields = event.to_string();
+            let body = format!(
+                r#"{{"version":{VERSION},"seq":{},"time":"{}",{},"prev":"{}""#,
+                head.seq,
+                timestamp(),
+                &fields[1..fields.len() - 1],
+                head.hash
+            );
+            head.hash = sha256_hex(body.as_bytes());
+            text.push_str(&format!("{body}{HASH_FIELD}{}\"}}\n", head.hash));
+        }
+        file.write_all(text.as_bytes())?;
+        write_head(&head_file, &head).map(|()| text)
+    }
+
+    /// Each step leaves a log that verifies, since the process may be killed after any.
+    fn rotate(&self, head: &mut Head, head_file: &File) -> io::Result<()> {
+        let rotated = self.rotated();
+        let surplus = &rotated[..(rotated.len() + 1).saturating_sub(KEPT_FILES)];
+        head.dropped = surplus.last().map_or(head.dropped, |(last, _)| *last);
+        write_head(head_file, head)?;
+        surplus.iter().try_for_each(|(_, path)| fs::remove_file(path))?;
+        fs::rename(self.current(), self.dir.join(format!("audit.{:012}.jsonl", head.seq)))
+    }
+
+    /// Calls `visit` with each whole line and its place, oldest first.
+    fn each_line<E: From<InputError>>(
+        &self,
+        mut visit: impl FnMut(&[u8], Location) -> Result<(), E>,
+    ) -> Result<Head, E> {
+        let head_path = self.dir.join("audit.head");
+        // Opened under the lock and read after it, so that a slow reader holds up no command.
+        let snapshot = || -> io::Result<_> {
+            let head_file = File::open(&head_path).map(Some).or_else(|error| {
+                if error.kind() == io::ErrorKind::NotFound { Ok(None) } else { Err(error) }
+            })?;
+            let head = head_file
+                .as_ref()
+                .map(|file| file.lock_shared().and_then(|()| read_head(file)))
+                .transpose()?
+                .unwrap_or_default();
+            let paths = self
+                .rotated()
+                .into_iter()
+                .map(|(_, path)| path)
+                .chain(Some(self.current()).filter(|path| path.exists()));
+            let opened = paths.map(|path| {
+                File::open(&path).and_then(|file| Ok((file.metadata()?.len(), file, path)))
+            });
+            Ok((head, opened.collect::<io::Result<Vec<_>>>()?))
+        };
+        let (head, files) = snapshot().map_err(|error| InputError::in_file(&self.dir, error))?;
+        for (length, file, path) in files {
+            let (mut reader, mut line) = (BufReader::new(file.take(length)), Vec::new());
+            for number in 1.. {
+                line.clear();
+                reader
+                    .read_until(b'\n', &mut line)
+                    .map_err(|error| InputError::in_file(&path, error))?;
+                let Some(whole) = line.strip_suffix(b"\n") else { break };
+                visit(whole, Location { line: Some(number), ..Location::file(&path) })?;
+            }
+        }
+        Ok(head)
+    }
+
+    /// Calls `visit` with each record, oldest first.
+    pub fn read<E: From<InputError>>(
+        &self,
+        mut visit: impl FnMut(Value) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let unreadable = |location| InputError {
+            location,
+            message: "is not a record; see `skillcage audit verify`".into(),
+        };
+        self.each_line(|line, location| {
+            visit(serde_json::from_slice(line).map_err(|_| unreadable(location))?)
+        })
+        .map(drop)
+    }
+
+    /// The number of records, or the first fault.
+    pub fn verify(&self) -> Result<Result<u64, ChainFault>, InputError> {
+        let (mut count, mut fault) = (0, None);
+        let (mut first, mut last): (Option<(u64, Location)>, Option<(Link, Location)>) =
+            (None, None);
+        let head = self.each_line(|line, location| {
+            let problem = match (Link::of(line), &last) {
+                _ if fault.is_some() => return Ok::<_, InputError>(()),
+                (None, _) => "this record was edited".to_owned(),
+                (Some(link), Some((before, _))) if link.seq != before.seq + 1 => format!(
+                    "record {} follows record {}: records were removed or reordered",
+                    link.seq, before.seq
+                ),
+                (Some(link), Some((before, _))) if link.prev != before.hash => {
+                    "this record does not follow from the one before: one of them was replaced"
+                        .into()
+                }
+                (Some(link), _) => {
+                    count += 1;
+                    first.get_or_insert((link.seq, location.clone()));
+                    last = Some((link, location));
+                    return Ok(());
+                }
+            };
+            fault = Some(ChainFault { location, message: problem });
+            Ok(())
+        })?;
+        let at_start = first.filter(|(seq, _)| *seq > head.dropped + 1).map(|(seq, location)| {
+            ChainFault { location, message: format!("the records before {seq} were removed") }
+        });
+        let (last_seq, location) =
+            last.as_ref().map_or((0, Location::file(self.current())), |(link, location)| {
+                (link.seq, location.clone())
+            });
+        let at_end = match last {
+            _ if last_seq < head.seq => {
+                Some(format!("the records after {last_seq} were removed; there were {}", head.seq))
+            }
+            Some((link, _)) if link.seq == head.seq && link.hash != head.hash => {
+                Some("the last record was replaced".into())
+            }
+            Some(_) if head.version == 0 => {
+                Some("audit.head, which marks the end of the log, is missing".into())
+            }
+            _ => None,
+        };
+        Ok(at_start
+            .or(fault)
+            .or(at_end.map(|message| ChainFault { location, message }))
+            .map_or(Ok(count), Err))
+    }
+}
+
+fn read_head(file: &File) -> io::Result<Head> {
+    let mut bytes = [0; HEAD_BYTES];
+    match file.read_at(&mut bytes, 0)? {
+        0 => Ok(Head::default()),
+        length => match serde_json::from_slice(&bytes[..length]) {
+            Ok(head @ Head { version: VERSION, .. }) => Ok(head),
+            _ => Err(io::Error::other("audit.head beside it is damaged, or from a later release")),
+        },
+    }
+}
+
+fn write_head(file: &File, head: &Head) -> io::Result<()> {
+    let json = serde_json::to_string(&Head { version: VERSION, ..head.clone() })?;
+    file.write_all_at(format!("{json:width$}\n", width = HEAD_BYTES - 1).as_bytes(), 0)
+}
+
+/// Also cuts off half a record that a kill or a full disk left. Its command never started.
+fn last_line(file: &File) -> io::Result<Option<Vec<u8>>> {
+    let length = file.metadata()?.len();
+    let mut window = 4096;
+    loop {
+        let start = length.saturating_sub(window);
+        let mut tail = vec![0; (length - start) as usize];
+        file.read_exact_at(&mut tail, start)?;
+        let mut breaks =
+            tail.iter().enumerate().rev().filter(|(_, byte)| **byte == b'\n').map(|(at, _)| at);
+        let (end, before) = (breaks.next(), breaks.next());
+        if before.is_some() || start == 0 {
+            let whole = end.map_or(0, |end| start + end as u64 + 1);
+            if whole < length {
+                file.set_len(whole)?;
+            }
+            return Ok(end.map(|end| tail[before.map_or(0, |at| at + 1)..end].to_vec()));
+        }
+        window *= 8;
+    }
+}
+
+fn send_to_syslog(socket: &Path, records: &str) -> io::Result<()> {
+    let sender = UnixDatagram::unbound()?;
+    sender.set_write_timeout(Some(SYSLOG_PATIENCE))?;
+    let send = |record: &str| {
+        sender.send_to(
+            format!("{SYSLOG_HEADER}{}", &record[..record.floor_char_boundary(MAX_SYSLOG_BYTES)])
+                .as_bytes(),
+            socket,
+        )
+    };
+    records.lines().try_for_each(|record| send(record).map(drop))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn log_in(dir: &Path) -> AuditLog {
+        AuditLog { rotate_at: 1000, ..AuditLog::new(dir.into(), None) }
+    }
+
+    #[test]
+    fn the_chain_runs_through_rotated_files() {
+        let dir = tempfile::tempdir().unwrap();
+        let log = log_in(dir.path());
+        (0..200).for_each(|number| log.append(vec![json!({"number": number})]).unwrap());
+        assert_eq!(log.rotated().len(), KEPT_FILES);
+        assert!((30..200).contains(&log.verify().unwrap().unwrap()));
+        fs::remove_file(&log.rotated()[0].1).unwrap();
+        assert!(log.verify().unwrap().unwrap_err().message.contains("records before"));
+    }
+
+    #[test]
+    fn half_a_record_and_a_late_head_are_no_faults() {
+        let dir = tempfile::tempdir().unwrap();
+        let log = log_in(dir.path());
+        log.append(vec![json!({"number": 1})]).unwrap();
+        let head = fs::read(dir.path().join("audit.head")).unwrap();
+        log.append(vec![json!({"number": 2})]).unwrap();
+        fs::write(dir.path().join("audit.head"), head).unwrap();
+        OpenOptions::new()
+            .append(true)
+            .open(log.current())
+            .unwrap()
+            .write_all(br#"{"version":1,"se"#)
+            .unwrap();
+        assert_eq!(log.verify().unwrap(), Ok(2));
+        log.append(vec![json!({"number": 3})]).unwrap();
+        assert_eq!(log.verify().unwrap(), Ok(3));
+    }
+
+    #[test]
+    fn records_go_to_syslog_or_nothing_runs() {
+        let dir = tempfile::tempdir().unwrap();
+        let log = AuditLog::new(dir.path().into(), Some(dir.path().join("collector")));
+        assert!(log.append(vec![json!({"number": 1})]).is_err());
+        let collector = UnixDatagram::bind(dir.path().join("collector")).unwrap();
+        log.append(vec![json!({"number": 2})]).unwrap();
+        let mut message = [0; 1000];
+        let length = collector.recv(&mut message).unwrap();
+        assert_eq!(
+            Link::of(message[..length].strip_prefix(SYSLOG_HEADER.as_bytes()).unwrap())
+                .unwrap()
+                .seq,
+            2
+        );
+    }
+}

@@ -1,0 +1,122 @@
+//! The digest of all that a skill can run.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+
+use crate::bundle::{Bundle, BundleEntry};
+use crate::source::{InputError, SourceFile};
+
+/// A project that is a plugin keeps its approvals inside the very folder that they pin.
+const LEFT_OUT: &[&str] = &[".git", "skillcage.lock"];
+/// With more files than this, the parts are folders, to keep a lock small.
+const MAX_PARTS: usize = 1000;
+const PART_DIGITS: usize = 16;
+
+/// What a bundle holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Contents {
+    /// `sha256:…`, over each path with its bytes. Modes and times do not count.
+    pub digest: String,
+    /// A short digest for each file. These only serve to name what has changed.
+    pub parts: BTreeMap<String, String>,
+}
+
+impl Bundle {
+    /// Lists what [`Bundle::contents`] covers, and fails past `max_entries`.
+    pub fn pinned(root: &Path, max_entries: usize) -> Result<Self, InputError> {
+        let mut bundle =
+            Self::open_within(root, max_entries, |relative| relative == Path::new(".git"))?;
+        bundle
+            .entries
+            .retain(|(relative, _)| !LEFT_OUT.iter().any(|name| relative == Path::new(name)));
+        Ok(bundle)
+    }
+
+    /// `loaded` stands for its file, so that what is hashed is the very text that will be used.
+    pub fn contents(&self, loaded: Option<&SourceFile>) -> Result<Contents, InputError> {
+        let mut whole = Sha256::new();
+        let mut parts: BTreeMap<String, Sha256> = BTreeMap::new();
+        for (relative, entry) in &self.entries {
+            let path = self.root.join(relative);
+            let mut hasher = Sha256::new();
+            if let BundleEntry::Link(target) = entry {
+                hasher.update([b"link\0", target.as_os_str().as_encoded_bytes(), b"\0"].concat());
+            } else {
+                hasher.update(b"file\0");
+            }
+            let copied = match (loaded.filter(|source| source.path() == path), entry) {
+                (Some(source), _) => {
+                    io::copy(&mut source.encode(source.text()).as_slice(), &mut hasher)
+                }
+                (None, BundleEntry::File { .. }) => {
+                    io::copy(&mut self.reader(relative)?, &mut hasher)
+                }
+                (None, BundleEntry::Link(_)) => self.hash_link_target(&path, &mut hasher),
+            };
+            copied.map_err(|error| InputError::in_file(&path, error))?;
+            let line =
+                [relative.as_os_str().as_encoded_bytes(), b"\0", &hasher.finalize()].concat();
+            whole.update(&line);
+            let depth = if self.entries.len() > MAX_PARTS { 1 } else { usize::MAX };
+            parts
+                .entry(
+                    relative
+                        .iter()
+                        .take(depth)
+                        .collect::<std::path::PathBuf>()
+                        .display()
+                        .to_string(),
+                )
+                .or_default()
+                .update(&line);
+        }
+        let short = |(name, hasher): (String, Sha256)| {
+            (name, format!("{:x}", hasher.finalize())[..PART_DIGITS].to_owned())
+        };
+        Ok(Contents {
+            digest: format!("sha256:{:x}", whole.finalize()),
+            parts: parts.into_iter().map(short).collect(),
+        })
+    }
+
+    /// What a link leads to outside the bundle can be run too, so it counts.
+    fn hash_link_target(&self, link: &Path, hasher: &mut Sha256) -> io::Result<u64> {
+        let Some(target) = link
+            .canonicalize()
+            .ok()
+            .filter(|target| !target.starts_with(&self.root) && !target.starts_with("/proc"))
+        else {
+            return Ok(0);
+        };
+        let outside = Self::open(&target, |_| false).map_err(io::Error::other)?;
+        for (relative, entry) in &outside.entries {
+            hasher.update([relative.as_os_str().as_encoded_bytes(), b"\0"].concat());
+            match entry {
+                BundleEntry::Link(further) => hasher.update(further.as_os_str().as_encoded_bytes()),
+                BundleEntry::File { size, .. } => {
+                    hasher.update(size.to_le_bytes());
+                    io::copy(&mut outside.reader(relative).map_err(io::Error::other)?, hasher)?;
+                }
+            }
+        }
+        Ok(0)
+    }
+}
+
+impl Contents {
+    /// The parts that were added, removed or changed since `earlier`.
+    pub fn changed_since(&self, earlier: &BTreeMap<String, String>) -> Vec<String> {
+        let changed = self
+            .parts
+            .iter()
+            .filter(|(name, digest)| earlier.get(*name) != Some(digest))
+            .map(|(name, _)| name);
+        changed
+            .chain(earlier.keys().filter(|name| !self.parts.contains_key(*name)))
+            .cloned()
+            .collect()
+    }
+}
