@@ -9,3 +9,7 @@ grants:
   project-write:
     description: Change any file of the project, but for protected paths and secrets.
     write: ["**"]
+
+  github-read:
+    description: Read through gh and fetch through git, with your token, which the skill never sees.
+    github-read: github.com

@@ -36,8 +36,49 @@ pub enum Command {
     /// Work with WebAssembly helpers
     #[command(subcommand)]
     Wasm(Wasm),
-    /// Check what this system can enforce
+    /// Check what this system can enforce, and whether this project is protected
     Doctor(Doctor),
+    /// Make an agent run its skills through skillcage
+    Install(Install),
+    /// Serve skills to an agent over MCP, on stdin and stdout
+    Mcp(PolicyFlags),
+    /// Answer one request of the Claude Code mod
+    #[command(hide = true)]
+    Hook,
+    /// Write shell completions or man pages
+    #[command(subcommand)]
+    Generate(Generate),
+}
+
+#[derive(Subcommand)]
+pub enum Generate {
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a directory
+    Man { dir: PathBuf },
+}
+
+#[derive(Args)]
+pub struct Install {
+    #[arg(value_parser = ["claude-code"])]
+    pub agent: String,
+    /// Do not ask
+    #[arg(long)]
+    pub yes: bool,
+    /// Undo the installation
+    #[arg(long)]
+    pub uninstall: bool,
+    /// Print the files that an administrator deploys, and change nothing
+    #[arg(long, conflicts_with = "uninstall")]
+    pub managed: bool,
+    /// Run skills' commands confined, though your settings switched them off
+    #[arg(long)]
+    pub delegate: bool,
+    /// The client whose version is checked [default: claude]
+    #[arg(long, value_name = "PATH")]
+    pub client: Option<PathBuf>,
+    #[command(flatten)]
+    pub output: FormatFlag,
 }
 
 #[derive(Subcommand)]

@@ -1,6 +1,7 @@
 //! The `skillcage` command: arguments in, results to stdout, diagnostics to stderr.
 #![forbid(unsafe_code)]
 
+mod agents;
 mod args;
 mod commands;
 mod diagnostics;
@@ -28,6 +29,10 @@ fn main() -> ExitCode {
         Command::Audit(args) => commands::audit::run(&args),
         Command::List(args) => commands::list::run(launcher, &args),
         Command::Wasm(args::Wasm::Run(args)) => commands::wasm::run(launcher, &args),
+        Command::Install(args) => agents::install::run(launcher, &args),
+        Command::Mcp(policy) => agents::mcp::run(launcher, &policy),
+        Command::Hook => agents::hook::run(launcher),
+        Command::Generate(args) => commands::generate::run(&args),
         Command::Doctor(args) => commands::doctor::run(launcher, &args),
     });
     ExitCode::from(result.unwrap_or_else(|failure| {

@@ -59,9 +59,13 @@ pub fn run(launcher: Launcher, args: &Approve) -> Result<u8, Failure> {
             && pin.anywhere == anywhere
             && pin.is_about(&subject.root, &subject.name, places)
     };
-    let given = PinnedGrants::from_flags(&overrides, places);
+    let given = PinnedGrants::from_flags(&overrides, layer == Layer::Project, places);
     // Approving an update must not silently drop what the skill needs.
-    let earlier = Lock::read(&path)?.approvals.into_iter().find(is_same).map(|pin| pin.grants);
+    let earlier = Lock::read(&path)?
+        .approvals
+        .into_iter()
+        .find(|pin| is_same(pin) && pin.source.split('#').next() == source.split('#').next())
+        .map(|pin| pin.grants);
     let grants = if given == PinnedGrants::default() { earlier.unwrap_or_default() } else { given };
     terminal::print(&report.text())?;
     if !terminal::confirm(&format!("Approve {} with {grants}", subject.name), args.yes)? {

@@ -5,7 +5,7 @@ use skillcage_engine::sandbox::{Capability, probe};
 use skillcage_engine::{Engine, Launcher, Overrides, Places};
 
 use crate::args::{Doctor, Format};
-use crate::status::{BAD_INPUT, FINE, Failure, NO_SANDBOX};
+use crate::status::{BAD_INPUT, FAILED, FINE, Failure, NO_SANDBOX};
 use crate::terminal;
 
 pub fn run(launcher: Launcher, args: &Doctor) -> Result<u8, Failure> {
@@ -51,16 +51,30 @@ pub fn run(launcher: Launcher, args: &Doctor) -> Result<u8, Failure> {
         },
     });
 
+    let protection = engine.as_ref().ok().and_then(crate::agents::protection::checks);
+    let is_protected =
+        protection.as_ref().map(|checks| checks.iter().all(|check| check.remedy.is_none()));
+    checks.extend(protection.unwrap_or_else(|| {
+        let found = "not connected; `skillcage install claude-code` makes it use skillcage".into();
+        engine
+            .is_ok()
+            .then_some(Capability { name: "claude code", found, remedy: None })
+            .into_iter()
+            .collect()
+    }));
+
     match args.output.format {
-        Format::Json => {
-            terminal::print_json(&json!({ "sandbox_available": has_sandbox, "checks": checks }))?
-        }
+        Format::Json => terminal::print_json(
+            &json!({ "sandbox_available": has_sandbox, "protected": has_sandbox && is_protected == Some(true), "checks": checks }),
+        )?,
         Format::Text => terminal::print(&checks.iter().map(describe).collect::<String>())?,
     }
     Ok(if !has_sandbox {
         NO_SANDBOX
     } else if engine.is_err() {
         BAD_INPUT
+    } else if is_protected == Some(false) {
+        FAILED
     } else {
         FINE
     })

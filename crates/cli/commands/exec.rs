@@ -28,10 +28,15 @@ pub fn stream(engine: &Engine, skill: &Skill, call: &ScriptCall) -> Result<u8, F
     Ok(finish(&super::block_on(engine.exec(skill, call, streams))??))
 }
 
-/// Prints the notes, and gives the status that a shell would.
+/// Prints the notes.
 fn finish(outcome: &Outcome) -> u8 {
     outcome.notes.iter().for_each(|note| terminal::diagnostic(note));
     super::report_written(outcome);
+    exit_status(outcome)
+}
+
+/// The status that a shell would give.
+pub fn exit_status(outcome: &Outcome) -> u8 {
     match outcome.report.ending {
         Ending::Exited(status) => status,
         Ending::Signalled(signal) => SIGNALLED + signal,

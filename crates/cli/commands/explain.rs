@@ -181,7 +181,7 @@ impl SandboxSummary {
                 strings(&files.allow_write),
             ]
             .concat(),
-            network: strings(&plan.grants.hosts.allow),
+            network: plan.grants.hosts.described(),
             environment: strings(plan.env.keys()),
             limits: vec![
                 format!("{} s", spec.limits.time.as_secs_f64()),

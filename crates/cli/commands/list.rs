@@ -23,6 +23,33 @@ struct Row {
     problem: Option<String>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Invoker {
+    User,
+    Model,
+}
+
+impl Invoker {
+    pub fn name(self) -> &'static str {
+        if self == Self::User { "user" } else { "model" }
+    }
+
+    pub fn may_invoke(self, engine: &Engine, skill: &Skill) -> bool {
+        let visibility =
+            engine.policy.visibility(skill).map_or(Visibility::On, |(visibility, _)| visibility);
+        match self {
+            Self::User => {
+                visibility != Visibility::Off
+                    && skill.frontmatter.flag("user-invocable") != Some(false)
+            }
+            Self::Model => {
+                visibility <= Visibility::NameOnly
+                    && skill.frontmatter.flag("disable-model-invocation") != Some(true)
+            }
+        }
+    }
+}
+
 pub fn run(launcher: Launcher, args: &List) -> Result<u8, Failure> {
     let engine = Engine::new(
         launcher,
@@ -63,16 +90,11 @@ fn row(engine: &Engine, candidate: &Candidate) -> Row {
 
 fn fill(row: &mut Row, engine: &Engine, candidate: &Candidate) -> Result<(), Error> {
     let skill = Skill::load(candidate, &engine.places)?;
-    let visibility =
-        engine.policy.visibility(&skill).map_or(Visibility::On, |(visibility, _)| visibility);
-    let by_user =
-        visibility != Visibility::Off && skill.frontmatter.flag("user-invocable") != Some(false);
-    let by_model = visibility <= Visibility::NameOnly
-        && skill.frontmatter.flag("disable-model-invocation") != Some(true);
     row.description = skill.description();
-    row.invocable_by = [("user", by_user), ("model", by_model)]
+    row.invocable_by = [Invoker::User, Invoker::Model]
         .into_iter()
-        .filter_map(|(who, may)| may.then_some(who))
+        .filter(|invoker| invoker.may_invoke(engine, &skill))
+        .map(Invoker::name)
         .collect();
     row.problem = skill.frontmatter.problem.as_ref().map(ToString::to_string);
     let plan = engine.plan_render(&skill, &Arguments::default())?;

@@ -6,6 +6,7 @@ pub mod check;
 pub mod doctor;
 pub mod exec;
 pub mod explain;
+pub mod generate;
 pub mod list;
 pub mod render;
 pub mod review;
@@ -35,7 +36,7 @@ fn load(engine: &Engine, skill: &str) -> Result<Skill, Error> {
     Ok(skill)
 }
 
-fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
+pub fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(future);
     // A name look-up that nobody waits for any more must not hold up the exit.

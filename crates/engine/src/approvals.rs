@@ -141,7 +141,9 @@ impl Engine {
         let root = skill.bundle_root();
         let applies = |pin: &Pin| {
             pin.is_about(root, bundle_name(skill), &self.places)
-                && skill.source.path().ends_with(&pin.skill)
+                && (Path::new(&pin.skill).as_os_str().is_empty()
+                    || root.join(&pin.skill) == skill.source.path())
+                && !skill.source.path().starts_with(root.join(".git"))
         };
         let pins: Vec<_> = self.pins()?.iter().filter(|(_, pin)| applies(pin)).collect();
         let Some((first_lock, first)) = pins.first() else {

@@ -24,6 +24,7 @@ mod confinement;
 mod error;
 mod exec;
 mod helpers;
+mod network;
 mod notes;
 mod output;
 mod plan;
@@ -31,6 +32,7 @@ mod portable;
 mod render;
 mod run;
 mod stored;
+mod tool_calls;
 mod trial;
 mod trust;
 mod validators;
@@ -41,12 +43,13 @@ pub use error::Error;
 pub use exec::{ScriptCall, Streams};
 pub use output::{Masker, mask, printable};
 pub use plan::{Plan, PlannedLine};
-pub use render::{DISABLED_PLACEHOLDER, Rendered};
+pub use render::{DISABLED_PLACEHOLDER, Rendered, defuse_mentions};
 pub use run::Outcome;
 pub use skillcage_policy::{self as policy, Overrides};
 pub use skillcage_sandbox::{self as sandbox, Launcher};
 pub use skillcage_skill::{self as skill, Arguments, Places, Skill};
 pub use stored::{Versioned, replace_file, timestamp};
+pub use tool_calls::ToolRuling;
 pub use trust::Trust;
 pub use validators::{BUILT_IN_VALIDATORS, Severity, ValidatorFinding, Validators};
 
@@ -72,6 +75,7 @@ pub struct Engine {
     launcher: Launcher,
     session_id: String,
     is_trial: bool,
+    defuses_mentions: bool,
     pins: OnceLock<Result<Vec<(Source, Pin)>, InputError>>,
     wasm: OnceLock<Result<Runtime, WasmError>>,
     validators: OnceLock<Result<Validators, (String, WasmError)>>,
@@ -98,6 +102,7 @@ impl Engine {
             launcher,
             session_id,
             is_trial: false,
+            defuses_mentions: false,
             pins: OnceLock::new(),
             wasm: OnceLock::new(),
             validators: OnceLock::new(),
@@ -112,6 +117,12 @@ impl Engine {
             pins: OnceLock::from(Ok(Vec::new())),
             ..Self::with_policy(self.launcher, places, policy)
         })
+    }
+
+    /// For a client that attaches the file at each `@path`: a command's output then cannot name one.
+    #[must_use]
+    pub fn defusing_mentions(self) -> Self {
+        Self { defuses_mentions: true, ..self }
     }
 
     /// Reads the skill with this path or name.

@@ -79,6 +79,9 @@ impl Notes<'_> {
                     Some(rule) => {
                         format!("blocked network access to {grant}: it is denied by {rule}")
                     }
+                    None if host == "api.github.com" => format!(
+                        "blocked network access to {grant}; allow reading with --grant github-read"
+                    ),
                     None => format!(
                         "blocked network access to {grant}; allow it with --allow-net {}",
                         quoted(&grant.to_string())
@@ -89,7 +92,10 @@ impl Notes<'_> {
                 "blocked network access to {address}: only TCP can be granted, with --allow-net"
             ),
             Denial::UnixSocket { path } => {
-                format!("blocked a connection to the Unix socket {}", self.shown(path))
+                format!(
+                    "blocked a connection to the Unix socket {}; a named grant can list it under `sockets`",
+                    self.shown(path)
+                )
             }
             Denial::Listen => {
                 "blocked listening for network connections; no grant allows it".into()

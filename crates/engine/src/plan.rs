@@ -255,7 +255,16 @@ impl Engine {
         let mut policy =
             self.policy.for_skill(skill, kind, variables.clone(), &pinned, &self.places)?;
         policy.helper_runner = helpers::runner_words(&self.places, &policy.grants);
-        let env = confinement::environment(&self.places, &policy.grants, &variables);
+        let mut env = confinement::environment(&self.places, &policy.grants, &variables);
+        env.extend(policy.grants.caches.iter().map(|name| {
+            (
+                name.clone(),
+                confinement::cache_dir(&self.places, skill, &variables)
+                    .join(name)
+                    .display()
+                    .to_string(),
+            )
+        }));
         let mut lines: Vec<_> = lines(&variables)
             .into_iter()
             .map(|(span, line)| PlannedLine { span, decision: policy.decide(line, &env) })

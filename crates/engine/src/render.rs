@@ -41,7 +41,7 @@ impl Engine {
                 .into_iter()
                 .enumerate()
                 .map(|(index, approval)| self.inject(&runner, &plan, index, approval));
-            let finished = run_concurrently(runs.collect()).await;
+            let finished = run_concurrently(runs.collect(), || runner.cancel()).await;
             let closed = runner.close().await;
             results = finished?;
             closed?;
@@ -76,6 +76,7 @@ impl Engine {
             .await?;
         let output = capture.finish().map_err(SandboxError::at("save the output"))?;
         let output = [output].iter().chain(&outcome.notes).cloned().collect::<Vec<_>>().join("\n");
+        let output = if self.defuses_mentions { defuse_mentions(&output) } else { output };
         let cause = match outcome.report.ending {
             Ending::Exited(0) => return Ok((output, outcome)),
             Ending::Exited(1) if approval.exit_one_is_an_answer() => return Ok((output, outcome)),
@@ -92,23 +93,42 @@ impl Engine {
     }
 }
 
+/// Puts a backslash before each `@` that could start a mention of a file.
+pub fn defuse_mentions(text: &str) -> String {
+    let mut defused = String::with_capacity(text.len());
+    for (at, character) in text.char_indices() {
+        let starts_word = || !defused.ends_with(|before: char| before.is_ascii_graphic());
+        // The marks around a diff's hunk name no file.
+        let is_bare = || text[at..].trim_start_matches('@').starts_with([' ', '\n']);
+        if character == '@' && starts_word() && !is_bare() {
+            defused.push('\\');
+        }
+        defused.push(character);
+    }
+    defused
+}
+
 /// The results in order, or the first error. Futures are started in order, a bounded number at once.
+/// After an error the running ones are cancelled and awaited, so that their outcomes are recorded.
 async fn run_concurrently<T>(
     futures: Vec<impl Future<Output = Result<T, Error>>>,
+    cancel: impl Fn(),
 ) -> Result<Vec<T>, Error> {
     let mut waiting = futures.into_iter().enumerate();
     let mut running: Vec<(usize, Pin<Box<_>>)> = Vec::new();
     let mut finished = Vec::new();
+    let mut failure = None;
     loop {
         running.extend(
             waiting
                 .by_ref()
-                .take(MAX_CONCURRENT_INJECTIONS - running.len())
+                .take(if failure.is_some() { 0 } else { MAX_CONCURRENT_INJECTIONS - running.len() })
                 .map(|(index, future)| (index, Box::pin(future))),
         );
         if running.is_empty() {
             finished.sort_by_key(|(index, _)| *index);
-            return Ok(finished.into_iter().map(|(_, result)| result).collect());
+            return failure
+                .map_or_else(|| Ok(finished.into_iter().map(|(_, result)| result).collect()), Err);
         }
         let (slot, result) = poll_fn(|context| {
             let mut polled =
@@ -118,7 +138,14 @@ async fn run_concurrently<T>(
                 .map_or(Poll::Pending, |(slot, poll)| poll.map(|result| (slot, result)))
         })
         .await;
-        finished.push((running.remove(slot).0, result?));
+        let (index, _) = running.remove(slot);
+        match result {
+            Ok(result) => finished.push((index, result)),
+            Err(error) => {
+                failure.get_or_insert(error);
+                cancel();
+            }
+        }
     }
 }
 

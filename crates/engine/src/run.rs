@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use skillcage_policy::{Approval, Switch};
-use skillcage_proxy::{DialError, HostRule, HostRules, dial};
+use skillcage_proxy::Proxy;
 use skillcage_sandbox::files::{Change, ChangeKind};
 use skillcage_sandbox::{
     Connection, Denial, Ending, FileReason, Job, Limit, Report, SandboxError, Session, Spec, Stdio,
@@ -14,10 +14,11 @@ use skillcage_sandbox::{
 };
 use skillcage_skill::Skill;
 use tokio::io::AsyncWrite;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
-use crate::notes::{Notes, note};
+use crate::network::{self, Requests};
+use crate::notes::Notes;
 use crate::output::{Interruption, mask, printable, pump};
 use crate::portable::PortableSession;
 use crate::{Engine, Error, Plan, confinement, helpers};
@@ -44,6 +45,7 @@ pub(crate) struct Runner<'a> {
     plan: &'a Plan,
     spec: Spec,
     backend: Backend,
+    is_cancelled: watch::Sender<bool>,
 }
 
 /// Where a job's output goes. Without a second sink, stderr is merged into the first in order.
@@ -53,7 +55,7 @@ pub(crate) struct Sinks<'a> {
 }
 
 enum Backend {
-    Native { session: Session, shell: &'static str },
+    Native { session: Session, shell: &'static str, proxy: Option<Arc<Proxy>> },
     Portable(Box<PortableSession>),
 }
 
@@ -77,7 +79,13 @@ impl<'a> Runner<'a> {
         {
             let session =
                 PortableSession::open(engine, &spec, &approvals, helpers::limits(&plan.grants))?;
-            return Ok(Self { engine, plan, spec, backend: Backend::Portable(Box::new(session)) });
+            return Ok(Self {
+                engine,
+                plan,
+                spec,
+                is_cancelled: watch::Sender::default(),
+                backend: Backend::Portable(Box::new(session)),
+            });
         }
         for module in modules {
             spec.files
@@ -88,9 +96,16 @@ impl<'a> Runner<'a> {
             .iter()
             .find(|shell| Path::new(shell).exists())
             .ok_or(SandboxError::Unavailable("there is no /bin/bash".into()))?;
+        let proxy = network::proxy(engine, plan, &mut spec)?;
         let session =
             engine.launcher.open(&spec, &plan.rules, &confinement::temp_dir(&engine.places))?;
-        Ok(Self { engine, plan, spec, backend: Backend::Native { session, shell } })
+        Ok(Self {
+            engine,
+            plan,
+            spec,
+            is_cancelled: watch::Sender::default(),
+            backend: Backend::Native { session, shell, proxy },
+        })
     }
 
     pub(crate) async fn close(self) -> Result<(), Error> {
@@ -98,6 +113,11 @@ impl<'a> Runner<'a> {
             Backend::Native { session, .. } => Ok(session.close().await?),
             Backend::Portable(session) => Ok(session.close()?),
         }
+    }
+
+    /// Kills every line that is running.
+    pub(crate) fn cancel(&self) {
+        self.is_cancelled.send_replace(true);
     }
 
     pub(crate) fn notes(&self) -> Notes<'_> {
@@ -126,7 +146,7 @@ impl<'a> Runner<'a> {
         };
         let validators = self.engine.validators()?;
         let budget = AtomicU64::new(self.plan.grants.output_bytes());
-        let hosts = Arc::new(self.plan.grants.hosts.clone());
+        let requests = Requests::new(self.engine, self.plan, index);
         let mut connections = JoinSet::new();
         let mut nowhere = tokio::io::sink();
         let stop = Notify::new();
@@ -137,20 +157,33 @@ impl<'a> Runner<'a> {
                 .filter(|cause| !matches!(cause, Interruption::ReaderGone));
             interruption.inspect(|_| stop.notify_one())
         };
+        let mut cancellation = self.is_cancelled.subscribe();
+        let stopped = async {
+            tokio::select! {
+                () = stop.notified() => {}
+                _ = cancellation.wait_for(|is_cancelled| *is_cancelled) => {}
+            }
+        };
         let running = async {
             match &self.backend {
-                Backend::Portable(session) => {
-                    session.run(approval, &job, stdio, stop.notified()).await
-                }
-                Backend::Native { session, shell } => {
+                Backend::Portable(session) => session.run(approval, &job, stdio, stopped).await,
+                Backend::Native { session, shell, proxy } => {
                     let argv =
                         [shell, "--noprofile", "--norc", "-c", "--", approval.shell_text(), "bash"]
                             .map(str::to_owned)
                             .into();
-                    let connected = |connection| {
-                        drop(connections.spawn(forward(Arc::clone(&hosts), connection)))
+                    let connected = |Connection { host, port, stream }| {
+                        while connections.try_join_next().is_some() {}
+                        if let Some(proxy) = proxy {
+                            connections.spawn(Arc::clone(proxy).serve(
+                                host,
+                                port,
+                                stream,
+                                requests.clone(),
+                            ));
+                        }
                     };
-                    session.run(&Job { argv, ..job }, stdio, stop.notified(), connected).await
+                    session.run(&Job { argv, ..job }, stdio, stopped, connected).await
                 }
             }
         };
@@ -168,11 +201,11 @@ impl<'a> Runner<'a> {
         }
         self.add_hidden_home_paths(approval, &mut report);
         let mut notes = self.notes().of(&report);
-        while let Some(finished) = connections.try_join_next() {
-            notes.extend(finished.ok().flatten().filter(|note| !notes.contains(note)));
-        }
+        notes.extend(requests.notes());
         let outcome = Outcome { written: self.written(&report.changes), notes, report };
-        self.engine.record_outcome(self.plan, index, &outcome).map(|()| outcome)
+        self.engine
+            .record_outcome(self.plan, index, &outcome, *self.is_cancelled.borrow())
+            .map(|()| outcome)
     }
 
     /// `test -f ~/x` looks in the private `HOME`, and the sandbox never hears of it.
@@ -226,25 +259,5 @@ impl<'a> Runner<'a> {
             index += 1 + if is_summed_up { inside } else { 0 };
         }
         lines
-    }
-}
-
-/// Carries one connection. Gives a note if the host was not reached.
-async fn forward(hosts: Arc<HostRules>, connection: Connection) -> Option<String> {
-    let Connection { host, port, stream } = connection;
-    let target = HostRule::for_target(&host, Some(port));
-    match dial(&hosts, &host, port).await {
-        Ok(mut server) => {
-            let mut client = stream
-                .set_nonblocking(true)
-                .and_then(|()| tokio::net::TcpStream::from_std(stream))
-                .ok()?;
-            let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
-            None
-        }
-        Err(error @ DialError::LocalAddress(address)) => Some(note(&format!(
-            "blocked network access to {target}: {error}; allow it with --allow-net {address}"
-        ))),
-        Err(error) => Some(note(&format!("could not reach {target}: {error}"))),
     }
 }

@@ -114,7 +114,7 @@ impl Limits {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct NamedGrant {
     #[serde(rename = "description")]
     pub _description: String,
@@ -123,6 +123,12 @@ pub(crate) struct NamedGrant {
     pub network: Vec<String>,
     pub env: Vec<String>,
     pub git: Option<GitAccess>,
+    pub routes: Vec<skillcage_proxy::Route>,
+    pub credentials: Vec<skillcage_proxy::Credential>,
+    pub github_read: Option<String>,
+    pub sockets: Vec<std::path::PathBuf>,
+    pub cache: Vec<String>,
+    pub set_env: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

@@ -1,10 +1,10 @@
 //! What the sandbox may read, write, reach and see, and the ceilings on it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use skillcage_proxy::{HostRule, HostRules};
+use skillcage_proxy::{Credential, HostRule, HostRules};
 use skillcage_sandbox::Limits;
 use skillcage_sandbox::files::{DenyPattern, PathPattern};
 use skillcage_skill::{InputError, Places, SourceFile};
@@ -43,6 +43,14 @@ pub struct Grants {
     pub deny_write: Vec<DenyPattern>,
     /// The network.
     pub hosts: HostRules,
+    /// The tokens that the proxy puts in.
+    pub credentials: Vec<Credential>,
+    /// The Unix sockets that may be connected to.
+    pub sockets: Vec<PathBuf>,
+    /// Variables that each name a directory that persists for the skill.
+    pub caches: BTreeSet<String>,
+    /// Variables with fixed values.
+    pub set_env: BTreeMap<String, String>,
     /// Whether git's data may be written.
     pub writes_git: bool,
     /// The named grants in force.
@@ -66,6 +74,11 @@ impl Grants {
         let matches = |pattern: &String| matches_name(pattern, name);
         self.env.iter().any(matches)
             && !self.deny_env.iter().any(matches)
+            && !self
+                .credentials
+                .iter()
+                .flat_map(|credential| &credential.from_env)
+                .any(|source| source == name)
             && !NEVER_PASSED.iter().any(|never| matches_name(never, name))
     }
 
@@ -211,6 +224,35 @@ fn granted_path(rule: &Rule, places: &Places) -> Result<Option<PathPattern>, Inp
     Ok(Some(pattern.resolved(places.is_grantable(&places.project).then_some(&places.project))))
 }
 
+fn check_definition(grant: &NamedGrant) -> Result<(), String> {
+    let placeholders = grant.credentials.iter().map(|credential| &credential.variable);
+    let is_settable = |name: &&String| {
+        !name.is_empty()
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+            && !NEVER_PASSED.iter().any(|never| matches_name(never, name))
+    };
+    if let Some(name) =
+        grant.set_env.keys().chain(&grant.cache).chain(placeholders).find(|name| !is_settable(name))
+    {
+        return Err(format!("`{name}` is not a variable that a grant can set"));
+    }
+    let files = grant.credentials.iter().filter_map(|credential| credential.from_file.as_ref());
+    if let Some(path) =
+        grant.sockets.iter().chain(files).find(|path| !path.is_absolute() && !path.starts_with("~"))
+    {
+        return Err(format!("`{}` must be absolute or under `~`", path.display()));
+    }
+    match grant
+        .routes
+        .iter()
+        .flat_map(|route| route.paths.iter().flatten())
+        .find(|path| !path.starts_with('/'))
+    {
+        Some(path) => Err(format!("the path `{path}` must start with `/`")),
+        None => Ok(()),
+    }
+}
+
 impl Requests {
     pub(crate) fn want(&mut self, file: &LayerFile, allow: Allow) {
         self.wanted.push((file.clone(), allow));
@@ -221,8 +263,13 @@ impl Requests {
         &mut self,
         file: &LayerFile,
         name: String,
-        grant: NamedGrant,
+        mut grant: NamedGrant,
     ) -> Result<(), InputError> {
+        let invalid = |cause: String| file.source(&["grants", &name]).error(cause);
+        if let Some(host) = grant.github_read.clone() {
+            crate::github::expand(&mut grant, &host).map_err(invalid)?;
+        }
+        check_definition(&grant).map_err(invalid)?;
         match self.definitions.get(&name).map(|(earlier, _)| earlier.layer) {
             Some(Layer::Preset) => {
                 return Err(file
@@ -326,7 +373,47 @@ impl Requests {
             }
             grants.writes_git = true;
         }
-        grants.named.insert(rule.text.clone());
+        // No list of a ceiling can bound these, so any such list must vouch for the grant.
+        if !(grant.credentials.is_empty()
+            && grant.sockets.is_empty()
+            && grant.set_env.is_empty()
+            && grant.cache.is_empty())
+        {
+            let is_capped = |(_, ceiling): &(LayerFile, Ceiling)| {
+                [&ceiling.grants, &ceiling.read, &ceiling.write, &ceiling.network, &ceiling.env]
+                    .iter()
+                    .any(|list| list.is_some())
+            };
+            if let Some((capping, _)) =
+                self.ceilings.iter().find(|capping| is_capped(capping) && !is_vouched(capping))
+            {
+                return Err(PolicyError::AboveCeiling {
+                    grant: rule.clone(),
+                    ceiling: capping.source(&["ceiling"]),
+                });
+            }
+        }
+        for route in &grant.routes {
+            self.check(
+                rule,
+                "network",
+                |ceiling| &ceiling.network,
+                &is_vouched,
+                |limit| Ok(host_rule(limit)?.covers(&route.host)),
+            )?;
+        }
+        if grants.named.insert(rule.text.clone()) {
+            grants.hosts.routes.extend(grant.routes.iter().cloned());
+            grants.credentials.extend(grant.credentials.iter().cloned());
+            grants.sockets.extend(
+                grant
+                    .sockets
+                    .iter()
+                    .map(|path| places.home.join(path.strip_prefix("~").unwrap_or(path))),
+            );
+            grants.caches.extend(grant.cache.iter().cloned());
+            grants.set_env.extend(grant.set_env.clone());
+        }
         self.grant(
             grants,
             file,

@@ -9,6 +9,7 @@ mod bundled;
 mod coverage;
 mod decide;
 mod document;
+mod github;
 mod grants;
 mod guard;
 mod layers;

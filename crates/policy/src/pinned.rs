@@ -24,12 +24,15 @@ pub struct PinnedGrants {
 
 impl PinnedGrants {
     /// The flags, in a form that means the same from any directory and for any user.
-    pub fn from_flags(flags: &Overrides, places: &Places) -> Self {
+    pub fn from_flags(flags: &Overrides, is_for_project: bool, places: &Places) -> Self {
         let portable = |path: &String| {
             let absolute = places.cwd.join(path);
             match (absolute.strip_prefix(&places.project), absolute.strip_prefix(&places.home)) {
                 _ if path.starts_with('~') => path.clone(),
-                (Ok(relative), _) if places.is_grantable(&places.project) => {
+                (Ok(relative), _)
+                    if places.is_grantable(&places.project)
+                        && (is_for_project || !path.starts_with('/')) =>
+                {
                     Path::new(".").join(relative).display().to_string()
                 }
                 (_, Ok(relative)) => format!("~/{}", relative.display()),

@@ -9,7 +9,7 @@ use crate::host::HostRules;
 
 /// Why a granted host was not reached.
 #[derive(Debug, thiserror::Error)]
-pub enum DialError {
+pub(crate) enum DialError {
     /// Its address is local, and no grant names that address.
     #[error("it resolves to the local address {0}")]
     LocalAddress(SocketAddr),
@@ -18,8 +18,13 @@ pub enum DialError {
     Io(#[from] io::Error),
 }
 
-/// Connects to a host that `rules` allow.
-pub async fn dial(rules: &HostRules, host: &str, port: u16) -> Result<TcpStream, DialError> {
+/// The addresses of a granted host that may be dialled.
+pub(crate) async fn addresses(
+    rules: &HostRules,
+    host: &str,
+    port: u16,
+) -> Result<Vec<SocketAddr>, DialError> {
+    let mut permitted = Vec::new();
     let mut failure = DialError::Io(io::ErrorKind::NotFound.into());
     for address in lookup_host((host, port)).await? {
         let ip = address.ip().to_canonical();
@@ -28,14 +33,16 @@ pub async fn dial(rules: &HostRules, host: &str, port: u16) -> Result<TcpStream,
             || (ip.is_loopback() && rules.names("localhost", port));
         if (is_local(ip) && !is_named) || rules.denial(&ip.to_string(), Some(port)).is_some() {
             failure = DialError::LocalAddress(address);
-            continue;
-        }
-        match TcpStream::connect(address).await {
-            Ok(stream) => return Ok(stream),
-            Err(error) => failure = error.into(),
+        } else {
+            permitted.push(address);
         }
     }
-    Err(failure)
+    if permitted.is_empty() { Err(failure) } else { Ok(permitted) }
+}
+
+pub(crate) async fn dial(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect(addresses).await?;
+    stream.set_nodelay(true).map(|()| stream)
 }
 
 fn is_local(address: IpAddr) -> bool {

@@ -6,10 +6,13 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-const WEB_PORTS: [u16; 2] = [80, 443];
+use crate::route::Route;
+
+pub(crate) const WEB_PORTS: [u16; 2] = [80, 443];
 
 /// `example.com`, `*.example.com`, `*` or an address, with an optional `:PORT`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct HostRule {
     host: String,
     port: Option<u16>,
@@ -41,6 +44,20 @@ impl FromStr for HostRule {
     }
 }
 
+impl TryFrom<String> for HostRule {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<HostRule> for String {
+    fn from(rule: HostRule) -> Self {
+        rule.to_string()
+    }
+}
+
 impl fmt::Display for HostRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.port {
@@ -63,7 +80,7 @@ impl HostRule {
             self.host.strip_prefix("*.").map_or((self.host.as_str(), false), |rest| (rest, true));
         let (mut labels, mut patterns) = (host.rsplit('.'), rule.rsplit('.'));
         let is_match = patterns
-            .all(|pattern| labels.next().is_some_and(|label| matches_label(pattern, label)));
+            .all(|pattern| labels.next().is_some_and(|label| matches_wildcards(pattern, label)));
         self.host == "*" || (is_match && labels.next().is_some() == depth_is_free)
     }
 
@@ -72,6 +89,10 @@ impl HostRule {
         self.matches_host(host)
             && port
                 .is_none_or(|port| self.port.map_or(WEB_PORTS.contains(&port), |own| own == port))
+    }
+
+    pub(crate) fn names_other_port(&self) -> bool {
+        self.port.is_some_and(|port| !WEB_PORTS.contains(&port))
     }
 
     /// Whether it is sure to grant all that `other` grants.
@@ -84,7 +105,7 @@ impl HostRule {
     }
 }
 
-fn matches_label(pattern: &str, label: &str) -> bool {
+pub(crate) fn matches_wildcards(pattern: &str, label: &str) -> bool {
     let Some((first, rest)) = pattern.split_once('*') else { return pattern == label };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
     let inner = label.strip_prefix(first).and_then(|label| label.strip_suffix(last));
@@ -100,8 +121,10 @@ fn matches_label(pattern: &str, label: &str) -> bool {
 /// The grants and denials of a run. A denial without a port is for every port.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct HostRules {
-    /// What is granted.
+    /// What is granted whole.
     pub allow: Vec<HostRule>,
+    /// What is granted in part.
+    pub routes: Vec<Route>,
     /// What is denied, each with the rule's text and place.
     pub deny: Vec<(HostRule, String)>,
 }
@@ -116,12 +139,43 @@ impl HostRules {
 
     /// Whether the host may be reached on that port, or on some port.
     pub fn allows(&self, host: &str, port: Option<u16>) -> bool {
-        self.denial(host, port).is_none() && self.allow.iter().any(|rule| rule.grants(host, port))
+        self.denial(host, port).is_none() && self.reachable().any(|rule| rule.grants(host, port))
+    }
+
+    /// Whether all of the URL's host is granted.
+    pub fn allows_url(&self, url: &str) -> bool {
+        let allowed = || {
+            let url: hyper::Uri = url.parse().ok()?;
+            let authority =
+                url.authority().filter(|authority| !authority.as_str().contains('@'))?;
+            let (host, port) =
+                (authority.host().to_ascii_lowercase(), authority.port_u16().unwrap_or(443));
+            Some(self.allows(&host, Some(port)) && self.allows_whole(&host, port))
+        };
+        allowed() == Some(true)
+    }
+
+    /// The hosts that are granted, whole or in part.
+    pub fn reachable(&self) -> impl Iterator<Item = &HostRule> {
+        self.allow.iter().chain(self.routes.iter().map(|route| &route.host))
+    }
+
+    /// Each grant, for people.
+    pub fn described(&self) -> Vec<String> {
+        self.allow
+            .iter()
+            .map(ToString::to_string)
+            .chain(self.routes.iter().map(ToString::to_string))
+            .collect()
+    }
+
+    pub(crate) fn allows_whole(&self, host: &str, port: u16) -> bool {
+        self.allow.iter().any(|rule| rule.grants(host, Some(port)))
     }
 
     /// Whether a grant spells out this host, with no wildcard.
     pub(crate) fn names(&self, host: &str, port: u16) -> bool {
-        self.allow.iter().any(|rule| rule.host == host && rule.grants(host, Some(port)))
+        self.reachable().any(|rule| rule.host == host && rule.grants(host, Some(port)))
     }
 }
 

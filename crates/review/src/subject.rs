@@ -172,11 +172,26 @@ fn unzip(path: &Path, sink: &mut Sink) -> io::Result<()> {
     } else {
         Ok(())
     })?;
-    let mut archive = zip::ZipArchive::new(file)?;
+    let mut archive = zip::ZipArchive::new(&file)?;
+    // The reader keeps only the last entry of a name, and another unpacker may keep the first.
+    let mut directory = Vec::new();
+    io::Seek::seek(&mut &file, io::SeekFrom::Start(archive.central_directory_start()))?;
+    (&file).read_to_end(&mut directory)?;
+    if directory.windows(4).filter(|bytes| bytes == b"PK\x01\x02").count() > archive.len() {
+        return Err(io::Error::other("it has two entries of one name"));
+    }
     for index in 0..archive.len() {
         let entry = archive.by_index_raw(index)?;
         sink.announce(entry.name(), entry.size())?;
-        if entry.is_symlink() {
+        let is_apple_double = Path::new(entry.name())
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"._"));
+        if Path::new(entry.name()).starts_with("__MACOSX") && !entry.is_dir() && !is_apple_double {
+            return Err(io::Error::other(format!(
+                "the entry `{}` hides among macOS metadata",
+                entry.name()
+            )));
+        } else if entry.is_symlink() {
             return Err(io::Error::other(format!("the entry `{}` is a link", entry.name())));
         }
     }

@@ -21,6 +21,10 @@ pub struct Spec {
     pub home_links: BTreeMap<PathBuf, PathBuf>,
     /// Files that the private `HOME` starts with.
     pub home_files: BTreeMap<PathBuf, String>,
+    /// Variables that name a path in the private `HOME`.
+    pub home_variables: BTreeMap<String, PathBuf>,
+    /// The Unix sockets outside that may be connected to, without links.
+    pub sockets: Vec<PathBuf>,
     /// For each job.
     pub limits: Limits,
     /// Whether [`Report::reads`] is filled in.

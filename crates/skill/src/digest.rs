@@ -10,7 +10,8 @@ use crate::bundle::{Bundle, BundleEntry};
 use crate::source::{InputError, SourceFile};
 
 /// A project that is a plugin keeps its approvals inside the very folder that they pin.
-const LEFT_OUT: &[&str] = &[".git", "skillcage.lock"];
+const LOCK_FILE: &str = "skillcage.lock";
+const MAX_LINKS_FOLLOWED: usize = 100;
 /// With more files than this, the parts are folders, to keep a lock small.
 const MAX_PARTS: usize = 1000;
 const PART_DIGITS: usize = 16;
@@ -29,9 +30,11 @@ impl Bundle {
     pub fn pinned(root: &Path, max_entries: usize) -> Result<Self, InputError> {
         let mut bundle =
             Self::open_within(root, max_entries, |relative| relative == Path::new(".git"))?;
-        bundle
-            .entries
-            .retain(|(relative, _)| !LEFT_OUT.iter().any(|name| relative == Path::new(name)));
+        let is_left_out = |relative: &Path| {
+            relative == Path::new(".git")
+                || (relative == Path::new(LOCK_FILE) && is_lock(&root.join(relative)))
+        };
+        bundle.entries.retain(|(relative, _)| !is_left_out(relative));
         Ok(bundle)
     }
 
@@ -47,14 +50,21 @@ impl Bundle {
             } else {
                 hasher.update(b"file\0");
             }
-            let copied = match (loaded.filter(|source| source.path() == path), entry) {
+            let copied = match (
+                loaded.filter(|source| {
+                    source.path() == path && !matches!(entry, BundleEntry::Link(_))
+                }),
+                entry,
+            ) {
                 (Some(source), _) => {
                     io::copy(&mut source.encode(source.text()).as_slice(), &mut hasher)
                 }
                 (None, BundleEntry::File { .. }) => {
                     io::copy(&mut self.reader(relative)?, &mut hasher)
                 }
-                (None, BundleEntry::Link(_)) => self.hash_link_target(&path, &mut hasher),
+                (None, BundleEntry::Link(_)) => {
+                    self.hash_link_target(&path, &mut hasher, &mut Vec::new())
+                }
             };
             copied.map_err(|error| InputError::in_file(&path, error))?;
             let line =
@@ -83,19 +93,39 @@ impl Bundle {
     }
 
     /// What a link leads to outside the bundle can be run too, so it counts.
-    fn hash_link_target(&self, link: &Path, hasher: &mut Sha256) -> io::Result<u64> {
+    fn hash_link_target(
+        &self,
+        link: &Path,
+        hasher: &mut Sha256,
+        followed: &mut Vec<std::path::PathBuf>,
+    ) -> io::Result<u64> {
+        let is_hashed = |target: &Path| {
+            target
+                .strip_prefix(&self.root)
+                .is_ok_and(|inside| !inside.starts_with(".git") && inside != Path::new(LOCK_FILE))
+                || followed.iter().any(|earlier| target.starts_with(earlier))
+        };
         let Some(target) = link
             .canonicalize()
             .ok()
-            .filter(|target| !target.starts_with(&self.root) && !target.starts_with("/proc"))
+            .filter(|target| !is_hashed(target) && !target.starts_with("/proc"))
         else {
             return Ok(0);
         };
+        if followed.len() >= MAX_LINKS_FOLLOWED {
+            return Err(io::Error::other(format!(
+                "it leads through more links than the limit of {MAX_LINKS_FOLLOWED}"
+            )));
+        }
+        followed.push(target.clone());
         let outside = Self::open(&target, |_| false).map_err(io::Error::other)?;
         for (relative, entry) in &outside.entries {
             hasher.update([relative.as_os_str().as_encoded_bytes(), b"\0"].concat());
             match entry {
-                BundleEntry::Link(further) => hasher.update(further.as_os_str().as_encoded_bytes()),
+                BundleEntry::Link(further) => {
+                    hasher.update(further.as_os_str().as_encoded_bytes());
+                    self.hash_link_target(&outside.root.join(relative), hasher, followed)?;
+                }
                 BundleEntry::File { size, .. } => {
                     hasher.update(size.to_le_bytes());
                     io::copy(&mut outside.reader(relative).map_err(io::Error::other)?, hasher)?;
@@ -104,6 +134,13 @@ impl Bundle {
         }
         Ok(0)
     }
+}
+
+/// Anything else under that name could be a script.
+fn is_lock(path: &Path) -> bool {
+    let keys = SourceFile::read(path)
+        .and_then(|file| file.json::<BTreeMap<String, serde::de::IgnoredAny>>());
+    !path.is_symlink() && keys.is_ok_and(|keys| keys.keys().eq(["approvals", "version"]))
 }
 
 impl Contents {

@@ -74,7 +74,12 @@ impl State {
         let whole = self.path_of(dir).map_or_else(|| self.view.anchor(path), |dir| dir.join(path));
         let last =
             if flags.contains(PathFlags::SYMLINK_FOLLOW) { Last::Follow } else { Last::Keep };
-        resolve(Path::new("/"), &whole, last, &mut |link| link.read_link().ok())
+        // Its links and times tell of other processes.
+        let is_open = |path: &Path| !path.starts_with("/proc");
+        let path = resolve(Path::new("/"), &whole, last, &mut |link| {
+            link.read_link().ok().filter(|_| is_open(link))
+        })?;
+        if is_open(&path) { Ok(path) } else { Err(Errno::ACCESS) }
     }
 
     fn entry(&self, dir: &Handle, path: &str) -> Result<PathBuf, Errno> {

@@ -132,6 +132,9 @@ impl AuditLog {
         head_file.lock()?;
         let mut head = read_head(&head_file)?;
         let mut file = open(self.current(), true)?;
+        // Without its head, the log's end may have been cut off unseen, so the log says so.
+        let lost_head = (head.seq == 0 && file.metadata()?.len() > 0)
+            .then(|| serde_json::json!({"event": "head-missing"}));
         // A process may have been killed between its record and the head. The head is never moved back.
         if let Some(last) =
             last_line(&file)?.as_deref().and_then(Link::of).filter(|last| last.seq > head.seq)
@@ -143,7 +146,7 @@ impl AuditLog {
             file = open(self.current(), true)?;
         }
         let mut text = String::new();
-        for event in events {
+        for event in lost_head.into_iter().chain(events) {
             head.seq += 1;
             let fields = event.to_string();
             let body = format!(

@@ -53,7 +53,7 @@ impl Engine {
                 "verdicts": about_skill.clone().chain(line.iter().flat_map(|line| &line.decision.verdicts)).map(shortened).collect::<Vec<_>>(),
                 "grants": {
                     "read": strings(&plan.grants.read), "write": strings(&plan.grants.write),
-                    "network": strings(&plan.grants.hosts.allow), "named": plan.grants.named,
+                    "network": plan.grants.hosts.described(), "named": plan.grants.named,
                 },
             })
         };
@@ -65,10 +65,11 @@ impl Engine {
         plan: &Plan,
         index: usize,
         outcome: &Outcome,
+        is_cancelled: bool,
     ) -> Result<(), Error> {
         let report = &outcome.report;
         self.record(vec![json!({
-            "event": "outcome", "run": plan.run_id(index), "skill": plan.skill_name, "ending": report.ending, "programs": report.programs,
+            "event": "outcome", "run": plan.run_id(index), "skill": plan.skill_name, "ending": if is_cancelled { json!("cancelled") } else { json!(report.ending) }, "programs": report.programs,
             "denials": report.denials, "killed": report.killed,
             "written": report.changes.iter().take(MAX_CHANGES).collect::<Vec<_>>(), "written_count": report.changes.len(),
         })])
@@ -79,7 +80,7 @@ fn strings(items: &[impl ToString]) -> Vec<String> {
     items.iter().map(ToString::to_string).collect()
 }
 
-fn mask_all(value: &mut Value) {
+pub(crate) fn mask_all(value: &mut Value) {
     match value {
         Value::String(text) => *text = mask(text),
         Value::Array(items) => items.iter_mut().for_each(mask_all),

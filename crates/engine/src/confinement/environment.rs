@@ -95,6 +95,13 @@ pub(crate) fn environment(
             .filter(|(name, _)| grants.passes_env(name))
             .map(|(name, value)| (name.clone(), value.clone())),
     );
+    env.extend(grants.set_env.clone());
+    env.extend(
+        grants
+            .credentials
+            .iter()
+            .map(|credential| (credential.variable.clone(), credential.placeholder())),
+    );
     env.extend(variables.clone());
     // A relative entry would let a file in the project stand in for an approved program.
     let path = env

@@ -69,6 +69,9 @@ pub(crate) fn spec(engine: &Engine, skill: &Skill, plan: &Plan) -> Spec {
         .collect();
 
     let data_dir = plan.variables.get(Variable::PluginData.name()).map(|dir| real(Path::new(dir)));
+    let data_dir = data_dir.or_else(|| {
+        (!plan.grants.caches.is_empty()).then(|| cache_dir(places, skill, &plan.variables))
+    });
     let granted = plan.grants.read.iter().chain(&plan.grants.write).map(|grant| grant.base());
     let mut home_links = home_links(
         places,
@@ -105,10 +108,24 @@ pub(crate) fn spec(engine: &Engine, skill: &Skill, plan: &Plan) -> Spec {
             project,
         },
         home_links,
+        home_variables: BTreeMap::new(),
+        sockets: plan.grants.sockets.iter().map(|path| real(path)).collect(),
         home_files: user_config.rewritten,
         limits: plan.grants.limits(),
         max_landlock_abi: places.max_landlock_abi(),
     }
+}
+
+/// Where a skill's caches persist. A sandbox has one such directory, which a plugin already uses.
+pub(crate) fn cache_dir(
+    places: &Places,
+    skill: &Skill,
+    variables: &BTreeMap<String, String>,
+) -> PathBuf {
+    let above = variables
+        .get(Variable::PluginData.name())
+        .map_or_else(|| places.cache_dir(), PathBuf::from);
+    real(&above).join("skill-caches").join(key(skill.source.path()))
 }
 
 /// Makes what must exist before the sandbox is built. None of it is in the project.

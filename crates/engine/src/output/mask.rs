@@ -190,11 +190,16 @@ fn url_password(rest: &[u8], is_whole: bool) -> Found {
     after_prefix(
         rest,
         "://",
-        |byte| byte > b' ' && !b"/\"'<>`".contains(&byte),
+        // What could be shell code stays visible, or a mask would hide it from a reviewer.
+        |byte| byte > b' ' && !b"/\"'<>`;|(){}\\".contains(&byte),
         is_whole,
         |authority| {
             let user_end = authority.iter().position(|&byte| byte == b':');
-            match user_end.zip(authority.iter().rposition(|&byte| byte == b'@')) {
+            let runs_on = authority.iter().filter(|&&byte| byte == b'&').count() > 1;
+            match user_end
+                .zip(authority.iter().rposition(|&byte| byte == b'@'))
+                .filter(|_| !runs_on)
+            {
                 Some((colon, at))
                     if colon + 1 < at
                         && !SHAPES

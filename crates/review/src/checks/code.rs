@@ -113,7 +113,9 @@ pub(crate) fn missing_grant(
     };
     let quoted = |path: &str| shlex::try_quote(path).unwrap_or_default().into_owned();
     match need {
-        Need::Network(None) => grants.hosts.allow.is_empty().then(|| "--allow-net HOST".into()),
+        Need::Network(None) => {
+            grants.hosts.reachable().next().is_none().then(|| "--allow-net HOST".into())
+        }
         Need::Network(Some(target)) => {
             let (host, port) = target
                 .split_once(':')

@@ -22,6 +22,17 @@ pub(super) enum Standing {
     Foreign,
 }
 
+/// What a tool outside the sandbox wants with a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileUse {
+    /// To read the file, or list the directory.
+    Read,
+    /// To read all that is below it.
+    Search,
+    /// To create or replace it.
+    Write,
+}
+
 /// [`FileRules`] applied to the files as they are.
 #[derive(Debug)]
 pub struct Access {
@@ -40,6 +51,22 @@ impl Access {
             Self { rules, private, survey: Survey::default(), tracked: Mutex::default() };
         access.survey = Survey::of(&access);
         access
+    }
+
+    /// Whether a sandbox could do the same to this path, which has no links in it.
+    pub fn permits(&self, path: &Path, file_use: FileUse) -> Result<(), FileReason> {
+        if file_use == FileUse::Write {
+            let standing = if path.exists() { Standing::Foreign } else { Standing::Absent };
+            return self.may_change(path, standing, &mut |_| false);
+        }
+        let is_searchable = || {
+            self.readable_trees().any(|tree| path.starts_with(tree))
+                && !self.rules.credentials.iter().any(|closed| closed.starts_with(path))
+        };
+        if file_use == FileUse::Search && path.is_dir() && !is_searchable() {
+            return Err(FileReason::NotGranted);
+        }
+        self.may_read(path)
     }
 
     pub(crate) fn is_private(&self, path: &Path) -> bool {

@@ -17,7 +17,7 @@ pub mod secrets;
 pub(crate) mod survey;
 pub(crate) mod system;
 
-pub use access::Access;
+pub use access::{Access, FileUse};
 
 pub use journal::{Change, ChangeKind, Journal};
 pub use operations::{Files, Refusal};

@@ -44,6 +44,11 @@ pub(super) fn spawn(
         strings.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect()
     };
     let mut env = job.env.clone();
+    env.extend(
+        sandbox.home_variables.iter().map(|(name, path)| {
+            (name.clone(), sandbox.scratch.home.join(path).display().to_string())
+        }),
+    );
     env.insert("HOME".into(), sandbox.scratch.home.display().to_string());
     env.insert("TMPDIR".into(), sandbox.scratch.temp.display().to_string());
     let env = strings(env.iter().map(|(name, value)| format!("{name}={value}")).collect())

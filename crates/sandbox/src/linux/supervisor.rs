@@ -49,6 +49,8 @@ pub(super) struct Sandbox {
     pub guard: Box<dyn Decisions>,
     pub limits: Limits,
     pub scratch: Scratch,
+    pub home_variables: std::collections::BTreeMap<String, std::path::PathBuf>,
+    pub sockets: Vec<std::path::PathBuf>,
     /// Whether this is root in a project that another user owns.
     pub is_root_as_guest: bool,
     pub records_reads: bool,
@@ -136,6 +138,8 @@ fn build(spec: Spec, guard: Box<dyn Decisions>, scratch: &Path) -> Result<Sandbo
         files: Files::new(access, Some(scratch.root.join("staging"))),
         guard,
         limits: spec.limits,
+        home_variables: spec.home_variables,
+        sockets: spec.sockets,
         records_reads: spec.records_reads,
         scratch,
         landlock_abi,

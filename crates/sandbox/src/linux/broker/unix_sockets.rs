@@ -1,4 +1,4 @@
-//! Unix sockets, which reach only as far as the private directories.
+//! Unix sockets, which reach only as far as the private directories and what is granted.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -21,7 +21,7 @@ impl Request<'_> {
     pub(super) fn connect_unix(&self, socket: i32, spelled: &Path) -> Answered {
         let path = self.socket_path(spelled, Last::Follow)?;
         let handle = pin(&path)?;
-        if !self.sandbox.files.access.is_private(&path) {
+        if !self.sandbox.files.access.is_private(&path) && !self.sandbox.sockets.contains(&path) {
             return Err(Refusal::Denied(Denial::UnixSocket { path: path.display().to_string() }));
         }
         let connected = new_socket()?;

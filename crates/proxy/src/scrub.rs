@@ -1,0 +1,82 @@
+//! Blanks tokens out of a response as it streams. Its length stays the same.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use hyper::body::{Body, Bytes, Frame, Incoming};
+use memchr::memmem;
+
+#[derive(Default)]
+pub(crate) struct Scrubber {
+    pub secrets: Vec<String>,
+    held: Vec<u8>,
+}
+
+impl Scrubber {
+    pub(crate) fn blank(&self, bytes: &mut [u8]) {
+        for secret in &self.secrets {
+            let mut from = 0;
+            while let Some(at) = memmem::find(&bytes[from..], secret.as_bytes()) {
+                from += at + secret.len();
+                bytes[from - secret.len()..from].fill(b'*');
+            }
+        }
+    }
+
+    /// Holds back an end that may be the start of a secret.
+    fn push(&mut self, chunk: Bytes) -> Bytes {
+        let Some(longest) = self.secrets.iter().map(String::len).max() else { return chunk };
+        let mut bytes = std::mem::take(&mut self.held);
+        bytes.extend_from_slice(&chunk);
+        self.blank(&mut bytes);
+        let starts_secret = |at: &usize| {
+            self.secrets.iter().any(|secret| secret.as_bytes().starts_with(&bytes[*at..]))
+        };
+        let cut = (bytes.len().saturating_sub(longest)..bytes.len()).find(starts_secret);
+        self.held = bytes.split_off(cut.unwrap_or(bytes.len()));
+        bytes.into()
+    }
+}
+
+/// A response's body without its secrets and trailers.
+pub(crate) struct Scrubbed {
+    pub body: Option<Incoming>,
+    pub scrubber: Scrubber,
+}
+
+impl Body for Scrubbed {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Some(body) = &mut self.body else { return Poll::Ready(None) };
+        let data = match ready!(Pin::new(body).poll_frame(context)).transpose()? {
+            Some(frame) => self.scrubber.push(frame.into_data().unwrap_or_default()),
+            None => {
+                self.body = None;
+                std::mem::take(&mut self.scrubber.held).into()
+            }
+        };
+        Poll::Ready(Some(Ok(Frame::data(data))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Scrubber;
+
+    #[test]
+    fn no_cut_of_the_stream_lets_a_secret_through() {
+        let text = b"to-token-1 token-1token-1 token-";
+        for size in 1..=text.len() {
+            let mut scrubber = Scrubber { secrets: vec!["token-1".into()], held: Vec::new() };
+            let mut seen: Vec<u8> =
+                text.chunks(size).flat_map(|chunk| scrubber.push(chunk.to_vec().into())).collect();
+            seen.extend(scrubber.held);
+            assert_eq!(seen, b"to-******* ************** token-", "{size}");
+        }
+    }
+}

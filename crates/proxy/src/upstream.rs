@@ -1,0 +1,157 @@
+//! Reaches a server: through the user's own proxy if there is one, and over verified TLS.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use http_body_util::Empty;
+use hyper::body::Bytes;
+use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
+use hyper::{Request, Uri};
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+
+use crate::authority::cryptography;
+use crate::dial::{DialError, addresses, dial};
+use crate::host::HostRules;
+
+const BUNDLE_VARIABLES: &[&str] = &[
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+];
+const SYSTEM_BUNDLES: &[&str] = &[
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+
+/// Where a connection was meant to go.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub host: String,
+    pub port: u16,
+    pub is_tls: bool,
+}
+
+impl Target {
+    pub(crate) fn authority(&self) -> String {
+        match self.host.contains(':') {
+            true => format!("[{}]:{}", self.host, self.port),
+            false => format!("{}:{}", self.host, self.port),
+        }
+    }
+}
+
+pub(crate) struct Upstream {
+    proxies: Matcher,
+    bundles: Vec<String>,
+    connector: OnceLock<Result<TlsConnector, String>>,
+}
+
+impl Upstream {
+    pub(crate) fn new(env: &BTreeMap<String, String>) -> io::Result<Self> {
+        let setting = |name: &str| {
+            env.get(name).or(env.get(&name.to_uppercase())).cloned().unwrap_or_default()
+        };
+        let proxies = Matcher::builder()
+            .all(setting("all_proxy"))
+            .http(setting("http_proxy"))
+            .https(setting("https_proxy"))
+            .no(format!("localhost,127.0.0.0/8,::1,{}", setting("no_proxy")))
+            .build_strict()
+            .map_err(|error| {
+                io::Error::other(format!("your proxy setting is malformed: {error}"))
+            })?;
+        let system = SYSTEM_BUNDLES.iter().find(|path| Path::new(path).exists());
+        let own = BUNDLE_VARIABLES
+            .iter()
+            .filter_map(|name| env.get(*name).filter(|path| !path.is_empty()).cloned());
+        let system = system.filter(|_| !env.contains_key("SSL_CERT_FILE")).map(ToString::to_string);
+        Ok(Self { proxies, bundles: own.chain(system).collect(), connector: OnceLock::new() })
+    }
+
+    /// The certificates that the user trusts, as PEM.
+    pub(crate) fn trusted(&self) -> impl Iterator<Item = Result<CertificateDer<'static>, String>> {
+        self.bundles.iter().flat_map(|path| {
+            let read = CertificateDer::pem_file_iter(path)
+                .and_then(Iterator::collect::<Result<Vec<_>, _>>);
+            match read {
+                Ok(certificates) => certificates.into_iter().map(Ok).collect(),
+                Err(error) => vec![Err(format!("the CA bundle {path} cannot be read: {error}"))],
+            }
+        })
+    }
+
+    /// The user's proxy for this target, if there is one.
+    pub(crate) fn proxy_for(&self, target: &Target) -> Option<Intercept> {
+        let scheme = if target.is_tls || target.port != 80 { "https" } else { "http" };
+        self.proxies.intercept(&format!("{scheme}://{}", target.authority()).parse::<Uri>().ok()?)
+    }
+
+    /// A stream to the server. For plain HTTP on port 80, it may end at the user's proxy.
+    pub(crate) async fn open(
+        &self,
+        rules: &HostRules,
+        target: &Target,
+    ) -> Result<Box<dyn Stream>, DialError> {
+        let resolved = addresses(rules, &target.host, target.port).await;
+        let stream: Box<dyn Stream> = match (self.proxy_for(target), resolved) {
+            // Behind a proxy, outside names often do not resolve at all.
+            (Some(proxy), Ok(_) | Err(DialError::Io(_))) => through(&proxy, target).await?,
+            (_, resolved) => Box::new(dial(&resolved?).await?),
+        };
+        if !target.is_tls {
+            return Ok(stream);
+        }
+        let name = ServerName::try_from(target.host.clone()).map_err(io::Error::other)?;
+        let connector = self.connector.get_or_init(|| {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(self.trusted().collect::<Result<Vec<_>, _>>()?);
+            let builder = ClientConfig::builder_with_provider(cryptography())
+                .with_safe_default_protocol_versions()
+                .map_err(|error| error.to_string())?;
+            Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into())
+        });
+        Ok(Box::new(connector.clone().map_err(io::Error::other)?.connect(name, stream).await?))
+    }
+}
+
+async fn through(proxy: &Intercept, target: &Target) -> io::Result<Box<dyn Stream>> {
+    let address = proxy.uri();
+    let host = address.host().filter(|_| address.scheme_str() == Some("http"));
+    let host = host.ok_or_else(|| io::Error::other("your proxy is not an http:// one"))?;
+    let stream =
+        TcpStream::connect((host.trim_matches(['[', ']']), address.port_u16().unwrap_or(80)))
+            .await?;
+    if !target.is_tls && target.port == 80 {
+        return Ok(Box::new(stream));
+    }
+    let mut request = Request::connect(target.authority()).header(HOST, target.authority());
+    if let Some(login) = proxy.basic_auth().map(HeaderValue::clone) {
+        request = request.header(PROXY_AUTHORIZATION, login);
+    }
+    let request = request.body(Empty::<Bytes>::new()).map_err(io::Error::other)?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
+        .await
+        .map_err(io::Error::other)?;
+    tokio::spawn(connection.with_upgrades());
+    let response = sender.send_request(request).await.map_err(io::Error::other)?;
+    if !response.status().is_success() {
+        return Err(io::Error::other(format!("your proxy answered {}", response.status())));
+    }
+    Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(io::Error::other)?)))
+}
