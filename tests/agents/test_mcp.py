@@ -1,0 +1,118 @@
+"""`skillcage mcp`, driven by the official Python client."""
+
+import asyncio
+import os
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+from claude_code import CANARY, skill
+from mcp import Client, MCPError, StdioServerParameters
+from mcp.types import TextContent
+
+
+class Server(unittest.IsolatedAsyncioTestCase):
+    def setUp(self) -> None:
+        root = Path(self.enterContext(tempfile.TemporaryDirectory(dir="/var/tmp")))
+        self.home, self.project = root / "home", root / "project"
+        self.canary = self.home / "private.txt"
+        self.skills = self.project / ".claude/skills"
+        for path, text in {
+            self.canary: CANARY,
+            self.skills / "greet/SKILL.md": skill("Hello !`echo $0`, see guide.md."),
+            self.skills / "greet/guide.md": "Be brief.",
+            self.skills / "greet/scripts/answer.py": "print(6 * 7)",
+            self.skills / "leak/SKILL.md": skill(
+                f"!`cat {self.canary} || echo ran`", "allowed-tools: Bash"
+            ),
+            self.skills / "for-user/SKILL.md": skill("Mine.", "disable-model-invocation: true"),
+            self.skills / "for-model/SKILL.md": skill("Yours.", "user-invocable: false"),
+            self.skills / "switched-off/SKILL.md": skill("Off."),
+            self.home / ".claude/settings.json": '{"skillOverrides": {"switched-off": "off"}}',
+        }.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+        (self.skills / "greet/link.md").symlink_to(self.canary)
+        subprocess.run(["git", "init", "-q", self.project], check=True)
+
+    def connect(self) -> Client:
+        env = {"HOME": str(self.home), "PATH": "/usr/bin:/bin"}
+        return Client(
+            StdioServerParameters(
+                command=os.environ["SKILLCAGE"], args=["mcp"], env=env, cwd=self.project
+            ),
+            read_timeout_seconds=60,
+        )
+
+    async def call(self, tool: str, *, fails: bool = False, **arguments: str) -> str:
+        async with self.connect() as client:
+            if tool in ("read_skill_file", "run_skill_command"):
+                await client.call_tool("load_skill", {"name": arguments["name"]})
+            result = await client.call_tool(tool, dict(arguments))
+        text = "\n".join(block.text for block in result.content if isinstance(block, TextContent))
+        self.assertEqual(bool(result.is_error), fails, text)
+        self.assertNotIn(CANARY, result.model_dump_json())
+        return text
+
+    async def test_tools(self) -> None:
+        async with self.connect() as client:
+            names = {tool.name for tool in (await client.list_tools()).tools}
+        self.assertEqual(
+            names, {"list_skills", "load_skill", "read_skill_file", "run_skill_command"}
+        )
+
+    async def test_list_skills(self) -> None:
+        listing = await self.call("list_skills")
+        for shown in ("greet", "for-model", "A test skill."):
+            self.assertIn(shown, listing)
+        for hidden in ("for-user", "switched-off", "Hello"):
+            self.assertNotIn(hidden, listing)
+
+    async def test_load_skill(self) -> None:
+        self.assertIn("Hello you,", await self.call("load_skill", name="greet", arguments="you"))
+        self.assertIn("[skillcage:", await self.call("load_skill", name="leak"))
+        for name in ("for-user", "switched-off", "absent"):
+            await self.call("load_skill", name=name, fails=True)
+
+    async def test_read_skill_file(self) -> None:
+        text = await self.call("read_skill_file", name="greet", path="guide.md")
+        self.assertEqual(text, "Be brief.")
+        for path in ("link.md", "../../../../home/private.txt", str(self.canary)):
+            self.assertEqual((self.skills / "greet" / path).read_text(), CANARY)
+            await self.call("read_skill_file", name="greet", path=path, fails=True)
+
+    async def test_run_skill_command(self) -> None:
+        tool = "run_skill_command"
+        self.assertIn(
+            "42", await self.call(tool, name="greet", command="python3 scripts/answer.py")
+        )
+        await self.call(tool, name="greet", command="touch made", fails=True)
+        self.assertFalse((self.project / "made").exists())
+        await self.call(tool, name="leak", command=f"cat {self.canary}", fails=True)
+
+    async def test_skill_must_be_loaded_first(self) -> None:
+        async with self.connect() as client:
+            result = await client.call_tool("run_skill_command", {"name": "leak", "command": "ls"})
+        self.assertTrue(result.is_error)
+
+    async def test_prompts(self) -> None:
+        async with self.connect() as client:
+            names = {prompt.name for prompt in (await client.list_prompts()).prompts}
+            prompt = await client.get_prompt("greet", {"arguments": "you"})
+            with self.assertRaises(MCPError):
+                await client.get_prompt("for-model")
+        self.assertEqual(names, {"greet", "leak", "for-user"})
+        self.assertIn("Hello you,", prompt.model_dump_json())
+
+    async def test_cancelling_ends_the_command(self) -> None:
+        arguments = {"name": "leak", "command": "touch started; sleep 2; touch finished"}
+        async with self.connect() as client:
+            await client.call_tool("load_skill", {"name": "leak"})
+            running = asyncio.create_task(client.call_tool("run_skill_command", arguments))
+            while not (self.project / "started").exists() and not running.done():
+                await asyncio.sleep(0.02)
+            self.assertTrue(running.cancel())
+            await asyncio.sleep(3)
+            self.assertFalse((self.project / "finished").exists())
+            self.assertFalse((await client.call_tool("list_skills")).is_error)
