@@ -21,7 +21,9 @@ runs:
       shell: bash
       run: |
         cd "$GITHUB_ACTION_PATH"
-        echo "digest=$(find Cargo.* crates policies -type f -print0 | sort -z | xargs -0 sha256sum | sha256sum | cut -c1-32)" >> "$GITHUB_OUTPUT"
+        files=$(find Cargo.* crates integrations policies -type f -print0 | sort -z | xargs -0 sha256sum)
+        digest=$(sha256sum <<<"${ImageOS:-} $files" | cut -c1-32)
+        echo "digest=$digest" >> "$GITHUB_OUTPUT"
     - name: Restore the binary
       id: cache
       uses: actions/cache@v4

@@ -4,6 +4,8 @@
 #![expect(clippy::unwrap_used, reason = "a benchmark that cannot set up should stop")]
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -67,6 +69,9 @@ fn main() {
     ];
     bench.compare("helper start", "small", 60, helpers);
     bench.validators(launcher);
+
+    bench.checking();
+    bench.download();
 
     let confined = |line| {
         vec![
@@ -160,10 +165,90 @@ impl Bench {
                 .for_each(|(times, (_, argv))| times.push(self.time(dir, argv).unwrap()));
         }
         let medians: Vec<_> = samples.into_iter().map(median_ms).collect();
-        for ((name, _), median) in working.iter().zip(&medians) {
-            println!("  {name:20} {median:9.2} ms {:7.2}x", median / medians[0]);
+        for ((name, argv), median) in working.iter().zip(&medians) {
+            let peak = self.peak_megabytes(dir, argv).unwrap_or(f64::NAN);
+            println!("  {name:20} {median:9.2} ms {:7.2}x {peak:7.1} MB", median / medians[0]);
         }
         missing.iter().for_each(|(name, _)| println!("  {name:20} is missing, or failed"));
+    }
+
+    /// On `$SKILL_CORPUS`, a folder of real skills, and on generated ones of growing number and size.
+    fn checking(&self) {
+        if !self.wants("check") {
+            return;
+        }
+        let check = |dir| vec![SKILLCAGE, "check", "--fail-on", "never", dir];
+        for (dir, skills, repeats) in [("k1", 1000, 1), ("k10", 10_000, 1), ("long", 1000, 10)] {
+            for number in 0..skills {
+                let text = typical_skill(&format!("s{number}"));
+                let body = text.splitn(3, "---\n").last().unwrap().repeat(repeats - 1);
+                self.write(&format!("{dir}/skills/s{number}/SKILL.md"), &(text + &body));
+            }
+        }
+        self.compare(
+            "check, generated",
+            "",
+            3,
+            vec![
+                ("1,000 skills", check("k1")),
+                ("10,000 skills", check("k10")),
+                ("1,000, 10x as long", check("long")),
+            ],
+        );
+        if let Ok(corpus) = std::env::var("SKILL_CORPUS") {
+            // agnix has no way to exit 0 on findings.
+            self.compare(
+                "check, real skills",
+                &corpus,
+                7,
+                vec![
+                    ("skillcage", check(".")),
+                    ("agnix", vec!["sh", "-c", "agnix . || [ $? = 1 ]"]),
+                ],
+            );
+        }
+    }
+
+    /// A route makes the proxy read the traffic as HTTP.
+    fn download(&self) {
+        if !self.wants("download") {
+            return;
+        }
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let host = format!("localhost:{}", listener.local_addr().unwrap().port());
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let mut request = String::new();
+                BufReader::new(&stream).read_line(&mut request).unwrap();
+                let size =
+                    request.split([' ', '/']).nth(2).unwrap().parse::<u64>().unwrap() * 1_000_000;
+                write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {size}\r\n\r\n").unwrap();
+                (0..size / 50_000).for_each(|_| stream.write_all(&[b'x'; 50_000]).unwrap());
+            }
+        });
+        self.write("net.yaml", &format!("version: 1\nallow: {{grants: [g]}}\ngrants: {{g: {{routes: [{{host: '{host}'}}]}}}}"));
+        let lines =
+            [1, 100, 1000].map(|megabytes| format!("curl -fs -o /dev/null {host}/{megabytes}"));
+        let proxied =
+            |line| vec![SKILLCAGE, "exec", "status", "--policy", "../net.yaml", "-c", line];
+        self.compare(
+            "download",
+            "small",
+            5,
+            vec![
+                ("100 MB, bare", vec!["bash", "-c", &lines[1]]),
+                ("1 MB", proxied(&lines[0])),
+                ("100 MB", proxied(&lines[1])),
+                ("1,000 MB", proxied(&lines[2])),
+            ],
+        );
+    }
+
+    /// The largest resident size among its processes, by GNU time.
+    fn peak_megabytes(&self, dir: &str, argv: &[&str]) -> Option<f64> {
+        let report = self.root.join("peak");
+        self.time(dir, &[&["/usr/bin/time", "-f", "%M", "-o", report.to_str()?], argv].concat())?;
+        Some(fs::read_to_string(report).ok()?.trim().parse::<f64>().ok()? / 1024.0)
     }
 
     fn validators(&self, launcher: skillcage_engine::Launcher) {

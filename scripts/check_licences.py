@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Fails if a locked dependency cannot be used under the permissive licences listed here.
 
-Usage: check_licences.py [FLAG...]
-Flags, such as --offline, go to `cargo metadata`.
+Usage: check_licences.py [--notices]
+With --notices it prints the licence files of the dependencies instead, for a release.
 """
 
 import json
@@ -70,25 +70,33 @@ def is_allowed(expression: str) -> bool:
         return False
 
 
-def licences(workspace: Path, flags: list[str]) -> dict[str, str]:
-    """The licence of each package in the workspace's lock, for every platform and feature."""
+def packages_in(workspace: Path) -> list[dict[str, str]]:
+    """Each package in the workspace's lock, for every platform and feature."""
     result = subprocess.run(
-        ["cargo", "metadata", "--locked", "--all-features", "--format-version=1", *flags],
+        ["cargo", "metadata", "--locked", "--all-features", "--format-version=1"],
         cwd=workspace,
         stdout=subprocess.PIPE,
         check=False,
     )
     if result.returncode != 0:
         sys.exit(f"cargo metadata failed in {workspace}")
-    return {
-        f"{package['name']} {package['version']}": package["license"] or ""
-        for package in json.loads(result.stdout)["packages"]
-    }
+    packages: list[dict[str, str]] = json.loads(result.stdout)["packages"]
+    return packages
 
 
 def main() -> int:
     """Names each package whose licence is not allowed, and gives the exit status."""
-    packages = {item for root in WORKSPACES for item in licences(root, sys.argv[1:]).items()}
+    locked = {
+        f"{one['name']} {one['version']}": one for root in WORKSPACES for one in packages_in(root)
+    }
+    packages = {(name, package["license"] or "") for name, package in locked.items()}
+    if sys.argv[1:] == ["--notices"]:
+        for name, licence in sorted(packages):
+            print(f"==> {name} ({licence}) <==")
+            for file in sorted(Path(locked[name]["manifest_path"]).parent.iterdir()):
+                if file.is_file() and file.name.upper().startswith(("LICEN", "COPYING", "NOTICE")):
+                    print(file.read_text(errors="replace"))
+        return 0
     refused = sorted(item for item in packages if not is_allowed(item[1]))
     for package, licence in refused:
         cause = f"`{licence}` is not allowed" if licence else "it has no licence expression"

@@ -1,17 +1,21 @@
 //! Drives the real binary on the real kernel, in scratch directories with planted canaries.
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
+mod approvals;
+mod audit;
 mod check;
 mod check_rules;
 mod commands;
 mod harness;
 mod helpers;
 mod inputs;
+mod installing;
 mod lifetime;
 mod network;
 mod notes;
 mod processes;
 mod programs;
+mod proxy;
 mod reading;
 mod rendering;
 mod run_time_rules;

@@ -26,6 +26,11 @@ pub fn run(launcher: Launcher, args: &Approve) -> Result<u8, Failure> {
     if args.revoke {
         return revoke(&engine, layer, &args.subject);
     }
+    if args.policy.overrides().policy.is_some() {
+        terminal::warning(
+            "--policy only judges the report; the approval holds the grants given as flags",
+        );
+    }
     let subject = Subject::open(&args.subject, places)?;
     if !subject.is_bundle {
         return Err(InputError::in_file(

@@ -14,6 +14,8 @@ pub fn run(launcher: Launcher, args: &TrustArgs) -> Result<u8, Failure> {
     let places = Places::current()?;
     if args.revoke {
         Trust::revoke(&places)?;
+        Engine::new(launcher, places.clone(), &Overrides::default())?
+            .record(vec![json!({"event": "revocation", "project": places.project})])?;
         terminal::diagnostic("this project's grants no longer count");
         return Ok(FINE);
     }

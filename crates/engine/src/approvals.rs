@@ -103,6 +103,9 @@ pub fn pinned_contents(root: &Path, loaded: Option<&SourceFile>) -> Result<Conte
     Bundle::pinned(root, MAX_PINNED_ENTRIES)?.contents(loaded)
 }
 
+/// Each with the lock that holds it.
+type HeldGrants<'a> = Vec<(&'a Source, &'a PinnedGrants)>;
+
 impl Engine {
     /// Every approval that counts here, the most trusted first. A project's count once it is trusted.
     pub fn pins(&self) -> Result<&[(Source, Pin)], Error> {
@@ -134,10 +137,7 @@ impl Engine {
     }
 
     /// The skill's standing, and the grants of each approval that holds for it.
-    pub(crate) fn standing(
-        &self,
-        skill: &Skill,
-    ) -> Result<(Standing, Vec<(&Source, &PinnedGrants)>), Error> {
+    pub(crate) fn standing(&self, skill: &Skill) -> Result<(Standing, HeldGrants<'_>), Error> {
         let root = skill.bundle_root();
         let applies = |pin: &Pin| {
             pin.is_about(root, bundle_name(skill), &self.places)

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use http_body_util::Empty;
 use hyper::body::Bytes;
-use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
+use hyper::header::{HOST, PROXY_AUTHORIZATION};
 use hyper::{Request, Uri};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
@@ -141,7 +141,7 @@ async fn through(proxy: &Intercept, target: &Target) -> io::Result<Box<dyn Strea
         return Ok(Box::new(stream));
     }
     let mut request = Request::connect(target.authority()).header(HOST, target.authority());
-    if let Some(login) = proxy.basic_auth().map(HeaderValue::clone) {
+    if let Some(login) = proxy.basic_auth() {
         request = request.header(PROXY_AUTHORIZATION, login);
     }
     let request = request.body(Empty::<Bytes>::new()).map_err(io::Error::other)?;

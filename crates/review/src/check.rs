@@ -26,6 +26,7 @@ const NO_PROJECT: &str = "/nonexistent/project";
 pub struct Checker {
     /// With the project's policy and `--policy` alone.
     pub engine: Engine,
+    is_review: bool,
 }
 
 /// The result of a check.
@@ -80,7 +81,7 @@ impl Checker {
                 (!policy.validators.iter().any(|known| known.code == entry.code)).then_some(entry),
             );
         }
-        Ok(Self { engine: Engine::with_policy(launcher, places, policy) })
+        Ok(Self { is_review: false, engine: Engine::with_policy(launcher, places, policy) })
     }
 
     /// What is under review has no say in its own report, so not even the project's policy counts.
@@ -90,6 +91,7 @@ impl Checker {
         policy: Option<&str>,
     ) -> Result<Self, Error> {
         Self::new(launcher, &Places { project: NO_PROJECT.into(), ..places.clone() }, policy)
+            .map(|checker| Self { is_review: true, ..checker })
     }
 
     /// `progress` hears how many of how many targets are done.
@@ -317,7 +319,7 @@ impl Checker {
             .iter()
             .filter(|one| !one.command.is_empty())
             .map(|one| scope.command(Trigger::Injection, &file, one.command.clone()));
-        let instructed = instructions(&skill)
+        let instructed = instructions(&skill, !self.is_review)
             .into_iter()
             .map(|span| scope.command(Trigger::Instruction, &file, span));
         let hooks = configured_code(

@@ -9,7 +9,7 @@ use skillcage_engine::skill::{Candidate, Origin, SourceFile, Span};
 use skillcage_engine::{Engine, Error, ScriptCall, Skill};
 use skillcage_shell::programs::runs_any_code;
 
-use crate::analysis::instructions;
+use crate::analysis::{inline_code, instructions};
 use crate::check::Checker;
 use crate::finding::{Edit, Finding};
 
@@ -126,6 +126,8 @@ pub(crate) fn smallest_rules(
             plan.lines.into_iter().flat_map(|line| line.decision.verdicts).collect::<Vec<_>>()
         })
     };
+    // A single word in backticks is mostly a name.
+    let is_command = |span: &Span| skill.source.text()[span.clone()].contains([' ', '/']);
     let mut rules = BTreeSet::new();
     for injection in &skill.injections {
         for verdict in verdicts(&bare, &injection.command)? {
@@ -138,7 +140,10 @@ pub(crate) fn smallest_rules(
             }
         }
     }
-    for span in instructions(skill) {
+    for span in instructions(skill, true)
+        .into_iter()
+        .chain(inline_code(skill).into_iter().map(|(_, span)| span).filter(is_command))
+    {
         for (today, without) in verdicts(skill, &span)?.iter().zip(verdicts(&bare, &span)?) {
             let Some(Objection::NoRule { needs }) =
                 without.objection().filter(|_| today.span == without.span)

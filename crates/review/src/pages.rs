@@ -28,7 +28,7 @@ struct Item {
     rows: Vec<(&'static str, Vec<String>)>,
 }
 
-fn item<'a>(
+fn item(
     title: impl Into<String>,
     is_alarming: bool,
     rows: impl IntoIterator<Item = (&'static str, Vec<String>)>,

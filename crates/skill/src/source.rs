@@ -115,6 +115,9 @@ impl SourceFile {
             marked: Encoding::for_bom(bytes).map(|(encoding, _)| encoding),
             ..Self::new(path, &text)
         };
+        if file.text.contains('\r') && !file.text.contains('\n') && file.text.starts_with("---\r") {
+            return Err(file.error(0, "ends its lines with CR alone; save it with LF or CRLF"));
+        }
         match file.text.find(|c| c == '\0' || (is_damaged && c == char::REPLACEMENT_CHARACTER)) {
             Some(at) => Err(file.error(at, "is not UTF-8 text; save it as UTF-8")),
             None => Ok(file),

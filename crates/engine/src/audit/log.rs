@@ -232,8 +232,8 @@ impl AuditLog {
     /// The number of records, or the first fault.
     pub fn verify(&self) -> Result<Result<u64, ChainFault>, InputError> {
         let (mut count, mut fault) = (0, None);
-        let (mut first, mut last): (Option<(u64, Location)>, Option<(Link, Location)>) =
-            (None, None);
+        let mut first: Option<(u64, Location)> = None;
+        let mut last: Option<(Link, Location)> = None;
         let head = self.each_line(|line, location| {
             let problem = match (Link::of(line), &last) {
                 _ if fault.is_some() => return Ok::<_, InputError>(()),

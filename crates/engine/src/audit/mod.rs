@@ -23,6 +23,7 @@ impl Engine {
     /// Appends events, with every text in them masked. If that fails, nothing may run.
     pub fn record(&self, mut events: Vec<Value>) -> Result<(), Error> {
         events.iter_mut().for_each(mask_all);
+        events.iter_mut().filter(|_| self.is_trial).for_each(|event| event["trial"] = true.into());
         self.audit_log().append(events).map_err(Error::Audit)
     }
 

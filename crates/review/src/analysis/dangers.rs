@@ -152,8 +152,7 @@ fn runs_output_of(source: &Form, sink: &Form, script: &Script) -> bool {
     let takes = |word: &&Word| {
         let from_variable = |piece: &Piece| matches!(piece, Piece::Unknown { variable: Some(variable), .. } if is_filled(variable));
         let is_whole = word.pieces.len() == 1;
-        (is_whole && holds_source(&word.span))
-            || (is_whole && word.pieces.iter().any(from_variable))
+        is_whole && (holds_source(&word.span) || word.pieces.iter().any(from_variable))
             || (sink.span.start > source.span.start && saves_to(source, script, word))
     };
     code.iter().any(takes)

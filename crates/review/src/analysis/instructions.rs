@@ -3,6 +3,8 @@
 use skillcage_engine::skill::{Skill, Span};
 
 const SHELL_LANGUAGES: &[&str] = &["", "bash", "sh", "shell", "zsh", "console"];
+const ORDERS: &[&str] = &["run", "running", "execute"];
+const MAX_TICKS_PER_LINE: usize = 200;
 /// Before or inside a fence, these make it a warning to the reader and not an order.
 const WARNINGS: &[&str] = &[
     "never",
@@ -55,11 +57,49 @@ pub(crate) fn fences(skill: &Skill) -> Vec<Fence<'_>> {
     found
 }
 
-/// The paragraphs of shell fences that are not held up as what to avoid.
-pub(crate) fn instructions(skill: &Skill) -> Vec<Span> {
+/// Each piece of inline code in the prose, with the text before it on its line.
+pub(crate) fn inline_code(skill: &Skill) -> Vec<(&str, Span)> {
     let text = skill.source.text();
-    let warns = |prose: &str| WARNINGS.iter().any(|word| prose.to_lowercase().contains(word));
-    let mut found = Vec::new();
+    let mut fences = fences(skill).into_iter().peekable();
+    let (mut found, mut at) = (Vec::new(), skill.body_start);
+    for line in text[skill.body_start..].split_inclusive('\n') {
+        while fences.next_if(|fence| fence.content.end <= at).is_some() {}
+        if fences.peek().is_none_or(|fence| at < fence.content.start) {
+            let ticks: Vec<_> = line
+                .match_indices('`')
+                .map(|(offset, _)| offset)
+                .take(MAX_TICKS_PER_LINE)
+                .collect();
+            let pairs = ticks
+                .chunks_exact(2)
+                .filter(|pair| pair[0] + 1 < pair[1] && !line[..pair[0]].ends_with('!'));
+            found.extend(pairs.map(|pair| (&line[..pair[0]], at + pair[0] + 1..at + pair[1])));
+        }
+        at += line.len();
+    }
+    found
+}
+
+/// The shell fences, and the inline code that follows "run". What is held up as a thing to avoid is
+/// left out if `heeds_warnings`, which a reviewer cannot afford: the author chooses the words.
+pub(crate) fn instructions(skill: &Skill, heeds_warnings: bool) -> Vec<Span> {
+    let text = skill.source.text();
+    let warns = |prose: &str| {
+        heeds_warnings && WARNINGS.iter().any(|word| prose.to_lowercase().contains(word))
+    };
+    let is_order = |before: &str| {
+        let last = before
+            .split_whitespace()
+            .next_back()
+            .unwrap_or_default()
+            .trim_matches(|c: char| !c.is_alphabetic());
+        ORDERS.iter().any(|order| last.eq_ignore_ascii_case(order)) && !warns(before)
+    };
+    let mut found: Vec<_> = inline_code(skill)
+        .into_iter()
+        .filter(|(before, _)| is_order(before))
+        .map(|(_, span)| span)
+        .collect();
     for fence in fences(skill)
         .iter()
         .filter(|fence| SHELL_LANGUAGES.contains(&fence.language) && !warns(fence.lead_in))

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) use configured::{configured_code, plugin_files};
-pub(crate) use instructions::{fences, instructions};
+pub(crate) use instructions::{fences, inline_code, instructions};
 use serde::{Deserialize, Serialize};
 use skillcage_engine::skill::{Skill, SourceFile, Span, Variable};
 
