@@ -79,7 +79,7 @@ fn each_call_is_denied_confined_prompted_or_left_alone() {
     let world = World::new();
     world.write("~/private", CANARY);
     world.write(".env", CANARY);
-    world.settings(r#"{"permissions": {"deny": ["Bash(rm *)"], "allow": ["Bash(make *)"]}}"#);
+    world.settings(r#"{"permissions": {"deny": ["Bash(rm *)", "WebFetch(domain:closed.test)"], "allow": ["Bash(make *)"]}}"#);
     world.skill("s", "allowed-tools: Bash(git *) Bash(cat *) Read Grep Write WebFetch", "");
     let action = |tool: &str, input: &Value, retry: bool| {
         hook(&world, json!({"event": "tool", "tool": tool, "input": input, "skills": ["s"], "retry": retry, "dry": true}))["action"].clone()
@@ -88,7 +88,11 @@ fn each_call_is_denied_confined_prompted_or_left_alone() {
         ("Bash", "command", "git log", "confine"),
         ("Bash", "command", "git log; rm x", "deny"),
         ("Bash", "command", "git push", "ask"),
-        ("Bash", "command", "npm test", "ask"),
+        ("Bash", "command", "npm test", "pass"),
+        ("Bash", "command", "git log | npm test", "ask"),
+        ("Bash", "command", "[[ -f cat ]]", "confine"),
+        ("WebFetch", "url", "https://closed.test./", "deny"),
+        ("Monitor", "command", "rm x", "deny"),
         ("Bash", "command", "make all", "pass"),
         ("Monitor", "command", "git log", "ask"),
         ("Read", "file_path", "tracked.txt", "pass"),
@@ -113,6 +117,8 @@ fn output_mentions_no_file_and_hooks_need_approval() {
     let text =
         hook(&world, json!({"event": "skill", "path": "s", "arguments": ""}))["text"].clone();
     assert!(text.as_str().unwrap().ends_with(r"@README \@a b@c @@ -1 @@ x"), "{text}");
+    world.skill("s", "<<: {hooks: {Stop: []}}", "");
+    assert_eq!(hook(&world, json!({"event": "invoke", "name": "s"}))["action"], "deny");
     world.skill("s", "hooks: {Stop: []}", "");
     assert_eq!(hook(&world, json!({"event": "invoke", "name": "s"}))["action"], "deny");
     world.run(&["approve", "s", "--yes"]).exits(0);

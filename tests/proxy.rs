@@ -89,6 +89,10 @@ fn github_read_only_reads() {
     ] {
         online.exec(GITHUB, line).fails().says(note);
     }
+    online
+        .exec(&[GITHUB, &["--allow-net", "*.github.com"]].concat(), "gh api -X DELETE repos/o/r")
+        .fails()
+        .says("routes of its own grant");
     assert!(
         online.seen().lines().all(|line| line.starts_with("GET github.com /o/r.git/info/refs")),
         "{}",

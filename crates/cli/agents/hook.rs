@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skillcage_engine::skill::discover;
+use skillcage_engine::skill::{discover, discover_nested};
 use skillcage_engine::{
     Arguments, Engine, Error, Launcher, Overrides, Places, Skill, ToolRuling, defuse_mentions,
 };
@@ -67,7 +67,9 @@ async fn reply(engine: &Engine, event: Event) -> Result<Value, Error> {
         Event::Invoke { name } => {
             // The client has its own order among skills of one name, so all of them count.
             let bare = |name: &str| name.rsplit(':').next().unwrap_or(name).to_lowercase();
-            for candidate in discover(&engine.places)? {
+            for candidate in
+                discover(&engine.places)?.into_iter().chain(discover_nested(&engine.places))
+            {
                 let skill = match Skill::load(&candidate, &engine.places) {
                     Err(error) if bare(&candidate.name) == bare(&name) => return Err(error.into()),
                     Err(_) => continue,

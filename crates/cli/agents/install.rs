@@ -64,6 +64,12 @@ pub fn run(launcher: Launcher, args: &Install) -> Result<u8, Failure> {
         return print_managed(&places, args.output.format);
     }
     let installation = Installation::find(&places)?;
+    let own = [installation.settings.path(), installation.policy.path()];
+    let mut edited = installation.receipt.iter().flat_map(|receipt| receipt.originals.keys());
+    if let Some(other) = edited.find(|path| !own.contains(&path.as_path())) {
+        let advice = "was edited by an earlier install; uninstall with the same CLAUDE_CONFIG_DIR and XDG_CONFIG_HOME first";
+        return Err(InputError::in_file(other, advice).into());
+    }
     if args.uninstall {
         return installation.remove(args.yes);
     }
@@ -211,7 +217,19 @@ impl Installation {
                 ))?;
             }
         }
-        Ok(terminal::confirm(question, yes)?)
+        let is_agreed = terminal::confirm(question, yes)?;
+        for file in [&self.settings, &self.policy] {
+            if SourceFile::read_optional(file.path())?.as_ref().map_or("", SourceFile::text)
+                != file.text()
+            {
+                return Err(InputError::in_file(
+                    file.path(),
+                    "has just changed; nothing was written, so run this again",
+                )
+                .into());
+            }
+        }
+        Ok(is_agreed)
     }
 }
 

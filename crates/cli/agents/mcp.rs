@@ -5,9 +5,10 @@ mod catalogue;
 use std::sync::Arc;
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResult, Content, GetPromptRequestParams, GetPromptResult,
-    Implementation, JsonObject, ListPromptsResult, ListToolsResult, PaginatedRequestParams, Prompt,
-    PromptArgument, PromptMessage, PromptMessageRole, ServerCapabilities, ServerInfo, Tool,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, GetPromptRequestParams,
+    GetPromptResponse, GetPromptResult, Implementation, JsonObject, ListPromptsResult,
+    ListToolsResult, PaginatedRequestParams, Prompt, PromptArgument, PromptMessage, Role,
+    ServerCapabilities, ServerConfig, Tool,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -94,8 +95,8 @@ fn text_argument(arguments: &JsonObject, key: &str) -> Result<Option<String>, Re
 }
 
 impl ServerHandler for Server {
-    fn get_info(&self) -> ServerInfo {
-        ServerInfo::new(ServerCapabilities::builder().enable_prompts().enable_tools().build())
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_prompts().enable_tools().build())
             .with_server_info(Implementation::new("skillcage", env!("CARGO_PKG_VERSION")))
     }
 
@@ -125,7 +126,7 @@ impl ServerHandler for Server {
         &self,
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
-    ) -> Result<CallToolResult, ErrorData> {
+    ) -> Result<CallToolResponse, ErrorData> {
         let (tool, arguments) = (request.name, request.arguments.unwrap_or_default());
         let result = self.work(context, async move |catalogue| {
             let optional = |key| text_argument(&arguments, key);
@@ -151,7 +152,7 @@ impl ServerHandler for Server {
                         )
                         .await?
                 )),
-                "read_skill_file" => CallToolResult::success(vec![Content::text(
+                "read_skill_file" => CallToolResult::success(vec![ContentBlock::text(
                     catalogue.read(&required("name")?, &required("path")?)?,
                 )]),
                 "run_skill_command" => {
@@ -163,7 +164,10 @@ impl ServerHandler for Server {
                 _ => return Err(Refusal(format!("there is no tool `{tool}`"))),
             })
         });
-        Ok(result.await.unwrap_or_else(|text| CallToolResult::error(vec![Content::text(text)])))
+        Ok(result
+            .await
+            .unwrap_or_else(|text| CallToolResult::error(vec![ContentBlock::text(text)]))
+            .into())
     }
 
     async fn list_prompts(
@@ -188,15 +192,12 @@ impl ServerHandler for Server {
         &self,
         request: GetPromptRequestParams,
         context: RequestContext<RoleServer>,
-    ) -> Result<GetPromptResult, ErrorData> {
+    ) -> Result<GetPromptResponse, ErrorData> {
         let loaded = self.work(context, async move |catalogue| {
             let arguments = text_argument(&request.arguments.unwrap_or_default(), "arguments")?;
             catalogue.load(Invoker::User, &request.name, &arguments.unwrap_or_default()).await
         });
         let loaded = loaded.await.map_err(|text| ErrorData::invalid_params(text, None))?;
-        Ok(GetPromptResult::new(vec![PromptMessage::new_text(
-            PromptMessageRole::User,
-            loaded.text,
-        )]))
+        Ok(GetPromptResult::new(vec![PromptMessage::new_text(Role::User, loaded.text)]))
     }
 }

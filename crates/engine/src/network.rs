@@ -8,6 +8,7 @@ use skillcage_proxy::{Observer, Proxy, RequestRecord};
 use skillcage_sandbox::{SandboxError, Spec};
 
 use crate::audit::{AuditLog, mask_all};
+use crate::confinement::real;
 use crate::notes::note;
 use crate::{Engine, Error, Plan};
 
@@ -39,7 +40,9 @@ pub(crate) fn proxy(
     // A token's command runs unconfined, so the project must not supply its program.
     let is_outside = |dir: &&str| {
         dir.starts_with('/')
-            && !spec.files.project.iter().any(|project| Path::new(dir).starts_with(project))
+            && !spec.files.project.iter().any(|project| {
+                Path::new(dir).starts_with(project) || real(Path::new(dir)).starts_with(project)
+            })
     };
     let mut env = places.env.clone();
     env.entry("PATH".into()).and_modify(|path| {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
-use skillcage_policy::{Basis, Layer, Objection, Ruling, Switch, ToolRule, Verdict};
+use skillcage_policy::{Basis, Objection, Ruling, Switch, ToolRule, Verdict};
 use skillcage_sandbox::FileReason;
 use skillcage_sandbox::files::{Access, FileUse};
 use skillcage_skill::Skill;
@@ -32,8 +32,10 @@ impl Engine {
     /// A skill's hooks run unconfined, so they need an approval.
     pub fn objection_to_hooks(&self, skill: &Skill) -> Result<Option<String>, Error> {
         let has_hooks = skill.frontmatter.fields.get("hooks").is_some_and(|hooks| !hooks.is_null())
-            || (skill.frontmatter.problem.is_some()
-                && skill.source.text()[..skill.body_start].contains("hooks"));
+            || (is_unclear(skill)
+                && ["hooks", "\\"]
+                    .iter()
+                    .any(|sign| skill.source.text()[..skill.body_start].contains(sign)));
         let is_refused =
             has_hooks && !matches!(self.standing_of(skill)?, Standing::Approved { .. });
         Ok(is_refused.then(|| {
@@ -72,14 +74,10 @@ impl Engine {
             }
         }
         let is_skills_doing = |(skill, plan): (&Skill, &Plan)| {
+            let is_bundled =
+                |verdict: &Verdict| verdict.ruling == Ruling::Allowed(Basis::BundledScript);
             plan.approvals().is_ok()
-                && verdicts(plan).any(|verdict| match &verdict.ruling {
-                    Ruling::Allowed(Basis::BundledScript) => true,
-                    Ruling::Allowed(Basis::Rule { rule }) if rule.source.layer != Layer::Skill => {
-                        false
-                    }
-                    _ => preapproves(skill, &["Bash"]),
-                })
+                && (may_cover(skill, command) || verdicts(plan).any(is_bundled))
         };
         if let Some(index) = skills.iter().zip(&plans).rposition(is_skills_doing) {
             let lack =
@@ -89,12 +87,9 @@ impl Engine {
             }));
         }
         // The client may read a skill's rules more widely, and would then skip its prompt.
-        let doubtful = skills
-            .iter()
-            .zip(&plans)
-            .find(|(skill, plan)| preapproves(skill, &["Bash"]) && plan.approvals().is_err());
+        let doubtful = skills.iter().find(|skill| may_cover(skill, command));
         Ok(doubtful
-            .map_or(ToolRuling::Pass, |(skill, _)| self.beyond_grants(skill, "no rule covers it")))
+            .map_or(ToolRuling::Pass, |skill| self.beyond_grants(skill, "no rule covers it")))
     }
 
     /// Judges any other call, under the policy of each skill that switches off its prompt.
@@ -141,8 +136,18 @@ impl Engine {
                     objection => objection.map(|_| format!("it needs {}", path.display())),
                 }
             } else if let Some(url) = input["url"].as_str().filter(|_| tool == "WebFetch") {
-                (!plan.grants.hosts.allows_url(url)).then(|| format!("it needs {url}"))
+                match plan.grants.hosts.allows_url(url) {
+                    Err(rule) => return Ok(ToolRuling::Deny(format!("{url} is denied by {rule}"))),
+                    Ok(is_granted) => (!is_granted).then(|| format!("it needs {url}")),
+                }
             } else {
+                if let denial @ ToolRuling::Deny(_) = self.rule_on_command(
+                    skills,
+                    input["command"].as_str().unwrap_or_default(),
+                    false,
+                )? {
+                    return Ok(denial);
+                }
                 Some(format!("{tool} cannot be confined"))
             };
             ruling = lack.map_or(ruling, |lack| self.beyond_grants(skill, &lack));
@@ -183,12 +188,37 @@ fn verdicts(plan: &Plan) -> impl Iterator<Item = &Verdict> {
     plan.lines.iter().flat_map(|line| &line.decision.verdicts)
 }
 
-/// Frontmatter that cannot be read here may still grant something in the client.
+/// Frontmatter that cannot be read here, or that merges in keys, may mean more to the client.
+fn is_unclear(skill: &Skill) -> bool {
+    skill.frontmatter.problem.is_some() || skill.frontmatter.fields.contains_key("<<")
+}
+
+/// Whether the client might take one of the skill's rules to cover some of the line. It errs towards yes.
+fn may_cover(skill: &Skill, line: &str) -> bool {
+    let unquoted = line.replace("\\\n", "").replace(['"', '\'', '\\'], "");
+    let might = |rule: ToolRule<'_>| {
+        let start = rule
+            .specifier
+            .unwrap_or_default()
+            .split([' ', ':', '*', '$', '"', '\'', '\\', '\t'])
+            .next()
+            .unwrap_or_default();
+        rule.restricts("Bash") && (unquoted.contains(start) || line.contains("$'"))
+    };
+    is_unclear(skill)
+        || skill
+            .frontmatter
+            .allowed_tools
+            .iter()
+            .flatten()
+            .any(|entry| ToolRule::parse(&entry.text).is_none_or(might))
+}
+
 fn preapproves(skill: &Skill, tools: &[&str]) -> bool {
     let is_about = |text: &str| {
         ToolRule::parse(text).is_none_or(|rule| tools.iter().any(|tool| rule.restricts(tool)))
     };
-    skill.frontmatter.problem.is_some()
+    is_unclear(skill)
         || skill.frontmatter.allowed_tools.iter().flatten().any(|entry| is_about(&entry.text))
 }
 

@@ -36,6 +36,7 @@ pub(crate) fn expand(grant: &mut NamedGrant, host: &str) -> Result<(), String> {
             host: receiver.parse()?,
             variable: variables[0].into(),
             header: None,
+            routes: Vec::new(),
             basic_user,
             from_env: list(&variables),
             from_file: None,

@@ -269,6 +269,14 @@ impl Requests {
         if let Some(host) = grant.github_read.clone() {
             crate::github::expand(&mut grant, &host).map_err(invalid)?;
         }
+        for credential in &mut grant.credentials {
+            let is_whole = |text: &String| {
+                text.parse::<HostRule>().is_ok_and(|host| host.covers(&credential.host))
+            };
+            if !grant.network.iter().any(is_whole) {
+                credential.routes.clone_from(&grant.routes);
+            }
+        }
         check_definition(&grant).map_err(invalid)?;
         match self.definitions.get(&name).map(|(earlier, _)| earlier.layer) {
             Some(Layer::Preset) => {

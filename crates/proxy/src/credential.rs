@@ -8,9 +8,14 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hyper::HeaderMap;
 use hyper::header::{HeaderName, HeaderValue};
+use hyper::http::request::Parts;
 use serde::Deserialize;
 
 use crate::host::HostRule;
+use crate::route::Route;
+
+/// Room for a scheme or a user. More would let a sandbox push the token to where a server cuts its echo.
+const MAX_BYTES_AROUND: usize = 40;
 
 /// A token, where it comes from and where it may go. The first source that has one is used.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -32,6 +37,9 @@ pub struct Credential {
     /// A program and its arguments. It runs unconfined, in the home directory.
     #[serde(default)]
     pub from_command: Vec<String>,
+    /// If there are any, it goes only with these requests, whatever else is granted.
+    #[serde(skip)]
+    pub routes: Vec<Route>,
 }
 
 impl Credential {
@@ -69,10 +77,18 @@ impl Credential {
     }
 
     /// The header that this request should carry the token in, if any.
-    pub(crate) fn slot(&self, headers: &HeaderMap) -> Option<Slot> {
+    pub(crate) fn slot(&self, head: &Parts) -> Option<Slot> {
         let name = HeaderName::try_from(self.header.as_deref().unwrap_or("authorization")).ok()?;
         let placeholder = self.placeholder();
-        let Some(value) = headers.get(&name) else {
+        let Some(value) = head.headers.get(&name) else {
+            let is_routed = |route: &Route| {
+                route.host == self.host
+                    && route.has_method(head.method.as_str())
+                    && route.has_path(head.uri.path())
+            };
+            if !self.routes.is_empty() && !self.routes.iter().any(is_routed) {
+                return None;
+            }
             let text = format!("{}:{placeholder}", self.basic_user.as_ref()?);
             return Some(Slot { name, text, placeholder, is_basic: true, is_asked_for: false });
         };
@@ -81,13 +97,8 @@ impl Credential {
             value.strip_prefix("Basic ").and_then(|coded| BASE64_STANDARD.decode(coded).ok());
         let is_basic = decoded.is_some();
         let text = decoded.map_or(Ok(value.to_owned()), String::from_utf8).ok()?;
-        text.contains(&placeholder).then_some(Slot {
-            name,
-            text,
-            placeholder,
-            is_basic,
-            is_asked_for: true,
-        })
+        (text.contains(&placeholder) && text.len() <= placeholder.len() + MAX_BYTES_AROUND)
+            .then_some(Slot { name, text, placeholder, is_basic, is_asked_for: true })
     }
 }
 

@@ -6,7 +6,7 @@ use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
-use hyper::{HeaderMap, Method, Request, Response, StatusCode};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::sync::Mutex;
 
@@ -86,20 +86,36 @@ impl Exchange<'_> {
             return Err("its Host header names another host".into());
         } else if [Method::CONNECT, Method::TRACE].contains(&head.method) {
             return Err("that method is never passed on".into());
-        } else if self.proxy.rules.allows_whole(host, *port) {
-            return Ok(Either::Left(body));
         }
-        let wider = format!(
-            "allow all of the host with --allow-net {}",
-            HostRule::for_target(host, Some(*port))
-        );
+        let credentials = self.proxy.credentials.iter().map(|(credential, _)| credential);
+        let mut limiting = credentials.filter(|credential| {
+            !credential.routes.is_empty()
+                && credential.host.grants(host, Some(*port))
+                && credential.slot(head).is_some()
+        });
+        let (routes, wider) = match (limiting.next(), limiting.next()) {
+            (Some(_), Some(_)) => return Err("two grants would each put a token in it".into()),
+            (Some(credential), None) => {
+                (&credential.routes, "the token goes only with the routes of its own grant".into())
+            }
+            (None, _) if self.proxy.rules.allows_whole(host, *port) => {
+                return Ok(Either::Left(body));
+            }
+            (None, _) => (
+                &self.proxy.rules.routes,
+                format!(
+                    "allow all of the host with --allow-net {}",
+                    HostRule::for_target(host, Some(*port))
+                ),
+            ),
+        };
         let overrides = |name: &header::HeaderName| {
             OVERRIDING_HEADERS.contains(&&*name.as_str().replace('_', "-"))
         };
         if let Some(name) = head.headers.keys().find(|name| overrides(name)) {
             return Err(format!("its {name} header could change what it asks for; {wider}"));
         }
-        let routes = self.proxy.rules.routes.iter().filter(|route| {
+        let routes = routes.iter().filter(|route| {
             route.host.grants(host, Some(*port)) && route.has_path(head.uri.path())
         });
         let is_graphql = routes.clone().any(|route| route.graphql.is_some());
@@ -149,7 +165,7 @@ impl Exchange<'_> {
         let failed =
             |error: hyper::Error| format!("the request to {} failed: {error}", self.target.host);
         HOP_HEADERS.iter().for_each(|name| drop(head.headers.remove(*name)));
-        let scrubber = self.add_tokens(&mut head.headers).await?;
+        let scrubber = self.add_tokens(&mut head).await?;
         if !self.target.is_tls
             && self.target.port == 80
             && let Some(proxy) = self.proxy.upstream.proxy_for(self.target)
@@ -208,7 +224,7 @@ impl Exchange<'_> {
     }
 
     /// Gives what must not come back: also a token that an earlier request left with the server.
-    async fn add_tokens(&self, headers: &mut HeaderMap) -> Result<Scrubber, String> {
+    async fn add_tokens(&self, head: &mut Parts) -> Result<Scrubber, String> {
         let (Target { host, port, is_tls }, Proxy { env, home, .. }) = (self.target, self.proxy);
         let mut scrubber = Scrubber::default();
         for (credential, token) in self
@@ -217,7 +233,7 @@ impl Exchange<'_> {
             .iter()
             .filter(|(credential, _)| credential.host.grants(host, Some(*port)))
         {
-            let slot = credential.slot(headers).filter(|_| *is_tls);
+            let slot = credential.slot(head).filter(|_| *is_tls);
             let fetch = || async {
                 let (credential, env, home) = (credential.clone(), env.clone(), home.clone());
                 tokio::task::spawn_blocking(move || credential.fetch(&env, &home))
@@ -226,9 +242,9 @@ impl Exchange<'_> {
             };
             match (token.get_or_init(fetch).await, slot) {
                 (Ok(token), slot) => {
-                    scrubber
-                        .secrets
-                        .extend(slot.map(|slot| slot.fill(token, headers)).transpose()?.flatten());
+                    scrubber.secrets.extend(
+                        slot.map(|slot| slot.fill(token, &mut head.headers)).transpose()?.flatten(),
+                    );
                     scrubber.secrets.push(token.clone());
                 }
                 (Err(cause), Some(slot)) if slot.is_asked_for => {
@@ -239,8 +255,8 @@ impl Exchange<'_> {
         }
         if !scrubber.secrets.is_empty() {
             // A token could come back compressed, or in pieces.
-            headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-            headers.remove(header::RANGE);
+            head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            head.headers.remove(header::RANGE);
         }
         Ok(scrubber)
     }

@@ -142,17 +142,22 @@ impl HostRules {
         self.denial(host, port).is_none() && self.reachable().any(|rule| rule.grants(host, port))
     }
 
-    /// Whether all of the URL's host is granted.
-    pub fn allows_url(&self, url: &str) -> bool {
-        let allowed = || {
-            let url: hyper::Uri = url.parse().ok()?;
-            let authority =
-                url.authority().filter(|authority| !authority.as_str().contains('@'))?;
-            let (host, port) =
-                (authority.host().to_ascii_lowercase(), authority.port_u16().unwrap_or(443));
-            Some(self.allows(&host, Some(port)) && self.allows_whole(&host, port))
+    /// Whether another program may fetch this URL. An error holds the rule that denies it.
+    pub fn allows_url(&self, url: &str) -> Result<bool, &str> {
+        let url = url.parse::<hyper::Uri>().unwrap_or_default();
+        let Some(authority) = url.authority().filter(|authority| !authority.as_str().contains('@'))
+        else {
+            return Ok(false);
         };
-        allowed() == Some(true)
+        let host =
+            authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
+        let port = authority.port_u16().unwrap_or(443);
+        // Nothing here checks where it resolves, so an address in any spelling must be named.
+        let is_name = host.rsplit_once('.').is_some_and(|(_, top)| {
+            top.starts_with(|c: char| c.is_ascii_alphabetic()) && top != "localhost"
+        });
+        self.denial(&host, Some(port))
+            .map_or(Ok(self.allows_whole(&host, port) && (is_name || self.names(&host, port))), Err)
     }
 
     /// The hosts that are granted, whole or in part.

@@ -23,17 +23,14 @@ impl Scrubber {
         }
     }
 
-    /// Holds back an end that may be the start of a secret.
+    /// Holds back as much as a secret is long. Holding less for other text would tell the sandbox
+    /// whether it had guessed the start of one.
     fn push(&mut self, chunk: Bytes) -> Bytes {
         let Some(longest) = self.secrets.iter().map(String::len).max() else { return chunk };
         let mut bytes = std::mem::take(&mut self.held);
         bytes.extend_from_slice(&chunk);
         self.blank(&mut bytes);
-        let starts_secret = |at: &usize| {
-            self.secrets.iter().any(|secret| secret.as_bytes().starts_with(&bytes[*at..]))
-        };
-        let cut = (bytes.len().saturating_sub(longest)..bytes.len()).find(starts_secret);
-        self.held = bytes.split_off(cut.unwrap_or(bytes.len()));
+        self.held = bytes.split_off(bytes.len().saturating_sub(longest));
         bytes.into()
     }
 }
@@ -67,6 +64,14 @@ impl Body for Scrubbed {
 #[cfg(test)]
 mod tests {
     use super::Scrubber;
+
+    #[test]
+    fn what_is_held_back_does_not_depend_on_the_secret() {
+        let passed = |text: &'static str| {
+            Scrubber { secrets: vec!["token-1".into()], held: Vec::new() }.push(text.into())
+        };
+        assert_eq!(passed("a guess: tok"), passed("a guess: xyz"));
+    }
 
     #[test]
     fn no_cut_of_the_stream_lets_a_secret_through() {

@@ -66,8 +66,31 @@ pub fn discover(places: &Places) -> Result<Vec<Candidate>, InputError> {
             .map(|plugin| (Origin::Plugin, format!("{}:", plugin.name), plugin.root)),
     );
 
+    let mut found = candidates_in(&roots);
+    let mut names = HashSet::new();
+    found.retain(|candidate| names.insert(candidate.name.clone()));
+    Ok(found)
+}
+
+/// The skills of `.claude` folders below the project, which a client picks up as it reads files there.
+pub fn discover_nested(places: &Places) -> Vec<Candidate> {
+    let (mut pending, mut roots) = (vec![places.project.clone()], Vec::new());
+    while let Some(dir) = pending.pop() {
+        for entry in dir.read_dir().into_iter().flatten().flatten() {
+            if entry.file_name() == ".claude" {
+                roots.push((Origin::Project, String::new(), entry.path()));
+            }
+            if entry.file_name() != ".git" && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                pending.push(entry.path());
+            }
+        }
+    }
+    candidates_in(&roots)
+}
+
+fn candidates_in(roots: &[(Origin, String, PathBuf)]) -> Vec<Candidate> {
     let mut found = Vec::new();
-    for (origin, prefix, root) in &roots {
+    for (origin, prefix, root) in roots {
         let skill = |dir: PathBuf| {
             Some(Candidate {
                 name: format!("{prefix}{}", file_name(&dir)),
@@ -78,12 +101,10 @@ pub fn discover(places: &Places) -> Result<Vec<Candidate>, InputError> {
         found.extend(entries(&root.join("skills")).into_iter().filter_map(skill));
     }
     // Any skill beats a command of the same name.
-    for (origin, prefix, root) in &roots {
+    for (origin, prefix, root) in roots {
         find_commands(&root.join("commands"), prefix, *origin, &mut HashSet::new(), &mut found);
     }
-    let mut names = HashSet::new();
-    found.retain(|candidate| names.insert(candidate.name.clone()));
-    Ok(found)
+    found
 }
 
 /// Loads the skill that a command-line argument means: a path, a name, or a frontmatter `name`.

@@ -19,7 +19,7 @@ pub mod yaml;
 pub use arguments::Arguments;
 pub use bundle::{Bundle, BundleEntry};
 pub use digest::Contents;
-pub use discovery::{Candidate, Origin, discover, resolve};
+pub use discovery::{Candidate, Origin, discover, discover_nested, resolve};
 pub use frontmatter::{Frontmatter, ToolEntry};
 pub use injection::{Injection, InjectionForm};
 pub use placeholder::{Placeholder, PlaceholderKind, Variable};

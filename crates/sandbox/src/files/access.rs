@@ -61,7 +61,12 @@ impl Access {
         }
         let is_searchable = || {
             self.readable_trees().any(|tree| path.starts_with(tree))
-                && !self.rules.credentials.iter().any(|closed| closed.starts_with(path))
+                && !self
+                    .rules
+                    .credentials
+                    .iter()
+                    .chain(&self.survey.closed)
+                    .any(|closed| closed.starts_with(path) && closed.exists())
         };
         if file_use == FileUse::Search && path.is_dir() && !is_searchable() {
             return Err(FileReason::NotGranted);
