@@ -198,6 +198,6 @@ impl ServerHandler for Server {
             catalogue.load(Invoker::User, &request.name, &arguments.unwrap_or_default()).await
         });
         let loaded = loaded.await.map_err(|text| ErrorData::invalid_params(text, None))?;
-        Ok(GetPromptResult::new(vec![PromptMessage::new_text(Role::User, loaded.text)]))
+        Ok(GetPromptResult::new(vec![PromptMessage::new_text(Role::User, loaded.text)]).into())
     }
 }

@@ -97,8 +97,11 @@ impl Places {
 
     /// Where the user's credentials are kept.
     pub fn credential_paths(&self) -> impl Iterator<Item = PathBuf> {
-        CREDENTIAL_PATHS.iter().map(|path| self.home.join(path)).flat_map(|path| {
-            let target = path.is_symlink().then(|| path.canonicalize().ok()).flatten();
+        // `check` has no home, and asks this for every skill.
+        let has_home = self.home.exists();
+        CREDENTIAL_PATHS.iter().map(|path| self.home.join(path)).flat_map(move |path| {
+            let target =
+                (has_home && path.is_symlink()).then(|| path.canonicalize().ok()).flatten();
             [path].into_iter().chain(target)
         })
     }
