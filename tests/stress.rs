@@ -62,3 +62,44 @@ fn killing_skillcage_at_any_moment_leaves_nothing_behind() {
     assert_eq!(world.sh("git status --porcelain --untracked-files=no"), "");
     world.exec("rm -f own.* kept.*").exits(0).omits("[skillcage:");
 }
+
+/// `STRESS_RENDERS=10000` makes it the long run.
+#[test]
+fn many_renders_at_once_leave_nothing_behind() {
+    let renders = std::env::var("STRESS_RENDERS").map_or(128, |count| count.parse().unwrap());
+    let mut world = World::new();
+    let temp = world.root.join("temp");
+    std::fs::create_dir(&temp).unwrap();
+    world.set_env("TMPDIR", temp.to_str().unwrap());
+    let marker = format!("{}-left", world.root.display());
+    world.skill(
+        "busy",
+        "allowed-tools: Bash",
+        &format!("!`(exec -a {marker} sleep 99) & touch $TMPDIR/a; echo done`"),
+    );
+    std::thread::scope(|scope| {
+        for lane in 0..32 {
+            let world = &world;
+            scope.spawn(move || {
+                (lane..renders)
+                    .step_by(32)
+                    .for_each(|_| drop(world.run(&["render", "busy"]).exits(0).says("done")))
+            });
+        }
+    });
+    assert_eq!(crate::harness::processes_with(&marker), [""; 0]);
+    assert_eq!(temp.read_dir().unwrap().count(), 0);
+    world.run(&["audit", "verify"]).exits(0);
+}
+
+#[test]
+fn a_full_disk_ends_the_call_cleanly() {
+    let world = World::new();
+    let script = r#"mkdir ../small && mount -t tmpfs -o size=256k none ../small && export TMPDIR=$(realpath ../small)
+        "$0" exec any -c 'head -c 1000000 /dev/zero > $TMPDIR/big'; echo "status $?"; ls -A ../small"#;
+    crate::harness::Ran::of(
+        world.command("unshare").args(["-Urm", "bash", "-c", script]).arg(world.binary()),
+    )
+    .says("No space left")
+    .prints("status 1\n");
+}
