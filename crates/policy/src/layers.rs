@@ -7,7 +7,8 @@ use skillcage_skill::{InputError, Places, Skill, SourceFile};
 
 use crate::coverage::Coverage;
 use crate::document::{Allow, Document, LayerFile, Limits};
-use crate::grants::{Grants, Requests};
+use crate::grants::Grants;
+use crate::requests::Requests;
 use crate::rule::{CommandRule, Layer, Rule, Source, ToolRule};
 use crate::settings::Visibility;
 use crate::suppressions::Suppression;

@@ -16,6 +16,7 @@ mod layers;
 mod pattern;
 mod pinned;
 mod portable;
+mod requests;
 mod rule;
 mod settings;
 mod suggest;
