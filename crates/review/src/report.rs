@@ -123,7 +123,9 @@ impl Checker {
             }
         }
         // Several skills may reach one script, and it keeps the most eager trigger.
-        report.entries.sort_by_key(|entry| entry.trigger);
+        report.entries.sort_by_key(|entry| {
+            (entry.trigger, entry.command.is_none(), entry.file.clone(), entry.line)
+        });
         let mut scripts = BTreeSet::new();
         report
             .entries
