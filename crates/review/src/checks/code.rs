@@ -113,6 +113,10 @@ pub(crate) fn missing_grant(
     };
     let quoted = |path: &str| shlex::try_quote(path).unwrap_or_default().into_owned();
     match need {
+        // The host alone would leave gh without a token.
+        Need::Network(Some(host)) if host == "api.github.com" => {
+            (!grants.hosts.allows(host, None)).then(|| "--grant github-read".into())
+        }
         Need::Network(None) => {
             grants.hosts.reachable().next().is_none().then(|| "--allow-net HOST".into())
         }

@@ -85,7 +85,7 @@ impl Request<'_> {
     }
 
     fn record_read(&self, path: &Path) {
-        if self.sandbox.records_reads && !is_system(path) {
+        if self.sandbox.records_reads && !is_system(path) && path.exists() {
             let reads = &mut lock(&self.broker.state.tree).reads;
             reads.extend((reads.len() < MAX_READS).then(|| path.display().to_string()));
         }
