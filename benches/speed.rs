@@ -1,4 +1,4 @@
-//! Times whole processes side by side: `cargo bench [-- FILTER]`.
+//! Times whole processes side by side: `benches/run` installs the peers and starts this.
 //!
 //! The commands of a group take turns, so that a busy machine slows them all alike.
 #![expect(clippy::unwrap_used, reason = "a benchmark that cannot set up should stop")]
@@ -172,7 +172,7 @@ impl Bench {
         missing.iter().for_each(|(name, _)| println!("  {name:20} is missing, or failed"));
     }
 
-    /// On `$SKILL_CORPUS`, a folder of real skills, and on generated ones of growing number and size.
+    /// On `$SKILL_CORPUS`, a file of real skills, and on generated ones of growing number and size.
     fn checking(&self) {
         if !self.wants("check") {
             return;
@@ -195,11 +195,18 @@ impl Bench {
                 ("1,000, 10x as long", check("long")),
             ],
         );
-        if let Ok(corpus) = std::env::var("SKILL_CORPUS") {
+        if let Some(corpus) = std::env::var_os("SKILL_CORPUS").filter(|path| !path.is_empty()) {
+            for line in fs::read_to_string(corpus).unwrap().lines() {
+                let skill: serde_json::Value = serde_json::from_str(line).unwrap();
+                let [repo, path, text] =
+                    ["repo", "path", "text"].map(|key| skill[key].as_str().unwrap());
+                assert!(!format!("{repo}/{path}").split('/').any(|part| part == ".."));
+                self.write(&format!("real/{repo}/{path}"), text);
+            }
             // agnix has no way to exit 0 on findings.
             self.compare(
                 "check, real skills",
-                &corpus,
+                "real",
                 7,
                 vec![
                     ("skillcage", check(".")),
