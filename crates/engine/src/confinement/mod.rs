@@ -105,6 +105,9 @@ pub(crate) fn spec(engine: &Engine, skill: &Skill, plan: &Plan) -> Spec {
             protected,
             reserved,
             ledger: (!engine.is_trial).then_some(ledger),
+            listings: trusted_cache(places)
+                .filter(|_| !engine.is_trial)
+                .map(|dir| dir.join("listings").join(key(&places.project))),
             project,
         },
         home_links,
@@ -114,6 +117,12 @@ pub(crate) fn spec(engine: &Engine, skill: &Skill, plan: &Plan) -> Spec {
         limits: plan.grants.limits(),
         max_landlock_abi: places.max_landlock_abi(),
     }
+}
+
+/// A checkout could bring a cache with it, so there is none inside one.
+pub(crate) fn trusted_cache(places: &Places) -> Option<PathBuf> {
+    let dir = real(&places.cache_dir());
+    (!dir.starts_with(&places.project) || !places.project.join(".git").exists()).then_some(dir)
 }
 
 /// Where a skill's caches persist. A sandbox has one such directory, which a plugin already uses.

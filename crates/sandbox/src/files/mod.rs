@@ -8,6 +8,7 @@ mod entries;
 mod git_index;
 mod journal;
 mod ledger;
+mod listings;
 mod operations;
 mod pattern;
 pub mod protected;

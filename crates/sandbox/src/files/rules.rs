@@ -54,4 +54,6 @@ pub struct FileRules {
     pub reserved: Vec<PathBuf>,
     /// The record of what this skill has created.
     pub ledger: Option<PathBuf>,
+    /// Where the project's directory listings are kept between runs. No job may write there.
+    pub listings: Option<PathBuf>,
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::access::Access;
+use super::listings::{Kind, Listing, Listings};
 use super::pattern::PathPattern;
 use super::resolve::{Last, destination, resolve};
 use super::rules::DenyPattern;
@@ -61,9 +62,14 @@ impl Survey {
             .filter(|root| root.is_dir())
             .map(|root| root.to_path_buf())
             .collect();
+        let store = access.rules.listings.as_deref().zip(access.rules.project.as_deref());
+        let saved =
+            store.and_then(|(file, project)| Listings::open(file, project)).unwrap_or_default();
+        let mut listings = Vec::new();
         while !level.is_empty() {
-            level = survey.visit_level(access, &level);
+            level = survey.visit_level(access, &saved, &level, &mut listings);
         }
+        saved.save(&listings);
         survey.protect_link_targets(access);
         survey
     }
@@ -96,11 +102,18 @@ impl Survey {
         }
     }
 
-    fn visit_level(&mut self, access: &Access, dirs: &[PathBuf]) -> Vec<PathBuf> {
+    fn visit_level(
+        &mut self,
+        access: &Access,
+        saved: &Listings,
+        dirs: &[PathBuf],
+        listings: &mut Vec<Listing>,
+    ) -> Vec<PathBuf> {
         let visit_all = |dirs: &[PathBuf]| {
             let (mut found, mut below) = (Self::default(), Vec::new());
-            dirs.iter().for_each(|dir| found.visit(access, dir, &mut below));
-            (found, below)
+            let listed = dirs.iter().filter_map(|dir| found.visit(access, saved, dir, &mut below));
+            let listed: Vec<_> = listed.collect();
+            (found, below, listed)
         };
         let parts = if dirs.len() < 2 * DIRECTORIES_PER_THREAD {
             vec![visit_all(dirs)]
@@ -122,7 +135,8 @@ impl Survey {
             })
         };
         let mut next = Vec::new();
-        for (found, below) in parts {
+        for (found, below, listed) in parts {
+            listings.extend(listed);
             self.secrets.extend(found.secrets);
             self.closed.extend(found.closed);
             self.denied_targets.extend(found.denied_targets);
@@ -132,38 +146,32 @@ impl Survey {
         next
     }
 
-    fn visit(&mut self, access: &Access, dir: &Path, below: &mut Vec<PathBuf>) {
-        if self.list(access, dir, below).is_err() {
-            self.closed.insert(dir.to_owned());
-        }
-    }
-
-    fn list(
+    fn visit(
         &mut self,
         access: &Access,
+        saved: &Listings,
         dir: &Path,
         below: &mut Vec<PathBuf>,
-    ) -> std::io::Result<()> {
+    ) -> Option<Listing> {
         let has_rules =
             access.rules.deny_read.iter().any(|deny| dir.starts_with(deny.pattern.base()));
-        for entry in dir.read_dir()? {
-            let entry = entry?;
-            let (name, kind) = (entry.file_name(), entry.file_type()?);
-            if kind.is_file() && !has_rules && !has_secret_name(name.as_encoded_bytes()) {
-                continue;
-            }
-            let path = dir.join(&name);
-            if kind.is_symlink() {
+        let Ok(listing) = (if has_rules { Listing::whole(dir) } else { saved.of(dir) }) else {
+            self.closed.insert(dir.to_owned());
+            return None;
+        };
+        for (kind, name) in listing.entries() {
+            let path = dir.join(name);
+            if kind == Kind::Link {
                 self.follow(access, &path);
             } else if has_rules && access.check_read_rules(&path).is_err() {
                 self.closed.insert(path);
-            } else if kind.is_dir() {
+            } else if kind == Kind::Directory {
                 below.extend((name != "objects" || !dir.ends_with(".git")).then_some(path));
             } else if access.is_secret(&path) {
                 self.secrets.insert(path);
             }
         }
-        Ok(())
+        Some(listing)
     }
 
     /// A link's name says what its target is used as.

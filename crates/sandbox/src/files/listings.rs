@@ -1,0 +1,179 @@
+//! What the survey needs of each directory, kept between runs so that a large project is not listed
+//! again. Any failure here only costs that listing.
+//!
+//! A listing holds while the directory has the same inode and change time. The kernel moves that time
+//! whenever a name comes or goes, and no program can set it.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::{DirBuilder, Metadata};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::secrets::has_secret_name;
+
+/// ext4, XFS, Btrfs, tmpfs, overlayfs, F2FS and ZFS. Others may leave a change time as it is.
+const EXACT_FILE_SYSTEMS: &[u32] =
+    &[0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630, 0xf2f5_2010, 0x2fc1_2fc1];
+/// A second change within one tick of the file system's clock would not show.
+const SETTLED_SECONDS: i64 = 2;
+/// Listing fewer directories costs less than saving them.
+const WORTH_SAVING: usize = 64;
+
+const DIRECTORY: u8 = b'd';
+const LINK: u8 = b'l';
+const FILE: u8 = b'f';
+/// No name has either.
+const END_OF_NAME: u8 = b'/';
+const END_OF_LISTING: u8 = 0;
+
+/// Device, inode and change time.
+type Stamp = [u8; 32];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Directory,
+    Link,
+    File,
+}
+
+/// The names in one directory.
+pub(super) struct Listing {
+    /// Present if the listing may be saved.
+    stamp: Option<Stamp>,
+    is_new: bool,
+    names: Vec<u8>,
+}
+
+impl Listing {
+    pub(super) fn whole(dir: &Path) -> io::Result<Self> {
+        Self::read(dir, |_| true)
+    }
+
+    fn read(dir: &Path, wants_file: impl Fn(&[u8]) -> bool) -> io::Result<Self> {
+        let mut names = Vec::new();
+        for entry in dir.read_dir()? {
+            let entry = entry?;
+            let name = entry.file_name();
+            names.push(match entry.file_type()? {
+                kind if kind.is_dir() => DIRECTORY,
+                kind if kind.is_symlink() => LINK,
+                _ if wants_file(name.as_bytes()) => FILE,
+                _ => continue,
+            });
+            names.extend(name.as_bytes());
+            names.push(END_OF_NAME);
+        }
+        Ok(Self { stamp: None, is_new: true, names })
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = (Kind, &OsStr)> {
+        let entries = self.names.split(|&byte| byte == END_OF_NAME).filter_map(<[u8]>::split_first);
+        entries.map(|(kind, name)| {
+            let kind = match *kind {
+                DIRECTORY => Kind::Directory,
+                LINK => Kind::Link,
+                _ => Kind::File,
+            };
+            (kind, OsStr::from_bytes(name))
+        })
+    }
+}
+
+/// The listings of one project.
+#[derive(Default)]
+pub(super) struct Listings {
+    store: Option<Store>,
+    saved: HashMap<Stamp, Vec<u8>>,
+}
+
+struct Store {
+    file: PathBuf,
+    /// The project's, whose file system is known to be exact.
+    device: u64,
+    /// Another build may take other names for secrets.
+    build: Stamp,
+    settled_before: i64,
+}
+
+impl Listings {
+    pub(super) fn open(file: &Path, project: &Path) -> Option<Self> {
+        let file_system = u32::try_from(rustix::fs::statfs(project).ok()?.f_type).ok()?;
+        let now = SystemTime::UNIX_EPOCH.elapsed().ok()?.as_secs().cast_signed();
+        let store = EXACT_FILE_SYSTEMS.contains(&file_system).then_some(Store {
+            file: file.to_owned(),
+            device: project.metadata().ok()?.dev(),
+            build: stamp(&Path::new("/proc/self/exe").metadata().ok()?),
+            settled_before: now - SETTLED_SECONDS,
+        })?;
+        Some(Self { saved: store.load().unwrap_or_default(), store: Some(store) })
+    }
+
+    /// The directories and links in `dir`, and the files with a secret's name.
+    pub(super) fn of(&self, dir: &Path) -> io::Result<Listing> {
+        // Taken before the names are read, so that a change in between spoils the stamp.
+        let stamp = self.store.as_ref().and_then(|store| {
+            let metadata = dir.symlink_metadata().ok()?;
+            let is_fit = metadata.is_dir()
+                && metadata.dev() == store.device
+                && metadata.ctime() < store.settled_before;
+            is_fit.then(|| stamp(&metadata))
+        });
+        Ok(match stamp.and_then(|stamp| self.saved.get(&stamp)) {
+            Some(names) => Listing { stamp, is_new: false, names: names.clone() },
+            None => Listing { stamp, ..Listing::read(dir, has_secret_name)? },
+        })
+    }
+
+    /// Replaces the saved listings.
+    pub(super) fn save(&self, listings: &[Listing]) {
+        let new = listings.iter().filter(|listing| listing.is_new && listing.stamp.is_some());
+        if let Some(store) = self.store.as_ref().filter(|_| new.count() >= WORTH_SAVING) {
+            let _ = store.save(listings);
+        }
+    }
+}
+
+impl Store {
+    fn load(&self) -> Option<HashMap<Stamp, Vec<u8>>> {
+        let bytes = std::fs::read(&self.file).ok()?;
+        let (content, _) =
+            bytes.split_last_chunk().filter(|(content, sum)| checksum(content) == **sum)?;
+        let mut rest = content.strip_prefix(&self.build)?;
+        let mut saved = HashMap::new();
+        while let Some((stamp, after)) = rest.split_first_chunk() {
+            let end = after.iter().position(|&byte| byte == END_OF_LISTING)?;
+            saved.insert(*stamp, after[..end].to_vec());
+            rest = &after[end + 1..];
+        }
+        Some(saved)
+    }
+
+    fn save(&self, listings: &[Listing]) -> io::Result<()> {
+        let mut content = self.build.to_vec();
+        for listing in listings {
+            if let Some(stamp) = listing.stamp {
+                content.extend(stamp.iter().chain(&listing.names).chain(&[END_OF_LISTING]));
+            }
+        }
+        content.extend(checksum(&content));
+        let dir = self.file.parent().unwrap_or(&self.file);
+        DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+        let mut draft = tempfile::NamedTempFile::new_in(dir)?;
+        draft.write_all(&content)?;
+        Ok(draft.persist(&self.file).map(drop)?)
+    }
+}
+
+fn stamp(metadata: &Metadata) -> Stamp {
+    let time = [metadata.ctime(), metadata.ctime_nsec()].map(i64::cast_unsigned);
+    let words = [metadata.dev(), metadata.ino(), time[0], time[1]].map(u64::to_le_bytes);
+    std::array::from_fn(|index| words[index / 8][index % 8])
+}
+
+fn checksum(content: &[u8]) -> [u8; 4] {
+    crc32fast::hash(content).to_le_bytes()
+}
