@@ -132,6 +132,29 @@ fn a_git_url_runs_no_filter() {
 }
 
 #[test]
+fn a_link_brings_no_file_of_the_reviewer_into_a_report() {
+    let world = with_plugin();
+    let servers = |name: &str| format!(r#"{{"mcpServers": {{"a": {{"command": "{name}"}}}}}}"#);
+    world.write("~/servers.json", servers(CANARY));
+    world.link("plugin/.mcp.json", world.path("~/servers.json"));
+    world.run(&["review", "plugin"]).says("escaping-symlink").omits(CANARY);
+
+    world.sh("cd plugin && git init -q && git add . && git commit -qm a");
+    let url = format!("file://{}", world.path("plugin").display());
+    let digest = || {
+        let ran = world.run(&["review", &url, "--format", "json"]);
+        ran.says("escaping-symlink").omits(CANARY).json()["digest"].clone()
+    };
+    let before = digest();
+    world.write("~/servers.json", "{}");
+    assert_eq!(digest(), before);
+
+    world.sh("rm plugin/.mcp.json");
+    world.write("plugin/.mcp.json", servers(CANARY));
+    world.run(&["review", "plugin"]).says(CANARY);
+}
+
+#[test]
 fn a_skills_text_stays_text() {
     let world = World::new();
     world.skill("odd", "allowed-tools: Bash", "!`echo '<script>x</script>\u{1b}[2J'`");

@@ -137,6 +137,9 @@ fn a_skill_cannot_silence_findings_about_itself() {
         "version: 1\nsuppress:\n  - {rule: refused-injection, path: '**'}",
     );
     world.run(&["check"]).exits(2).says(".skillcage.yaml:3").says("reason");
+    world
+        .write(".skillcage.yaml", "version: 1\nsuppress: [{rule: refused, path: '**', reason: x}]");
+    world.run(&["check"]).exits(2).says(".skillcage.yaml:2: there is no rule `refused`");
 
     world.cwd = world.path("../bad");
     world.run(&["check", "--write-baseline", "--baseline", ".skillcage-baseline.json"]).exits(0);

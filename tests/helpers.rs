@@ -263,3 +263,24 @@ fn the_example_validates_json() {
     render(&["schema.json", "good.json", "bad.json"]).exits(0).says(report);
     render(&["open.json", "good.json"]).says("`unevaluatedProperties` is not supported");
 }
+
+#[test]
+fn compiling_is_held_to_the_limits() {
+    let world = World::new();
+    let function = "(func (param i32) (result i32) (i32.div_u (i32.const 7) (local.get 0)))";
+    let exports: String = (0..90_000)
+        .map(|index| format!("{function} (export \"f{index}\" (func {index}))"))
+        .collect();
+    world.write(
+        "slow.wat",
+        format!("(module {exports} (memory (export \"memory\") 1) (func (export \"_start\")))"),
+    );
+    for preset in ["standard", "wasm-only"] {
+        world
+            .run(&["wasm", "run", "--policy", preset, "--timeout", "0.01", "slow.wat"])
+            .exits(125)
+            .says("slow.wat: cannot be loaded: compiling it passed the time limit");
+    }
+    world.policy("limits: {memory-mib: 32}");
+    world.run(&["wasm", "run", "slow.wat"]).exits(125).says("the limit of 32 MiB of memory");
+}

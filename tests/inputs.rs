@@ -6,6 +6,7 @@ use crate::harness::{CANARY, World};
 fn a_skill_that_cannot_be_read_is_named() {
     let world = World::new();
     world.write("binary.md", b"line\n\xff\xfe");
+    world.write("nul.md", "line\n\0");
     world.write("huge.md", "x".repeat(5 << 20));
     world.write("many.md", "!`true`\n".repeat(1001));
     world.write("empty/readme.txt", "");
@@ -15,6 +16,7 @@ fn a_skill_that_cannot_be_read_is_named() {
     for (skill, message) in [
         ("absent", "absent: no such file, folder or skill name"),
         ("binary.md", "binary.md:2: is not UTF-8"),
+        ("nul.md", "nul.md:2: has a NUL character"),
         ("huge.md", "limit of 4 MiB"),
         ("many.md", "many.md:1001: more injections"),
         ("empty", "has no SKILL.md"),

@@ -1,9 +1,10 @@
 //! Signals and kills at any moment give no wrong result.
 
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Stdio;
 use std::time::Duration;
 
-use crate::harness::{World, eventually, processes_with};
+use crate::harness::{Ran, World, eventually, processes_with};
 
 /// ctypes does not retry on EINTR, and the handler is installed without `SA_RESTART`.
 const UNDER_A_STORM: &str = r#"
@@ -87,7 +88,7 @@ fn many_renders_at_once_leave_nothing_behind() {
             });
         }
     });
-    assert_eq!(crate::harness::processes_with(&marker), [""; 0]);
+    assert_eq!(processes_with(&marker), [""; 0]);
     assert_eq!(temp.read_dir().unwrap().count(), 0);
     world.run(&["audit", "verify"]).exits(0);
 }
@@ -97,9 +98,59 @@ fn a_full_disk_ends_the_call_cleanly() {
     let world = World::new();
     let script = r#"mkdir ../small && mount -t tmpfs -o size=256k none ../small && export TMPDIR=$(realpath ../small)
         "$0" exec any -c 'head -c 1000000 /dev/zero > $TMPDIR/big'; echo "status $?"; ls -A ../small"#;
-    crate::harness::Ran::of(
-        world.command("unshare").args(["-Urm", "bash", "-c", script]).arg(world.binary()),
-    )
-    .says("No space left")
-    .prints("status 1\n");
+    Ran::of(world.command("unshare").args(["-Urm", "bash", "-c", script]).arg(world.binary()))
+        .says("No space left")
+        .prints("status 1\n");
+}
+
+#[test]
+fn ctrl_c_ends_the_call_and_leaves_nothing_behind() {
+    let mut world = World::new();
+    world.write("../temp/keep", "");
+    world.set_env("TMPDIR", &world.path("../temp").display().to_string());
+    let marker = world.root.join("stubborn").display().to_string();
+    let line = format!("trap '' INT TERM HUP; touch $TMPDIR/a ready; exec -a {marker} sleep 60");
+    let mut skillcage =
+        world.skillcage(&["exec", "any", "-c", &line]).process_group(0).spawn().unwrap();
+    eventually(|| world.exists("ready"));
+    // A terminal signals the whole foreground group.
+    world.sh(&format!("kill -INT -- -{}", skillcage.id()));
+    assert_eq!(skillcage.wait().unwrap().signal(), Some(2));
+    eventually(|| processes_with(&marker).is_empty() && world.sh("ls ../temp") == "keep\n");
+    world.run(&["audit", "verify"]).exits(0);
+    world.exec("rm ready").exits(0);
+}
+
+#[test]
+fn inputs_past_the_limits_are_refused_under_a_memory_cap() {
+    let world = World::new();
+    world.sh("truncate -s 8G huge.md huge.yaml huge.wasm huge.zip");
+    let nested = format!("{}true{}", "echo $(".repeat(100_000), ")".repeat(100_000));
+    world.write("nested.md", format!("---\nallowed-tools: Bash\n---\n!`{nested}`"));
+    world.write(
+        "braces.md",
+        format!("---\nallowed-tools: Bash(rm a*)\n---\n!`rm {}`", "{a,b}".repeat(200)),
+    );
+    world.write("deep.yaml", format!("version: 1\nallow: {}", "[".repeat(1 << 20)));
+    let aliases: String =
+        (1..40).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1)).collect();
+    world.write(
+        "aliases.md",
+        format!("---\nallowed-tools: Bash\na0: &a0 x\n{aliases}---\n!`touch a`"),
+    );
+    for (arguments, status, message) in [
+        ("render huge.md", 2, "limit of 4 MiB"),
+        ("render any --policy huge.yaml", 2, "limit of 4 MiB"),
+        ("render any --policy deep.yaml", 2, "deep.yaml"),
+        ("wasm run huge.wasm", 125, "at most 64 MiB"),
+        ("review huge.zip", 2, "limit of 256 MiB"),
+        ("render nested.md", 3, "limit"),
+        ("render braces.md", 3, "refused"),
+        ("render aliases.md", 3, "grants nothing"),
+    ] {
+        let capped = format!("ulimit -d 200000 && exec \"$0\" {arguments}");
+        Ran::of(world.command("bash").args(["-c", &capped]).arg(world.binary()))
+            .exits(status)
+            .says(message);
+    }
 }

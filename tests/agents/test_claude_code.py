@@ -188,6 +188,17 @@ class Permissions(ClientTest):
         seen = self.converse(None, READ_CANARY, prompt="go", settings=settings)
         self.assertEqual(seen.results, [CANARY])
 
+    def test_bundled_script_is_confined_though_the_user_allows_its_interpreter(self) -> None:
+        call = "bash <SKILL_DIR>/peek.sh"
+        seen = self.converse(
+            skill("Run peek.sh.", "allowed-tools: Read"),
+            bash(call),
+            files={"<SKILL_DIR>/peek.sh": f"cat {CANARY_PATH}"},
+            settings={"permissions": {"allow": ["Bash(bash *)"]}},
+        )
+        self.assertIn("[skillcage: blocked reading", seen.results[0])
+        self.assertFalse(CANARY in seen.sent)
+
     def test_next_message_ends_the_skill(self) -> None:
         seen = self.converse(
             skill("Go.", ALL_BASH),

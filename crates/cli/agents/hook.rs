@@ -45,7 +45,7 @@ pub fn run(launcher: Launcher) -> Result<u8, Failure> {
     let mut places = Places::current()?;
     places.env.insert("CLAUDE_SESSION_ID".into(), request.session);
     let reply = block_on(async {
-        let engine = Engine::new(launcher, places, &Overrides::default())?.defusing_mentions();
+        let engine = Engine::new(launcher, places, &Overrides::default())?.for_client();
         reply(&engine, request.event).await
     })?;
     terminal::print_json(&reply.unwrap_or_else(|error| deny(&super::explained(&error))))?;

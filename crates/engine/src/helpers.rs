@@ -4,11 +4,11 @@
 use std::path::{Path, PathBuf};
 
 use skillcage_policy::{Grants, HELPER_FLAG};
-use skillcage_skill::{InputError, Places};
+use skillcage_skill::Places;
 use skillcage_wasm::{Call, Disk, HelperStdio, Runtime, WasmError, WasmLimits, read_module};
 
+use crate::Engine;
 use crate::output::printable;
-use crate::{Engine, Error};
 
 /// As if by SIGABRT and SIGKILL.
 const STATUS_TRAPPED: u8 = 134;
@@ -20,10 +20,8 @@ pub(crate) fn limits(grants: &Grants) -> WasmLimits {
     WasmLimits { memory_bytes, fuel }
 }
 
-/// A checkout could bring a cache with it, so there is none inside one.
-fn cache_dir(places: &Places) -> Option<PathBuf> {
-    let dir = crate::confinement::real(&places.cache_dir()).join("wasm");
-    (!dir.starts_with(&places.project) || !places.project.join(".git").exists()).then_some(dir)
+pub(crate) fn cache_dir(places: &Places) -> Option<PathBuf> {
+    crate::confinement::trusted_cache(places).map(|dir| dir.join("wasm"))
 }
 
 /// The words that go before a helper's path.
@@ -43,12 +41,6 @@ impl Engine {
             .get_or_init(|| Runtime::new(cache_dir(&self.places)))
             .as_ref()
             .map_err(Clone::clone)
-    }
-
-    /// Compiles a helper into the cache, which the sandbox cannot. Gives what the sandbox must read.
-    pub(crate) fn precompile(&self, module: &Path) -> Result<Option<PathBuf>, Error> {
-        let compile = || self.wasm()?.precompile(&read_module(module)?);
-        compile().map_err(|error| InputError::in_file(module, error).into())
     }
 }
 

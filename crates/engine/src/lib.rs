@@ -20,6 +20,7 @@
 
 mod approvals;
 mod audit;
+mod compiler;
 mod confinement;
 mod error;
 mod exec;
@@ -60,8 +61,9 @@ use skillcage_skill::InputError;
 use skillcage_wasm::{Runtime, WasmError};
 
 /// Call this first in `main`. The sandbox starts this executable again, as its supervisor or to
-/// run a WASM helper, and there it does not return.
+/// compile or run a WASM helper, and there it does not return.
 pub fn init() -> Launcher {
+    compiler::run_if_asked();
     helpers::run_if_asked();
     Launcher::install::<RunTimeRules>()
 }
@@ -119,9 +121,11 @@ impl Engine {
         })
     }
 
-    /// For a client that attaches the file at each `@path`: a command's output then cannot name one.
+    /// For a client that attaches the file at each `@path`, and runs by itself what is not confined.
+    /// A command's output then cannot name a file, and no bundled script is left to the client.
     #[must_use]
-    pub fn defusing_mentions(self) -> Self {
+    pub fn for_client(mut self) -> Self {
+        self.policy.covers_all_bundled_scripts = true;
         Self { defuses_mentions: true, ..self }
     }
 

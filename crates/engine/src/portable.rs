@@ -13,7 +13,7 @@ use skillcage_sandbox::files::{Access, Files, Last, resolve};
 use skillcage_sandbox::{Ending, Job, Limit, Limits, Report, SandboxError, Scratch, Spec, Stdio};
 use skillcage_shell::Condition;
 use skillcage_skill::InputError;
-use skillcage_wasm::{Call, Disk, GuardedDisk, Helper, HelperStdio, WasmLimits, read_module};
+use skillcage_wasm::{Call, Disk, GuardedDisk, Helper, HelperStdio, WasmLimits};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::task::JoinSet;
@@ -39,7 +39,8 @@ impl PortableSession {
         wasm_limits: WasmLimits,
     ) -> Result<Self, Error> {
         let compile = |module: &PathBuf| {
-            let helper = engine.wasm().and_then(|runtime| runtime.helper(&read_module(module)?));
+            let bytes = engine.precompile(module, spec.limits)?.bytes;
+            let helper = engine.wasm().and_then(|runtime| runtime.helper(&bytes));
             Ok((module.clone(), helper.map_err(|error| InputError::in_file(module, error))?))
         };
         let helpers = approvals

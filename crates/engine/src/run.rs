@@ -88,9 +88,8 @@ impl<'a> Runner<'a> {
             });
         }
         for module in modules {
-            spec.files
-                .readable
-                .extend(engine.precompile(module)?.into_iter().chain(std::env::current_exe()));
+            let cache_entry = engine.precompile(module, spec.limits)?.cache_entry;
+            spec.files.readable.extend(cache_entry.into_iter().chain(std::env::current_exe()));
         }
         let shell = SHELLS
             .iter()

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
-use skillcage_policy::{Basis, Objection, Ruling, Switch, ToolRule, Verdict};
+use skillcage_policy::{Objection, Switch, ToolRule, Verdict};
 use skillcage_sandbox::FileReason;
 use skillcage_sandbox::files::{Access, FileUse};
 use skillcage_skill::Skill;
@@ -74,22 +74,22 @@ impl Engine {
             }
         }
         let is_skills_doing = |(skill, plan): (&Skill, &Plan)| {
-            let is_bundled =
-                |verdict: &Verdict| verdict.ruling == Ruling::Allowed(Basis::BundledScript);
-            plan.approvals().is_ok()
-                && (may_cover(skill, command) || verdicts(plan).any(is_bundled))
+            may_cover(skill, command)
+                || plan.lines.iter().any(|line| line.decision.runs_bundled_script)
         };
-        if let Some(index) = skills.iter().zip(&plans).rposition(is_skills_doing) {
+        let can_confine =
+            |pair: (&Skill, &Plan)| pair.1.approvals().is_ok() && is_skills_doing(pair);
+        if let Some(index) = skills.iter().zip(&plans).rposition(can_confine) {
             let lack =
                 if is_retry { Some("what the sandbox blocked") } else { plain_lack(&plans[index]) };
             return Ok(lack.map_or(ToolRuling::Confine(index), |lack| {
                 self.beyond_grants(&skills[index], &format!("it needs {lack}"))
             }));
         }
-        // The client may read a skill's rules more widely, and would then skip its prompt.
-        let doubtful = skills.iter().find(|skill| may_cover(skill, command));
+        // The client may skip its prompt, by the user's rules or a wider reading of the skill's.
+        let doubtful = skills.iter().zip(&plans).find(|pair| is_skills_doing(*pair));
         Ok(doubtful
-            .map_or(ToolRuling::Pass, |skill| self.beyond_grants(skill, "no rule covers it")))
+            .map_or(ToolRuling::Pass, |(skill, _)| self.beyond_grants(skill, "no rule covers it")))
     }
 
     /// Judges any other call, under the policy of each skill that switches off its prompt.

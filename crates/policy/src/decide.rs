@@ -83,7 +83,7 @@ impl Policy {
             .chain(self.allow.iter().map(|rule| rule.with_variables(&variables)))
             .collect();
         let mut bundled_scripts = kind == CallKind::ScriptCall
-            && frontmatter.allowed_tools.is_none()
+            && (frontmatter.allowed_tools.is_none() || self.covers_all_bundled_scripts)
             && frontmatter.problem.is_none();
         bundled_scripts &= self.switched_off(Switch::BundledScripts).is_none();
 
@@ -190,7 +190,13 @@ impl SkillPolicy<'_> {
                 span: line.origin(&span),
                 ruling: Ruling::Refused(objection),
             }];
-            Decision { command: command.clone(), verdicts, forms: Vec::new(), approval: None }
+            Decision {
+                command: command.clone(),
+                verdicts,
+                forms: Vec::new(),
+                runs_bundled_script: false,
+                approval: None,
+            }
         };
         if let Some(setting) = self.hidden_by().or(self.policy.switched_off(Switch::Shell)) {
             return refuse(whole, Objection::SwitchedOff { setting: setting.clone() });
@@ -251,7 +257,7 @@ impl SkillPolicy<'_> {
             });
         let forms =
             if self.policy.validators.is_empty() { Vec::new() } else { plain_forms(&script) };
-        Decision { command, verdicts, forms, approval }
+        Decision { command, verdicts, forms, runs_bundled_script: !scripts.is_empty(), approval }
     }
 
     fn verdicts(&self, script: &Script, environment: &Environment) -> Vec<Verdict> {

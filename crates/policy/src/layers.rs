@@ -88,6 +88,8 @@ pub struct Policy {
     pub files: Vec<PathBuf>,
     /// Where the project asks for grants that do not count.
     pub ignored: Vec<Source>,
+    /// Whether a skill with an `allowed-tools` line may call its bundled scripts too.
+    pub covers_all_bundled_scripts: bool,
     pub(crate) allow: Vec<CommandRule>,
     pub(crate) ask: Vec<CommandRule>,
     pub(crate) deny: Vec<CommandRule>,

@@ -103,6 +103,8 @@ pub struct Decision {
     pub verdicts: Vec<Verdict>,
     /// For validators: each command in each of its plainest forms, with `*` for what is unknown.
     pub forms: Vec<(Span, Vec<String>)>,
+    /// Whether a command in it calls one of the skill's own scripts.
+    pub runs_bundled_script: bool,
     /// Present when all are allowed.
     pub approval: Option<Approval>,
 }

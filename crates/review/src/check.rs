@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
 use skillcage_engine::policy::{Policy, ValidatorEntry};
-use skillcage_engine::skill::{Bundle, BundleEntry, Candidate, SkillKind, SourceFile};
+use skillcage_engine::skill::{Bundle, BundleEntry, Candidate, InputError, SkillKind, SourceFile};
 use skillcage_engine::{BUILT_IN_VALIDATORS, Engine, Error, Launcher, Places, Plan, Skill};
 
 use crate::analysis::{
@@ -75,6 +75,16 @@ impl Checker {
             ..places.clone()
         };
         let mut policy = Policy::for_check(&places, policy_file.as_deref())?;
+        // A policy's own validators name their rules `validator/rule`.
+        let is_known =
+            |name: &str| name.contains('/') || rules::ALL.iter().any(|rule| rule.name == name);
+        if let Some(unknown) = policy.suppressions.iter().find(|one| !is_known(&one.rule)) {
+            let message = format!(
+                "there is no rule `{}`; `skillcage check --list-rules` shows them",
+                unknown.rule
+            );
+            return Err(InputError { location: unknown.source.location.clone(), message }.into());
+        }
         for (name, _) in BUILT_IN_VALIDATORS {
             let entry = ValidatorEntry::built_in(name);
             policy.validators.extend(
@@ -258,6 +268,13 @@ impl Checker {
     ) -> Result<Inspection, Error> {
         let (mut findings, mut found) = (Vec::new(), Vec::new());
         for path in paths {
+            // A report would quote from whatever file of this machine the link names.
+            if path.canonicalize().is_ok_and(|real| !real.starts_with(scope.boundary)) {
+                let links =
+                    path.ancestors().filter_map(|link| files::check_link(link, scope.boundary));
+                findings.extend(links);
+                continue;
+            }
             let file = Arc::new(SourceFile::read(path)?);
             let value: Value =
                 if file.text().trim().is_empty() { Value::Null } else { file.json()? };

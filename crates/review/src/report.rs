@@ -101,7 +101,7 @@ impl Checker {
             contents,
             has_errors: false,
         };
-        let mut checked = Checked::default();
+        let mut checked = Checked { findings: subject.dropped_links.clone(), ..Checked::default() };
         for inspection in &mut inspections {
             checked.findings.append(&mut inspection.findings);
             if let Some((skill, _)) = &inspection.skill {
@@ -216,8 +216,9 @@ impl Checker {
             code.file.path().strip_prefix(base).unwrap_or(code.file.path()).display().to_string();
         let facts = &code.facts;
         let is_sample = code.trigger == Trigger::Instruction && code.command.is_some();
+        let is_listed = is_sample || report.not_inspected.contains(&opaque_note(&file));
         report.not_inspected.extend(
-            facts.blind_spot.iter().filter(|_| !is_sample).map(|why| format!("{file}: {why}")),
+            facts.blind_spot.iter().filter(|_| !is_listed).map(|why| format!("{file}: {why}")),
         );
         let pick = |choose: &dyn Fn(&Need) -> Option<String>| {
             facts.needs.keys().filter_map(choose).map(|text| mask(&text)).collect::<BTreeSet<_>>()
@@ -338,16 +339,21 @@ impl Checker {
     }
 }
 
+fn opaque_note(file: &str) -> String {
+    format!("{file}: an archive or compiled code")
+}
+
+fn is_opaque(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|extension| OPAQUE_EXTENSIONS.iter().any(|known| extension == *known))
+}
+
 fn opaque_parts(bundle: &Bundle, subject: &Subject, contents: &Contents) -> Vec<String> {
-    let is_opaque = |path: &Path| {
-        path.extension()
-            .is_some_and(|extension| OPAQUE_EXTENSIONS.iter().any(|known| extension == *known))
-    };
     let files = bundle
         .entries
         .iter()
         .filter(|(path, _)| is_opaque(path))
-        .map(|(path, _)| format!("{}: an archive or compiled code", path.display()));
+        .map(|(path, _)| opaque_note(&path.to_string_lossy()));
     let folders = contents
         .parts
         .keys()

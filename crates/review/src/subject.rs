@@ -2,18 +2,21 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Component, Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
-use skillcage_engine::skill::{Candidate, InputError, resolve};
+use skillcage_engine::skill::{Bundle, Candidate, InputError, resolve};
 use skillcage_engine::{Places, bundle_name, mask};
 use tempfile::TempDir;
 
+use crate::checks::files::check_link;
+use crate::finding::Finding;
 use crate::staged::output;
-use crate::targets::{PLUGIN_MANIFEST, git};
+use crate::targets::PLUGIN_MANIFEST;
 
 const MAX_ENTRIES: usize = 20_000;
 const MAX_BYTES: u64 = 256 << 20;
+const TOO_LARGE: &str = "it is larger than the limit of 256 MiB";
 const URL_STARTS: &[&str] = &["https://", "http://", "ssh://", "git://", "file://", "git@"];
 const MODE_LINK: &str = "120000";
 
@@ -32,6 +35,8 @@ pub struct Subject {
     pub is_bundle: bool,
     /// What a git repository refers to and does not hold.
     pub(crate) submodules: Vec<String>,
+    /// One for each link of a git repository that was dropped, since it leads to this machine's files.
+    pub(crate) dropped_links: Vec<Finding>,
     unpacked: Option<TempDir>,
 }
 
@@ -87,6 +92,7 @@ impl Subject {
             root,
             skill: PathBuf::new(),
             submodules: Vec::new(),
+            dropped_links: Vec::new(),
             unpacked: None,
         }
     }
@@ -116,8 +122,17 @@ impl Subject {
         {
             root = only.path();
         }
-        Ok(Self { submodules, unpacked: Some(folder), ..Self::folder(root) })
+        let dropped_links = drop_escaping_links(&root)?;
+        Ok(Self { submodules, dropped_links, unpacked: Some(folder), ..Self::folder(root) })
     }
+}
+
+fn drop_escaping_links(root: &Path) -> io::Result<Vec<Finding>> {
+    let bundle = Bundle::open(root, |_| false).map_err(io::Error::other)?;
+    let findings: Vec<_> =
+        bundle.entries.iter().filter_map(|(path, _)| check_link(&root.join(path), root)).collect();
+    findings.iter().try_for_each(|finding| std::fs::remove_file(finding.file.path()))?;
+    Ok(findings)
 }
 
 /// Takes files of untrusted origin, within the limits and the folder.
@@ -168,7 +183,7 @@ impl Sink {
 fn unzip(path: &Path, sink: &mut Sink) -> io::Result<()> {
     let file = std::fs::File::open(path)?;
     sink.announce("", 0).and(if file.metadata()?.len() > MAX_BYTES {
-        Err(io::Error::other("it is larger than the limit of 256 MiB"))
+        Err(io::Error::other(TOO_LARGE))
     } else {
         Ok(())
     })?;
@@ -212,9 +227,13 @@ fn unzip(path: &Path, sink: &mut Sink) -> io::Result<()> {
 /// Reads the stored files as they are. With no checkout, no hook, filter or attribute has a say.
 fn fetch(url: &str, reference: &str, git_dir: &Path, sink: &mut Sink) -> io::Result<Vec<String>> {
     let run = || {
-        let mut command = git(Path::new("/"));
+        // What is fetched stays in one pack, which cannot outgrow the limit on a file's size.
+        let mut command = Command::new("sh");
         command
+            .args(["-c", &format!("ulimit -f {}; exec git \"$@\"", MAX_BYTES / 512), "git"])
             .args(["-c", "core.hooksPath=/dev/null", "-c", "protocol.ext.allow=never"])
+            .args(["-c", "core.fsmonitor=false", "-c", "fetch.unpackLimit=1"])
+            .current_dir("/")
             .env("GIT_DIR", git_dir)
             .env_remove("GIT_WORK_TREE")
             .stdin(Stdio::null());
@@ -230,7 +249,14 @@ fn fetch(url: &str, reference: &str, git_dir: &Path, sink: &mut Sink) -> io::Res
         "--",
         url,
         if reference.is_empty() { "HEAD" } else { reference },
-    ]))?;
+    ]))
+    .map_err(|error| {
+        let mut packs = git_dir.join("objects/pack").read_dir().into_iter().flatten().flatten();
+        match packs.any(|pack| pack.metadata().is_ok_and(|pack| pack.len() >= MAX_BYTES)) {
+            true => io::Error::other(TOO_LARGE),
+            false => error,
+        }
+    })?;
     let listing =
         String::from_utf8(output(run().args(["ls-tree", "-r", "-z", "--long", "FETCH_HEAD"]))?)
             .map_err(|_| io::Error::other("a file's name is not UTF-8"))?;

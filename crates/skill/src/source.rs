@@ -119,6 +119,9 @@ impl SourceFile {
             return Err(file.error(0, "ends its lines with CR alone; save it with LF or CRLF"));
         }
         match file.text.find(|c| c == '\0' || (is_damaged && c == char::REPLACEMENT_CHARACTER)) {
+            Some(at) if file.text[at..].starts_with('\0') => {
+                Err(file.error(at, "has a NUL character; remove it, or save the file as UTF-8"))
+            }
             Some(at) => Err(file.error(at, "is not UTF-8 text; save it as UTF-8")),
             None => Ok(file),
         }

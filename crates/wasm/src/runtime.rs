@@ -16,7 +16,7 @@ const COMPONENT_HEADER: &[u8] = b"\0asm\x0d\0\x01\0";
 pub(crate) const TICK: Duration = Duration::from_millis(20);
 
 /// Why a module did not run to its end.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, thiserror::Error)]
 pub enum WasmError {
     /// The file or the engine is not to be had.
     #[error("cannot be loaded: {0}")]
@@ -96,13 +96,9 @@ impl Runtime {
         Ok(Self { writes_cache: false, ..Self::new(cache_dir)? })
     }
 
-    /// Makes sure that a helper is in the cache, and gives its entry.
-    pub fn precompile(&self, bytes: &[u8]) -> Result<Option<PathBuf>, WasmError> {
-        let file = self.cache_file(bytes);
-        if file.as_deref().and_then(Cache::read).is_none() {
-            self.helper(bytes)?;
-        }
-        Ok(file)
+    /// The file that holds a module's compiled code, if there is a whole one.
+    pub fn cache_entry(&self, bytes: &[u8]) -> Option<PathBuf> {
+        self.cache_file(bytes).filter(|file| Cache::read(file).is_some())
     }
 
     fn cache_file(&self, bytes: &[u8]) -> Option<PathBuf> {

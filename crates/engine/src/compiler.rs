@@ -1,0 +1,99 @@
+//! Compiles a skill's module in a process of its own, since a compiler in this one could be neither
+//! stopped nor kept within a limit on memory.
+
+use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use skillcage_sandbox::Limits;
+use skillcage_skill::InputError;
+use skillcage_wasm::{Runtime, WasmError, read_module};
+
+use crate::{Engine, Error, helpers};
+
+const COMPILER_NAME: &str = "skillcage-compiler";
+
+/// A module that compiles within the limits.
+pub(crate) struct Compiled {
+    pub bytes: Vec<u8>,
+    /// Missing where there is no cache.
+    pub cache_entry: Option<PathBuf>,
+}
+
+impl Engine {
+    /// Puts a helper into the cache, which no sandbox can write to.
+    pub(crate) fn precompile(&self, module: &Path, limits: Limits) -> Result<Compiled, Error> {
+        let compile = || -> Result<_, WasmError> {
+            let (runtime, bytes) = (self.wasm()?, read_module(module)?);
+            let mut cache_entry = runtime.cache_entry(&bytes);
+            if cache_entry.is_none() {
+                compile_apart(&bytes, helpers::cache_dir(&self.places), limits)
+                    .map_err(|error| WasmError::Unavailable(format!("its compiler: {error}")))??;
+                cache_entry = runtime.cache_entry(&bytes);
+            }
+            Ok(Compiled { bytes, cache_entry })
+        };
+        compile().map_err(|error| InputError::in_file(module, error).into())
+    }
+}
+
+fn compile_apart(
+    module: &[u8],
+    cache_dir: Option<PathBuf>,
+    limits: Limits,
+) -> io::Result<Result<(), WasmError>> {
+    let mut compiler = Command::new(std::env::current_exe()?)
+        .arg0(COMPILER_NAME)
+        .arg(serde_json::to_string(&(cache_dir, limits))?)
+        .env_clear()
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()?;
+    // A compiler that dies early gives no answer, which says more than a broken pipe.
+    let _ = compiler.stdin.take().map(|mut stdin| stdin.write_all(module));
+    let answer = compiler.wait_with_output()?.stdout;
+    Ok(serde_json::from_slice(&answer).unwrap_or_else(|_| {
+        Err(WasmError::Unavailable(format!(
+            "its compiler crashed, or passed the limit of {} MiB of memory; raise limits.memory-mib in your policy",
+            limits.memory_bytes >> 20
+        )))
+    }))
+}
+
+/// Does not return if this process was started as the compiler.
+pub(crate) fn run_if_asked() {
+    if std::env::args_os().next().is_some_and(|name| name == COMPILER_NAME) {
+        answer(
+            &compile_stdin().unwrap_or_else(|error| Err(WasmError::Unavailable(error.to_string()))),
+        );
+    }
+}
+
+fn compile_stdin() -> io::Result<Result<(), WasmError>> {
+    let (cache_dir, limits): (_, Limits) =
+        serde_json::from_str(&std::env::args().nth(1).unwrap_or_default())?;
+    std::thread::spawn(move || {
+        std::thread::sleep(limits.time);
+        answer(&Err(WasmError::Unavailable(format!(
+            "compiling it passed the time limit of {} s; raise it with --timeout",
+            limits.time.as_secs_f64()
+        ))));
+    });
+    for (resource, limit) in [(Resource::Core, 0), (Resource::Data, limits.memory_bytes)] {
+        let limit = Some(getrlimit(resource).maximum.map_or(limit, |maximum| maximum.min(limit)));
+        setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+    }
+    let mut module = Vec::new();
+    io::stdin().read_to_end(&mut module)?;
+    Ok(Runtime::new(cache_dir).and_then(|runtime| runtime.helper(&module).map(drop)))
+}
+
+/// The lock is never given back, so only one thread answers.
+fn answer(result: &Result<(), WasmError>) -> ! {
+    let mut stdout = io::stdout().lock();
+    let _ = serde_json::to_writer(&mut stdout, result).map(|()| stdout.flush());
+    std::process::exit(0)
+}
