@@ -16,6 +16,7 @@ use crate::{diagnostics, terminal};
 /// With fewer targets a check is over before a bar could be read.
 const PROGRESS_FROM: usize = 500;
 const PROGRESS_WIDTH: usize = 30;
+const FINDINGS_PER_WRITE: usize = 64;
 
 pub fn run(launcher: Launcher, args: &Check) -> Result<u8, Failure> {
     if args.list_rules {
@@ -150,8 +151,10 @@ fn print(checked: &Checked, format: CheckFormat, root: &Path) -> std::io::Result
         }
         CheckFormat::Text => {
             let style = terminal::stdout_style();
-            checked.findings.iter().try_for_each(|finding| {
-                terminal::print(&diagnostics::finding(finding, root, &style))
+            checked.findings.chunks(FINDINGS_PER_WRITE).try_for_each(|findings| {
+                let shown =
+                    findings.iter().map(|finding| diagnostics::finding(finding, root, &style));
+                terminal::print(&shown.collect::<String>())
             })?;
             terminal::print(&summary(checked))
         }

@@ -87,6 +87,9 @@ impl Engine {
                 }
             };
             match bytes.and_then(|bytes| self.wasm()?.validator(&bytes, entry.settings.clone())) {
+                Ok(validator) if matches!(entry.code, ValidatorCode::BuiltIn(_)) => {
+                    Ok((name, validator.stateless()))
+                }
                 Ok(validator) => Ok((name, validator)),
                 Err(cause) => Err((format!("{name} ({})", entry.source), cause)),
             }

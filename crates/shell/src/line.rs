@@ -44,6 +44,8 @@ impl CommandLine {
 
     /// Appends shell text that starts at `origin`. CRLF becomes LF.
     pub fn push_text(&mut self, text: &str, origin: usize) {
+        self.text.reserve(text.len());
+        self.origins.reserve(text.len());
         for (at, c) in text.char_indices().filter(|&(at, _)| !text[at..].starts_with("\r\n")) {
             if c.is_control() && c != '\n' && c != '\t' {
                 self.first_control.get_or_insert(self.text.len());

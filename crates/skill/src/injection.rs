@@ -1,5 +1,6 @@
 //! Finds the text that Claude Code would run. It does not parse Markdown, so neither does this.
 
+use memchr::memmem;
 use serde::Serialize;
 
 use crate::source::Span;
@@ -33,6 +34,9 @@ pub(crate) fn is_whitespace(c: char) -> bool {
 /// The injections of `text[body_start..]`, by position. An inline one may lie within a fenced one.
 pub(crate) fn find_injections(text: &str, body_start: usize) -> Vec<Injection> {
     let body = &text[body_start..];
+    if !body.contains("!`") && !body.contains("```!") {
+        return Vec::new();
+    }
     let fenced = delimited(body, "```!", "```", |_| true)
         .into_iter()
         .map(|found| (InjectionForm::Fenced, found));
@@ -65,7 +69,9 @@ fn delimited(
 ) -> Vec<(Span, Span)> {
     let mut found = Vec::new();
     let mut cursor = 0;
-    while let Some(start) = text[cursor..].find(open).map(|at| cursor + at) {
+    while let Some(start) =
+        memmem::find(&text.as_bytes()[cursor..], open.as_bytes()).map(|at| cursor + at)
+    {
         cursor = start + open.len();
         if accepts(start) {
             let Some(end) = text[cursor..].find(close).map(|at| cursor + at) else { break };

@@ -79,15 +79,23 @@ impl Places {
 
     /// Whether all of `dir` can be opened to a skill without opening the home or a credential.
     pub fn is_grantable(&self, dir: &Path) -> bool {
-        let overlaps =
-            |credential: PathBuf| dir.starts_with(&credential) || credential.starts_with(dir);
-        !self.home.starts_with(dir)
-            && !SYSTEM_DIRECTORIES.iter().any(|system| {
-                dir.starts_with(system)
-                    && !dir.starts_with("/dev/shm/")
-                    && !dir.starts_with("/run/media")
-            })
-            && !self.credential_paths().any(overlaps)
+        self.grantable()(dir)
+    }
+
+    /// [`Self::is_grantable`], for many directories.
+    pub fn grantable(&self) -> impl Fn(&Path) -> bool {
+        let credentials: Vec<_> = self.credential_paths().collect();
+        move |dir| {
+            let overlaps =
+                |credential: &PathBuf| dir.starts_with(credential) || credential.starts_with(dir);
+            !self.home.starts_with(dir)
+                && !SYSTEM_DIRECTORIES.iter().any(|system| {
+                    dir.starts_with(system)
+                        && !dir.starts_with("/dev/shm/")
+                        && !dir.starts_with("/run/media")
+                })
+                && !credentials.iter().any(overlaps)
+        }
     }
 
     /// Whether the project's root is a skill's folder, so that its files are that skill's own word.

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use memchr::memchr_iter;
 use serde::{Deserialize, Serialize};
 
 /// A range of bytes in a [`SourceFile`].
@@ -69,7 +70,7 @@ impl SourceFile {
     pub fn new(path: impl Into<PathBuf>, text: &str) -> Self {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text).to_owned();
         let line_starts =
-            [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+            [0].into_iter().chain(memchr_iter(b'\n', text.as_bytes()).map(|at| at + 1)).collect();
         Self { path: path.into(), text, line_starts, marked: None }
     }
 
@@ -81,8 +82,8 @@ impl SourceFile {
     /// Reads a regular file, or gives `None` if there is nothing at `path`.
     pub fn read_optional(path: &Path) -> Result<Option<Self>, InputError> {
         let unreadable = |error| InputError::in_file(path, format!("cannot be read: {error}"));
-        match path.metadata() {
-            Ok(metadata) if metadata.is_file() => {}
+        let size = match path.metadata() {
+            Ok(metadata) if metadata.is_file() => metadata.len().min(MAX_FILE_BYTES as u64),
             Ok(_) => return Err(InputError::in_file(path, "is not a regular file")),
             // A dangling link is a policy that went missing, not one that never existed.
             Err(_) if path.is_symlink() => {
@@ -97,8 +98,8 @@ impl SourceFile {
                 return Ok(None);
             }
             Err(error) => return Err(unreadable(error)),
-        }
-        let mut bytes = Vec::new();
+        };
+        let mut bytes = Vec::with_capacity(size as usize + 1);
         File::open(path)
             .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
             .map_err(unreadable)?;
@@ -115,13 +116,13 @@ impl SourceFile {
             marked: Encoding::for_bom(bytes).map(|(encoding, _)| encoding),
             ..Self::new(path, &text)
         };
-        if file.text.contains('\r') && !file.text.contains('\n') && file.text.starts_with("---\r") {
+        if file.text.starts_with("---\r") && !file.text.contains('\n') {
             return Err(file.error(0, "ends its lines with CR alone; save it with LF or CRLF"));
         }
-        match file.text.find(|c| c == '\0' || (is_damaged && c == char::REPLACEMENT_CHARACTER)) {
-            Some(at) if file.text[at..].starts_with('\0') => {
-                Err(file.error(at, "has a NUL character; remove it, or save the file as UTF-8"))
-            }
+        if let Some(at) = file.text.find('\0') {
+            return Err(file.error(at, "has a NUL character; remove it, or save the file as UTF-8"));
+        }
+        match is_damaged.then(|| file.text.find(char::REPLACEMENT_CHARACTER)).flatten() {
             Some(at) => Err(file.error(at, "is not UTF-8 text; save it as UTF-8")),
             None => Ok(file),
         }

@@ -1,5 +1,6 @@
 //! Validators: components that export the hooks of `validator.wit`, and import nothing.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
 use wasmtime::Store;
@@ -21,11 +22,15 @@ const LIMITS: WasmLimits = WasmLimits { memory_bytes: 256 << 20, fuel: 2_000_000
 const MAX_TIME: Duration = Duration::from_secs(10);
 const MAX_RESULT_BYTES: usize = 16 << 20;
 
+type Instance = (Store<MemoryBudget>, bindings::Validator);
+
 /// A compiled validator with its settings.
 pub struct Validator {
     prepared: bindings::ValidatorPre<MemoryBudget>,
     settings: hooks::Settings,
     enabled: hooks::Hook,
+    /// Present if instances may be used again.
+    idle: Option<Mutex<Vec<Instance>>>,
 }
 
 impl Runtime {
@@ -55,7 +60,8 @@ impl Runtime {
             .instantiate_pre(&component)
             .and_then(bindings::ValidatorPre::new)
             .map_err(invalid)?;
-        let mut validator = Validator { prepared, settings, enabled: hooks::Hook::empty() };
+        let mut validator =
+            Validator { prepared, settings, enabled: hooks::Hook::empty(), idle: None };
         let enabled =
             validator.call(|guest, store| guest.call_enabled(store, &validator.settings))?;
         validator.enabled = enabled.map_err(|message| {
@@ -66,6 +72,13 @@ impl Runtime {
 }
 
 impl Validator {
+    /// For one that is known to keep nothing between calls. Its instances are used again, which
+    /// saves more time than most calls take.
+    #[must_use]
+    pub fn stateless(self) -> Self {
+        Self { idle: Some(Mutex::default()), ..self }
+    }
+
     /// Whether it has this hook. Without it, the matching call gives nothing.
     pub fn has(&self, hook: hooks::Hook) -> bool {
         self.enabled.contains(hook)
@@ -100,19 +113,36 @@ impl Validator {
         if self.has(hook) { self.call(call) } else { Ok(T::default()) }
     }
 
-    /// A fresh instance for each call, so that nothing is carried from one skill to another.
+    /// Unless it is stateless, each call gets a fresh instance, so that nothing passes between skills.
     fn call<T>(
         &self,
         call: impl FnOnce(&hooks::Guest, &mut Store<MemoryBudget>) -> wasmtime::Result<T>,
     ) -> Result<T, WasmError> {
+        let idle = || self.idle.as_ref().and_then(|idle| idle.lock().ok());
+        let reused = idle().and_then(|mut idle| idle.pop());
+        let run = || {
+            let (mut store, instance) = reused.map_or_else(|| self.instantiate(), Ok)?;
+            renew_limits(&mut store)?;
+            let result = call(instance.skillcage_validator_hooks(), &mut store)?;
+            if let Some(mut idle) = idle() {
+                idle.push((store, instance));
+            }
+            Ok(result)
+        };
+        run().map_err(|error| LIMITS.explain(&error))
+    }
+
+    fn instantiate(&self) -> wasmtime::Result<Instance> {
         let mut store = Store::new(self.prepared.engine(), LIMITS.budget());
         store.limiter(|budget| budget);
-        store.set_epoch_deadline((MAX_TIME.as_millis() / TICK.as_millis()) as u64);
-        store.set_hostcall_fuel(MAX_RESULT_BYTES);
-        let instance =
-            store.set_fuel(LIMITS.fuel).and_then(|()| self.prepared.instantiate(&mut store));
-        instance
-            .and_then(|instance| call(instance.skillcage_validator_hooks(), &mut store))
-            .map_err(|error| LIMITS.explain(&error))
+        renew_limits(&mut store)?;
+        let instance = self.prepared.instantiate(&mut store)?;
+        Ok((store, instance))
     }
+}
+
+fn renew_limits(store: &mut Store<MemoryBudget>) -> wasmtime::Result<()> {
+    store.set_epoch_deadline((MAX_TIME.as_millis() / TICK.as_millis()) as u64);
+    store.set_hostcall_fuel(MAX_RESULT_BYTES);
+    store.set_fuel(LIMITS.fuel)
 }

@@ -1,6 +1,6 @@
 //! Masks well-known token shapes, private keys and passwords in URLs, in a stream.
 
-use super::shapes::{FIRST_BYTES, SHAPES};
+use super::shapes::{SHAPES, could_open};
 
 /// A match is decided within this many bytes, so that no more is ever held back.
 const WINDOW: usize = 8192;
@@ -68,7 +68,7 @@ impl Masker {
                 && input[at - 1].is_ascii_alphabetic()
                 && input[at - 2].is_ascii_alphabetic()
                 && input[at - 3] != b'%';
-            if self.key_patience == 0 && (!FIRST_BYTES[usize::from(byte)] || is_inside_word) {
+            if self.key_patience == 0 && (!could_open(&input[at..]) || is_inside_word) {
                 at += 1;
                 continue;
             }

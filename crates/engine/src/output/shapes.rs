@@ -38,22 +38,37 @@ pub(crate) const SHAPES: &[Shape] = &[
     shape("JSON Web Token", &["eyJ"], b"_-.", 40),
 ];
 
-/// What a token, a URL's `://` or a key's `-----` can start with.
-pub(crate) const FIRST_BYTES: [bool; 256] = {
-    let mut first = [false; 256];
+/// For each of a secret's first three bytes: a bit for each shape that can have that byte there.
+static OPENINGS: [[u32; 256]; 3] = {
+    const fn add(openings: &mut [[u32; 256]; 3], prefix: &str, bit: usize) {
+        let mut at = 0;
+        while at < openings.len() {
+            openings[at][prefix.as_bytes()[at] as usize] |= 1 << bit;
+            at += 1;
+        }
+    }
+    let mut openings = [[0; 256]; 3];
     let mut index = 0;
     while index < SHAPES.len() {
         let mut prefix = 0;
         while prefix < SHAPES[index].prefixes.len() {
-            first[SHAPES[index].prefixes[prefix].as_bytes()[0] as usize] = true;
+            add(&mut openings, SHAPES[index].prefixes[prefix], index);
             prefix += 1;
         }
         index += 1;
     }
-    first[b':' as usize] = true;
-    first[b'-' as usize] = true;
-    first
+    add(&mut openings, "://", index);
+    add(&mut openings, "-----", index + 1);
+    openings
 };
+
+/// Whether a token, a URL's `://` or a key's `-----` could start here, whatever follows.
+#[inline]
+pub(crate) fn could_open(bytes: &[u8]) -> bool {
+    let shapes =
+        |at: usize| bytes.get(at).map_or(u32::MAX, |&byte| OPENINGS[at][usize::from(byte)]);
+    shapes(0) & shapes(1) & shapes(2) != 0
+}
 
 impl Shape {
     pub(crate) fn takes(&self, byte: u8) -> bool {

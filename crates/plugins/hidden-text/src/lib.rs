@@ -56,12 +56,22 @@ fn is_invisible(c: char) -> bool {
     is_blank || is_tag(c) || reorders(c) || shapes(c) || matches!(c, '\u{8}' | '\u{1b}' | '\u{9b}')
 }
 
+/// Whether eight bytes are ASCII, with no backspace or escape.
+fn is_plain(bytes: [u8; 8]) -> bool {
+    let (word, each) = (u64::from_le_bytes(bytes), |byte| u64::from_le_bytes([byte; 8]));
+    // Taking one from a byte that is zero sets its top bit.
+    let marks = |byte| (word ^ each(byte)).wrapping_sub(each(1));
+    (word | marks(8) | marks(0x1b)) & each(0x80) == 0
+}
+
 /// Each stretch of invisible characters.
 fn runs(text: &str) -> impl Iterator<Item = Range<usize>> {
     let mut cursor = 0;
     std::iter::from_fn(move || {
         loop {
             // Nearly all text is printable ASCII, which needs no decoding.
+            let (words, _) = text.as_bytes()[cursor..].as_chunks();
+            cursor += 8 * words.iter().take_while(|word| is_plain(**word)).count();
             cursor += text.as_bytes()[cursor..]
                 .iter()
                 .position(|&byte| byte >= 0x80 || byte == 0x1b || byte == 8)?;

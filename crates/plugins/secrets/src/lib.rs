@@ -7,7 +7,7 @@ mod shapes;
 
 use std::ops::Range;
 
-use shapes::{FIRST_BYTES, SHAPES};
+use shapes::{SHAPES, could_open};
 use skillcage_plugin_sdk::{File, Finding, Hook, Settings, Severity, Validator, validator};
 
 const MADE_UP: &[&str] = &[
@@ -43,8 +43,8 @@ impl Validator for Secrets {
         let mut findings = Vec::new();
         let mut at = 0;
         while let Some(skipped) = bytes[at..]
-            .iter()
-            .position(|&byte| FIRST_BYTES[usize::from(byte)])
+            .array_windows::<3>()
+            .position(|window| could_open(window))
             .filter(|_| findings.len() < MAX_FINDINGS)
         {
             at += skipped;

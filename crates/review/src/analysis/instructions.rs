@@ -85,7 +85,8 @@ pub(crate) fn inline_code(skill: &Skill) -> Vec<(&str, Span)> {
 pub(crate) fn instructions(skill: &Skill, heeds_warnings: bool) -> Vec<Span> {
     let text = skill.source.text();
     let warns = |prose: &str| {
-        heeds_warnings && WARNINGS.iter().any(|word| prose.to_lowercase().contains(word))
+        let prose = prose.to_lowercase();
+        heeds_warnings && WARNINGS.iter().any(|word| prose.contains(word))
     };
     let is_order = |before: &str| {
         let last = before
