@@ -220,3 +220,39 @@ fn no_descriptor_capability_or_terminal_is_inherited() {
         assert_eq!(world.sh(&script), "fifo\nfifo\nfifo\n0000000000000000\n0000000000000000\n1\n");
     });
 }
+
+#[test]
+fn saved_listings_miss_no_secret() {
+    let world = World::new();
+    world.sh("mkdir -p many/{1..100}");
+    for dir in ["1", "2", "3"] {
+        world.write(&format!("many/{dir}/settings"), CANARY);
+    }
+    // Only the survey can tell that a link has made its target a secret.
+    world.link("many/1/.env", "settings");
+    // A listing is saved once its directory has been left alone for two seconds.
+    std::thread::sleep(std::time::Duration::from_millis(3100));
+    let readable = || world.exec("grep -ls canary many/*/settings").stdout;
+    for _ in 0..2 {
+        assert_eq!(readable(), "many/2/settings\nmany/3/settings\n");
+    }
+    world.sh("touch -r many/2 ../then && ln -s settings many/2/.env && touch -r ../then many/2");
+    assert_eq!(readable(), "many/3/settings\n");
+
+    world.sh("sed -i 's/l.env/f.end/' ~/.cache/skillcage/listings/*");
+    assert_eq!(readable(), "many/3/settings\n");
+}
+
+#[test]
+fn the_supervisor_holds_none_of_the_callers_variables() {
+    let mut world = World::new();
+    world.set_env("API_TOKEN", CANARY);
+    let line = "echo $PPID > id; mv id ready; until [ -e seen ]; do sleep 0.01; done";
+    let mut skillcage = world.skillcage(&["exec", "any", "-c", line]).spawn().unwrap();
+    crate::harness::eventually(|| world.exists("ready"));
+    let ids = [skillcage.id().to_string(), world.read("ready").trim().to_owned()];
+    let environments = ids.map(|id| std::fs::read_to_string(format!("/proc/{id}/environ")));
+    world.write("seen", "");
+    assert!(skillcage.wait().unwrap().success());
+    assert_eq!(environments.map(|text| text.unwrap().contains(CANARY)), [true, false]);
+}

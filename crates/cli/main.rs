@@ -15,7 +15,7 @@ use clap::Parser;
 use status::Failure;
 
 fn main() -> ExitCode {
-    let launcher = skillcage_engine::init();
+    let launcher = skillcage_engine::init().forking();
     let is_exec =
         std::env::args_os().nth(1).is_some_and(|command| command == "exec" || command == "wasm");
     let result = Cli::try_parse().map_err(Failure::Usage).and_then(|cli| match cli.command {

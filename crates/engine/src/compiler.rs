@@ -11,7 +11,7 @@ use skillcage_sandbox::Limits;
 use skillcage_skill::InputError;
 use skillcage_wasm::{Runtime, WasmError, read_module};
 
-use crate::{Engine, Error, helpers};
+use crate::{Engine, Error};
 
 const COMPILER_NAME: &str = "skillcage-compiler";
 
@@ -29,7 +29,7 @@ impl Engine {
             let (runtime, bytes) = (self.wasm()?, read_module(module)?);
             let mut cache_entry = runtime.cache_entry(&bytes);
             if cache_entry.is_none() {
-                compile_apart(&bytes, helpers::cache_dir(&self.places), limits)
+                compile_apart(&bytes, self.wasm_cache(), limits)
                     .map_err(|error| WasmError::Unavailable(format!("its compiler: {error}")))??;
                 cache_entry = runtime.cache_entry(&bytes);
             }

@@ -4,7 +4,6 @@
 use std::path::{Path, PathBuf};
 
 use skillcage_policy::{Grants, HELPER_FLAG};
-use skillcage_skill::Places;
 use skillcage_wasm::{Call, Disk, HelperStdio, Runtime, WasmError, WasmLimits, read_module};
 
 use crate::Engine;
@@ -20,27 +19,24 @@ pub(crate) fn limits(grants: &Grants) -> WasmLimits {
     WasmLimits { memory_bytes, fuel }
 }
 
-pub(crate) fn cache_dir(places: &Places) -> Option<PathBuf> {
-    crate::confinement::trusted_cache(places).map(|dir| dir.join("wasm"))
-}
-
-/// The words that go before a helper's path.
-pub(crate) fn runner_words(places: &Places, grants: &Grants) -> Vec<String> {
-    let settings = serde_json::json!([cache_dir(places), limits(grants)]);
-    vec![
-        std::env::current_exe().unwrap_or_default().display().to_string(),
-        HELPER_FLAG.into(),
-        settings.to_string(),
-    ]
-}
-
 impl Engine {
+    pub(crate) fn wasm_cache(&self) -> Option<PathBuf> {
+        self.cache_dir.as_ref().map(|dir| dir.join("wasm"))
+    }
+
+    /// The words that go before a helper's path.
+    pub(crate) fn runner_words(&self, grants: &Grants) -> Vec<String> {
+        let settings = serde_json::json!([self.wasm_cache(), limits(grants)]);
+        vec![
+            self.executable.clone().unwrap_or_default().display().to_string(),
+            HELPER_FLAG.into(),
+            settings.to_string(),
+        ]
+    }
+
     /// Starts wasmtime the first time that it is needed.
     pub(crate) fn wasm(&self) -> Result<&Runtime, WasmError> {
-        self.wasm
-            .get_or_init(|| Runtime::new(cache_dir(&self.places)))
-            .as_ref()
-            .map_err(Clone::clone)
+        self.wasm.get_or_init(|| Runtime::new(self.wasm_cache())).as_ref().map_err(Clone::clone)
     }
 }
 

@@ -54,6 +54,7 @@ pub use tool_calls::ToolRuling;
 pub use trust::Trust;
 pub use validators::{BUILT_IN_VALIDATORS, Severity, ValidatorFinding, Validators};
 
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use skillcage_policy::{Policy, RunTimeRules, Source};
@@ -75,6 +76,8 @@ pub struct Engine {
     /// All layers.
     pub policy: Policy,
     launcher: Launcher,
+    executable: Option<PathBuf>,
+    cache_dir: Option<PathBuf>,
     session_id: String,
     is_trial: bool,
     defuses_mentions: bool,
@@ -99,6 +102,8 @@ impl Engine {
     pub fn with_policy(launcher: Launcher, places: Places, policy: Policy) -> Self {
         let session_id = confinement::session_id(&places);
         Self {
+            executable: std::env::current_exe().ok(),
+            cache_dir: confinement::trusted_cache(&places),
             places,
             policy,
             launcher,

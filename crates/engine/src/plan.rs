@@ -9,7 +9,7 @@ use skillcage_sandbox::Spec;
 use skillcage_shell::{CommandLine, Value};
 use skillcage_skill::{Arguments, Placeholder, PlaceholderKind, Skill, SourceFile, Span};
 
-use crate::{Engine, Error, ScriptCall, Severity, Standing, confinement, helpers};
+use crate::{Engine, Error, ScriptCall, Severity, Standing, confinement};
 
 /// One injection or script call, with its verdicts.
 #[derive(Clone, Debug)]
@@ -254,7 +254,7 @@ impl Engine {
         let (standing, pinned) = self.standing(skill)?;
         let mut policy =
             self.policy.for_skill(skill, kind, variables.clone(), &pinned, &self.places)?;
-        policy.helper_runner = helpers::runner_words(&self.places, &policy.grants);
+        policy.helper_runner = self.runner_words(&policy.grants);
         let mut env = confinement::environment(&self.places, &policy.grants, &variables);
         env.extend(policy.grants.caches.iter().map(|name| {
             (

@@ -89,15 +89,16 @@ impl<'a> Runner<'a> {
         }
         for module in modules {
             let cache_entry = engine.precompile(module, spec.limits)?.cache_entry;
-            spec.files.readable.extend(cache_entry.into_iter().chain(std::env::current_exe()));
+            spec.files.readable.extend(cache_entry.into_iter().chain(engine.executable.clone()));
         }
         let shell = SHELLS
             .iter()
             .find(|shell| Path::new(shell).exists())
             .ok_or(SandboxError::Unavailable("there is no /bin/bash".into()))?;
         let proxy = network::proxy(engine, plan, &mut spec)?;
-        let session =
-            engine.launcher.open(&spec, &plan.rules, &confinement::temp_dir(&engine.places))?;
+        // The proxy's tokens and key are in this process's memory by now.
+        let launcher = if proxy.is_some() { engine.launcher.executing() } else { engine.launcher };
+        let session = launcher.open(&spec, &plan.rules, &confinement::temp_dir(&engine.places))?;
         Ok(Self {
             engine,
             plan,

@@ -16,6 +16,18 @@ impl Launcher {
         Self(())
     }
 
+    /// Changes nothing here.
+    #[must_use]
+    pub fn forking(self) -> Self {
+        self
+    }
+
+    /// Changes nothing here.
+    #[must_use]
+    pub fn executing(self) -> Self {
+        self
+    }
+
     /// Always fails here.
     pub fn open<G: Guard>(self, _: &Spec, _: &G, _: &Path) -> Result<Session, SandboxError> {
         Err(SandboxError::Unavailable(CAUSE.into()))

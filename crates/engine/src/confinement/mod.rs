@@ -30,15 +30,16 @@ const PROTECTED_IN_HOME: &[&str] = &[
 
 pub(crate) fn spec(engine: &Engine, skill: &Skill, plan: &Plan) -> Spec {
     let places = &engine.places;
-    let project = Some(places.project.clone()).filter(|project| places.is_grantable(project));
+    let is_grantable = places.grantable();
+    let project = Some(places.project.clone()).filter(|project| is_grantable(project));
     let bundle = Some(skill.bundle_root())
-        .filter(|root| places.is_grantable(root))
+        .filter(|root| is_grantable(root))
         .unwrap_or(skill.source.path())
         .to_owned();
     let repository =
         project.as_deref().map(|project| git::Repository::of(project, places)).unwrap_or_default();
     let user_config = git::UserConfig::read(places);
-    let toolchains = toolchains::find(places, &plan.env, project.as_deref());
+    let toolchains = toolchains::find(places, &plan.env, project.as_deref(), is_grantable);
 
     let mut readable = [toolchains.trees, user_config.files].concat();
     readable.push(bundle.clone());
@@ -65,7 +66,7 @@ pub(crate) fn spec(engine: &Engine, skill: &Skill, plan: &Plan) -> Spec {
         .iter()
         .chain(engine.policy.files.iter().filter(|file| file.is_absolute()))
         .map(|path| real(path))
-        .chain(std::env::current_exe())
+        .chain(engine.executable.clone())
         .collect();
 
     let data_dir = plan.variables.get(Variable::PluginData.name()).map(|dir| real(Path::new(dir)));
@@ -105,7 +106,9 @@ pub(crate) fn spec(engine: &Engine, skill: &Skill, plan: &Plan) -> Spec {
             protected,
             reserved,
             ledger: (!engine.is_trial).then_some(ledger),
-            listings: trusted_cache(places)
+            listings: engine
+                .cache_dir
+                .as_ref()
                 .filter(|_| !engine.is_trial)
                 .map(|dir| dir.join("listings").join(key(&places.project))),
             project,

@@ -73,6 +73,7 @@ pub(super) fn find(
     places: &Places,
     env: &BTreeMap<String, String>,
     project: Option<&Path>,
+    is_grantable: impl Fn(&Path) -> bool,
 ) -> Toolchains {
     let in_project = |path: &Path| project.is_some_and(|project| path.starts_with(project));
     let entries: BTreeSet<PathBuf> =
@@ -115,14 +116,13 @@ pub(super) fn find(
             trees.extend(programs_in(dir));
         }
     }
-    let is_grantable = |tree: &PathBuf| {
-        places.is_grantable(tree)
+    let is_apart = |tree: &PathBuf| {
+        is_grantable(tree)
             && !project.is_some_and(|project| project.starts_with(tree))
             && !in_project(tree)
     };
     let existing = trees.iter().filter(|tree| tree.symlink_metadata().is_ok());
-    found.trees =
-        existing.filter_map(|tree| tree.canonicalize().ok()).filter(is_grantable).collect();
+    found.trees = existing.filter_map(|tree| tree.canonicalize().ok()).filter(is_apart).collect();
     found.system.retain(|tree| !in_project(tree));
     // The sandbox gets no relative entries, but the user's own shell searches them.
     for relative in std::env::split_paths(places.env.get("PATH").map_or("", String::as_str))

@@ -129,6 +129,18 @@ impl Access {
         }
     }
 
+    /// A quick way to a yes from [`Self::may_read`], for a file of the project that Landlock grants.
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    pub(crate) fn is_plainly_readable(&self, path: &Path) -> bool {
+        let bytes = path.as_os_str().as_encoded_bytes();
+        let project =
+            self.rules.project.as_ref().map(|project| project.as_os_str().as_encoded_bytes());
+        let within = project.and_then(|project| bytes.strip_prefix(project)?.strip_prefix(b"/"));
+        let name = within.and_then(|within| within.rsplit(|&byte| byte == b'/').next());
+        name.is_some_and(|name| !super::secrets::has_secret_name(name))
+            && self.check_read_rules(path).is_ok()
+    }
+
     pub(super) fn check_read_rules(&self, path: &Path) -> Result<(), FileReason> {
         check(&self.rules.deny_read, path)?;
         check(&self.survey.denied_targets, path)

@@ -1,15 +1,18 @@
 //! Landlock: the rules of the jobs, and the wider ones of the supervisor.
 
 use std::collections::{BTreeSet, HashSet};
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use landlock::{
-    ABI, Access as _, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
-    RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
+    ABI, Access as _, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr,
+    Scope,
 };
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
 use super::checked;
@@ -20,6 +23,14 @@ pub(super) const ABI_WITH_TRUNCATE: u32 = 3;
 const ABI_WITH_TCP: u32 = 4;
 pub(super) const ABI_WITH_SIGNALS: u32 = 6;
 const CREATE_RULESET_VERSION: u32 = 1;
+const RULE_PATH_BENEATH: u32 = 1;
+
+/// The crate's own rule looks up each file's type again, which adds up around many secrets.
+#[repr(C, packed)]
+struct PathBeneath {
+    rights: u64,
+    handle: RawFd,
+}
 
 /// The newest ABI that the kernel has and `limit` allows. Zero means no Landlock.
 pub(super) fn abi(limit: Option<u32>) -> u32 {
@@ -37,42 +48,79 @@ pub(super) fn restrict(ruleset: BorrowedFd<'_>) -> Result<(), Errno> {
         .map(drop)
 }
 
-/// The paths below which a job can open files without the supervisor's help.
-pub(super) type Covered = HashSet<PathBuf>;
+/// The paths below which a job can open files without the supervisor's help. They are kept as
+/// bytes, since this is asked on every open.
+#[derive(Default)]
+pub(super) struct Covered(HashSet<Vec<u8>>);
+
+impl Covered {
+    fn insert(&mut self, path: &Path) {
+        self.0.insert(path.components().collect::<PathBuf>().into_os_string().into_encoded_bytes());
+    }
+
+    pub(super) fn contains(&self, path: &Path) -> bool {
+        let mut above = path.as_os_str().as_bytes();
+        while !self.0.contains(above) {
+            match above.iter().rposition(|&byte| byte == b'/') {
+                Some(slash) if above.len() > 1 => above = &above[..slash.max(1)],
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    pub(super) fn remove_tree(&mut self, tree: &Path) {
+        self.0.retain(|granted| !Path::new(OsStr::from_bytes(granted)).starts_with(tree));
+    }
+}
 
 struct Builder {
-    ruleset: RulesetCreated,
+    ruleset: OwnedFd,
     handled: BitFlags<AccessFs>,
 }
 
 impl Builder {
-    fn new(abi: u32, ruleset: Ruleset) -> Result<Self, RulesetError> {
+    fn new(abi: u32, ruleset: Ruleset) -> io::Result<Self> {
         let handled = AccessFs::from_all(match abi {
             ..=2 => ABI::V2,
             3 | 4 => ABI::V3,
             _ => ABI::V5,
         });
-        Ok(Self { ruleset: ruleset.handle_access(handled)?.create()?, handled })
+        let created = ruleset.handle_access(handled).and_then(Ruleset::create);
+        let ruleset: Option<OwnedFd> = created.map_err(io::Error::other)?.into();
+        Ok(Self { ruleset: ruleset.ok_or(io::ErrorKind::Unsupported)?, handled })
     }
 
     /// Grants nothing for a path that is missing or has a link in it.
-    fn grant(&mut self, path: &Path, rights: BitFlags<AccessFs>) -> Result<bool, RulesetError> {
-        let Ok(handle) = openat2(
-            CWD,
-            path,
-            OFlags::PATH | OFlags::CLOEXEC,
-            Mode::empty(),
-            ResolveFlags::NO_SYMLINKS,
-        ) else {
-            return Ok(false);
+    fn grant(&mut self, path: &Path, rights: BitFlags<AccessFs>) -> io::Result<bool> {
+        let open = |flags| {
+            openat2(
+                CWD,
+                path,
+                flags | OFlags::PATH | OFlags::CLOEXEC,
+                Mode::empty(),
+                ResolveFlags::NO_SYMLINKS,
+            )
         };
-        let is_dir =
-            fstat(&handle).is_ok_and(|status| FileType::from_raw_mode(status.st_mode).is_dir());
-        let rights = rights
-            & self.handled
-            & if is_dir { BitFlags::all() } else { AccessFs::from_file(ABI::V5) };
-        if !rights.is_empty() {
-            (&mut self.ruleset).add_rule(PathBeneath::new(handle, rights))?;
+        let (handle, rights) = match open(OFlags::DIRECTORY) {
+            Err(Errno::NOTDIR) => (open(OFlags::empty()), rights & AccessFs::from_file(ABI::V5)),
+            handle => (handle, rights),
+        };
+        let Ok(handle) = handle else { return Ok(false) };
+        let rights = (rights & self.handled).bits();
+        if rights != 0 {
+            let (ruleset, rule) =
+                (self.ruleset.as_raw_fd(), PathBeneath { rights, handle: handle.as_raw_fd() });
+            // SAFETY: `rule` has the layout of `landlock_path_beneath_attr`, and the kernel only reads it.
+            checked(unsafe {
+                libc::syscall(
+                    libc::SYS_landlock_add_rule,
+                    ruleset,
+                    RULE_PATH_BENEATH,
+                    &raw const rule,
+                    0,
+                )
+            })?;
         }
         Ok(true)
     }
@@ -83,7 +131,7 @@ impl Builder {
         path: &Path,
         holes: &BTreeSet<PathBuf>,
         covered: &mut Covered,
-    ) -> Result<(), RulesetError> {
+    ) -> io::Result<()> {
         let mut pending = vec![path.to_owned()];
         while let Some(path) = pending.pop() {
             match holes
@@ -112,15 +160,11 @@ impl Builder {
                             .map(|entry| entry.path()),
                     );
                 }
-                _ if self.grant(&path, read_rights())? => drop(covered.insert(path)),
+                _ if self.grant(&path, read_rights())? => covered.insert(&path),
                 _ => {}
             }
         }
         Ok(())
-    }
-
-    fn finish(self) -> Option<OwnedFd> {
-        self.ruleset.into()
     }
 }
 
@@ -140,20 +184,20 @@ fn device_rights() -> BitFlags<AccessFs> {
     AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev
 }
 
-pub(super) fn job_ruleset(
-    abi: u32,
-    access: &Access,
-) -> Result<(Option<OwnedFd>, Covered), RulesetError> {
+pub(super) fn job_ruleset(abi: u32, access: &Access) -> io::Result<(OwnedFd, Covered)> {
     let mut ruleset = strict_ruleset();
     // seccomp already stops these. This is a second wall.
     if abi >= ABI_WITH_TCP {
-        ruleset = ruleset.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)?;
+        ruleset = ruleset
+            .handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)
+            .map_err(io::Error::other)?;
     }
     if abi >= ABI_WITH_SIGNALS {
-        ruleset = ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket)?;
+        ruleset =
+            ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket).map_err(io::Error::other)?;
     }
     let mut builder = Builder::new(abi, ruleset)?;
-    let mut covered = Covered::new();
+    let mut covered = Covered::default();
     let rules = &access.rules;
 
     let closed_credentials = rules
@@ -188,17 +232,13 @@ pub(super) fn job_ruleset(
         .chain(access.private.iter().map(|dir| (dir.as_path(), write_rights())))
     {
         builder.grant(path, rights)?;
-        covered.insert(path.to_owned());
+        covered.insert(path);
     }
-    Ok((builder.finish(), covered))
+    Ok((builder.ruleset, covered))
 }
 
 /// All that the supervisor may have to touch. A fault in it reaches no further.
-pub(super) fn supervisor_ruleset(
-    abi: u32,
-    access: &Access,
-    scratch: &Path,
-) -> Result<Option<OwnedFd>, RulesetError> {
+pub(super) fn supervisor_ruleset(abi: u32, access: &Access, scratch: &Path) -> io::Result<OwnedFd> {
     let mut builder = Builder::new(abi, strict_ruleset())?;
     let rules = &access.rules;
     let existing_dir =
@@ -232,5 +272,5 @@ pub(super) fn supervisor_ruleset(
         builder.grant(&tree, write_rights())?;
     }
     builder.grant(scratch.parent().unwrap_or(scratch), AccessFs::RemoveDir.into())?;
-    Ok(builder.finish())
+    Ok(builder.ruleset)
 }

@@ -8,6 +8,7 @@ mod broker;
 mod channel;
 mod child;
 mod landlock;
+mod launch;
 mod listener;
 mod probe;
 

@@ -4,30 +4,40 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{self, Child, Command};
 
+use rustix::process::Pid;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, Interest};
 
-use super::{channel, probe, supervisor};
+use super::{channel, launch, probe};
 use crate::job::{Connection, Guard, Job, Report, SandboxError, Spec, Stdio};
 use crate::scratch::Scratch;
 
-const SUPERVISOR_NAME: &str = "skillcage-supervisor";
-
 /// Proof that this executable turns into a supervisor when it is started as one.
 #[derive(Clone, Copy, Debug)]
-pub struct Launcher(());
+pub struct Launcher {
+    may_fork: bool,
+}
 
 impl Launcher {
     /// Call it first in `main`. In a supervisor it does not return.
     pub fn install<G: Guard>() -> Self {
-        if std::env::args_os().next().is_some_and(|name| name == SUPERVISOR_NAME) {
-            supervisor::run::<G>();
-        }
-        Self(())
+        launch::run_if_asked::<G>();
+        Self { may_fork: false }
+    }
+
+    /// Makes a supervisor a fork of this process while it has one thread, which is faster. For a
+    /// small program that has no signal or exit handlers and has not changed its environment.
+    #[must_use]
+    pub fn forking(self) -> Self {
+        Self { may_fork: true }
+    }
+
+    /// Keeps this process's memory out of the supervisor.
+    #[must_use]
+    pub fn executing(self) -> Self {
+        Self { may_fork: false }
     }
 
     /// Starts a sandbox whose private directories lie in `temp_dir`. `G` must be the installed one.
@@ -46,14 +56,8 @@ impl Launcher {
         let scratch = Scratch::new_path(temp_dir);
         let start = || -> io::Result<Session> {
             let (control, far_end) = UnixStream::pair()?;
-            let supervisor = Command::new("/proc/self/exe")
-                .arg0(SUPERVISOR_NAME)
-                .env_clear()
-                // Its own group, so that it outlives a signal to the caller's and can clean up.
-                .process_group(0)
-                .stdin(OwnedFd::from(far_end))
-                .stdout(process::Stdio::null())
-                .spawn()?;
+            let start = if self.may_fork { launch::fork::<G> } else { launch::execute };
+            let supervisor = start(far_end.into())?;
             let session = Session { control, supervisor, scratch };
             channel::write_frame(&session.control, &(spec, guard, &session.scratch))?;
             Ok(session)
@@ -66,7 +70,7 @@ impl Launcher {
 #[derive(Debug)]
 pub struct Session {
     control: UnixStream,
-    supervisor: Child,
+    supervisor: Pid,
     scratch: PathBuf,
 }
 
@@ -121,7 +125,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         let _ = self.control.shutdown(Shutdown::Write);
-        if !self.supervisor.wait().is_ok_and(|status| status.success()) {
+        if !launch::reap(self.supervisor) {
             let _ = Scratch::remove(&self.scratch);
         }
     }

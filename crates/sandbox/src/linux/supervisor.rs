@@ -73,7 +73,7 @@ pub(super) fn run<G: Guard>() -> ! {
 }
 
 fn serve<G: Guard>() -> io::Result<()> {
-    // SAFETY: nothing in this new process owns a descriptor above the standard three.
+    // SAFETY: nothing that still runs in this process owns a descriptor above the standard three.
     checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) })?;
     let control = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let (spec, guard, scratch): (Spec, G, PathBuf) = channel::read_frame(&control)?;
@@ -123,13 +123,11 @@ fn build(spec: Spec, guard: Box<dyn Decisions>, scratch: &Path) -> Result<Sandbo
         .map_err(SandboxError::at("make its private directories"))?;
     let landlock_abi = landlock::abi(spec.max_landlock_abi);
     let access = Access::new(spec.files, vec![scratch.home.clone(), scratch.temp.clone()]);
-    let no_landlock = || SandboxError::Unavailable("Landlock gave no ruleset".into());
     let (ruleset, covered) = landlock::job_ruleset(landlock_abi, &access)
         .map_err(SandboxError::at("build its Landlock rules"))?;
     let own = landlock::supervisor_ruleset(landlock_abi, &access, &scratch.root)
         .map_err(SandboxError::at("build its Landlock rules"))?;
-    landlock::restrict(own.ok_or_else(no_landlock)?.as_fd())
-        .map_err(SandboxError::at("confine its supervisor"))?;
+    landlock::restrict(own.as_fd()).map_err(SandboxError::at("confine its supervisor"))?;
     let is_foreign =
         |project: &PathBuf| rustix::fs::stat(project).is_ok_and(|status| status.st_uid != 0);
     Ok(Sandbox {
@@ -143,7 +141,7 @@ fn build(spec: Spec, guard: Box<dyn Decisions>, scratch: &Path) -> Result<Sandbo
         records_reads: spec.records_reads,
         scratch,
         landlock_abi,
-        ruleset: ruleset.ok_or_else(no_landlock)?,
+        ruleset,
         covered: RwLock::new(covered),
         filter: seccomp::compile(syscalls::table(landlock_abi)),
         umask: rustix::process::umask(Mode::empty()),

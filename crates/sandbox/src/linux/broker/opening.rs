@@ -38,6 +38,15 @@ impl Request<'_> {
         };
         let files = &self.sandbox.files;
         let only_reads = !can_write && !flags.intersects(OFlags::CREATE | OFlags::TRUNC);
+        let is_watched = self.sandbox.records_reads || self.sandbox.is_root_as_guest;
+        // Nearly every open ends here.
+        if only_reads
+            && !is_watched
+            && files.access.is_plainly_readable(&target.path)
+            && self.is_covered(&target.path)
+        {
+            return Ok(Answer::Continue);
+        }
         if target.is_missing && !flags.contains(OFlags::CREATE) {
             self.note_if_only_in_real_home(&target.path);
             return Ok(Answer::Continue);

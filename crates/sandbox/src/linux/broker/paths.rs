@@ -53,10 +53,13 @@ impl Request<'_> {
         } else if !is_named(&base) {
             return Err(Errno::NOENT);
         }
-        let is_plain = spelled.components().all(|part| part != Component::ParentDir);
-        if is_plain {
+        // One name that is not followed cannot lead anywhere else.
+        let bytes = spelled.as_os_str().as_bytes();
+        if last == Last::Keep && !bytes.contains(&b'/') && bytes != b"." && bytes != b".." {
+            return Ok(Some(Target { path: base.join(spelled), is_missing: false, must_be_dir }));
+        }
+        if spelled.components().all(|part| part != Component::ParentDir) {
             let path: PathBuf = base.join(spelled).components().collect();
-            // One name that is not followed cannot lead anywhere else.
             if last == Last::Keep && path.parent() == Some(&base) {
                 return Ok(Some(Target { path, is_missing: false, must_be_dir }));
             }
@@ -102,15 +105,14 @@ impl Request<'_> {
 
     /// Whether Landlock lets the job read there by itself.
     pub(super) fn is_covered(&self, path: &Path) -> bool {
-        let covered = self.sandbox.covered.read().unwrap_or_else(PoisonError::into_inner);
-        path.ancestors().any(|above| covered.contains(above))
+        self.sandbox.covered.read().unwrap_or_else(PoisonError::into_inner).contains(path)
     }
 
     /// Landlock's rules belong to inodes, so whatever takes this name next has none.
     pub(super) fn uncover(&self, path: &Path) {
         if !self.sandbox.files.access.is_private(path) {
             let mut covered = self.sandbox.covered.write().unwrap_or_else(PoisonError::into_inner);
-            covered.retain(|granted| !granted.starts_with(path));
+            covered.remove_tree(path);
         }
     }
 }
