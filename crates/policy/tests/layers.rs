@@ -3,6 +3,9 @@
 
 use std::collections::BTreeMap;
 
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
 use skillcage_policy::{CallKind, Overrides, Policy, PolicyError, Switch};
 use skillcage_shell::CommandLine;
 use skillcage_skill::{Places, resolve};
@@ -209,4 +212,38 @@ fn a_managed_skill_wins_its_name() {
         ],
     );
     assert_eq!(resolve("s", &machine.places).unwrap().source.text(), "managed");
+}
+
+#[rustfmt::skip]
+const POLICY_PIECES: &[&str] = &[
+    "\nallow:", "\ndeny:", "\nask:", "\nlimits:", "\ngrants:", "\nsuppress:", "\nvalidators:", "\n  commands: ", "\n  read: ",
+    "\n  write: ", "\n  net: ", "\n  env: ", "\n  seconds: ", "\n    - ", "\n\t", " ", ", ", "[", "]", "{", "}", "'", "\"", "\\",
+    "*", "**", "&a ", "#", ":", "~/", "..", "rm *", "a.test", "-1", "1e400", ".nan", "é",
+];
+#[rustfmt::skip]
+const RULE_PIECES: &[&str] = &[
+    "Bash", "Bash(", "(", ")", "*", ":*", " *", " ", ",", "rm", "-rf", "git", "'", "\"", "\\", "$", "${CLAUDE_SKILL_DIR}", "|",
+    "&&", ";", "A=1 ", "é",
+];
+
+fn pieces(from: &'static [&'static str]) -> impl Strategy<Value = String> {
+    prop::collection::vec(select(from), 0..8).prop_map(|pieces| pieces.concat())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(13), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_policy_text_loads_or_is_named(text in pieces(POLICY_PIECES)) {
+        if let Err(error) = Machine::new("", &[(USER, &text)]).load(Overrides::default()) {
+            prop_assert!(error.to_string().contains("policy.yaml"), "{error}");
+        }
+    }
+
+    #[test]
+    fn no_rule_of_a_skill_outweighs_a_denial(rules in pieces(RULE_PIECES), line in pieces(RULE_PIECES)) {
+        let frontmatter = format!("allowed-tools: {}", serde_json::json!([format!("Bash({rules})"), rules]));
+        let machine = Machine::new(&frontmatter, &[(USER, "deny: {commands: ['rm *']}")]);
+        prop_assert_ne!(machine.verdict(&format!("rm x; {line}")), "allowed");
+    }
 }
