@@ -132,6 +132,22 @@ fn a_git_url_runs_no_filter() {
 }
 
 #[test]
+fn a_repository_past_the_limits_is_refused() {
+    let world = World::new();
+    // Each level is one small tree that names the one below several times.
+    let nest = |levels: usize, names: &str| {
+        world.sh(&format!(
+            r#"entry="100644 blob $(git rev-parse HEAD:tracked.txt)"
+            for _ in $(seq {levels}); do entry="040000 tree $(printf "$entry\t%s\n" {names} | git mktree)"; done
+            git update-ref refs/heads/nested $(git commit-tree -m a ${{entry##* }})"#
+        ));
+        world.run(&["review", &format!("file://{}#nested", world.project.display())]).exits(2)
+    };
+    nest(12, "{0..9}").says("more files than the limit of 20000");
+    nest(6, &"a".repeat(200)).says("longer than the limit of 1024 bytes");
+}
+
+#[test]
 fn a_link_brings_no_file_of_the_reviewer_into_a_report() {
     let world = with_plugin();
     let servers = |name: &str| format!(r#"{{"mcpServers": {{"a": {{"command": "{name}"}}}}}}"#);

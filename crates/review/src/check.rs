@@ -269,7 +269,8 @@ impl Checker {
         let (mut findings, mut found) = (Vec::new(), Vec::new());
         for path in paths {
             // A report would quote from whatever file of this machine the link names.
-            if path.canonicalize().is_ok_and(|real| !real.starts_with(scope.boundary)) {
+            let real = path.canonicalize().map_err(|error| InputError::in_file(path, error))?;
+            if !real.starts_with(scope.boundary) {
                 let links =
                     path.ancestors().filter_map(|link| files::check_link(link, scope.boundary));
                 findings.extend(links);

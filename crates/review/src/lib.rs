@@ -15,6 +15,7 @@ mod staged;
 mod subject;
 mod targets;
 mod trial;
+mod unpacking;
 
 pub use analysis::Trigger;
 pub use baseline::{BASELINE_FILE, Baseline};
