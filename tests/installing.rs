@@ -124,3 +124,30 @@ fn output_mentions_no_file_and_hooks_need_approval() {
     world.run(&["approve", "s", "--yes"]).exits(0);
     assert_eq!(hook(&world, json!({"event": "invoke", "name": "s"}))["action"], "pass");
 }
+
+#[test]
+fn no_plain_call_of_a_bundled_script_is_left_to_the_client() {
+    let world = World::new();
+    world.skill("tool", "allowed-tools: Read", "");
+    world.write(".claude/skills/tool/scripts/run.py", "print(1)");
+    let dir = world.path(".claude/skills/tool").display().to_string();
+    let action = |tool: &str, line: &str| {
+        let input = json!({"command": line.replace("DIR", &dir)});
+        let request = json!({"event": "tool", "tool": tool, "input": input, "skills": [dir], "retry": false, "dry": true});
+        hook(&world, request)["action"].clone()
+    };
+    for (line, expected) in [
+        ("python3 DIR/scripts/run.py", "confine"),
+        ("python3 scripts/run.py", "confine"),
+        ("python3 .claude/skills/tool/scripts/run.py", "confine"),
+        ("python3 scripts/run.py && npm test", "ask"),
+        ("cd .claude/skills/tool/scripts && python3 run.py", "ask"),
+        ("D='DIR'; python3 $D/scripts/run.py", "ask"),
+        ("coproc python3 DIR/scripts/run.py", "ask"),
+        ("python3 src/other.py", "pass"),
+    ] {
+        assert_eq!(action("Bash", line), expected, "{line}");
+    }
+    assert_eq!(action("Monitor", "python3 DIR/scripts/run.py"), "ask");
+    assert_eq!(action("Monitor", "tail -f logs/a"), "pass");
+}

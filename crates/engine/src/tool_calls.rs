@@ -75,6 +75,7 @@ impl Engine {
         }
         let is_skills_doing = |(skill, plan): (&Skill, &Plan)| {
             may_cover(skill, command)
+                || self.names_bundle(skill, command)
                 || plan.lines.iter().any(|line| line.decision.runs_bundled_script)
         };
         let can_confine =
@@ -113,9 +114,12 @@ impl Engine {
         };
         // A file that a skill's text mentions is attached with no prompt at all.
         let mut ruling = ToolRuling::Pass;
-        for skill in
-            skills.iter().filter(|skill| input["mention"] == true || preapproves(skill, covering))
-        {
+        let is_involved = |skill: &&Skill| {
+            input["mention"] == true
+                || preapproves(skill, covering)
+                || input["command"].as_str().is_some_and(|line| self.names_bundle(skill, line))
+        };
+        for skill in skills.iter().filter(is_involved) {
             let plan = self.plan_call(skill, &ScriptCall::Line("true".into()))?;
             let lack = if let Some(file_use) = file_use {
                 let given = ["file_path", "filePath", "notebook_path", "path"]
@@ -175,6 +179,23 @@ impl Engine {
         [path, &tidied].into_iter().find_map(|path| access.permits(&real(path), file_use).err())
     }
 
+    /// Whether a word of the line is a path into the skill's bundle, however the line would use it.
+    fn names_bundle(&self, skill: &Skill, line: &str) -> bool {
+        let (root, places) = (skill.bundle_root(), &self.places);
+        // Every path in the project would count.
+        if places.project.starts_with(root) {
+            return false;
+        }
+        let home = format!("{}/", places.home.display());
+        let line = ["~/", "$HOME/", "${HOME}/"]
+            .iter()
+            .fold(unquoted(line), |line, spelling| line.replace(spelling, &home));
+        let words = line.split(|c: char| c.is_whitespace() || ";&|<>()`=".contains(c));
+        let mut paths = words.filter(|word| word.contains('/'));
+        line.contains(&*root.to_string_lossy())
+            || paths.any(|word| real(&places.cwd.join(word)).starts_with(root))
+    }
+
     fn beyond_grants(&self, skill: &Skill, cause: &str) -> ToolRuling {
         let fact = format!("this is beyond what the skill {} is granted: {cause}", skill.name);
         match self.policy.switched_off(Switch::UnapprovedSkills) {
@@ -193,9 +214,13 @@ fn is_unclear(skill: &Skill) -> bool {
     skill.frontmatter.problem.is_some() || skill.frontmatter.fields.contains_key("<<")
 }
 
+fn unquoted(line: &str) -> String {
+    line.replace("\\\n", "").replace(['"', '\'', '\\'], "")
+}
+
 /// Whether the client might take one of the skill's rules to cover some of the line. It errs towards yes.
 fn may_cover(skill: &Skill, line: &str) -> bool {
-    let unquoted = line.replace("\\\n", "").replace(['"', '\'', '\\'], "");
+    let unquoted = unquoted(line);
     let might = |rule: ToolRule<'_>| {
         let start = rule
             .specifier

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use skillcage_shell::programs::script_operand;
 use skillcage_shell::{Piece, Word};
-use skillcage_skill::Skill;
+use skillcage_skill::{Places, Skill};
 
 const SHEBANG_BYTES: u64 = 256;
 const INTERPRETERS: &[(&str, &str)] = &[
@@ -33,22 +33,28 @@ impl BundledScript {
     pub(crate) fn find(
         words: &[Word],
         skill: &Skill,
-        home: &Path,
+        places: &Places,
         takes_relative: bool,
     ) -> Option<Self> {
         let at = |index: usize| {
             let spelled = &match words[index].pieces.as_slice() {
-                [Piece::Home, Piece::Text(rest)] => format!("{}{rest}", home.display()),
+                [Piece::Home, Piece::Text(rest)] => format!("{}{rest}", places.home.display()),
                 _ => words[index].literal()?.to_owned(),
             };
             let is_path = index > 0 || spelled.contains('/');
-            let path: PathBuf = skill.dir.join(spelled).components().collect();
-            let is_inside = || {
+            if !is_path || !(takes_relative || Path::new(spelled).is_absolute()) {
+                return None;
+            }
+            let is_inside = |path: &PathBuf| {
                 path.canonicalize()
                     .is_ok_and(|real| real.starts_with(skill.bundle_root()) && real.is_file())
             };
-            (is_path && (takes_relative || Path::new(spelled).is_absolute()) && is_inside())
-                .then_some(Self { index, path })
+            // Where the bundle holds the current directory, a path from there means the user's work.
+            let cwd = Some(&places.cwd).filter(|cwd| !cwd.starts_with(skill.bundle_root()));
+            let bases = [&skill.dir].into_iter().chain(cwd);
+            let path =
+                bases.map(|base| base.join(spelled).components().collect()).find(is_inside)?;
+            Some(Self { index, path })
         };
         let is_installed = |program: &Word| {
             program.literal().is_some_and(|name| {

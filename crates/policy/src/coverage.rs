@@ -141,7 +141,7 @@ impl Coverage {
     ) -> Result<Basis, Vec<Word>> {
         let mut resolved = without_harmless_options(words, &setting.places.project).into_owned();
         let script =
-            BundledScript::find(words, setting.skill, &setting.places.home, context.takes_relative);
+            BundledScript::find(words, setting.skill, setting.places, context.takes_relative);
         if let Some(script) = &script {
             resolved[script.index] = Word::from_text(&script.path.to_string_lossy());
         }

@@ -355,7 +355,7 @@ impl SkillPolicy<'_> {
     }
 
     fn find_script(&self, words: &[Word]) -> Option<BundledScript> {
-        BundledScript::find(words, self.skill, &self.places.home, self.kind == CallKind::ScriptCall)
+        BundledScript::find(words, self.skill, self.places, self.kind == CallKind::ScriptCall)
     }
 
     /// The bundled script that a command runs, within any wrappers, and the word that names it.
