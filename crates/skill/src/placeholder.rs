@@ -190,7 +190,7 @@ fn next_word(text: &str, from: usize) -> Option<Span> {
     let mut escaped = false;
     let length = rest.find(|c: char| {
         match quote {
-            _ if escaped => escaped = false,
+            _ if escaped => escaped = c == '\r',
             Some(open) if open == c => quote = None,
             None | Some('"') if c == '\\' => escaped = true,
             None if c == '\'' || c == '"' => quote = Some(c),

@@ -39,6 +39,11 @@ fn meaning(skill: &Skill) -> [Vec<String>; 3] {
     ]
 }
 
+#[test]
+fn a_word_goes_on_after_a_backslash_and_crlf() {
+    assert_eq!(parse("awk 'a'\\\r\n'$1'").placeholders, []);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(11), failure_persistence: None, ..ProptestConfig::default() })]
 

@@ -204,8 +204,9 @@ impl<'a> Parser<'a> {
         let waiting = std::mem::take(&mut self.here_documents);
         let was_inside = std::mem::replace(&mut self.in_substitution, true);
         let was_in_operand = std::mem::take(&mut self.in_quoted_operand);
+        let was_after = std::mem::take(&mut self.after_here_document);
         self.nested(Self::optional_list)?;
-        self.in_quoted_operand = was_in_operand;
+        (self.in_quoted_operand, self.after_here_document) = (was_in_operand, was_after);
         self.expect(")")?;
         let spans_lines = self.text[start..self.at].contains('\n');
         if !self.here_documents.is_empty() || (spans_lines && !waiting.is_empty()) {

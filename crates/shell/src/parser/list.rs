@@ -26,10 +26,15 @@ impl Parser<'_> {
             if defined.is_none() {
                 lasting_functions.get_or_insert(self.functions.len());
             }
+            let separator = self.at;
             if self.eat("&") {
                 self.found.last_words.clear();
             } else if self.at_list_end() || self.sees("\n") || self.eat(";") {
                 self.functions.extend(defined);
+                // Bash 5.2 prints a substitution and parses it again. That can lose this `;`.
+                if self.after_here_document && self.at > separator {
+                    self.hazard(separator, "a `;` after a here-document in a substitution");
+                }
             } else {
                 return Err(self.expected("`;` or a new line"));
             }

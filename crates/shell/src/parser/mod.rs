@@ -64,6 +64,8 @@ struct Parser<'a> {
     found: &'a mut Findings,
     depth: usize,
     in_substitution: bool,
+    /// Whether the substitution that is being read has had a here-document.
+    after_here_document: bool,
     in_here_document: bool,
     /// Within `"${x:-…}"`, where bash drops quotes and backslashes first and only then expands.
     in_quoted_operand: bool,
@@ -89,6 +91,7 @@ impl<'a> Parser<'a> {
             found,
             depth: 0,
             in_substitution: false,
+            after_here_document: false,
             in_here_document: false,
             in_quoted_operand: false,
             functions: Vec::new(),

@@ -30,6 +30,17 @@ impl Parser<'_> {
             self.at = start;
             return Ok(false);
         };
+        // Bash joins lines first, so the operator would take in what stands on the other line.
+        let before =
+            self.text[..start].strip_suffix("\\\n").map(|text| text.trim_end_matches("\\\n"));
+        let after = self.rest().strip_prefix("\\\n").map(|text| text.trim_start_matches("\\\n"));
+        if before.is_some_and(|text| !text.ends_with([' ', '\t', '\n']))
+            || after.is_some_and(|text| !text.starts_with([' ', '\t']))
+        {
+            return Err(
+                self.unsupported(start, "a line continuation in the middle of a redirection")
+            );
+        }
         let spelled = self.text[start..self.at].to_owned();
         command.redirections.push(Redirection { operator: spelled, target: Word::default() });
         if matches!(operator, "<<" | "<<-") {
@@ -88,6 +99,7 @@ impl Parser<'_> {
         let start = self.at;
         let word = self.required_word(Context::Unsplit)?;
         let spelled = &self.text[start..self.at];
+        self.after_here_document = self.in_substitution;
         match word.literal().filter(|_| !spelled.contains(['$', '`', '\n', HOLE])) {
             Some(delimiter) => self.here_documents.push(HereDocument {
                 delimiter: delimiter.to_owned(),

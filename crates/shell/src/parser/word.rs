@@ -140,6 +140,7 @@ impl Parser<'_> {
         let start = self.at.saturating_sub(1);
         atoms.push(Atom::Quoted(String::new()));
         loop {
+            let from = self.at;
             let text = match self.next() {
                 c if c == closer => return Ok(()),
                 None => return Err(self.error(start, "not valid bash: this `\"` is never closed")),
@@ -148,16 +149,20 @@ impl Parser<'_> {
                     Some(c) if "$`\\".contains(c) || Some(c) == closer => c.to_string(),
                     other => ['\\'].into_iter().chain(other).collect(),
                 },
-                Some('$') => {
-                    self.dollar(Quoting::Double, atoms)?;
-                    continue;
-                }
-                Some('`') => {
-                    atoms.push(self.backticks(if closer.is_some() {
-                        Quoting::Double
-                    } else {
-                        Quoting::Braces
-                    })?);
+                Some(opener @ ('$' | '`')) => {
+                    match (opener, closer) {
+                        ('$', _) => self.dollar(Quoting::Double, atoms)?,
+                        (_, Some(_)) => atoms.push(self.backticks(Quoting::Double)?),
+                        (_, None) => atoms.push(self.backticks(Quoting::Braces)?),
+                    }
+                    // Bash joins a body's lines, and may strip their tabs, before it sees any quote.
+                    let expansion = &self.text[from..self.at];
+                    if closer.is_none()
+                        && (expansion.contains("\\\n") || expansion.contains("\n\t"))
+                    {
+                        let what = "in a here-document, an expansion with a continued or tab-indented line";
+                        return Err(self.unsupported(from, what));
+                    }
                     continue;
                 }
                 Some(HOLE) => self.value(Quoting::Double)?.text.clone(),

@@ -74,6 +74,32 @@ fn counting_is_no_hazard() {
 }
 
 #[test]
+fn a_here_document_cannot_respell_the_commands_in_it() {
+    for text in [
+        "cat <<E\n$(git 'pu\\\nsh')\nE",
+        "cat <<E\n`git 'pu\\\nsh'`\nE",
+        "cat <<-E\n$(cat <<'X'\n\tX\nhidden\nX\n)\nE",
+    ] {
+        assert!(error(text).contains("continued or tab-indented"), "{text}");
+    }
+    assert_eq!(parse("cat <<-E\n\t$(date) \\\n\tmore\n\tE").commands.len(), 2);
+}
+
+#[test]
+fn a_separator_that_bash_may_drop_is_a_hazard() {
+    assert_eq!(parse("echo $(cat <<E\nx\nE\nfind .; echo -delete)").hazards.len(), 1);
+    assert_eq!(parse("a=$(b; cat <<E\nx; y\nE\n); c $(d; e)").hazards, []);
+}
+
+#[test]
+fn a_redirection_cannot_be_split_over_lines() {
+    for text in ["cat <<\\\n-E\n\tE\nhidden", "a 2\\\n>b", "a &\\\n>b"] {
+        assert!(error(text).contains("line continuation"), "{text}");
+    }
+    assert_eq!(parse("a \\\n> \\\n b").commands.len(), 1);
+}
+
+#[test]
 fn errors_name_the_cause() {
     assert!(error("echo 'a").contains("never closed"));
     assert!(error("if a; then b").contains("expected `fi`"));
