@@ -44,7 +44,10 @@ fn compile_apart(
     cache_dir: Option<PathBuf>,
     limits: Limits,
 ) -> io::Result<Result<(), WasmError>> {
-    let mut compiler = Command::new(std::env::current_exe()?)
+    // The link still leads to this program after an upgrade has replaced its file.
+    let program =
+        if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+    let mut compiler = Command::new(program)
         .arg0(COMPILER_NAME)
         .arg(serde_json::to_string(&(cache_dir, limits))?)
         .env_clear()

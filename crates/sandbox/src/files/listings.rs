@@ -15,9 +15,10 @@ use std::time::SystemTime;
 
 use super::secrets::has_secret_name;
 
-/// ext4, XFS, Btrfs, tmpfs, overlayfs, F2FS and ZFS. Others may leave a change time as it is.
+/// ext4, XFS, Btrfs, tmpfs, F2FS and ZFS. Others may leave a change time as it is, as overlayfs does
+/// when a lower layer changes.
 const EXACT_FILE_SYSTEMS: &[u32] =
-    &[0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630, 0xf2f5_2010, 0x2fc1_2fc1];
+    &[0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0xf2f5_2010, 0x2fc1_2fc1];
 /// A second change within one tick of the file system's clock would not show.
 const SETTLED_SECONDS: i64 = 2;
 /// Listing fewer directories costs less than saving them.

@@ -146,6 +146,7 @@ impl Survey {
         next
     }
 
+    /// Gives the listing, if it is of the kind that is saved.
     fn visit(
         &mut self,
         access: &Access,
@@ -171,7 +172,7 @@ impl Survey {
                 self.secrets.insert(path);
             }
         }
-        Some(listing)
+        (!has_rules).then_some(listing)
     }
 
     /// A link's name says what its target is used as.

@@ -75,6 +75,8 @@ pub(super) fn run<G: Guard>() -> ! {
 fn serve<G: Guard>() -> io::Result<()> {
     // SAFETY: nothing that still runs in this process owns a descriptor above the standard three.
     checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) })?;
+    // So that `killall skillcage` leaves it to clean up.
+    rustix::thread::set_name(c"cage-supervisor")?;
     let control = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let (spec, guard, scratch): (Spec, G, PathBuf) = channel::read_frame(&control)?;
     let sandbox = build(spec, Box::new(guard), &scratch).map(Arc::new);
