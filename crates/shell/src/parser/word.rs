@@ -244,11 +244,11 @@ fn to_word(atoms: &[Atom], span: Span, context: Context) -> Word {
     word
 }
 
-/// bash also expands `~` in an argument that looks like `NAME=~` or `NAME=a:~`.
+/// bash also expands `~` in an argument that looks like `NAME=~`, `NAME+=~` or `NAME=a:~`.
 fn follows_assignment(word: &Word) -> bool {
     let prefix = word.known_prefix();
     let name = name_length(prefix);
     let at_separator =
         matches!(word.pieces.last(), Some(Piece::Text(text)) if text.ends_with(['=', ':']));
-    name > 0 && prefix[name..].starts_with('=') && at_separator
+    name > 0 && prefix[name..].starts_with(['=', '+', '[']) && at_separator
 }

@@ -109,7 +109,8 @@ const FORMS: &[&str] = &[
 ];
 const NOISE: &[&str] = &[
     "'", "\"", "\\", "`", "$", "(", ")", "{", "}", "#", "\n", "\\\n", " ", ";", "<", "[", "]",
-    "$(", "${", "E", ",", "\n\t",
+    "$(", "${", "E", ",", "\n\t", "<<", "-", "&", "|", ">", "!", "=", "2", "$'", "((", "))",
+    "\\\\", "~", "+",
 ];
 
 fn fill(form: &str, parts: &[String]) -> String {
@@ -153,7 +154,7 @@ proptest! {
     #[test]
     fn a_damaged_line_is_refused_or_seen(
         mut text in line(),
-        damage in prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(NOISE)), 1..4),
+        damage in prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(NOISE)), 1..5),
     ) {
         for (at, noise) in damage {
             text.insert_str(at.index(text.len()), noise);

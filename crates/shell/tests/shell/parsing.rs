@@ -100,6 +100,13 @@ fn a_redirection_cannot_be_split_over_lines() {
 }
 
 #[test]
+fn a_tilde_in_what_looks_like_an_assignment_is_not_literal() {
+    for text in ["p a=~", "p a+=~", "p a=b:~"] {
+        assert_eq!(parse(text).commands[0].words[1].literal(), None, "{text}");
+    }
+}
+
+#[test]
 fn errors_name_the_cause() {
     assert!(error("echo 'a").contains("never closed"));
     assert!(error("if a; then b").contains("expected `fi`"));
