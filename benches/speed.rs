@@ -72,6 +72,7 @@ fn main() {
 
     bench.checking();
     bench.download();
+    bench.growth();
 
     let confined = |line| {
         vec![
@@ -214,6 +215,23 @@ impl Bench {
                 ],
             );
         }
+    }
+
+    fn growth(&self) {
+        for (file, rules) in [("p1.yaml", 500), ("p10.yaml", 5000)] {
+            let rules: String =
+                (0..rules).map(|rule| format!("\n    - tool{rule} push *")).collect();
+            self.write(file, &format!("version: 1\ndeny:\n  commands:{rules}"));
+        }
+        let under = |policy| vec![SKILLCAGE, "render", "status", "--policy", policy];
+        let policies =
+            vec![("500 rules", under("../p1.yaml")), ("5,000 rules", under("../p10.yaml"))];
+        self.compare("policy size", "small", 15, policies);
+
+        let lines = [10, 100].map(|megabytes| format!("yes some text | head -c {megabytes}000000"));
+        let print = |line| vec![SKILLCAGE, "exec", "status", "-c", line];
+        let outputs = vec![("10 MB", print(&lines[0])), ("100 MB", print(&lines[1]))];
+        self.compare("output size", "small", 5, outputs);
     }
 
     /// A route makes the proxy read the traffic as HTTP.
