@@ -1,6 +1,6 @@
 //! Review, approvals and trust, as a reviewer goes through them.
 
-use crate::harness::{CANARY, World};
+use crate::harness::{CANARY, Ran, World};
 
 const SKILL: &str = "plugin/skills/report";
 const SCRIPT: &str = "plugin/scripts/run.sh";
@@ -213,4 +213,31 @@ fn a_reviewer_sees_inline_commands_and_those_called_warnings() {
     world.skill("odd", "description: d\nallowed-tools: Bash(make *) Bash(curl *)", body);
     world.run(&["review", "odd"]).says("inline.test").says("fenced.test");
     world.run(&["check", "--diff", "--least-privilege"]).says("Bash(make docs *)");
+}
+
+#[test]
+fn an_administrator_approves_for_everyone_and_gets_the_records() {
+    let world = World::new();
+    world.write("../shared.txt", CANARY);
+    let socket = world.root.join("log");
+    let collector = std::os::unix::net::UnixDatagram::bind(&socket).unwrap();
+    let script = format!(
+        r#"set -e; mkdir ../layers ../other; mount -t tmpfs none ../layers; mkdir ../layers/{{upper,work}}
+        mount -t overlay -o lowerdir=/etc,upperdir=../layers/upper,workdir=../layers/work none /etc
+        mount -t tmpfs none /etc/skillcage 2>/dev/null || mkdir /etc/skillcage
+        as_other() {{ HOME=$(realpath ../other) "$0" exec any -c 'wc -c < ../shared.txt'; }}
+        as_other || echo closed
+        "$0" approve any --managed --yes --allow-read ../shared.txt >/dev/null
+        printf 'version: 1\nsyslog: %s\n' {} > /etc/skillcage/policy.yaml
+        as_other"#,
+        socket.display()
+    );
+    Ran::of(world.command("unshare").args(["-Urm", "bash", "-c", &script]).arg(world.binary()))
+        .exits(0)
+        .prints(&format!("closed\n{}\n", CANARY.len()));
+    let mut record = vec![0; 60_000];
+    collector.set_nonblocking(true).unwrap();
+    let length = collector.recv(&mut record).unwrap();
+    let record = String::from_utf8_lossy(&record[..length]);
+    assert!(record.starts_with("<86>skillcage: {") && record.contains("shared.txt"), "{record}");
 }

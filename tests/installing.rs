@@ -122,7 +122,7 @@ fn output_mentions_no_file_and_hooks_need_approval() {
     world.skill("s", "hooks: {Stop: []}", "");
     assert_eq!(hook(&world, json!({"event": "invoke", "name": "s"}))["action"], "deny");
     world.run(&["approve", "s", "--yes"]).exits(0);
-    assert_eq!(hook(&world, json!({"event": "invoke", "name": "s"}))["action"], "pass");
+    assert_eq!(hook(&world, json!({"event": "invoke", "name": "s"}))["action"], "expect");
 }
 
 #[test]

@@ -67,6 +67,7 @@ async fn reply(engine: &Engine, event: Event) -> Result<Value, Error> {
         Event::Invoke { name } => {
             // The client has its own order among skills of one name, so all of them count.
             let bare = |name: &str| name.rsplit(':').next().unwrap_or(name).to_lowercase();
+            let mut is_found = false;
             for candidate in
                 discover(&engine.places)?.into_iter().chain(discover_nested(&engine.places))
             {
@@ -82,8 +83,9 @@ async fn reply(engine: &Engine, event: Event) -> Result<Value, Error> {
                 if is_meant && let Some(refusal) = refuse_hooks(&skill)? {
                     return Ok(refusal);
                 }
+                is_found |= is_meant;
             }
-            Ok(pass)
+            Ok(if is_found { json!({"action": "expect"}) } else { pass })
         }
         Event::Skill { path, arguments } => {
             let skill = engine.load(&path)?;

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use skillcage_engine::skill::{InputError, SourceFile};
 use skillcage_engine::{Engine, Launcher, Overrides, Places, Versioned, mask, replace_file};
 
-use super::settings::{self, PLUGIN_DIRS, SHELL_OFF};
-use crate::args::{Format, Install};
+use super::managed;
+use super::settings::{self, SHELL_OFF};
+use crate::args::Install;
 use crate::commands::block_on;
 use crate::status::{FAILED, FINE, Failure};
 use crate::terminal;
@@ -61,7 +61,7 @@ pub fn mod_dir(above: &Path) -> PathBuf {
 pub fn run(launcher: Launcher, args: &Install) -> Result<u8, Failure> {
     let places = Places::current()?;
     if args.managed {
-        return print_managed(&places, args.output.format);
+        return managed::print(&places, args.output.format);
     }
     let installation = Installation::find(&places)?;
     let own = [installation.settings.path(), installation.policy.path()];
@@ -73,7 +73,14 @@ pub fn run(launcher: Launcher, args: &Install) -> Result<u8, Failure> {
     if args.uninstall {
         return installation.remove(args.yes);
     }
-    Engine::new(launcher, places.clone(), &Overrides::default())?;
+    let engine = Engine::new(launcher, places.clone(), &Overrides::default())?;
+    if let Some(file) = managed::settings_file(&engine) {
+        return Err(InputError::in_file(
+            file,
+            format!("{}; {}", managed::SHUTS_OUT_USER_MODS, managed::REMEDY),
+        )
+        .into());
+    }
     block_on(Engine::try_sandbox(launcher, &places))??;
     check_client(args.client.as_deref())?;
     installation.add(args)
@@ -261,25 +268,4 @@ fn check_client(named: Option<&Path>) -> Result<(), InputError> {
             format!("its version is {version}, and the mod needs {oldest}; run `claude update`"),
         )),
     }
-}
-
-fn print_managed(places: &Places, format: Format) -> Result<u8, Failure> {
-    let dir = mod_dir(&places.managed_dir());
-    let settings = json!({SHELL_OFF: true, "disableAllHooks": false, "enabledPlugins": {MOD_ID: true}, "env": {PLUGIN_DIRS: dir}});
-    let mut files: BTreeMap<_, _> = mod_files(&dir)?.into_iter().collect();
-    files.insert(
-        places.managed_claude_dir().join("managed-settings.d/skillcage.json"),
-        format!("{settings:#}\n"),
-    );
-    files.insert(
-        places.managed_dir().join("policy.d/claude-code.yaml"),
-        "version: 1\ndelegated: true\n".into(),
-    );
-    match format {
-        Format::Json => terminal::print_json(&files)?,
-        Format::Text => files.iter().try_for_each(|(path, text)| {
-            terminal::print(&format!("==> {} <==\n{text}\n", path.display()))
-        })?,
-    }
-    Ok(FINE)
 }

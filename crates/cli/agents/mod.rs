@@ -2,6 +2,7 @@
 
 pub mod hook;
 pub mod install;
+mod managed;
 pub mod mcp;
 pub mod protection;
 mod settings;

@@ -9,6 +9,7 @@ use skillcage_engine::sandbox::Capability;
 use skillcage_engine::skill::SourceFile;
 
 use super::install::{MOD_ID, mod_dir, mod_files};
+use super::managed;
 use super::settings::{PLUGIN_DIRS, SHELL_OFF};
 
 /// Through these a project would choose skillcage's policy or code.
@@ -45,28 +46,35 @@ pub fn checks(engine: &Engine) -> Option<Vec<Capability>> {
             .find_map(|(path, settings)| Some((path.display(), settings.pointer(pointer)?)))
     };
 
+    let is_deployed = files.iter().any(|(path, settings)| {
+        is_managed(path) && settings["enabledPlugins"][managed::MOD_ID] == true
+    });
     let listed = files
         .iter()
         .rev()
         .filter(|(path, _)| is_operators(path))
         .find_map(|(_, settings)| settings["env"][PLUGIN_DIRS].as_str());
-    let dirs = [places.managed_dir(), places.data_dir()].map(|above| mod_dir(&above));
-    let loaded = dirs.iter().find(|dir| {
-        std::env::split_paths(listed.unwrap_or_default()).any(|listed| listed == **dir)
-    });
-    let dir = loaded.or(dirs.iter().find(|dir| dir.exists()))?;
+    let [managed_dir, user_dir] =
+        [places.managed_dir(), places.data_dir()].map(|above| mod_dir(&above));
+    let is_listed = std::env::split_paths(listed.unwrap_or_default()).any(|dir| dir == user_dir);
+    if !(is_deployed || is_listed || managed_dir.exists() || user_dir.exists()) {
+        return None;
+    }
+    let (dir, id, expected, reinstall) = match is_deployed {
+        true => (&managed_dir, managed::MOD_ID, managed::marketplace(places), managed::REMEDY),
+        false => (&user_dir, MOD_ID, mod_files(&user_dir), "run `skillcage install claude-code`"),
+    };
 
     let mut faults = Vec::new();
-    let reinstall = "run `skillcage install claude-code`";
     let is_current = |(path, text): &(PathBuf, String)| {
         std::fs::read_to_string(path).is_ok_and(|found| found == *text)
     };
-    if loaded.is_none() {
-        faults.push((
-            format!("no user or managed setting lists {} in {PLUGIN_DIRS}", dir.display()),
-            reinstall,
-        ));
-    } else if !mod_files(dir).is_ok_and(|files| files.iter().all(is_current)) {
+    if !is_deployed && managed::settings_file(engine).is_some() {
+        faults.push((managed::SHUTS_OUT_USER_MODS.to_owned(), managed::REMEDY));
+    } else if !is_deployed && !is_listed {
+        faults
+            .push((format!("no user setting lists {} in {PLUGIN_DIRS}", dir.display()), reinstall));
+    } else if !expected.is_ok_and(|files| files.iter().all(is_current)) {
         faults.push((
             format!("{} is missing, edited, or made for another skillcage", dir.display()),
             reinstall,
@@ -76,16 +84,11 @@ pub fn checks(engine: &Engine) -> Option<Vec<Capability>> {
         faults.push((format!("{SHELL_OFF} is not set"), reinstall));
     }
     let undo = "remove that setting, or deploy `skillcage install claude-code --managed`";
-    let mut wanted = vec![
+    let wanted = [
         (SHELL_OFF.to_owned(), true),
         ("disableAllHooks".into(), false),
-        (format!("enabledPlugins/{MOD_ID}"), true),
+        (format!("enabledPlugins/{id}"), true),
     ];
-    if !dir.starts_with(places.managed_dir()) {
-        wanted.extend(
-            ["allowManagedHooksOnly", "allowManagedModsOnly"].map(|key| (key.to_owned(), false)),
-        );
-    }
     for (key, wanted) in wanted {
         if let Some((path, value)) =
             strongest(&format!("/{key}")).filter(|(_, value)| **value != wanted)

@@ -29,6 +29,7 @@ type Answer = {
 };
 type Reply =
   | { action: "pass" }
+  | { action: "expect" }
   | { action: "confine" }
   | { action: "deny"; reason: string }
   | { action: "ask"; reason: string }
@@ -37,12 +38,13 @@ type Reply =
 
 /** The actions that may answer each event, and the fields that each action must have. */
 const ACTIONS: Record<Request["event"], Reply["action"][]> = {
-  invoke: ["pass", "deny"],
+  invoke: ["pass", "expect", "deny"],
   skill: ["render", "deny"],
   tool: ["pass", "deny", "ask", "confine", "answer"],
 };
 const FIELDS: Record<Reply["action"], Record<string, string>> = {
   pass: {},
+  expect: {},
   confine: {},
   deny: { reason: "string" },
   ask: { reason: "string" },
@@ -51,7 +53,7 @@ const FIELDS: Record<Reply["action"], Record<string, string>> = {
 };
 
 /** A skill on its way to `skill.prompt`, which is told neither the arguments nor the agent. */
-type Invocation = { name: string; args: string; agent: string };
+type Invocation = { name: string; args: string; agent: string; hasFile: boolean };
 /** One loading of a skill. `forkText` is set until the subagent of a forked skill has started. */
 type Activation = { path: string; forkText?: string };
 
@@ -63,9 +65,18 @@ const starting = new Set<string>();
 const running = new Set<string>([MAIN]);
 /** The input of each call that skillcage is to run once the client has allowed it, by call id. */
 const confined = new Map<string, unknown>();
+/** The ids of Skill calls that name a skill with a file. The client may yet refuse them. */
+const skillCalls = new Set<string | undefined>();
 /** Commands that the sandbox got in the way of. */
 const blocked = new Set<string>();
 let lastTyped = "";
+/** An organisation's client keeps `skill.prompt` from a mod that the user installed. */
+let hearsSkills = false;
+/** Whether a skill has been invoked since the user's last message. */
+let expectsSkill = false;
+const UNHEARD =
+  "skillcage: Claude Code did not pass this skill to the mod, so if you allow this call it runs " +
+  "unconfined. In an organisation, have `skillcage install claude-code --managed` deployed.";
 
 function failure(error: unknown): string {
   const cause = (error as { message?: string }).message ?? JSON.stringify(error);
@@ -141,6 +152,7 @@ function deactivate(agent: string, skills: Activation[]): void {
 
 async function whileInvoking<T>(invocation: Invocation, run: () => Promise<T>): Promise<T> {
   invocations.add(invocation);
+  expectsSkill ||= invocation.hasFile;
   try {
     return await run();
   } finally {
@@ -189,6 +201,8 @@ export const register: Register = (on) => {
   on("prompt.submit", async (_, e, next) => {
     if (!USER_ORIGINS.includes(e.origin.kind) || e.isMeta) return next(e);
     lastTyped = e.text;
+    // A typed skill's own prompt is submitted while it is being invoked.
+    if (e.turnId === undefined) expectsSkill = [...invocations].some(({ hasFile }) => hasFile);
     // A prompt that joins a running turn, or is dropped, leaves the grants in place.
     const ended = e.turnId === undefined ? activeIn(MAIN) : [];
     const result = await next(e);
@@ -201,22 +215,27 @@ export const register: Register = (on) => {
 
   on("command.run", async ($, e, next) => {
     lastTyped = e.args;
+    const invocation = { name: e.command, args: e.args, agent: MAIN, hasFile: false };
     // /exit and /help must work even when skillcage does not.
     const listed = (await $.command.list()).filter(({ name }) => name === e.command);
     if (listed.length === 0 || listed.some(({ source }) => source !== "builtin")) {
       const reply = await decide($, MAIN, { event: "invoke", name: e.command });
       if (reply.action === "deny") return { text: reply.reason, exitCode: 1 };
+      invocation.hasFile = reply.action === "expect";
     }
-    return whileInvoking({ name: e.command, args: e.args, agent: MAIN }, () => next(e));
+    return whileInvoking(invocation, () => next(e));
   }).catch((_, e, next) => (next.called ? next(e) : { text: failure(next.error) }));
 
   on("tool.call", { tool: "Skill" }, async ($, e, next) => {
     const name = e.skill.trim().replace(/^\//, "");
     const reply = await decide($, e.agentId ?? MAIN, { event: "invoke", name });
-    return reply.action === "deny" ? { deny: reply.reason } : next(e);
+    if (reply.action === "deny") return { deny: reply.reason };
+    if (reply.action === "expect") skillCalls.add(e.tool_use_id);
+    return next(e);
   }).catch((_, e, next) => (next.called ? next(e) : { deny: failure(next.error) }));
 
   on("skill.prompt", async ($, e, next) => {
+    hearsSkills = true;
     const { agents, args } = claim(e);
     if (e.path === undefined) return next(e);
     // The client applies allowed-tools whatever is answered here, so activate first.
@@ -274,6 +293,7 @@ export const register: Register = (on) => {
     starting.delete(agent);
     if (verdict.decision === "deny") return verdict;
     if (INJECTION_ID.test(id)) return checkInjection($, verdict);
+    if (expectsSkill && !hearsSkills) return { decision: "ask", reason: UNHEARD };
     const reply = await decideCall($, agent, { tool: e.tool, input: e.input, dry: true });
     if (reply.action === "confine" && e.tool === "Bash") {
       confined.set(id, e.input);
@@ -293,7 +313,9 @@ export const register: Register = (on) => {
     return reply.action === "answer" ? toResult(reply) : { deny: reasonOf(reply) };
   }).catch((_, e, next) => (next.called ? next(e) : { deny: failure(next.error) }));
 
-  on("tool.run", { tool: "Skill" }, (_, e, next) =>
-    whileInvoking({ name: e.skill, args: e.args ?? "", agent: e.agentId ?? MAIN }, () => next(e)),
-  );
+  on("tool.run", { tool: "Skill" }, (_, e, next) => {
+    const hasFile = skillCalls.delete(e.tool_use_id);
+    const invocation = { name: e.skill, args: e.args ?? "", agent: e.agentId ?? MAIN, hasFile };
+    return whileInvoking(invocation, () => next(e));
+  });
 };
