@@ -6,9 +6,6 @@ use std::path::Path;
 /// Programs and libraries. Landlock grants these, so their programs may start.
 pub(crate) const PROGRAM_TREES: &[&str] =
     &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/snap"];
-/// Within those, where private data is usually kept. The supervisor checks each file.
-pub(crate) const DATA_IN_PROGRAM_TREES: &[&str] =
-    &["/usr/etc", "/usr/src", "/usr/local/etc", "/usr/local/src", "/usr/local/var"];
 /// Configuration and facts about the machine. The supervisor checks each file.
 const DATA_TREES: &[&str] = &[
     "/etc",

@@ -16,7 +16,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
 use super::checked;
-use crate::files::system::{self, DATA_IN_PROGRAM_TREES, DEVICES, PROGRAM_TREES, TEMP_DIRS};
+use crate::files::system::{self, DEVICES, PROGRAM_TREES, TEMP_DIRS};
 use crate::files::{Access, PathPattern};
 
 pub(super) const ABI_WITH_TRUNCATE: u32 = 3;
@@ -24,6 +24,9 @@ const ABI_WITH_TCP: u32 = 4;
 pub(super) const ABI_WITH_SIGNALS: u32 = 6;
 const CREATE_RULESET_VERSION: u32 = 1;
 const RULE_PATH_BENEATH: u32 = 1;
+/// Where private data is usually kept among programs. The supervisor checks each file.
+const DATA_IN_PROGRAM_TREES: &[&str] =
+    &["/usr/etc", "/usr/src", "/usr/local/etc", "/usr/local/src", "/usr/local/var"];
 
 /// The crate's own rule looks up each file's type again, which adds up around many secrets.
 #[repr(C, packed)]
