@@ -83,7 +83,7 @@ fn main() {
     bench.compare(
         "computing",
         "small",
-        7,
+        21,
         confined("awk 'BEGIN { for (i = 0; i < 2e7; i++) sum += i }'"),
     );
     if bench.wants("render, 50,000 files") || bench.wants("grep, 50,000 files") {
@@ -300,7 +300,7 @@ impl Bench {
                 validators.check_skill(&skill).unwrap();
                 started.elapsed()
             };
-            println!("  {name:20} {:9.2} ms", median_ms((0..500).map(time).collect()));
+            println!("  {name:20} {:9.3} ms", median_ms((0..500).map(time).collect()));
         }
     }
 }
