@@ -239,7 +239,8 @@ fn saved_listings_miss_no_secret() {
     world.sh("touch -r many/2 ../then && ln -s settings many/2/.env && touch -r ../then many/2");
     assert_eq!(readable(), "many/3/settings\n");
 
-    world.sh("sed -i 's/l.env/f.end/' ~/.cache/skillcage/listings/*");
+    // On some file systems nothing is saved.
+    world.sh("find ~ -path '*/listings/*' -exec sed -i 's/l.env/f.end/' {} +");
     assert_eq!(readable(), "many/3/settings\n");
 }
 
