@@ -6,8 +6,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use skillcage_sandbox::Limits;
+use rustix::process::Resource;
+use skillcage_sandbox::{Limits, lower_limit};
 use skillcage_skill::InputError;
 use skillcage_wasm::{Runtime, WasmError, read_module};
 
@@ -85,10 +85,8 @@ fn compile_stdin() -> io::Result<Result<(), WasmError>> {
             limits.time.as_secs_f64()
         ))));
     });
-    for (resource, limit) in [(Resource::Core, 0), (Resource::Data, limits.memory_bytes)] {
-        let limit = Some(getrlimit(resource).maximum.map_or(limit, |maximum| maximum.min(limit)));
-        setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
-    }
+    lower_limit(Resource::Core, 0)?;
+    lower_limit(Resource::Data, limits.memory_bytes)?;
     let mut module = Vec::new();
     io::stdin().read_to_end(&mut module)?;
     Ok(Runtime::new(cache_dir).and_then(|runtime| runtime.helper(&module).map(drop)))

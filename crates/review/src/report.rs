@@ -216,10 +216,11 @@ impl Checker {
             code.file.path().strip_prefix(base).unwrap_or(code.file.path()).display().to_string();
         let facts = &code.facts;
         let is_sample = code.trigger == Trigger::Instruction && code.command.is_some();
-        let is_listed = is_sample || report.not_inspected.contains(&opaque_note(&file));
-        report.not_inspected.extend(
-            facts.blind_spot.iter().filter(|_| !is_listed).map(|why| format!("{file}: {why}")),
-        );
+        if let Some(why) = facts.blind_spot.as_ref().filter(|_| !is_sample)
+            && !report.not_inspected.contains(&opaque_note(&file))
+        {
+            report.not_inspected.push(format!("{file}: {why}"));
+        }
         let pick = |choose: &dyn Fn(&Need) -> Option<String>| {
             facts.needs.keys().filter_map(choose).map(|text| mask(&text)).collect::<BTreeSet<_>>()
         };

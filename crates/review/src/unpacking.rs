@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 
 use crate::staged::output;
+use crate::targets::git;
 
 const MAX_ENTRIES: usize = 20_000;
 const MAX_BYTES: u64 = 256 << 20;
@@ -121,11 +122,12 @@ pub(crate) fn fetch(
 ) -> io::Result<Vec<String>> {
     let run = || {
         // What is fetched stays in one pack, which cannot outgrow the limit on a file's size.
-        let mut command = Command::new("sh");
+        let (mut command, git) = (Command::new("sh"), git(Path::new("/")));
         command
             .args(["-c", &format!("ulimit -f {}; exec git \"$@\"", MAX_BYTES / 512), "git"])
+            .args(git.get_args())
             .args(["-c", "core.hooksPath=/dev/null", "-c", "protocol.ext.allow=never"])
-            .args(["-c", "core.fsmonitor=false", "-c", "fetch.unpackLimit=1"])
+            .args(["-c", "fetch.unpackLimit=1"])
             .current_dir("/")
             .env("GIT_DIR", git_dir)
             .env_remove("GIT_WORK_TREE")

@@ -6,9 +6,11 @@
 //!
 //! [`files`] decides file access on any system. The rest needs Linux on x86-64.
 
+pub mod cache_file;
 mod denial;
 pub mod files;
 mod job;
+mod resources;
 mod scratch;
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
@@ -24,4 +26,5 @@ pub use job::{
     Stdio,
 };
 pub use platform::{Launcher, Session, is_confined, probe};
+pub use resources::lower_limit;
 pub use scratch::Scratch;

@@ -1,10 +1,9 @@
 //! Compiled code on disk. Any entry can be made again, so no failure here is an error.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use skillcage_sandbox::cache_file;
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
@@ -27,39 +26,15 @@ impl Cache {
         self.dir.join(format!("{}-{:016x}", sha256_hex(module), self.compiler))
     }
 
-    /// `None` for an entry that is missing or damaged.
-    pub(crate) fn read(file: &Path) -> Option<Vec<u8>> {
-        let mut entry = std::fs::read(file).ok()?;
-        let (code, _) =
-            entry.split_last_chunk().filter(|(code, sum)| checksum(file, code) == **sum)?;
-        entry.truncate(code.len());
-        Some(entry)
-    }
-
     #[expect(unsafe_code, reason = "loading machine code")]
     pub(crate) fn load(engine: &Engine, file: &Path) -> Option<Component> {
-        let code = Self::read(file)?;
+        let code = cache_file::read(file)?;
         // SAFETY: only `store` writes to this directory, which no sandbox can reach, and the
         // checksum shows that these are the bytes that it wrote under this name.
         unsafe { Component::deserialize(engine, code) }.ok()
     }
 
     pub(crate) fn store(file: &Path, component: &Component) {
-        let write = || -> Option<()> {
-            let (dir, code) = (file.parent()?, component.serialize().ok()?);
-
-            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).ok()?;
-            let mut draft = tempfile::NamedTempFile::new_in(dir).ok()?;
-            draft.write_all(&code).and_then(|()| draft.write_all(&checksum(file, &code))).ok()?;
-            draft.persist(file).ok().map(drop)
-        };
-        write();
+        let _ = component.serialize().map(|code| cache_file::write(file, &code));
     }
-}
-
-fn checksum(file: &Path, code: &[u8]) -> [u8; 4] {
-    let mut hasher = crc32fast::Hasher::new();
-    hasher.update(file.file_name().unwrap_or_default().as_encoded_bytes());
-    hasher.update(code);
-    hasher.finalize().to_le_bytes()
 }

@@ -98,7 +98,7 @@ impl Runtime {
 
     /// The file that holds a module's compiled code, if there is a whole one.
     pub fn cache_entry(&self, bytes: &[u8]) -> Option<PathBuf> {
-        self.cache_file(bytes).filter(|file| Cache::read(file).is_some())
+        self.cache_file(bytes).filter(|file| skillcage_sandbox::cache_file::read(file).is_some())
     }
 
     fn cache_file(&self, bytes: &[u8]) -> Option<PathBuf> {

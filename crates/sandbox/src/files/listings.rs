@@ -6,14 +6,15 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::fs::{DirBuilder, Metadata};
-use std::io::{self, Write};
+use std::fs::Metadata;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::secrets::has_secret_name;
+use crate::cache_file;
 
 /// ext4, XFS, Btrfs, tmpfs, F2FS and ZFS. Others may leave a change time as it is, as overlayfs does
 /// when a lower layer changes.
@@ -140,9 +141,7 @@ impl Listings {
 
 impl Store {
     fn load(&self) -> Option<HashMap<Stamp, Vec<u8>>> {
-        let bytes = std::fs::read(&self.file).ok()?;
-        let (content, _) =
-            bytes.split_last_chunk().filter(|(content, sum)| checksum(content) == **sum)?;
+        let content = cache_file::read(&self.file)?;
         let mut rest = content.strip_prefix(&self.build)?;
         let mut saved = HashMap::new();
         while let Some((stamp, after)) = rest.split_first_chunk() {
@@ -160,12 +159,7 @@ impl Store {
                 content.extend(stamp.iter().chain(&listing.names).chain(&[END_OF_LISTING]));
             }
         }
-        content.extend(checksum(&content));
-        let dir = self.file.parent().unwrap_or(&self.file);
-        DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-        let mut draft = tempfile::NamedTempFile::new_in(dir)?;
-        draft.write_all(&content)?;
-        Ok(draft.persist(&self.file).map(drop)?)
+        cache_file::write(&self.file, &content)
     }
 }
 
@@ -173,8 +167,4 @@ fn stamp(metadata: &Metadata) -> Stamp {
     let time = [metadata.ctime(), metadata.ctime_nsec()].map(i64::cast_unsigned);
     let words = [metadata.dev(), metadata.ino(), time[0], time[1]].map(u64::to_le_bytes);
     std::array::from_fn(|index| words[index / 8][index % 8])
-}
-
-fn checksum(content: &[u8]) -> [u8; 4] {
-    crc32fast::hash(content).to_le_bytes()
 }

@@ -6,14 +6,13 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use rustix::io::Errno;
-use rustix::process::{
-    Resource, Rlimit, Signal, chdir, getrlimit, set_parent_process_death_signal, setrlimit, setsid,
-};
+use rustix::process::{Resource, Signal, chdir, set_parent_process_death_signal, setsid};
 
 use super::listener::Listener;
 use super::supervisor::Sandbox;
 use super::{channel, checked, landlock, seccomp, tracer};
 use crate::job::{Job, SandboxError, Stdio};
+use crate::resources::lower_limit;
 
 const STEPS: [&str; 4] = [
     "set up the process",
@@ -124,13 +123,7 @@ impl Launch<'_> {
         }
         rustix::process::umask(self.sandbox.umask);
         // A core limit of one byte also keeps dumps from a crash handler outside the sandbox.
-        for (resource, limit) in
-            [(Resource::Core, 1), (Resource::Fsize, self.sandbox.limits.written_bytes)]
-        {
-            let limit =
-                Some(getrlimit(resource).maximum.map_or(limit, |maximum| maximum.min(limit)));
-            setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
-        }
-        Ok(())
+        lower_limit(Resource::Core, 1)?;
+        lower_limit(Resource::Fsize, self.sandbox.limits.written_bytes)
     }
 }

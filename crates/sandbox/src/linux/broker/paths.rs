@@ -53,13 +53,9 @@ impl Request<'_> {
         } else if !is_named(&base) {
             return Err(Errno::NOENT);
         }
-        // One name that is not followed cannot lead anywhere else.
-        let bytes = spelled.as_os_str().as_bytes();
-        if last == Last::Keep && !bytes.contains(&b'/') && bytes != b"." && bytes != b".." {
-            return Ok(Some(Target { path: base.join(spelled), is_missing: false, must_be_dir }));
-        }
         if spelled.components().all(|part| part != Component::ParentDir) {
             let path: PathBuf = base.join(spelled).components().collect();
+            // One name that is not followed cannot lead anywhere else.
             if last == Last::Keep && path.parent() == Some(&base) {
                 return Ok(Some(Target { path, is_missing: false, must_be_dir }));
             }
