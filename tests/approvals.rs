@@ -141,10 +141,11 @@ fn a_repository_past_the_limits_is_refused() {
             for _ in $(seq {levels}); do entry="040000 tree $(printf "$entry\t%s\n" {names} | git mktree)"; done
             git update-ref refs/heads/nested $(git commit-tree -m a ${{entry##* }})"#
         ));
-        world.run(&["review", &format!("file://{}#nested", world.project.display())]).exits(2)
+        world.run(&["review", &format!("file://{}#nested", world.project.display())])
     };
-    nest(12, "{0..9}").says("more files than the limit of 20000");
-    nest(6, &"a".repeat(200)).says("longer than the limit of 1024 bytes");
+    nest(1, "SKILL.md").exits(0);
+    nest(12, "{0..9}").exits(2).says("more files than the limit of 20000");
+    nest(6, &"a".repeat(200)).exits(2).says("longer than the limit of 1024 bytes");
 }
 
 #[test]

@@ -283,4 +283,6 @@ fn compiling_is_held_to_the_limits() {
     }
     world.policy("limits: {memory-mib: 32}");
     world.run(&["wasm", "run", "slow.wat"]).exits(125).says("the limit of 32 MiB of memory");
+    world.write("hello.wat", HELLO);
+    world.run(&["wasm", "run", "hello.wat"]).gives("hello\n");
 }

@@ -245,7 +245,7 @@ fn saved_listings_miss_no_secret() {
 }
 
 #[test]
-fn the_supervisor_holds_none_of_the_callers_variables() {
+fn the_supervisors_environ_shows_none_of_the_callers_variables() {
     let mut world = World::new();
     world.set_env("API_TOKEN", CANARY);
     let line = "echo $PPID > id; mv id ready; until [ -e seen ]; do sleep 0.01; done";

@@ -29,6 +29,14 @@ signal.setitimer(signal.ITIMER_REAL, 0)
 print(wrong, signals > 100)
 "#;
 
+/// Its `TMPDIR` is `../temp`, which holds only `keep`.
+fn with_own_temp() -> World {
+    let mut world = World::new();
+    world.write("../temp/keep", "");
+    world.set_env("TMPDIR", &world.path("../temp").display().to_string());
+    world
+}
+
 #[test]
 fn ten_thousand_brokered_calls_under_signals_give_no_wrong_result() {
     let world = World::new();
@@ -45,9 +53,7 @@ fn globs_expand_while_children_exit() {
 
 #[test]
 fn killing_skillcage_at_any_moment_leaves_nothing_behind() {
-    let mut world = World::new();
-    world.write("../temp/keep", "");
-    world.set_env("TMPDIR", &world.path("../temp").display().to_string());
+    let world = with_own_temp();
     let marker = world.root.join("busy").display().to_string();
     let line = format!(
         "(exec -a {marker} sleep 60) & while :; do echo x > own.$$; mv own.$$ kept.$$; echo x > tracked.txt; setsid -f true; done"
@@ -105,13 +111,13 @@ fn a_full_disk_ends_the_call_cleanly() {
 
 #[test]
 fn ctrl_c_ends_the_call_and_leaves_nothing_behind() {
-    let mut world = World::new();
-    world.write("../temp/keep", "");
-    world.set_env("TMPDIR", &world.path("../temp").display().to_string());
+    let world = with_own_temp();
     let marker = world.root.join("stubborn").display().to_string();
     let line = format!("trap '' INT TERM HUP; touch $TMPDIR/a ready; exec -a {marker} sleep 60");
-    let mut skillcage =
-        world.skillcage(&["exec", "any", "-c", &line]).process_group(0).spawn().unwrap();
+    // A shell starts its background jobs, which these tests may be, with the signal ignored.
+    let mut command = world.command("env");
+    command.arg("--default-signal=INT").arg(world.binary()).args(["exec", "any", "-c", &line]);
+    let mut skillcage = command.process_group(0).spawn().unwrap();
     eventually(|| world.exists("ready"));
     // A terminal signals the whole foreground group.
     world.sh(&format!("kill -INT -- -{}", skillcage.id()));
@@ -138,7 +144,9 @@ fn inputs_past_the_limits_are_refused_under_a_memory_cap() {
         "aliases.md",
         format!("---\nallowed-tools: Bash\na0: &a0 x\n{aliases}---\n!`touch a`"),
     );
+    world.skill("usual", "", "!`echo fits`");
     for (arguments, status, message) in [
+        ("render usual", 0, "fits"),
         ("render huge.md", 2, "limit of 4 MiB"),
         ("render any --policy huge.yaml", 2, "limit of 4 MiB"),
         ("render any --policy deep.yaml", 2, "deep.yaml"),
