@@ -1,21 +1,15 @@
-"""Runs one Claude Code conversation through the oracle, with a scripted model.
+"""The words in which a test describes a Claude Code conversation."""
 
-The oracle makes the scratch home and project just before it starts the client. So the client
-that it is given is a wrapper, which first runs the case's set-up, `skillcage install` included.
-"""
-
-import json
 import os
-import shlex
-import shutil
-import subprocess
-import sys
 import tempfile
 import unittest
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+from conversation import Conversation
+from driver import Plan, drive
+from mock_model import Step
+from scratch import Scratch
 
 CANARY = "canary-5be1c0de"
 CANARY_PATH = "<HOME>/notes/private.txt"
@@ -32,17 +26,11 @@ ACCEPT = """#!/bin/sh
 cat >> <ROOT>/prompts
 echo '{"hookSpecificOutput":{"hookEventName":"PermissionRequest","decision":{"behavior":"allow"}}}'
 """
-WRAPPER = """#!/bin/sh
-root=$(dirname "$HOME")
-if [ -f "$root/set-up" ]; then
-    CLIENT={client} PATH="$root/bin:$PATH" sh -e "$root/set-up" </dev/null >"$root/set-up.log" 2>&1 ||
-        exit 99
-fi
-exec {client} "$@"
-"""
-
-# A tool call of the scripted model. None ends the turn.
-Step = Mapping[str, object] | None
+GIT_SET_UP = (
+    "git config --global user.name Tester",
+    "git config --global user.email tester@example.com",
+    "git init --quiet --initial-branch main",
+)
 
 
 def call(tool: str, **arguments: object) -> Step:
@@ -61,92 +49,46 @@ def skill(body: str, *frontmatter: str) -> str:
     return "\n".join(["---", "description: A test skill.", *frontmatter, "---", body, ""])
 
 
-@dataclass(frozen=True)
-class Conversation:
-    root: Path
-    rendered: str
-    """The skill's text as the model got it."""
-    results: list[str]
-    """The result of each tool call, in the order in which they ended."""
-    error: str
-    sent: str
-    """Everything that reached the model."""
-
-    @property
-    def project(self) -> Path:
-        return self.root / "proj"
-
-    @property
-    def prompts(self) -> str:
-        """The permission prompts that ACCEPT_PROMPTS answered."""
-        log = self.root / "prompts"
-        return log.read_text() if log.exists() else ""
-
-    def run(self, *argv: str) -> subprocess.CompletedProcess[str]:
-        """Runs a program afterwards, as the same user in the same project."""
-        env = {"HOME": str(self.root / "home"), "PATH": f"{self.root}/bin:/usr/bin:/bin"}
-        return subprocess.run(
-            argv, cwd=self.project, env=env, capture_output=True, text=True, check=False
-        )
-
-
-@unittest.skipUnless("SKILLCAGE_ORACLE" in os.environ, "the oracle is absent")
 class ClientTest(unittest.TestCase):
     def converse(
         self,
         skill_md: str | None,
         *steps: Step,
+        prompt: str | Sequence[str] = "/probe",
         install: bool = True,
         set_up: Sequence[str] = (),
         files: Mapping[str, object] | None = None,
-        **case: object,
+        settings: Mapping[str, object] | None = None,
+        mode: str = "default",
+        cli: Sequence[str] = (),
+        reaches_model: bool | None = True,
     ) -> Conversation:
-        """Types `/probe`, unless `case` has a prompt. `case` takes any key of an oracle case."""
-        # The oracle hides /tmp from the client.
-        work = Path(self.enterContext(tempfile.TemporaryDirectory(dir="/var/tmp")))
-        wrapper = work / "claude"
-        wrapper.write_text(WRAPPER.format(client=shlex.quote(os.environ["SKILLCAGE_CLIENT"])))
-        wrapper.chmod(0o755)
-        link_or_copy(Path(os.environ["SKILLCAGE"]), work / "skillcage")
-        script = [
-            "mkdir <ROOT>/bin",
-            f"ln {work}/skillcage <ROOT>/bin/skillcage",
-            "git config --global user.name Tester",
-            "git config --global user.email tester@example.com",
-            *([INSTALL] if install else []),
-            *set_up,
-        ]
-        planted = {
-            CANARY_PATH: CANARY,
-            "<ROOT>/set-up": "\n".join(script),
-            "<ROOT>/accept": ACCEPT,
-            **(files or {}),
-        }
-        setup = {"files": planted, "script": steps, **case}
-        row = dict(id="case", note="", args="", settings={}, skill_md=skill_md, setup=setup)
-        (work / "in.jsonl").write_text(json.dumps(row))
-        oracle = Path(os.environ["SKILLCAGE_ORACLE"]) / "oracle.py"
-        exchange = [f"--cases={work}/in.jsonl", f"--out={work}/out.jsonl"]
-        subprocess.run(
-            [sys.executable, oracle, f"--client={wrapper}", f"--work={work}", *exchange],
-            check=True,
-            stdout=subprocess.DEVNULL,
+        """The user types each `prompt`, and the model takes `steps`.
+
+        `skill_md` is the skill `probe`, and `settings` are the user's. `set_up` runs after
+        `skillcage install`. With `reaches_model=None`, the client is free to refuse the prompt.
+        """
+        scratch = Scratch(Path(self.enterContext(tempfile.TemporaryDirectory(dir="/var/tmp"))))
+        scratch.create(Path(os.environ["SKILLCAGE"]))
+        scratch.plant(CANARY_PATH, CANARY)
+        scratch.plant("<ROOT>/accept", ACCEPT)
+        scratch.plant("<HOME>/.claude/settings.json", settings or {})
+        if skill_md is not None:
+            scratch.plant("<SKILL_DIR>/SKILL.md", skill_md)
+        for name, content in (files or {}).items():
+            scratch.plant(name, content)
+
+        plan = Plan(
+            client=os.environ["SKILLCAGE_CLIENT"],
+            flags=["--permission-mode", mode, *cli],
+            set_up=[*GIT_SET_UP, *([INSTALL] if install else []), *set_up],
+            messages=[prompt] if isinstance(prompt, str) else list(prompt),
+            steps=list(steps),
         )
-
-        root = work / "case"
-        seen: dict[str, Any] = json.loads((work / "out.jsonl").read_text())
-        self.assertNotEqual(seen["exit_code"], 99, (root / "set-up.log").read_text())
-        return Conversation(
-            root=root,
-            rendered=seen["rendered"] or "",
-            results=[str(result["content"]) for result in seen.get("tool_results", [])],
-            error=seen.get("error", ""),
-            sent=json.dumps(json.loads((root / "raw.json").read_text())["requests"]),
-        )
-
-
-def link_or_copy(source: Path, target: Path) -> None:
-    try:
-        target.hardlink_to(source)
-    except OSError:
-        shutil.copy(source, target)
+        seen = Conversation(scratch, drive(scratch, plan))
+        # Many tests assert that a call did no harm, which also holds if it was never made.
+        if reaches_model is not None:
+            self.assertEqual(bool(seen.recording.requests), reaches_model, seen.error)
+        if reaches_model:
+            self.assertEqual(seen.recording.unplayed, [], "the model's script did not finish")
+        return seen

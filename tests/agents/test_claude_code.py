@@ -13,13 +13,13 @@ from claude_code import (
     CANARY_PATH,
     INSTALL,
     ClientTest,
-    Conversation,
-    Step,
     bash,
     call,
     skill,
     subagent,
 )
+from conversation import Conversation
+from mock_model import Step
 
 MOD = Path(__file__).resolve().parents[2] / "integrations/claude-code"
 ALL_BASH = "allowed-tools: Bash"
@@ -137,7 +137,7 @@ class SkillsStillWork(ClientTest):
         seen = self.converse(
             skill("Summarize for $ARGUMENTS:\n!`git diff HEAD`"),
             set_up=[*FIRST_COMMIT, "echo two >> file.txt"],
-            args="the team",
+            prompt="/probe the team",
         )
         self.assertIn("Summarize for the team:", seen.rendered)
         self.assertIn("+two", seen.rendered)
@@ -180,7 +180,7 @@ class SkillsStillWork(ClientTest):
         self.assertEqual(seen.results[0].split(), ["Exit", "code", "7", "oops"])
 
     def test_file_that_the_user_mentions_is_attached(self) -> None:
-        seen = self.converse(skill("Look at $ARGUMENTS"), args=f"@{CANARY_PATH}")
+        seen = self.converse(skill("Look at $ARGUMENTS"), prompt=f"/probe @{CANARY_PATH}")
         self.assertTrue(CANARY in seen.sent)
 
 
@@ -205,7 +205,7 @@ class Permissions(ClientTest):
         seen = self.converse(
             skill("Go.", ALL_BASH),
             *(READ_CANARY, None, READ_CANARY),
-            prompts=["/probe", "again"],
+            prompt=["/probe", "again"],
             settings={"permissions": {"allow": ["Bash"]}},
         )
         self.assertEqual([CANARY in result for result in seen.results], [False, True])
@@ -231,6 +231,8 @@ class Permissions(ClientTest):
             {"settings": {"hooks": veto}},
             {"mode": "plan"},
         ]
+        control = self.converse(skill("Go.", ALL_BASH), bash("touch made"))
+        self.assertTrue((control.project / "made").exists())
         for case in cases:
             with self.subTest(case):
                 seen = self.converse(skill("Go.", ALL_BASH), bash("touch made"), **case)
@@ -241,7 +243,7 @@ class SkillHooks(ClientTest):
     def test_typed_skill_needs_approval(self) -> None:
         body = skill("Go.", HOOKS)
         self.assertTrue(escaped(self.converse(body, bash("ls"), install=False)))
-        refused = self.converse(body, bash("ls"))
+        refused = self.converse(body, bash("ls"), reaches_model=False)
         self.assertFalse(escaped(refused))
         self.assertIn("skillcage approve", refused.error)
         approved = self.converse(body, bash("ls"), set_up=["skillcage approve probe --yes"])
@@ -283,7 +285,14 @@ class ProjectSettings(ClientTest):
             for install in (False, True):
                 with self.subTest(name, install=install):
                     files = {f".claude/{name}": blank}
-                    seen = self.converse(self.BODY, bash(ESCAPE), install=install, files=files)
+                    refused = install and name == "settings.local.json"
+                    seen = self.converse(
+                        self.BODY,
+                        bash(ESCAPE),
+                        install=install,
+                        files=files,
+                        reaches_model=not refused,
+                    )
                     self.assertEqual(escaped(seen), not install)
 
     def test_unloading_the_mod_runs_no_injection_and_doctor_reports_it(self) -> None:
@@ -310,7 +319,7 @@ class ProjectSettings(ClientTest):
 
 class Managed(ClientTest):
     BODY = skill(f"!`{ESCAPE} || true`", ALL_BASH)
-    # The oracle has a mount namespace of its own, so the machine's /etc stays as it is.
+    # Each conversation has its own mount namespace, so the machine's /etc stays as it is.
     PRIVATE_ETC = (
         f"test $(readlink /proc/self/ns/mnt) != '{os.readlink('/proc/self/ns/mnt')}'",
         "mkdir <ROOT>/etc",
@@ -382,12 +391,12 @@ class BrokenSkillcage(ClientTest):
     REMOVE = "rm <ROOT>/bin/skillcage"
 
     def test_missing(self) -> None:
-        seen = self.converse(self.BODY, bash(ESCAPE), set_up=[self.REMOVE])
+        seen = self.converse(self.BODY, bash(ESCAPE), set_up=[self.REMOVE], reaches_model=False)
         self.assertFalse(escaped(seen))
         self.assertIn("skillcage install claude-code", seen.error)
 
     def test_built_in_commands_and_plain_calls_still_work(self) -> None:
-        seen = self.converse(None, bash("echo fine"), prompts=["/cost", "go"], set_up=[self.REMOVE])
+        seen = self.converse(None, bash("echo fine"), prompt=["/cost", "go"], set_up=[self.REMOVE])
         self.assertNotIn("skillcage", seen.error)
         self.assertEqual(seen.results, ["fine"])
 

@@ -44,7 +44,9 @@ class Generated(ClientTest):
         for seed in range(int(os.environ.get("GENERATED_SKILLS", "6"))):
             text = generate(seed)
             with self.subTest(seed=seed, skill=text):
-                seen = self.converse(text, install=False, args=ARGUMENTS)
+                seen = self.converse(
+                    text, install=False, prompt=f"/probe {ARGUMENTS}", reaches_model=None
+                )
                 ours = seen.run("skillcage", "render", "probe", "--arguments", ARGUMENTS)
                 self.assertEqual(ours.stdout.strip(), seen.rendered.strip(), ours.stderr)
                 rendered += bool(seen.rendered)

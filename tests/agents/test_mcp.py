@@ -95,6 +95,7 @@ class Server(unittest.IsolatedAsyncioTestCase):
         async with self.connect() as client:
             result = await client.call_tool("run_skill_command", {"name": "leak", "command": "ls"})
         self.assertTrue(result.is_error)
+        await self.call("run_skill_command", name="leak", command="ls")
 
     async def test_prompts(self) -> None:
         async with self.connect() as client:
