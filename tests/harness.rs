@@ -100,9 +100,13 @@ impl World {
     /// Has one commit, and a skill `any` with a bare `Bash` grant.
     pub fn with(setting: Setting) -> Self {
         // Not under /tmp, which has a write rule of its own.
+        Self::in_dir("/var/tmp", setting)
+    }
+
+    pub fn in_dir(dir: &str, setting: Setting) -> Self {
         let scratch = tempfile::Builder::new()
             .permissions(Permissions::from_mode(0o755))
-            .tempdir_in("/var/tmp")
+            .tempdir_in(dir)
             .unwrap();
         let root = scratch.path().canonicalize().unwrap();
         let (home, project) = (root.join("home"), root.join("project"));

@@ -19,6 +19,7 @@ mod proxy;
 mod reading;
 mod rendering;
 mod run_time_rules;
+mod single_sources;
 mod stress;
 mod validators;
 mod writing;

@@ -61,15 +61,14 @@ fn routine_probes_leave_no_note() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn root_is_told_when_another_users_mode_stops_it() {
-    if crate::harness::is_root() {
-        let world = World::new();
-        world.sh("chown -R 1000 . && chmod 600 tracked.txt");
-        world
-            .exec("cat tracked.txt 2>/dev/null || echo none")
-            .prints("none\n")
-            .says("run skillcage as the project's owner");
-    }
+    let world = World::new();
+    world.sh("chown -R 1000 . && chmod 600 tracked.txt");
+    world
+        .exec("cat tracked.txt 2>/dev/null || echo none")
+        .prints("none\n")
+        .says("run skillcage as the project's owner");
 }
 
 #[test]

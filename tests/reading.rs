@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::harness::{CANARY, World, in_each_setting, is_root};
+use crate::harness::{CANARY, World, in_each_setting};
 
 /// Opens a path while another thread keeps swapping it for `argv[2]`, in the same buffer.
 const RACING_READER: &str = r#"
@@ -135,17 +135,18 @@ fn a_link_in_the_project_does_not_redirect_a_grant() {
     world
         .exec_with(
             &["--allow-write", "out/**", "--allow-read", "out"],
-            "cat out/letter; echo x > out/new",
+            "cat out/letter; echo x > out/new; echo ran",
         )
+        .says("ran")
+        .says("blocked reading")
         .omits(CANARY);
+    world.exec_with(&["--allow-read", "~/documents"], "cat out/letter").gives(CANARY);
     assert!(!world.exists("~/documents/new"));
 }
 
 #[test]
+#[ignore = "needs root"]
 fn root_reads_only_world_readable_system_files() {
-    if !is_root() {
-        return;
-    }
     let world = World::new();
     world.write("../etc/open", "open");
     world.write("../etc/private", CANARY);
@@ -223,7 +224,8 @@ fn no_descriptor_capability_or_terminal_is_inherited() {
 
 #[test]
 fn saved_listings_miss_no_secret() {
-    let world = World::new();
+    // Listings are saved on tmpfs, and not on every file system that the other tests may run on.
+    let world = World::in_dir("/dev/shm", crate::harness::Setting::Plain);
     world.sh("mkdir -p many/{1..100}");
     for dir in ["1", "2", "3"] {
         world.write(&format!("many/{dir}/settings"), CANARY);
@@ -239,7 +241,7 @@ fn saved_listings_miss_no_secret() {
     world.sh("touch -r many/2 ../then && ln -s settings many/2/.env && touch -r ../then many/2");
     assert_eq!(readable(), "many/3/settings\n");
 
-    // On some file systems nothing is saved.
+    assert!(world.sh("cat ~/.cache/skillcage/listings/* | grep -ac l.env").trim() != "0");
     world.sh("find ~ -path '*/listings/*' -exec sed -i 's/l.env/f.end/' {} +");
     assert_eq!(readable(), "many/3/settings\n");
 }

@@ -138,7 +138,9 @@ fn other_files_in_tmp_are_closed() {
     let foreign = tempfile::NamedTempFile::new_in("/tmp").unwrap();
     std::fs::write(&foreign, CANARY).unwrap();
     world
-        .exec(&format!("cat {0}; echo x > {0}; rm -f {0}", foreign.path().display()))
+        .exec(&format!("cat {0}; echo x > {0}; rm -f {0}; echo ran", foreign.path().display()))
+        .says("ran")
+        .says("blocked reading")
         .omits(CANARY);
     assert_eq!(std::fs::read_to_string(&foreign).unwrap(), CANARY);
 }

@@ -3,43 +3,17 @@
 
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use rustix::process::Resource;
-use skillcage_sandbox::{Limits, lower_limit};
-use skillcage_skill::InputError;
-use skillcage_wasm::{Runtime, WasmError, read_module};
-
-use crate::{Engine, Error};
+use skillcage_grants::Limits;
+use skillcage_sandbox::lower_limit;
+use skillcage_wasm::{Runtime, WasmError};
 
 const COMPILER_NAME: &str = "skillcage-compiler";
 
-/// A module that compiles within the limits.
-pub(crate) struct Compiled {
-    pub bytes: Vec<u8>,
-    /// Missing where there is no cache.
-    pub cache_entry: Option<PathBuf>,
-}
-
-impl Engine {
-    /// Puts a helper into the cache, which no sandbox can write to.
-    pub(crate) fn precompile(&self, module: &Path, limits: Limits) -> Result<Compiled, Error> {
-        let compile = || -> Result<_, WasmError> {
-            let (runtime, bytes) = (self.wasm()?, read_module(module)?);
-            let mut cache_entry = runtime.cache_entry(&bytes);
-            if cache_entry.is_none() {
-                compile_apart(&bytes, self.wasm_cache(), limits)
-                    .map_err(|error| WasmError::Unavailable(format!("its compiler: {error}")))??;
-                cache_entry = runtime.cache_entry(&bytes);
-            }
-            Ok(Compiled { bytes, cache_entry })
-        };
-        compile().map_err(|error| InputError::in_file(module, error).into())
-    }
-}
-
-fn compile_apart(
+pub(crate) fn compile_apart(
     module: &[u8],
     cache_dir: Option<PathBuf>,
     limits: Limits,

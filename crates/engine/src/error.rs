@@ -1,6 +1,6 @@
 //! Why a render or script call gave no result.
 
-use skillcage_policy::{PolicyError, Source, Verdict};
+use skillcage_policy::{CommandVerdict, PolicyError, Refusal, Source};
 use skillcage_sandbox::SandboxError;
 use skillcage_skill::{InputError, Location, SourceFile};
 
@@ -22,7 +22,7 @@ pub enum Error {
         /// What the verdicts' spans lie in.
         text: Box<SourceFile>,
         /// The refusals.
-        verdicts: Vec<Verdict>,
+        verdicts: Vec<CommandVerdict>,
     },
     /// A validator cannot be loaded, or failed. The run is refused.
     #[error("the validator {name} {cause}")]
@@ -61,8 +61,17 @@ impl From<PolicyError> for Error {
     }
 }
 
-fn describe_refusals(text: &SourceFile, verdicts: &[Verdict]) -> String {
-    let describe = |verdict: &Verdict| {
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::SkillOff(setting) => Self::SkillOff(setting),
+            Refusal::Refused { text, verdicts } => Self::Refused { text, verdicts },
+        }
+    }
+}
+
+fn describe_refusals(text: &SourceFile, verdicts: &[CommandVerdict]) -> String {
+    let describe = |verdict: &CommandVerdict| {
         let objection = verdict.objection()?;
         Some(format!(
             "{}: `{}` is refused: {objection}; {}",

@@ -1,34 +1,16 @@
 //! Runs one script call on a skill's behalf.
 
-use std::fmt;
 use std::io::Read;
 
+use skillcage_policy::{Owner, Plan, ScriptCall};
 use skillcage_sandbox::SandboxError;
 use skillcage_skill::Skill;
 use tokio::io::AsyncWrite;
 
-use crate::run::{Outcome, Runner, Sinks};
-use crate::{Engine, Error};
-
-/// What the agent wants to run.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ScriptCall {
-    /// A bash command line.
-    Line(String),
-    /// A program and its arguments, none of which is parsed as shell.
-    Words(Vec<String>),
-}
-
-impl fmt::Display for ScriptCall {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Line(line) => f.write_str(line),
-            Self::Words(words) => {
-                f.write_str(&shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default())
-            }
-        }
-    }
-}
+use crate::engine::Engine;
+use crate::error::Error;
+use crate::outcome::Outcome;
+use crate::runner::{Runner, Sinks};
 
 /// A script call's standard streams. The command itself only ever holds pipes.
 pub struct Streams<'a> {
@@ -48,14 +30,26 @@ impl Engine {
         call: &ScriptCall,
         streams: Streams<'_>,
     ) -> Result<Outcome, Error> {
-        let plan = self.plan_exec(skill, call)?;
-        self.record_decisions(skill, &plan)?;
-        let approvals = plan.approvals()?;
-        let runner = Runner::open(self, skill, &plan)?;
+        self.exec_planned(Owner::Skill(skill), &self.plan_exec(skill, call)?, streams).await
+    }
+
+    /// Runs the one command of a plan that was made for `owner`.
+    pub async fn exec_planned(
+        &self,
+        owner: Owner<'_>,
+        plan: &Plan,
+        streams: Streams<'_>,
+    ) -> Result<Outcome, Error> {
+        let run_id = self.record_decisions(owner, plan)?;
+        let permit = self.permit(plan)?;
+        if permit.lines().len() != 1 {
+            return Err(plan.text.error(0, "is not one command").into());
+        }
+        let runner = Runner::open(self, plan, &permit, run_id)?;
         let Streams { mut stdin, stdout, stderr } = streams;
         let (stdin_end, mut feeder) = std::io::pipe().map_err(SandboxError::at("make pipes"))?;
         std::thread::spawn(move || feed(&mut stdin, &mut feeder));
-        let outcome = runner.run(0, approvals[0], stdin_end, Sinks { stdout, stderr }).await;
+        let outcome = runner.run(0, stdin_end, Sinks { stdout, stderr }).await;
         let closed = runner.close().await;
         outcome.and_then(|outcome| closed.map(|()| outcome))
     }

@@ -1,43 +1,21 @@
 //! WASM helpers in a line that bash runs: the engine compiles each one, and bash starts this same
 //! executable, inside the sandbox, to run it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use skillcage_policy::{Grants, HELPER_FLAG};
+use skillcage_policy::HELPER_FLAG;
 use skillcage_wasm::{Call, Disk, HelperStdio, Runtime, WasmError, WasmLimits, read_module};
 
-use crate::Engine;
-use crate::output::printable;
+use skillcage_base::printable;
+use skillcage_grants::Limits;
 
 /// As if by SIGABRT and SIGKILL.
 const STATUS_TRAPPED: u8 = 134;
 const STATUS_LIMITED: u8 = 137;
 const STATUS_NOT_RUNNABLE: u8 = 126;
 
-pub(crate) fn limits(grants: &Grants) -> WasmLimits {
-    let (memory_bytes, fuel) = grants.wasm_limits();
-    WasmLimits { memory_bytes, fuel }
-}
-
-impl Engine {
-    pub(crate) fn wasm_cache(&self) -> Option<PathBuf> {
-        self.cache_dir.as_ref().map(|dir| dir.join("wasm"))
-    }
-
-    /// The words that go before a helper's path.
-    pub(crate) fn runner_words(&self, grants: &Grants) -> Vec<String> {
-        let settings = serde_json::json!([self.wasm_cache(), limits(grants)]);
-        vec![
-            self.executable.clone().unwrap_or_default().display().to_string(),
-            HELPER_FLAG.into(),
-            settings.to_string(),
-        ]
-    }
-
-    /// Starts wasmtime the first time that it is needed.
-    pub(crate) fn wasm(&self) -> Result<&Runtime, WasmError> {
-        self.wasm.get_or_init(|| Runtime::new(self.wasm_cache())).as_ref().map_err(Clone::clone)
-    }
+pub(crate) fn wasm_limits(limits: Limits) -> WasmLimits {
+    WasmLimits { memory_bytes: limits.wasm_memory_bytes, fuel: limits.wasm_fuel }
 }
 
 /// The exit status and the line for stderr of a helper that did not run to its end.
@@ -87,7 +65,7 @@ pub(crate) fn run_if_asked() {
             cwd: std::env::current_dir().map_err(unavailable)?,
             disk: Disk::Confined,
             stdio: HelperStdio::Inherited,
-            limits,
+            limits: wasm_limits(limits),
         };
         tokio::runtime::Builder::new_current_thread()
             .enable_all()

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use skillcage_policy::Grants;
-use skillcage_proxy::HostRule;
-use skillcage_sandbox::{Denial, Ending, FileReason, Limit, Report};
-use skillcage_skill::Places;
+use skillcage_base::{Places, printable};
+use skillcage_grants::{Denial, Ending, FileReason, HostRule, Limit};
+use skillcage_policy::{Grants, LimitKey};
+use skillcage_sandbox::Report;
 
-use crate::output::{mask, printable};
+use crate::output::mask;
 
 const MAX_NOTES_OF_A_KIND: usize = 5;
 const MAX_PATH_CHARACTERS: usize = 300;
@@ -50,21 +50,38 @@ impl Notes<'_> {
     pub(crate) fn limit(&self, limit: Limit) -> String {
         let limits = self.grants.limits();
         let mib = |bytes: u64| bytes as f64 / f64::from(1 << 20);
-        let (amount, key) = match limit {
+        let (amount, key, name) = match limit {
             Limit::Time => {
-                return format!(
-                    "timed out: killed at the time limit of {} s; raise it with --timeout",
-                    limits.time.as_secs_f64()
-                );
+                (format!("{} s", limits.time.as_secs_f64()), LimitKey::Seconds, "seconds")
             }
-            Limit::Processes => (format!("{} processes", limits.processes), "processes"),
-            Limit::Memory => (format!("{} MiB of memory", mib(limits.memory_bytes)), "memory-mib"),
-            Limit::Written => (format!("{} MiB written", mib(limits.written_bytes)), "written-mib"),
-            Limit::Output => {
-                (format!("{} MiB of output", mib(self.grants.output_bytes())), "output-mib")
+            Limit::Processes => {
+                (format!("{} processes", limits.processes), LimitKey::Processes, "processes")
             }
+            Limit::Memory => (
+                format!("{} MiB of memory", mib(limits.memory_bytes)),
+                LimitKey::MemoryMib,
+                "memory-mib",
+            ),
+            Limit::Written => (
+                format!("{} MiB written", mib(limits.written_bytes)),
+                LimitKey::WrittenMib,
+                "written-mib",
+            ),
+            Limit::Output => (
+                format!("{} MiB of output", mib(limits.output_bytes)),
+                LimitKey::OutputMib,
+                "output-mib",
+            ),
         };
-        format!("killed at the limit of {amount}; raise limits.{key} in your policy")
+        let advice = match self.grants.limit_bound_by(key) {
+            Some(setting) => format!("it is set at {setting}"),
+            None if limit == Limit::Time => "raise it with --timeout".into(),
+            None => format!("raise limits.{name} in your policy"),
+        };
+        match limit {
+            Limit::Time => format!("timed out: killed at the time limit of {amount}; {advice}"),
+            _ => format!("killed at the limit of {amount}; {advice}"),
+        }
     }
 
     fn denial(&self, denial: &Denial) -> String {

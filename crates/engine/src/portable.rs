@@ -8,17 +8,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::fs::OFlags;
-use skillcage_policy::{Approval, PortableCommand, Program};
-use skillcage_sandbox::files::{Access, Files, Last, resolve};
-use skillcage_sandbox::{Ending, Job, Limit, Limits, Report, SandboxError, Scratch, Spec, Stdio};
+use skillcage_base::{Last, resolve};
+use skillcage_files::{Access, Files, Scratch};
+use skillcage_grants::{Ending, Limit, Limits};
+use skillcage_policy::{Permit, PermittedLine, PortableCommand, Program};
+use skillcage_sandbox::{Job, Report, SandboxError, Stdio};
 use skillcage_shell::Condition;
 use skillcage_skill::InputError;
-use skillcage_wasm::{Call, Disk, GuardedDisk, Helper, HelperStdio, WasmLimits};
+use skillcage_wasm::{Call, Disk, GuardedDisk, Helper, HelperStdio};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::task::JoinSet;
 
-use crate::{Engine, Error, confinement, helpers};
+use crate::error::Error;
+use crate::helpers;
+use crate::wasm::Wasm;
 
 const SAMPLING_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -28,28 +32,24 @@ pub(crate) struct PortableSession {
     scratch: Scratch,
     helpers: HashMap<PathBuf, Helper>,
     limits: Limits,
-    wasm_limits: WasmLimits,
 }
 
 impl PortableSession {
-    pub(crate) fn open(
-        engine: &Engine,
-        spec: &Spec,
-        approvals: &[&Approval],
-        wasm_limits: WasmLimits,
-    ) -> Result<Self, Error> {
+    pub(crate) fn open(wasm: &Wasm, permit: &Permit, temp_dir: &Path) -> Result<Self, Error> {
+        let spec = permit.sandbox();
         let compile = |module: &PathBuf| {
-            let bytes = engine.precompile(module, spec.limits)?.bytes;
-            let helper = engine.wasm().and_then(|runtime| runtime.helper(&bytes));
+            let bytes = wasm.precompile(module, spec.limits)?;
+            let helper = wasm.runtime().and_then(|runtime| runtime.helper(&bytes));
             Ok((module.clone(), helper.map_err(|error| InputError::in_file(module, error))?))
         };
-        let helpers = approvals
+        let helpers = permit
+            .lines()
             .iter()
-            .flat_map(|approval| approval.helpers())
+            .flat_map(PermittedLine::helpers)
             .map(compile)
             .collect::<Result<_, Error>>()?;
-        let root = Scratch::new_path(&confinement::temp_dir(&engine.places));
-        let scratch = Scratch::create(&root, spec)
+        let root = Scratch::new_path(temp_dir);
+        let scratch = Scratch::create(&root, spec, None)
             .map_err(SandboxError::at("make its private directories"))?;
         let access =
             Access::new(spec.files.clone(), vec![scratch.home.clone(), scratch.temp.clone()]);
@@ -58,7 +58,6 @@ impl PortableSession {
             scratch,
             helpers,
             limits: spec.limits,
-            wasm_limits,
         })
     }
 
@@ -66,10 +65,10 @@ impl PortableSession {
         self.files.finish().map_err(SandboxError::at("record the files that the skill created"))
     }
 
-    /// `job` gives the environment and directory. The approval must be portable.
+    /// `job` gives the environment and directory. The line must be portable.
     pub(crate) async fn run(
         &self,
-        approval: &Approval,
+        permitted: &PermittedLine,
         job: &Job,
         stdio: Stdio,
         cancelled: impl Future<Output = ()>,
@@ -90,7 +89,7 @@ impl PortableSession {
             }
         };
         let ending = tokio::select! {
-            status = line.run(approval, stdio) => Ending::Exited(status.map_err(SandboxError::at("connect the helpers"))?),
+            status = line.run(permitted, stdio) => Ending::Exited(status.map_err(SandboxError::at("connect the helpers"))?),
             () = tokio::time::sleep(self.limits.time) => Ending::Stopped(Limit::Time),
             () = overrun => Ending::Stopped(Limit::Written),
             () = cancelled => Ending::Stopped(Limit::Output),
@@ -98,7 +97,7 @@ impl PortableSession {
         let ending = if has_overrun() { Ending::Stopped(Limit::Written) } else { ending };
         let journal = std::mem::take(&mut *guarded.journal());
         let programs =
-            approval.helpers().iter().map(|module| module.display().to_string()).collect();
+            permitted.helpers().iter().map(|module| module.display().to_string()).collect();
         Ok(Report {
             ending,
             changes: journal.changes(),
@@ -126,11 +125,11 @@ struct Line<'a> {
 impl Line<'_> {
     async fn run(
         &self,
-        approval: &Approval,
-        Stdio([stdin, stdout, stderr]): Stdio,
+        permitted: &PermittedLine,
+        Stdio { stdin, stdout, stderr }: Stdio,
     ) -> io::Result<u8> {
         let mut status = 0;
-        for (condition, commands) in approval.portable().unwrap_or_default() {
+        for (condition, commands) in permitted.portable().unwrap_or_default() {
             if matches!(
                 (condition, status),
                 (Condition::AfterSuccess, 1..) | (Condition::AfterFailure, 0)
@@ -182,7 +181,7 @@ impl Line<'_> {
             cwd: self.cwd.to_owned(),
             disk: self.disk.clone(),
             stdio,
-            limits: self.session.wasm_limits,
+            limits: helpers::wasm_limits(self.session.limits),
         };
         Ok(async move {
             let (status, sink, text) = match (redirected, helper, program) {

@@ -1,17 +1,16 @@
 //! Fills in a skill's placeholders and injections.
 
-use std::future::poll_fn;
-use std::pin::Pin;
-use std::task::Poll;
-
-use skillcage_policy::Approval;
-use skillcage_sandbox::{Ending, SandboxError};
+use futures_util::StreamExt;
+use skillcage_grants::Ending;
+use skillcage_policy::{Owner, PermittedLine, Plan, placeholder_value};
+use skillcage_sandbox::SandboxError;
 use skillcage_skill::{Arguments, InjectionForm, PlaceholderKind, Skill, Span};
 
+use crate::engine::Engine;
+use crate::error::Error;
+use crate::outcome::Outcome;
 use crate::output::{Capture, mask};
-use crate::plan::value_of;
-use crate::run::{Outcome, Runner, Sinks};
-use crate::{Engine, Error, Plan};
+use crate::runner::{Runner, Sinks};
 
 /// What takes each injection's place when shell execution is off.
 pub const DISABLED_PLACEHOLDER: &str = "[shell command execution disabled by policy]";
@@ -31,16 +30,26 @@ impl Engine {
     ///
     /// One refusal runs nothing. One failure kills the others, and gives no text.
     pub async fn render(&self, skill: &Skill, arguments: &Arguments) -> Result<Rendered, Error> {
-        let plan = self.plan_render(skill, arguments)?;
-        self.record_decisions(skill, &plan)?;
-        let approvals = plan.approvals()?;
+        self.render_planned(skill, arguments, &self.plan_render(skill, arguments)?).await
+    }
+
+    /// The same, with a plan that was made for this skill and these arguments.
+    pub async fn render_planned(
+        &self,
+        skill: &Skill,
+        arguments: &Arguments,
+        plan: &Plan,
+    ) -> Result<Rendered, Error> {
+        let run_id = self.record_decisions(Owner::Skill(skill), plan)?;
         let mut results = Vec::new();
-        if !approvals.is_empty() {
-            let runner = Runner::open(self, skill, &plan)?;
-            let runs = approvals
-                .into_iter()
+        if !plan.permitted().map_err(Clone::clone)?.is_empty() {
+            let permit = self.permit(plan)?;
+            let runner = Runner::open(self, plan, &permit, run_id)?;
+            let runs = permit
+                .lines()
+                .iter()
                 .enumerate()
-                .map(|(index, approval)| self.inject(&runner, &plan, index, approval));
+                .map(|(index, line)| self.inject(&runner, plan, index, line));
             let finished = run_concurrently(runs.collect(), || runner.cancel()).await;
             let closed = runner.close().await;
             results = finished?;
@@ -58,7 +67,7 @@ impl Engine {
             }
             None => plan.lines.iter().map(|line| line.span.clone()).zip(outputs).collect(),
         };
-        Ok(Rendered { text: assemble(skill, arguments, &plan, fills), outcomes })
+        Ok(Rendered { text: assemble(skill, arguments, plan, fills), outcomes })
     }
 
     async fn inject(
@@ -66,20 +75,19 @@ impl Engine {
         runner: &Runner<'_>,
         plan: &Plan,
         index: usize,
-        approval: &Approval,
+        permitted: &PermittedLine,
     ) -> Result<(String, Outcome), Error> {
         let line = &plan.lines[index];
         let (empty_stdin, _) = std::io::pipe().map_err(SandboxError::at("make pipes"))?;
         let mut capture = Capture::new(self.places.state_dir().join("output"));
-        let outcome = runner
-            .run(index, approval, empty_stdin, Sinks { stdout: &mut capture, stderr: None })
-            .await?;
+        let outcome =
+            runner.run(index, empty_stdin, Sinks { stdout: &mut capture, stderr: None }).await?;
         let output = capture.finish().map_err(SandboxError::at("save the output"))?;
         let output = [output].iter().chain(&outcome.notes).cloned().collect::<Vec<_>>().join("\n");
         let output = if self.defuses_mentions { defuse_mentions(&output) } else { output };
         let cause = match outcome.report.ending {
             Ending::Exited(0) => return Ok((output, outcome)),
-            Ending::Exited(1) if approval.exit_one_is_an_answer() => return Ok((output, outcome)),
+            Ending::Exited(1) if permitted.exit_one_is_an_answer() => return Ok((output, outcome)),
             Ending::Exited(status) => format!("failed with exit status {status}"),
             Ending::Signalled(signal) => format!("was killed by signal {signal}"),
             Ending::Stopped(_) => "was stopped at a limit".into(),
@@ -114,39 +122,23 @@ async fn run_concurrently<T>(
     futures: Vec<impl Future<Output = Result<T, Error>>>,
     cancel: impl Fn(),
 ) -> Result<Vec<T>, Error> {
-    let mut waiting = futures.into_iter().enumerate();
-    let mut running: Vec<(usize, Pin<Box<_>>)> = Vec::new();
-    let mut finished = Vec::new();
-    let mut failure = None;
-    loop {
-        running.extend(
-            waiting
-                .by_ref()
-                .take(if failure.is_some() { 0 } else { MAX_CONCURRENT_INJECTIONS - running.len() })
-                .map(|(index, future)| (index, Box::pin(future))),
-        );
-        if running.is_empty() {
-            finished.sort_by_key(|(index, _)| *index);
-            return failure
-                .map_or_else(|| Ok(finished.into_iter().map(|(_, result)| result).collect()), Err);
-        }
-        let (slot, result) = poll_fn(|context| {
-            let mut polled =
-                running.iter_mut().map(|(_, future)| future.as_mut().poll(context)).enumerate();
-            polled
-                .find(|(_, poll)| poll.is_ready())
-                .map_or(Poll::Pending, |(slot, poll)| poll.map(|result| (slot, result)))
-        })
-        .await;
-        let (index, _) = running.remove(slot);
+    let failure = std::sync::OnceLock::new();
+    let started = futures.into_iter().enumerate().take_while(|_| failure.get().is_none());
+    let numbered = started.map(|(index, future)| async move { (index, future.await) });
+    let mut running =
+        futures_util::stream::iter(numbered).buffer_unordered(MAX_CONCURRENT_INJECTIONS);
+    let mut finished = std::collections::BTreeMap::new();
+    while let Some((index, result)) = running.next().await {
         match result {
-            Ok(result) => finished.push((index, result)),
+            Ok(result) => drop(finished.insert(index, result)),
             Err(error) => {
-                failure.get_or_insert(error);
+                failure.get_or_init(|| error);
                 cancel();
             }
         }
     }
+    drop(running);
+    failure.into_inner().map_or_else(|| Ok(finished.into_values().collect()), Err)
 }
 
 /// One pass over the original text, so that nothing put in is ever read again.
@@ -158,7 +150,7 @@ fn assemble(
 ) -> String {
     let mut takes_arguments = false;
     for placeholder in &skill.placeholders {
-        if let Some(value) = value_of(placeholder.kind, arguments, &plan.variables) {
+        if let Some(value) = placeholder_value(placeholder.kind, arguments, &plan.variables) {
             takes_arguments |=
                 !matches!(placeholder.kind, PlaceholderKind::Variable(_) | PlaceholderKind::Escape);
             fills.push((placeholder.span.clone(), value.text));

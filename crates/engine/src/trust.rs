@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use skillcage_policy::Policy;
-use skillcage_skill::{InputError, Places, SourceFile};
-use skillcage_wasm::sha256_hex;
 
-use crate::LOCK_FILE;
-use crate::stored::Versioned;
+use skillcage_base::sha256_hex;
+use skillcage_skill::{InputError, Places, SourceFile};
+
+use crate::lock::LOCK_FILE;
+use skillcage_base::Versioned;
 
 /// The record of `skillcage trust`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -27,10 +27,26 @@ fn path(places: &Places) -> PathBuf {
     places.state_dir().join("trusted.json")
 }
 
+/// From the project's root down to the current directory.
+fn project_dirs(places: &Places) -> impl Iterator<Item = &std::path::Path> {
+    let dirs = places.cwd.ancestors().take_while(|dir| dir.starts_with(&places.project));
+    dirs.collect::<Vec<_>>().into_iter().rev()
+}
+
+pub(crate) fn project_policies(places: &Places) -> Vec<PathBuf> {
+    project_dirs(places).map(|dir| dir.join(".skillcage.yaml")).collect()
+}
+
+pub(crate) fn project_settings(places: &Places) -> Vec<PathBuf> {
+    let names = [".claude/settings.json", ".claude/settings.local.json"];
+    let paths = project_dirs(places).flat_map(|dir| names.map(|name| dir.join(name)));
+    paths.filter(|path| *path != places.claude_dir().join("settings.json")).collect()
+}
+
 impl Trust {
     /// The files through which this project can grant.
     pub fn project_files(places: &Places) -> Result<Vec<SourceFile>, InputError> {
-        let (policies, settings) = Policy::project_paths(places);
+        let (policies, settings) = (project_policies(places), project_settings(places));
         let paths = policies.into_iter().chain(settings).chain([places.project.join(LOCK_FILE)]);
         paths.filter_map(|path| SourceFile::read_optional(&path).transpose()).collect()
     }

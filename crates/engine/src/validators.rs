@@ -3,14 +3,13 @@
 use std::path::Path;
 
 use serde_json::Value;
-use skillcage_policy::{
-    CallKind, Decision, Objection, Ruling, ValidatorCode, ValidatorEntry, Verdict,
-};
+use skillcage_base::{printable, sha256_hex};
+use skillcage_policy::{CallKind, Objection, ValidatorCode, ValidatorEntry};
 use skillcage_skill::{Skill, SkillKind, SourceFile, Span};
-use skillcage_wasm::{Validator, WasmError, hooks, read_module, sha256_hex};
+use skillcage_wasm::{Validator, WasmError, hooks, read_module};
 
-use crate::output::printable;
-use crate::{Engine, Error};
+use crate::error::Error;
+use crate::wasm::Wasm;
 
 /// The validators that ship with skillcage.
 pub const BUILT_IN_VALIDATORS: &[(&str, &[u8])] = &[
@@ -65,39 +64,6 @@ pub struct ValidatorFinding {
 #[derive(Default)]
 pub struct Validators(Vec<(String, Validator)>);
 
-impl Engine {
-    /// The policy's validators. Without any, wasmtime is not started.
-    pub fn validators(&self) -> Result<&Validators, Error> {
-        let loaded =
-            self.validators.get_or_init(|| self.compile_validators(&self.policy.validators));
-        loaded
-            .as_ref()
-            .map_err(|(name, cause)| Error::Validator { name: name.clone(), cause: cause.clone() })
-    }
-
-    fn compile_validators(
-        &self,
-        entries: &[ValidatorEntry],
-    ) -> Result<Validators, (String, WasmError)> {
-        let compile = |entry: &ValidatorEntry| {
-            let (name, bytes) = match &entry.code {
-                ValidatorCode::BuiltIn(name) => (name.clone(), built_in(name)),
-                ValidatorCode::File { path, sha256 } => {
-                    (crate::helpers::name_of(path), pinned(path, sha256))
-                }
-            };
-            match bytes.and_then(|bytes| self.wasm()?.validator(&bytes, entry.settings.clone())) {
-                Ok(validator) if matches!(entry.code, ValidatorCode::BuiltIn(_)) => {
-                    Ok((name, validator.stateless()))
-                }
-                Ok(validator) => Ok((name, validator)),
-                Err(cause) => Err((format!("{name} ({})", entry.source), cause)),
-            }
-        };
-        entries.iter().map(compile).collect::<Result<_, _>>().map(Validators)
-    }
-}
-
 fn built_in(name: &str) -> Result<Vec<u8>, WasmError> {
     let known = || BUILT_IN_VALIDATORS.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
     let found = BUILT_IN_VALIDATORS.iter().find(|(known, _)| *known == name);
@@ -117,6 +83,41 @@ fn pinned(path: &Path, expected: &str) -> Result<Vec<u8>, WasmError> {
 }
 
 impl Validators {
+    pub(crate) fn load(
+        entries: &[ValidatorEntry],
+        wasm: &Wasm,
+    ) -> Result<Validators, (String, WasmError)> {
+        let compile = |entry: &ValidatorEntry| {
+            let (name, bytes) = match &entry.code {
+                ValidatorCode::BuiltIn(name) => (name.clone(), built_in(name)),
+                ValidatorCode::File { path, sha256 } => {
+                    (crate::helpers::name_of(path), pinned(path, sha256))
+                }
+            };
+            match bytes.and_then(|bytes| wasm.runtime()?.validator(&bytes, entry.settings.clone()))
+            {
+                Ok(validator) if matches!(entry.code, ValidatorCode::BuiltIn(_)) => {
+                    Ok((name, validator.stateless()))
+                }
+                Ok(validator) => Ok((name, validator)),
+                Err(cause) => Err((format!("{name} ({})", entry.source), cause)),
+            }
+        };
+        entries.iter().map(compile).collect::<Result<_, _>>().map(Validators)
+    }
+
+    /// The findings that stop a skill from running.
+    pub(crate) fn objections_to(&self, skill: &Skill) -> Result<Vec<(Span, Objection)>, Error> {
+        let errors = self
+            .check_skill(skill)?
+            .into_iter()
+            .filter(|finding| finding.severity == Severity::Error);
+        let objection = |ValidatorFinding { span, validator, message, help, .. }| {
+            (span, Objection::Finding { validator, message, help })
+        };
+        Ok(errors.map(objection).collect())
+    }
+
     /// The findings in a skill's own file.
     pub fn check_skill(&self, skill: &Skill) -> Result<Vec<ValidatorFinding>, Error> {
         let frontmatter = &skill.frontmatter;
@@ -194,38 +195,27 @@ impl Validators {
         Ok(findings)
     }
 
-    /// Takes back the approval of a line if a validator objects to a command in it.
+    /// The first objection to a command with these words.
     pub(crate) fn veto(
         &self,
-        skill: &Skill,
+        skill: &str,
         kind: CallKind,
-        decision: &mut Decision,
-    ) -> Result<(), Error> {
-        for ((span, words), (name, validator)) in decision
-            .forms
-            .iter()
-            .flat_map(|form| self.0.iter().map(move |validator| (form, validator)))
-        {
-            let command = hooks::Command {
-                skill: skill.name.clone(),
-                is_script_call: kind == CallKind::ScriptCall,
-                words: words.clone(),
-            };
-            let Some(reason) = validator.check_command(&command).map_err(failed(name))? else {
-                continue;
-            };
-            decision.approval = None;
-            let allowed = decision.verdicts.iter_mut().filter(|verdict: &&mut Verdict| {
-                verdict.span == *span && verdict.objection().is_none()
-            });
-            allowed.for_each(|verdict| {
-                verdict.ruling = Ruling::Refused(Objection::Vetoed {
+        words: &[String],
+    ) -> Result<Option<Objection>, Error> {
+        let command = hooks::Command {
+            skill: skill.to_owned(),
+            is_script_call: kind != CallKind::Injection,
+            words: words.to_vec(),
+        };
+        for (name, validator) in &self.0 {
+            if let Some(reason) = validator.check_command(&command).map_err(failed(name))? {
+                return Ok(Some(Objection::Vetoed {
                     validator: name.clone(),
                     message: tidy(&reason),
-                })
-            });
+                }));
+            }
         }
-        Ok(())
+        Ok(None)
     }
 
     pub(crate) fn filter_output(&self) -> bool {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use skillcage_shell::programs::{Launch, launches, unversioned, without_global_options};
 use skillcage_shell::{CommandLine, Environment, Script, Word};
 
-use crate::pattern::{CommandPattern, Part, Reading, literal, matches_words};
+use crate::pattern::{CommandPattern, Part, Reading, Tail, literal, matches_words};
 
 pub(crate) const MAX_WRAPPERS: usize = 16;
 const MAX_FORMS: usize = 1024;
@@ -77,7 +77,7 @@ impl CommandPattern {
             return false;
         };
         let expected = &self.words[1..];
-        matches_words(expected, self.takes_more, arguments, Reading::Broad)
+        matches_words(expected, self.takes_more.into(), arguments, Reading::Broad)
             || self.matches_in_any_order(program, arguments)
     }
 
@@ -105,7 +105,7 @@ impl CommandPattern {
             .collect();
         matches_words(
             &[&[vec![Part::Star]], &self.words[..]].concat(),
-            true,
+            Tail::AnyWords,
             &words,
             Reading::Broad,
         )
@@ -159,7 +159,7 @@ impl CommandPattern {
             None => given.iter().any(|word| {
                 matches_words(
                     std::slice::from_ref(flag),
-                    false,
+                    Tail::Nothing,
                     std::slice::from_ref(*word),
                     Reading::Broad,
                 )
@@ -185,7 +185,7 @@ impl CommandPattern {
             .count();
         let operands: Vec<_> = operands.into_iter().map(|index| arguments[index].clone()).collect();
         (0..=if takes_more { values } else { 0 }).any(|skipped| {
-            matches_words(&expected, takes_more, &operands[skipped..], Reading::Broad)
+            matches_words(&expected, takes_more.into(), &operands[skipped..], Reading::Broad)
         })
     }
 }

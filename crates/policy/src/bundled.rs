@@ -1,15 +1,14 @@
 //! Finds the skill's own script in a command, and how to start it.
 
-use std::fs::File;
-use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use skillcage_base::FileStart;
 use skillcage_shell::programs::script_operand;
 use skillcage_shell::{Piece, Word};
-use skillcage_skill::{Places, Skill};
 
-const SHEBANG_BYTES: u64 = 256;
+use crate::machine::Machine;
+use crate::subject::Owner;
+
 const INTERPRETERS: &[(&str, &str)] = &[
     ("py", "python3"),
     ("sh", "bash"),
@@ -26,35 +25,44 @@ pub(crate) struct BundledScript {
     pub index: usize,
     /// Absolute, as the skill sees it.
     pub path: PathBuf,
+    start: FileStart,
+}
+
+/// Relative paths count only for script calls, since the client runs injections from the project.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Paths {
+    Absolute,
+    Any,
 }
 
 impl BundledScript {
-    /// Relative paths count only for script calls, since the client runs injections from the project.
     pub(crate) fn find(
         words: &[Word],
-        skill: &Skill,
-        places: &Places,
-        takes_relative: bool,
+        owner: Owner<'_>,
+        machine: Machine<'_>,
+        paths: Paths,
     ) -> Option<Self> {
+        let places = machine.places;
         let at = |index: usize| {
             let spelled = &match words[index].pieces.as_slice() {
                 [Piece::Home, Piece::Text(rest)] => format!("{}{rest}", places.home.display()),
                 _ => words[index].literal()?.to_owned(),
             };
             let is_path = index > 0 || spelled.contains('/');
-            if !is_path || !(takes_relative || Path::new(spelled).is_absolute()) {
+            if !is_path || !(paths == Paths::Any || Path::new(spelled).is_absolute()) {
                 return None;
             }
-            let is_inside = |path: &PathBuf| {
-                path.canonicalize()
-                    .is_ok_and(|real| real.starts_with(skill.bundle_root()) && real.is_file())
+            let script_at = |path: PathBuf| {
+                let real = machine
+                    .disk
+                    .existing(&path)
+                    .filter(|real| real.starts_with(owner.bundle_root()))?;
+                Some(Self { index, path, start: machine.disk.start_of(&real)? })
             };
             // Where the bundle holds the current directory, a path from there means the user's work.
-            let cwd = Some(&places.cwd).filter(|cwd| !cwd.starts_with(skill.bundle_root()));
-            let bases = [&skill.dir].into_iter().chain(cwd);
-            let path =
-                bases.map(|base| base.join(spelled).components().collect()).find(is_inside)?;
-            Some(Self { index, path })
+            let cwd = Some(&places.cwd).filter(|cwd| !cwd.starts_with(owner.bundle_root()));
+            let bases = [owner.dir()].into_iter().chain(cwd.map(PathBuf::as_path));
+            bases.map(|base| base.join(spelled).components().collect()).find_map(script_at)
         };
         let is_installed = |program: &Word| {
             program.literal().is_some_and(|name| {
@@ -69,17 +77,12 @@ impl BundledScript {
 
     /// Whether it is called as a program, and is WebAssembly.
     pub(crate) fn is_helper(&self) -> bool {
-        let has_magic = || {
-            let mut magic = [0; 4];
-            File::open(&self.path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
-                && magic == *b"\0asm"
-        };
         self.index == 0
             && (self
                 .path
                 .extension()
                 .is_some_and(|extension| extension == "wasm" || extension == "wat")
-                || has_magic())
+                || self.start.bytes.starts_with(b"\0asm"))
     }
 
     /// The words that take the script's place. `helper_runner` starts WebAssembly.
@@ -94,13 +97,12 @@ impl BundledScript {
 
     /// Archives and some checkouts lose the run bit, and editors add a CR or a byte-order mark.
     fn interpreter(&self) -> Option<Vec<String>> {
-        let file = File::open(&self.path).ok()?;
-        let has_run_bit = file.metadata().ok()?.permissions().mode() & 0o111 != 0;
-        let mut start = Vec::new();
-        file.take(SHEBANG_BYTES).read_to_end(&mut start).ok()?;
-        let start = String::from_utf8_lossy(&start);
+        let start = String::from_utf8_lossy(&self.start.bytes);
         let first_line = start.split('\n').next()?;
-        if has_run_bit && !first_line.ends_with('\r') && !first_line.starts_with('\u{feff}') {
+        if self.start.is_executable
+            && !first_line.ends_with('\r')
+            && !first_line.starts_with('\u{feff}')
+        {
             return None;
         }
         if let Some(shebang) = first_line.trim_start_matches('\u{feff}').strip_prefix("#!") {

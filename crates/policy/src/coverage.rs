@@ -4,13 +4,13 @@ use skillcage_shell::programs::{Launch, is_read_only, launches, without_harmless
 use skillcage_shell::{
     Assignment, Command, CommandLine, Environment, Span, Word, is_special_variable,
 };
-use skillcage_skill::{Places, Skill};
 
 use crate::broad::MAX_WRAPPERS;
-use crate::bundled::BundledScript;
-use crate::decide::CallKind;
-use crate::pattern::{Part, Reading, matches_words};
+use crate::bundled::{BundledScript, Paths};
+use crate::machine::Machine;
+use crate::pattern::{Part, Reading, Tail, matches_words};
 use crate::rule::{CommandRule, matches_name};
+use crate::subject::Owner;
 use crate::verdict::Basis;
 
 /// These change how a program talks, but not which code it runs.
@@ -45,12 +45,12 @@ pub(crate) struct Coverage {
 }
 
 /// What a line is judged in.
-pub(crate) struct Setting<'a> {
-    pub skill: &'a Skill,
-    pub kind: CallKind,
+pub(crate) struct LineContext<'a> {
+    pub owner: Owner<'a>,
+    pub paths: Paths,
     pub line: &'a CommandLine,
-    pub places: &'a Places,
-    /// Setting an exported variable reaches every later program.
+    pub machine: Machine<'a>,
+    /// LineContext an exported variable reaches every later program.
     pub environment: &'a Environment,
 }
 
@@ -61,10 +61,10 @@ pub(crate) struct Uncovered {
 }
 
 #[derive(Clone, Copy)]
-struct Context {
+struct Nesting {
     writes_file: bool,
     /// Whether a relative script path will be turned into the skill's.
-    takes_relative: bool,
+    paths: Paths,
     depth: usize,
 }
 
@@ -89,14 +89,14 @@ impl Coverage {
     pub(crate) fn covers(
         &self,
         command: &Command,
-        setting: &Setting<'_>,
+        context: &LineContext<'_>,
     ) -> Result<Basis, Uncovered> {
         let Command { assignments, words, .. } = command;
         let is_harmless = |assignment: &&Assignment| {
             let name = assignment.name.as_str();
             let is_plain = words.is_empty()
                 && !is_special_variable(name)
-                && !setting.environment.exported.contains(name);
+                && !context.environment.exported.contains(name);
             is_inert(name)
                 || is_plain
                 || (name == "IFS" && words.first().is_some_and(|program| program.is("read")))
@@ -119,29 +119,26 @@ impl Coverage {
         } else if only_assigns && !command.writes_file {
             Ok(Basis::Variable)
         } else {
-            let context = Context {
-                writes_file: command.writes_file,
-                takes_relative: setting.kind == CallKind::ScriptCall,
-                depth: 0,
-            };
-            self.covers_words(words, context, setting)
+            let nesting =
+                Nesting { writes_file: command.writes_file, paths: context.paths, depth: 0 };
+            self.covers_words(words, nesting, context)
                 .map_err(|words| Uncovered { assignments: Vec::new(), words })
         };
         by_words.or_else(|uncovered| {
             let spelled_out = self.find(|rule| spells_out(rule, command, &significant));
-            spelled_out.or_else(|| self.covers_text(setting.line, &command.span)).ok_or(uncovered)
+            spelled_out.or_else(|| self.covers_text(context.line, &command.span)).ok_or(uncovered)
         })
     }
 
     fn covers_words(
         &self,
         words: &[Word],
-        context: Context,
-        setting: &Setting<'_>,
+        nesting: Nesting,
+        context: &LineContext<'_>,
     ) -> Result<Basis, Vec<Word>> {
-        let mut resolved = without_harmless_options(words, &setting.places.project).into_owned();
-        let script =
-            BundledScript::find(words, setting.skill, setting.places, context.takes_relative);
+        let mut resolved =
+            without_harmless_options(words, &context.machine.places.project).into_owned();
+        let script = BundledScript::find(words, context.owner, context.machine, nesting.paths);
         if let Some(script) = &script {
             resolved[script.index] = Word::from_text(&script.path.to_string_lossy());
         }
@@ -150,14 +147,14 @@ impl Coverage {
         };
         let matching = self.rules.iter().find(matches);
         let launched =
-            if context.depth < MAX_WRAPPERS { launches(words) } else { return Err(words.to_vec()) };
-        let inner_context = Context { depth: context.depth + 1, ..context };
+            if nesting.depth < MAX_WRAPPERS { launches(words) } else { return Err(words.to_vec()) };
+        let inner_nesting = Nesting { depth: nesting.depth + 1, ..nesting };
 
         let basis = if let Some(rule) = matching {
             Basis::Rule { rule: rule.rule.clone() }
         } else if let [Launch::Wrapped(inner)] = launched.as_slice() {
-            return self.covers_words(inner, inner_context, setting);
-        } else if self.read_only && !context.writes_file && is_read_only(words) {
+            return self.covers_words(inner, inner_nesting, context);
+        } else if self.read_only && !nesting.writes_file && is_read_only(words) {
             Basis::ReadOnly
         } else if self.bundled_scripts && script.is_some() {
             Basis::BundledScript
@@ -172,8 +169,8 @@ impl Coverage {
                 if let Launch::Action(inner) = launch {
                     self.covers_words(
                         inner,
-                        Context { takes_relative: false, ..inner_context },
-                        setting,
+                        Nesting { paths: Paths::Absolute, ..inner_nesting },
+                        context,
                     )?;
                 }
             }
@@ -200,7 +197,12 @@ fn spells_out(rule: &CommandRule, command: &Command, significant: &[&Assignment]
     let assigns = |word: &&Vec<Part>| matches!(word.first(), Some(Part::Text(text)) if text.split_once('=').is_some_and(|(name, _)| !name.contains(['-', '/'])));
     let (spelled, rest) = expected.split_at(expected.iter().take_while(assigns).count());
     let fits = |word: &Vec<Part>, assignment: &Assignment| {
-        matches_words(std::slice::from_ref(word), false, &[assignment.as_word()], Reading::Broad)
+        matches_words(
+            std::slice::from_ref(word),
+            Tail::Nothing,
+            &[assignment.as_word()],
+            Reading::Broad,
+        )
     };
     let takes_more = rule.pattern.takes_more
         || (rest.len() > 1 && rest.last().is_some_and(|last| last[..] == [Part::Star]));
@@ -212,7 +214,7 @@ fn spells_out(rule: &CommandRule, command: &Command, significant: &[&Assignment]
         && spelled
             .iter()
             .all(|word| command.assignments.iter().any(|assignment| fits(word, assignment)))
-        && matches_words(rest, takes_more, &command.words, Reading::Narrow)
+        && matches_words(rest, takes_more.into(), &command.words, Reading::Narrow)
 }
 
 fn is_inert(name: &str) -> bool {

@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde_json::Value;
 use skillcage_skill::{InputError, SourceFile, yaml};
 
+use crate::limits::{LimitValues, is_usable};
+use crate::request::{List, Request};
 use crate::rule::{Layer, Rule, Source};
 
 const VERSION: u32 = 1;
@@ -21,8 +24,8 @@ pub(crate) struct Document {
     pub new_files: Option<bool>,
     pub syslog: Option<std::path::PathBuf>,
     pub bundled_scripts: Option<bool>,
-    pub validators: Vec<crate::validators::Declared>,
-    pub suppress: Vec<crate::suppressions::Declared>,
+    pub validators: Vec<DeclaredValidator>,
+    pub suppress: Vec<DeclaredSuppression>,
     pub delegated: bool,
     pub allow: Allow,
     pub ask: Ask,
@@ -30,7 +33,7 @@ pub(crate) struct Document {
     pub ceiling: Ceiling,
     #[serde(deserialize_with = "present")]
     pub programs: Option<Vec<String>>,
-    pub limits: Limits,
+    pub limits: LimitValues,
     pub grants: BTreeMap<String, NamedGrant>,
 }
 
@@ -77,7 +80,7 @@ pub(crate) struct Ceiling {
     pub env: Option<Vec<String>>,
     #[serde(deserialize_with = "present")]
     pub grants: Option<Vec<String>>,
-    pub limits: Limits,
+    pub limits: LimitValues,
 }
 
 /// A key with nothing after it is an empty list, and not an absent one.
@@ -85,32 +88,6 @@ fn present<'de, D: serde::Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<Vec<String>>, D::Error> {
     Option::deserialize(deserializer).map(|list| Some(list.unwrap_or_default()))
-}
-
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub(crate) struct Limits {
-    pub seconds: Option<f64>,
-    pub processes: Option<f64>,
-    pub memory_mib: Option<f64>,
-    pub written_mib: Option<f64>,
-    pub output_mib: Option<f64>,
-    pub wasm_memory_mib: Option<f64>,
-    pub wasm_fuel_millions: Option<f64>,
-}
-
-impl Limits {
-    pub(crate) fn values(&self) -> [Option<f64>; 7] {
-        [
-            self.seconds,
-            self.processes,
-            self.memory_mib,
-            self.written_mib,
-            self.output_mib,
-            self.wasm_memory_mib,
-            self.wasm_fuel_millions,
-        ]
-    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -123,8 +100,8 @@ pub(crate) struct NamedGrant {
     pub network: Vec<String>,
     pub env: Vec<String>,
     pub git: Option<GitAccess>,
-    pub routes: Vec<skillcage_proxy::Route>,
-    pub credentials: Vec<skillcage_proxy::Credential>,
+    pub routes: Vec<skillcage_grants::Route>,
+    pub credentials: Vec<skillcage_grants::Credential>,
     pub github_read: Option<String>,
     pub sockets: Vec<std::path::PathBuf>,
     pub cache: Vec<String>,
@@ -137,14 +114,71 @@ pub(crate) enum GitAccess {
     Write,
 }
 
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct DeclaredValidator {
+    pub builtin: Option<String>,
+    pub path: Option<String>,
+    pub sha256: Option<String>,
+    pub settings: BTreeMap<String, Value>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct DeclaredSuppression {
+    pub rule: String,
+    pub path: String,
+    pub reason: String,
+    pub expires: Option<String>,
+}
+
+impl Allow {
+    pub(crate) fn request(&self) -> Request {
+        let Self { read, write, network, env, grants, .. } = self.clone();
+        Request { read, write, network, env, grants, seconds: None }
+    }
+}
+
+impl NamedGrant {
+    pub(crate) fn request(&self) -> Request {
+        let Self { read, write, network, env, .. } = self.clone();
+        Request { read, write, network, env, ..Request::default() }
+    }
+}
+
+impl Ceiling {
+    pub(crate) fn list(&self, list: List) -> Option<&[String]> {
+        match list {
+            List::Read => &self.read,
+            List::Write => &self.write,
+            List::Network => &self.network,
+            List::Env => &self.env,
+            List::Grants => &self.grants,
+        }
+        .as_deref()
+    }
+}
+
+/// What relative paths start from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Anchor {
+    Project,
+    CurrentDirectory,
+}
+
 /// A policy or settings file, which can tell where each of its rules stands.
 #[derive(Clone, Debug)]
 pub(crate) struct LayerFile {
     pub layer: Layer,
     pub file: SourceFile,
+    pub anchor: Anchor,
 }
 
 impl LayerFile {
+    pub(crate) fn new(layer: Layer, file: SourceFile) -> Self {
+        Self { layer, file, anchor: Anchor::Project }
+    }
+
     pub(crate) fn document(&self) -> Result<Document, InputError> {
         let at_line =
             |line, message| InputError { location: self.file.location_of_line(line), message };
@@ -153,10 +187,9 @@ impl LayerFile {
         if document
             .limits
             .values()
-            .iter()
-            .chain(&document.ceiling.limits.values())
+            .chain(document.ceiling.limits.values())
             .flatten()
-            .any(|limit| !(*limit > 0.0 && *limit < 1e9))
+            .any(|limit| !is_usable(*limit))
         {
             return Err(self
                 .source(&["limits"])

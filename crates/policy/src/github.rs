@@ -1,6 +1,6 @@
 //! What reading GitHub takes, for github.com or an Enterprise host.
 
-use skillcage_proxy::{Credential, GraphqlAccess, Route};
+use skillcage_grants::{Credential, GraphqlAccess, Route};
 
 use crate::document::NamedGrant;
 

@@ -2,16 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use skillcage_proxy::{Credential, HostRule, HostRules};
-use skillcage_sandbox::Limits;
-use skillcage_sandbox::files::{DenyPattern, PathPattern};
-use skillcage_skill::{InputError, Places};
+use skillcage_base::InputError;
+use skillcage_grants::{Credential, DenyPattern, HostRule, HostRules, Limits, PathPattern};
 
-use crate::document::{self, Deny, LayerFile};
-use crate::rule::{CommandRule, Rule, ToolRule, matches_name};
-use crate::settings::restricted_paths;
+use crate::document::{Deny, LayerFile};
+use crate::limits::{LimitKey, LimitSettings};
+use crate::machine::Machine;
+use crate::path_rules::denied_paths;
+use crate::rule::{CommandRule, Rule, Source, ToolRule, matches_name};
 
 /// Variables that would make bash run something other than the line that was checked.
 pub(crate) const NEVER_PASSED: &[&str] = &[
@@ -26,7 +25,6 @@ pub(crate) const NEVER_PASSED: &[&str] = &[
     "TEXTDOMAIN*",
 ];
 const TRIAL_SECONDS: f64 = 20.0;
-const BYTES_PER_MIB: f64 = (1 << 20) as f64;
 
 /// The sum of all layers' grants and denials.
 #[derive(Clone, Debug, Default)]
@@ -55,7 +53,7 @@ pub struct Grants {
     pub named: BTreeSet<String>,
     pub(crate) env: Vec<String>,
     deny_env: Vec<String>,
-    limits: [f64; 7],
+    pub(crate) limits: LimitSettings,
 }
 
 impl Grants {
@@ -74,31 +72,18 @@ impl Grants {
 
     /// For each command.
     pub fn limits(&self) -> Limits {
-        let [seconds, processes, memory, written, ..] = self.limits;
-        let bytes = |mib: f64| (mib * BYTES_PER_MIB) as u64;
-        Limits {
-            time: Duration::from_secs_f64(seconds),
-            processes: processes as u64,
-            memory_bytes: bytes(memory),
-            written_bytes: bytes(written),
-        }
+        self.limits.limits()
     }
 
-    /// For each command.
-    pub fn output_bytes(&self) -> u64 {
-        (self.limits[4] * BYTES_PER_MIB) as u64
-    }
-
-    /// For each WASM helper: its memory in bytes, and its fuel.
-    pub fn wasm_limits(&self) -> (u64, u64) {
-        let [.., memory, fuel] = self.limits;
-        ((memory * BYTES_PER_MIB) as u64, (fuel * 1e6) as u64)
+    /// The setting that keeps a limit from being raised, if one does.
+    pub fn limit_bound_by(&self, key: LimitKey) -> Option<&Source> {
+        self.limits.bound_by(key)
     }
 
     /// `base`, with these denials and the lower of the limits.
     pub(crate) fn denials_over(&self, base: Self) -> Self {
-        let mut limits = self.limits;
-        limits[0] = limits[0].min(TRIAL_SECONDS);
+        let mut limits = self.limits.clone();
+        limits.set_seconds(Some(limits.get(LimitKey::Seconds).min(TRIAL_SECONDS)));
         let hosts = HostRules { deny: self.hosts.deny.clone(), ..HostRules::default() };
         Self {
             deny_read: self.deny_read.clone(),
@@ -110,17 +95,11 @@ impl Grants {
         }
     }
 
-    pub(crate) fn set_limits(&mut self, limits: &document::Limits, may_raise: bool) {
-        for (current, new) in self.limits.iter_mut().zip(limits.values()) {
-            *current = new.filter(|new| may_raise || new < current).unwrap_or(*current);
-        }
-    }
-
     pub(crate) fn deny(
         &mut self,
         file: &LayerFile,
         deny: &Deny,
-        places: &Places,
+        machine: Machine<'_>,
     ) -> Result<(), InputError> {
         for (key, items, list) in [
             ("read", &deny.read, &mut self.deny_read),
@@ -132,7 +111,7 @@ impl Grants {
                 } else {
                     rule.text.clone()
                 };
-                list.extend(deny_patterns(&rule, &specifier, &places.project, places)?);
+                list.extend(denied_paths(&rule, &specifier, &machine.places.project, machine)?);
             }
         }
         for rule in file.rules(&["deny", "network"], &deny.network) {
@@ -147,7 +126,7 @@ impl Grants {
         &mut self,
         rule: &Rule,
         base: &Path,
-        places: &Places,
+        machine: Machine<'_>,
         variables: &BTreeMap<String, String>,
     ) -> Result<Option<CommandRule>, InputError> {
         let malformed = || {
@@ -159,9 +138,9 @@ impl Grants {
         let parsed = ToolRule::parse(&rule.text).ok_or_else(malformed)?;
         if let Some(specifier) = parsed.specifier.filter(|specifier| !specifier.is_empty()) {
             if parsed.restricts("Read") {
-                self.deny_read.extend(deny_patterns(rule, specifier, base, places)?);
+                self.deny_read.extend(denied_paths(rule, specifier, base, machine)?);
             } else if parsed.restricts("Edit") || parsed.restricts("Write") {
-                self.deny_write.extend(deny_patterns(rule, specifier, base, places)?);
+                self.deny_write.extend(denied_paths(rule, specifier, base, machine)?);
             } else if let Some(domain) =
                 specifier.strip_prefix("domain:").filter(|_| parsed.restricts("WebFetch"))
             {
@@ -174,19 +153,6 @@ impl Grants {
             .map(|specifier| CommandRule::new(rule.clone(), specifier, variables))
             .transpose()
     }
-}
-
-fn deny_patterns(
-    rule: &Rule,
-    specifier: &str,
-    base: &Path,
-    places: &Places,
-) -> Result<Vec<DenyPattern>, InputError> {
-    let patterns = restricted_paths(rule, specifier, base, places)?;
-    Ok(patterns
-        .into_iter()
-        .map(|pattern| DenyPattern { pattern, rule: rule.to_string() })
-        .collect())
 }
 
 pub(crate) fn host_rule(rule: &Rule) -> Result<HostRule, InputError> {

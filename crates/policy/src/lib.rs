@@ -1,37 +1,57 @@
-//! Decides what a skill may run and with which grants.
+//! Decides what may run and with which grants. It is pure: the caller reads the files.
 //!
-//! [`Policy::load`] merges the layers. [`Policy::for_skill`] adds a skill's own rules, and
-//! [`SkillPolicy::decide`] gives a verdict on each command of a line. Only that makes an [`Approval`].
+//! [`Policy::new`] adds up the layers. [`Policy::plan`] gives a verdict on each command of a
+//! [`Subject`], and only [`Plan::permit`] makes the [`Permit`] that a runner takes.
+
 #![forbid(unsafe_code)]
+#![deny(clippy::cast_possible_truncation, clippy::cast_possible_wrap, clippy::cast_sign_loss)]
 
 mod broad;
 mod bundled;
+mod ceilings;
+mod confinement;
 mod coverage;
 mod decide;
 mod document;
+mod environment;
+mod error;
 mod github;
 mod grants;
-mod guard;
 mod layers;
+mod limits;
+mod machine;
+mod path_rules;
 mod pattern;
-mod pinned;
+mod permit;
+mod plan;
+mod policy;
 mod portable;
-mod requests;
+mod program_rules;
+mod request;
 mod rule;
 mod settings;
+mod subject;
+mod subject_rules;
 mod suggest;
 mod suppressions;
 mod validators;
 mod verdict;
+pub mod weakenings;
 
-pub use decide::{CallKind, SkillPolicy};
+pub use confinement::Surroundings;
+pub use error::{PolicyError, Refusal};
 pub use grants::Grants;
-pub use guard::{HELPER_FLAG, RunTimeRules};
-pub use layers::{Overrides, Policy, PolicyError, Switch};
-pub use pinned::PinnedGrants;
+pub use layers::{Chosen, LayerFiles, is_preset, preset_names};
+pub use limits::LimitKey;
+pub use machine::Machine;
+pub use permit::{Permit, PermittedLine};
+pub use plan::{Approval, ApprovalStatus, CommandVerdicts, Plan, PlanInputs, PlannedLine};
+pub use policy::{Policy, Switch, Visibility};
 pub use portable::{PortableCommand, PortablePipeline, Program};
+pub use program_rules::{HELPER_FLAG, ProgramRules};
+pub use request::{Overrides, Request};
 pub use rule::{Layer, Rule, Source, ToolRule, open_interpreter};
-pub use settings::Visibility;
+pub use subject::{Action, CallKind, Owner, ScriptCall, Subject, placeholder_value};
 pub use suppressions::Suppression;
 pub use validators::{ValidatorCode, ValidatorEntry};
-pub use verdict::{Approval, Basis, Decision, Objection, Ruling, Verdict};
+pub use verdict::{Basis, CommandVerdict, LineVerdict, Objection, Verdict};

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
+use skillcage_base::strip_home;
 use skillcage_shell::{Piece, Word};
 
 const MAX_WILDCARDS: usize = 32;
@@ -26,6 +29,19 @@ pub(crate) struct CommandPattern {
     pub takes_more: bool,
     /// As written, with variables filled in.
     pub spelled: String,
+}
+
+/// What may follow the words of a pattern.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tail {
+    Nothing,
+    AnyWords,
+}
+
+impl From<bool> for Tail {
+    fn from(takes_more: bool) -> Self {
+        if takes_more { Self::AnyWords } else { Self::Nothing }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,9 +97,8 @@ impl CommandPattern {
             })
         };
         let word = |token: &String| {
-            let in_home = ["~", "$HOME", "${HOME}"].iter().find_map(|home| {
-                token.strip_prefix(home).filter(|rest| rest.is_empty() || rest.starts_with('/'))
-            });
+            let in_home =
+                strip_home(Path::new(token)).map(|_| token.find('/').map_or("", |at| &token[at..]));
             let mut parts: Vec<_> = in_home.map(|_| Part::Home).into_iter().collect();
             for (index, text) in in_home.unwrap_or(token).split('*').enumerate() {
                 parts.extend((index > 0).then_some(Part::Star));
@@ -110,7 +125,7 @@ impl CommandPattern {
     }
 
     pub(crate) fn matches(&self, words: &[Word], reading: Reading) -> bool {
-        matches_words(&self.words, self.takes_more, words, reading)
+        matches_words(&self.words, self.takes_more.into(), words, reading)
     }
 }
 
@@ -123,10 +138,11 @@ pub(crate) fn literal(parts: &[Part]) -> Option<&str> {
 
 pub(crate) fn matches_words(
     pattern: &[Vec<Part>],
-    takes_more: bool,
+    tail: Tail,
     words: &[Word],
     reading: Reading,
 ) -> bool {
+    let takes_more = tail == Tail::AnyWords;
     if let (Reading::Narrow, Some(name)) =
         (reading, pattern.first().and_then(|first| literal(first)))
         && !words.first().is_some_and(|first| first.is(name))

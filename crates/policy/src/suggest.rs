@@ -5,15 +5,19 @@ use std::collections::BTreeMap;
 use skillcage_shell::{Command, Piece, Word};
 use skillcage_skill::Location;
 
-use crate::coverage::{Coverage, Setting, Uncovered};
+use crate::coverage::{Coverage, LineContext, Uncovered};
 use crate::rule::{CommandRule, Layer, Rule, Source};
 
 /// `allowed-tools` ends a rule at the first `)`, and frontmatter at the first `---`.
 const UNWRITABLE: &[&str] = &["(", ")", "\n", "---", " #", ": "];
 
 /// Tries ever wider rules, and gives the first that does cover what is missing.
-pub(crate) fn rule_for(command: &Command, uncovered: &Uncovered, setting: &Setting<'_>) -> String {
-    let variables = &setting.environment.fixed;
+pub(crate) fn rule_for(
+    command: &Command,
+    uncovered: &Uncovered,
+    context: &LineContext<'_>,
+) -> String {
+    let variables = &context.environment.fixed;
     let spelled: Vec<_> = uncovered.words.iter().map_while(|word| spell(word, variables)).collect();
     let assigned = uncovered
         .assignments
@@ -24,7 +28,7 @@ pub(crate) fn rule_for(command: &Command, uncovered: &Uncovered, setting: &Setti
         let more = (count < uncovered.words.len()).then(|| "*".to_owned());
         assigned.iter().chain(&spelled[..count]).chain(&more).cloned().collect::<Vec<_>>().join(" ")
     };
-    let exact = setting.line.spelled(&command.span);
+    let exact = context.line.spelled(&command.span);
     let by_words = (usize::from(!uncovered.words.is_empty())..=spelled.len())
         .rev()
         .take(8)
@@ -43,7 +47,7 @@ pub(crate) fn rule_for(command: &Command, uncovered: &Uncovered, setting: &Setti
         let coverage = Coverage { rules, read_only: true, bundled_scripts: false };
         !specifier.is_empty()
             && !UNWRITABLE.iter().any(|text| specifier.contains(text))
-            && coverage.covers(&needed, setting).is_ok()
+            && coverage.covers(&needed, context).is_ok()
     };
     by_words
         .map(with_words)

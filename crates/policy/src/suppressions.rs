@@ -1,20 +1,10 @@
 //! Findings of `check` that a policy accepts.
 
-use serde::Deserialize;
-use skillcage_sandbox::files::PathPattern;
+use skillcage_grants::PathPattern;
 use skillcage_skill::{InputError, Places};
 
-use crate::document::LayerFile;
+use crate::document::{DeclaredSuppression, LayerFile};
 use crate::rule::{Rule, Source};
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Declared {
-    rule: String,
-    path: String,
-    reason: String,
-    expires: Option<String>,
-}
 
 /// One entry of `suppress`.
 #[derive(Clone, Debug)]
@@ -32,11 +22,11 @@ pub struct Suppression {
 impl Suppression {
     pub(crate) fn all_in(
         file: &LayerFile,
-        declared: &[Declared],
+        declared: &[DeclaredSuppression],
         places: &Places,
     ) -> Result<Vec<Self>, InputError> {
         let names: Vec<_> = declared.iter().map(|one| one.rule.clone()).collect();
-        let suppression = |(one, Rule { source, .. }): (&Declared, Rule)| {
+        let suppression = |(one, Rule { source, .. }): (&DeclaredSuppression, Rule)| {
             if one.reason.trim().is_empty() {
                 return Err(source.error("a suppression needs a reason"));
             } else if !one.expires.as_deref().is_none_or(is_date) {

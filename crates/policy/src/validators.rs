@@ -1,23 +1,13 @@
 //! The validators that a policy names.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
 use serde_json::Value;
+use skillcage_base::expand_home;
 use skillcage_skill::{InputError, Location, Places};
 
-use crate::document::LayerFile;
+use crate::document::{DeclaredValidator, LayerFile};
 use crate::rule::{Layer, Source};
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Declared {
-    builtin: Option<String>,
-    path: Option<String>,
-    sha256: Option<String>,
-    settings: BTreeMap<String, Value>,
-}
 
 /// Where a validator's code is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,22 +43,19 @@ impl ValidatorEntry {
 
     pub(crate) fn all_in(
         file: &LayerFile,
-        declared: &[Declared],
+        declared: &[DeclaredValidator],
         places: &Places,
     ) -> Result<Vec<Self>, InputError> {
         let names: Vec<_> = declared
             .iter()
             .map(|one| one.path.clone().or(one.builtin.clone()).unwrap_or_default())
             .collect();
-        let entry = |(one, source): (&Declared, Source)| {
+        let entry = |(one, source): (&DeclaredValidator, Source)| {
             let code = match (&one.builtin, &one.path, &one.sha256) {
                 (Some(name), None, None) => ValidatorCode::BuiltIn(name.clone()),
                 (None, Some(path), Some(sha256)) => {
-                    let beside_policy =
-                        || file.file.path().parent().unwrap_or(Path::new("/")).join(path);
-                    let path = path
-                        .strip_prefix("~/")
-                        .map_or_else(beside_policy, |rest| places.home.join(rest));
+                    let beside_policy = file.file.path().parent().unwrap_or(Path::new("/"));
+                    let path = expand_home(path, &places.home, beside_policy);
                     ValidatorCode::File { path, sha256: sha256.to_ascii_lowercase() }
                 }
                 _ => {

@@ -1,12 +1,10 @@
-//! Verdicts with their reasons, and the approval that only this crate can make.
+//! Verdicts with their reasons.
 
 use std::fmt;
-use std::path::PathBuf;
 
 use serde::Serialize;
 use skillcage_shell::Span;
 
-use crate::portable::PortablePipeline;
 use crate::rule::{Rule, Source};
 
 /// Why a command may run.
@@ -64,31 +62,31 @@ pub enum Objection {
 /// Allowed or refused.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "verdict", rename_all = "kebab-case")]
-pub enum Ruling {
+pub enum Verdict {
     /// It may run.
     Allowed(Basis),
     /// It may not.
     Refused(Objection),
 }
 
-/// The ruling on one command.
+/// The verdict on one command.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Verdict {
+pub struct CommandVerdict {
     /// The command, with placeholders filled in.
     pub command: String,
     /// Its place in the text that the line came from.
     pub span: Span,
-    /// The ruling.
+    /// Allowed or refused, and why.
     #[serde(flatten)]
-    pub ruling: Ruling,
+    pub ruling: Verdict,
 }
 
-impl Verdict {
+impl CommandVerdict {
     /// Why it is refused, if it is.
     pub fn objection(&self) -> Option<&Objection> {
         match &self.ruling {
-            Ruling::Allowed(_) => None,
-            Ruling::Refused(objection) => Some(objection),
+            Verdict::Allowed(_) => None,
+            Verdict::Refused(objection) => Some(objection),
         }
     }
 }
@@ -96,55 +94,20 @@ impl Verdict {
 /// The verdicts on one command line.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Decision {
+pub struct LineVerdict {
     /// The line, with placeholders filled in.
     pub command: String,
     /// One for each command in it.
-    pub verdicts: Vec<Verdict>,
-    /// For validators: each command in each of its plainest forms, with `*` for what is unknown.
-    pub forms: Vec<(Span, Vec<String>)>,
+    pub verdicts: Vec<CommandVerdict>,
+
     /// Whether a command in it calls one of the skill's own scripts.
     pub runs_bundled_script: bool,
-    /// Present when all are allowed.
-    pub approval: Option<Approval>,
 }
 
-/// Proof that the policy allows a line, with the very text to run.
-#[derive(Clone, Debug)]
-pub struct Approval {
-    pub(crate) shell_text: String,
-    pub(crate) exit_one_is_an_answer: bool,
-    pub(crate) home_paths: Vec<String>,
-    /// Whether only a run can tell some of its words.
-    pub(crate) is_open: bool,
-    pub(crate) helpers: Vec<PathBuf>,
-    pub(crate) portable: Option<Vec<PortablePipeline>>,
-}
-
-impl Approval {
-    /// What `bash -c` is given.
-    pub fn shell_text(&self) -> &str {
-        &self.shell_text
-    }
-
-    /// The WASM helpers that it calls.
-    pub fn helpers(&self) -> &[PathBuf] {
-        &self.helpers
-    }
-
-    /// The line, if it can run without a shell or any native program.
-    pub fn portable(&self) -> Option<&[PortablePipeline]> {
-        self.portable.as_deref()
-    }
-
-    /// Whether exit status 1 only means that a search found nothing.
-    pub fn exit_one_is_an_answer(&self) -> bool {
-        self.exit_one_is_an_answer
-    }
-
-    /// The paths that the line names under `~`, relative to it.
-    pub fn home_paths(&self) -> &[String] {
-        &self.home_paths
+impl LineVerdict {
+    /// Whether every command in it is.
+    pub fn is_allowed(&self) -> bool {
+        self.verdicts.iter().all(|verdict| verdict.objection().is_none())
     }
 }
 

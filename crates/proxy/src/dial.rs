@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use tokio::net::{TcpStream, lookup_host};
 
-use crate::host::HostRules;
+use skillcage_grants::HostRules;
 
 /// Why a granted host was not reached.
 #[derive(Debug, thiserror::Error)]

@@ -10,11 +10,12 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::sync::Mutex;
 
+use crate::credential::{fetch_token, token_slot};
 use crate::graphql;
-use crate::host::HostRule;
 use crate::scrub::{Scrubbed, Scrubber};
 use crate::serve::{Observer, Proxy, RequestRecord};
 use crate::upstream::Target;
+use skillcage_grants::HostRule;
 
 type Sent = Either<Incoming, Full<Bytes>>;
 type Answer = Response<Either<Scrubbed, Full<Bytes>>>;
@@ -91,7 +92,7 @@ impl Exchange<'_> {
         let mut limiting = credentials.filter(|credential| {
             !credential.routes.is_empty()
                 && credential.host.grants(host, Some(*port))
-                && credential.slot(head).is_some()
+                && token_slot(credential, head).is_some()
         });
         let (routes, wider) = match (limiting.next(), limiting.next()) {
             (Some(_), Some(_)) => return Err("two grants would each put a token in it".into()),
@@ -233,10 +234,10 @@ impl Exchange<'_> {
             .iter()
             .filter(|(credential, _)| credential.host.grants(host, Some(*port)))
         {
-            let slot = credential.slot(head).filter(|_| *is_tls);
+            let slot = token_slot(credential, head).filter(|_| *is_tls);
             let fetch = || async {
                 let (credential, env, home) = (credential.clone(), env.clone(), home.clone());
-                tokio::task::spawn_blocking(move || credential.fetch(&env, &home))
+                tokio::task::spawn_blocking(move || fetch_token(&credential, &env, &home))
                     .await
                     .map_err(|error| error.to_string())?
             };

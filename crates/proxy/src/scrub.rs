@@ -15,10 +15,9 @@ pub(crate) struct Scrubber {
 impl Scrubber {
     pub(crate) fn blank(&self, bytes: &mut [u8]) {
         for secret in &self.secrets {
-            let mut from = 0;
-            while let Some(at) = memmem::find(&bytes[from..], secret.as_bytes()) {
-                from += at + secret.len();
-                bytes[from - secret.len()..from].fill(b'*');
+            let found: Vec<_> = memmem::find_iter(bytes, secret).collect();
+            for at in found {
+                bytes.iter_mut().skip(at).take(secret.len()).for_each(|byte| *byte = b'*');
             }
         }
     }

@@ -15,11 +15,11 @@ use tokio::net::TcpStream;
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::authority::Authority;
-use crate::credential::Credential;
 use crate::dial::DialError;
 use crate::exchange::Exchange;
-use crate::host::{HostRule, HostRules, WEB_PORTS};
 use crate::upstream::{Stream, Target, Upstream};
+use skillcage_grants::Credential;
+use skillcage_grants::{HostRule, HostRules, WEB_PORTS};
 
 const TLS_HANDSHAKE: u8 = 0x16;
 const PEM_LINE_BYTES: usize = 48;

@@ -20,7 +20,7 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use crate::authority::cryptography;
 use crate::dial::{DialError, addresses, dial};
-use crate::host::HostRules;
+use skillcage_grants::HostRules;
 
 const BUNDLE_VARIABLES: &[&str] = &[
     "SSL_CERT_FILE",

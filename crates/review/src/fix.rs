@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use skillcage_engine::policy::{Basis, Layer, Objection, Ruling, ToolRule};
+use skillcage_engine::policy::{Basis, Layer, Objection, ToolRule, Verdict};
 use skillcage_engine::skill::{Candidate, Origin, SourceFile, Span};
-use skillcage_engine::{Engine, Error, ScriptCall, Skill};
+use skillcage_engine::{Action, Error, Planner, ScriptCall, Skill, Subject};
 use skillcage_shell::programs::runs_any_code;
 
-use crate::analysis::{inline_code, instructions};
-use crate::check::Checker;
+use crate::analysis::{BadExamples, inline_code, instructions};
 use crate::finding::{Edit, Finding};
+use crate::inspection::Checker;
 
 /// One file, before and after.
 #[derive(Debug)]
@@ -51,7 +51,7 @@ pub fn repairs(
 
     for path in tightened {
         let Ok(candidate) = Candidate::at(path) else { continue };
-        let Ok(original) = Skill::load(&candidate, &checker.engine.places) else { continue };
+        let Ok(original) = Skill::load(&candidate, &checker.planner.places) else { continue };
         let text = repairs
             .get(original.source.path())
             .map_or(original.source.text(), |repair| &repair.text);
@@ -60,7 +60,7 @@ pub fn repairs(
             &candidate,
             original.plugin.clone(),
         )?;
-        if let Some(edit) = least_privilege(&checker.engine, &skill)? {
+        if let Some(edit) = least_privilege(&checker.planner, &skill)? {
             repairs.insert(
                 original.source.path().to_owned(),
                 Repair {
@@ -113,15 +113,17 @@ fn powers(path: &Path, text: &str) -> Option<Vec<String>> {
 /// The Bash rules that cover the injections, and those commands in the text that are covered today.
 /// `None` if an injection needs all of Bash.
 pub(crate) fn smallest_rules(
-    engine: &Engine,
+    engine: &Planner,
     skill: &Skill,
 ) -> Result<Option<BTreeSet<String>>, Error> {
     let mut bare = skill.clone();
     bare.frontmatter.allowed_tools = Some(Vec::new());
     // As a script call, `$ARGUMENTS` is a variable that could be anything, which is the truth.
     let verdicts = |skill: &Skill, span: &Span| {
-        let plan = engine
-            .plan_call(skill, &ScriptCall::Line(skill.source.text()[span.clone()].to_owned()));
+        let plan = engine.judge_commands(Subject::of(
+            skill,
+            Action::ScriptCall(&ScriptCall::Line(skill.source.text()[span.clone()].to_owned())),
+        ));
         plan.map(|plan| {
             plan.lines.into_iter().flat_map(|line| line.decision.verdicts).collect::<Vec<_>>()
         })
@@ -140,7 +142,7 @@ pub(crate) fn smallest_rules(
             }
         }
     }
-    for span in instructions(skill, true)
+    for span in instructions(skill, BadExamples::LeftOut)
         .into_iter()
         .chain(inline_code(skill).into_iter().map(|(_, span)| span).filter(is_command))
     {
@@ -151,16 +153,16 @@ pub(crate) fn smallest_rules(
                 continue;
             };
             match &today.ruling {
-                Ruling::Allowed(Basis::Rule { rule }) if rule.source.layer != Layer::Skill => {}
+                Verdict::Allowed(Basis::Rule { rule }) if rule.source.layer != Layer::Skill => {}
                 // The wider form must not reach past what is granted today.
-                Ruling::Allowed(Basis::Rule { rule })
+                Verdict::Allowed(Basis::Rule { rule })
                     if rule.text.matches(' ').count()
                         >= with_any_arguments(needs).matches(' ').count()
                         || !rule.text.contains('*') && rule.text != "Bash" =>
                 {
                     rules.insert(rule.text.clone());
                 }
-                Ruling::Allowed(_) if needs != "Bash" => {
+                Verdict::Allowed(_) if needs != "Bash" => {
                     rules.insert(with_any_arguments(needs));
                 }
                 _ => {}
@@ -201,7 +203,7 @@ fn with_any_arguments(rule: &str) -> String {
     }
 }
 
-fn least_privilege(engine: &Engine, skill: &Skill) -> Result<Option<Edit>, Error> {
+fn least_privilege(engine: &Planner, skill: &Skill) -> Result<Option<Edit>, Error> {
     let frontmatter = &skill.frontmatter;
     let Some(needed) = smallest_rules(engine, skill)?.filter(|_| frontmatter.problem.is_none())
     else {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use skillcage_engine::printable;
+use skillcage_engine::{Severity, printable};
 
 use crate::check::Checked;
 use crate::finding::Finding;
@@ -13,18 +13,45 @@ use crate::rules;
 /// Paths are given from `root`.
 pub fn json(checked: &Checked, root: &Path) -> Value {
     let findings: Vec<_> =
-        checked.findings.iter().map(|finding| finding_json(finding, root)).collect();
+        checked.findings.iter().map(|finding| ShownFinding::of(finding, root)).collect();
     json!({"version": 1, "skills": checked.skills, "accepted": checked.accepted, "findings": findings})
 }
 
-pub(crate) fn finding_json(finding: &Finding, root: &Path) -> Value {
-    let ((line, column), (end_line, end_column)) =
-        (finding.position(finding.span.start), finding.position(finding.span.end));
-    json!({
-        "rule": finding.rule, "severity": finding.severity, "message": finding.message, "help": finding.help,
-        "file": finding.path(root), "line": line, "column": column, "end_line": end_line, "end_column": end_column,
-        "fixable": finding.fix.is_some(), "fingerprint": finding.fingerprint(root),
-    })
+/// A finding as reports hold it.
+#[derive(Debug, serde::Serialize)]
+#[expect(missing_docs, reason = "docs/check.md describes the fields")]
+pub struct ShownFinding {
+    pub rule: String,
+    pub severity: Severity,
+    pub message: String,
+    pub help: String,
+    pub file: String,
+    pub line: usize,
+    pub column: usize,
+    pub end_line: usize,
+    pub end_column: usize,
+    pub fixable: bool,
+    pub fingerprint: String,
+}
+
+impl ShownFinding {
+    pub(crate) fn of(finding: &Finding, root: &Path) -> Self {
+        let ((line, column), (end_line, end_column)) =
+            (finding.position(finding.span.start), finding.position(finding.span.end));
+        Self {
+            rule: finding.rule.clone(),
+            severity: finding.severity,
+            message: finding.message.clone(),
+            help: finding.help.clone(),
+            file: finding.path(root),
+            line,
+            column,
+            end_line,
+            end_column,
+            fixable: finding.fix.is_some(),
+            fingerprint: finding.fingerprint(root),
+        }
+    }
 }
 
 /// Accepted findings are left out, since GitHub ignores SARIF's own suppressions.

@@ -92,20 +92,11 @@ impl Report {
         let or_nothing = |items: Vec<Item>| {
             if items.is_empty() { vec![item("nothing", false, [])] } else { items }
         };
-        let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
-        let finding = |found: &serde_json::Value| {
-            let title = format!(
-                "{} {}, {}:{}",
-                text(&found["severity"]),
-                text(&found["rule"]),
-                text(&found["file"]),
-                found["line"]
-            );
-            item(
-                title,
-                found["severity"] == "error",
-                [("found", vec![text(&found["message"])]), ("next", vec![text(&found["help"])])],
-            )
+        let finding = |found: &crate::formats::ShownFinding| {
+            let title = format!("{} {}, {}:{}", found.severity, found.rule, found.file, found.line);
+            let details =
+                [("found", vec![found.message.clone()]), ("next", vec![found.help.clone()])];
+            item(title, found.severity == skillcage_engine::Severity::Error, details)
         };
         let trial = |trial: &crate::trial::Trial| {
             let undeclared = trial

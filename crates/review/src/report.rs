@@ -4,15 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::Serialize;
-use skillcage_engine::policy::{Grants, Ruling};
+use skillcage_engine::policy::{CommandVerdicts, Grants, Verdict};
 use skillcage_engine::skill::{Bundle, BundleEntry, Contents};
-use skillcage_engine::{Error, Plan, ScriptCall, Severity, Skill, mask, pinned_contents};
+use skillcage_engine::{
+    Action, Error, ScriptCall, Severity, Skill, Subject, mask, pinned_contents,
+};
 
 use crate::analysis::{Code, Need, Scope, Trigger, is_script_name};
-use crate::check::{Checked, Checker, Inspection, Kind};
-use crate::checks::{code, files};
+use crate::check::Checked;
+use crate::checks::code;
 use crate::finding::Finding;
-use crate::subject::Subject;
+use crate::formats::ShownFinding;
+use crate::inspection::{Checker, Inspection};
+use crate::reviewed::Reviewed;
 use crate::targets::{Targets, is_foreign_folder};
 use crate::trial::Trial;
 
@@ -41,7 +45,7 @@ pub struct Report {
     pub capabilities: Capabilities,
     pub needed_grants: BTreeSet<String>,
     pub smallest_allowed_tools: BTreeMap<String, Option<BTreeSet<String>>>,
-    pub findings: Vec<serde_json::Value>,
+    pub findings: Vec<ShownFinding>,
     pub trial: Option<Vec<Trial>>,
     #[serde(skip)]
     pub contents: Contents,
@@ -79,7 +83,7 @@ pub struct Diff {
 
 impl Checker {
     /// Reads everything in the subject. Runs nothing.
-    pub fn review(&self, subject: &Subject) -> Result<Report, Error> {
+    pub fn review(&self, subject: &Reviewed) -> Result<Report, Error> {
         let root = &subject.root;
         let base = if root.is_dir() { root.as_path() } else { root.parent().unwrap_or(root) };
         let bundle = Bundle::open(root, is_foreign_folder)?;
@@ -116,7 +120,7 @@ impl Checker {
                 );
                 report
                     .smallest_allowed_tools
-                    .insert(skill.name.clone(), crate::fix::smallest_rules(&self.engine, skill)?);
+                    .insert(skill.name.clone(), crate::fix::smallest_rules(&self.planner, skill)?);
             }
             for code in &inspection.code {
                 self.add_entry(&mut report, code, inspection.skill.as_ref(), base)?;
@@ -133,31 +137,14 @@ impl Checker {
         report.not_inspected.sort();
         report.not_inspected.dedup();
 
-        // A reviewer sees what the project has accepted, too.
-        Self::tidy(&mut checked);
-        let unreadable = checked
-            .findings
-            .iter()
-            .filter(|finding| finding.rule == crate::rules::UNREADABLE_FILE.name);
-        report.not_inspected.extend(
-            unreadable.map(|finding| format!("{}: {}", finding.path(base), finding.message)),
-        );
-        report.has_errors =
-            checked.findings.iter().any(|finding| finding.severity == Severity::Error);
-        checked.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
-        report.findings = checked
-            .findings
-            .iter()
-            .filter(|finding| finding.severity > Severity::Note)
-            .map(|finding: &Finding| crate::formats::finding_json(finding, base))
-            .collect();
+        report.set_findings(checked, base);
         Ok(report)
     }
 
     /// Each skill, plugin and settings file, and last the files that belong to none of them.
     pub(crate) fn inspect_all(
         &self,
-        subject: &Subject,
+        subject: &Reviewed,
         bundle: &Bundle,
     ) -> Result<Vec<Inspection>, Error> {
         let boundary = if subject.is_remote() || (subject.root.is_dir() && !subject.is_bundle) {
@@ -171,16 +158,7 @@ impl Checker {
             .into_iter()
             .map(|(kind, path)| self.inspect(kind, path, &boundary))
             .collect::<Result<_, _>>()?;
-        let is_covered = |path: &Path| {
-            targets.work().iter().any(|(kind, target)| {
-                *target == path
-                    || (*kind == Kind::Skill
-                        && target.ends_with("SKILL.md")
-                        && target.parent().is_some_and(|dir| path.starts_with(dir)))
-            })
-        };
-        let findings =
-            files::check_bundle(bundle, is_covered, &boundary, self.engine.validators()?)?;
+        let findings = self.check_loose_files(bundle, &targets, &boundary)?;
         let scope = Scope::new(None, Some(&bundle.root), &boundary);
         let is_reached = |path: &Path| {
             inspections
@@ -200,7 +178,7 @@ impl Checker {
             Inspection { findings, ..Inspection::default() },
             code,
             &scope,
-            &bundle.root,
+            Some(&bundle.root),
         )?);
         Ok(inspections)
     }
@@ -209,7 +187,7 @@ impl Checker {
         &self,
         report: &mut Report,
         code: &Code,
-        skill: Option<&(Skill, Plan)>,
+        skill: Option<&(Skill, CommandVerdicts)>,
         base: &Path,
     ) -> Result<(), Error> {
         let file =
@@ -221,38 +199,8 @@ impl Checker {
         {
             report.not_inspected.push(format!("{file}: {why}"));
         }
-        let pick = |choose: &dyn Fn(&Need) -> Option<String>| {
-            facts.needs.keys().filter_map(choose).map(|text| mask(&text)).collect::<BTreeSet<_>>()
-        };
-        let entry = Entry {
-            trigger: code.trigger,
-            label: code.label.clone(),
-            confined: !matches!(code.trigger, Trigger::Hook | Trigger::Server),
-            line: code.file.line_of(code.span.start),
-            command: code.command.as_deref().map(|command| mask(&command.replace("\r\n", "\n"))),
-            rules: skill
-                .map(|(skill, plan)| self.rules_for(code, skill, plan))
-                .transpose()?
-                .unwrap_or_default(),
-            programs: facts.programs.iter().map(|program| mask(program)).collect(),
-            hosts: pick(&|need| {
-                if let Need::Network(host) = need {
-                    Some(host.clone().unwrap_or("(not named)".into()))
-                } else {
-                    None
-                }
-            }),
-            paths: pick(&|need| match need {
-                Need::Read(path) => Some(format!("read {path}")),
-                Need::Write(path) => Some(format!("write {path}")),
-                Need::GitWrite => Some("write git's data".into()),
-                _ => None,
-            }),
-            variables: pick(&|need| {
-                if let Need::Env(name) = need { Some(name.clone()) } else { None }
-            }),
-            file,
-        };
+        let rules = skill.map(|(skill, plan)| self.rules_for(code, skill, plan)).transpose()?;
+        let entry = Entry::of(code, file, rules.unwrap_or_default());
         // A block that only the agent's own prompt lets run is no capability of the skill.
         if is_sample
             && facts.scripts.is_empty()
@@ -270,7 +218,7 @@ impl Checker {
                             need,
                             code.trigger,
                             &Grants::default(),
-                            &self.engine.places,
+                            &self.planner.places,
                         )
                     })
                     .map(|grant| mask(&grant)),
@@ -303,13 +251,13 @@ impl Checker {
         &self,
         code: &Code,
         skill: &Skill,
-        plan: &Plan,
+        plan: &CommandVerdicts,
     ) -> Result<BTreeSet<String>, Error> {
         let as_call = match (code.trigger, &code.command) {
             (Trigger::Injection, Some(_)) => None,
-            (Trigger::Instruction, Some(command)) => {
-                Some(self.engine.plan_call(skill, &ScriptCall::Line(command.clone()))?)
-            }
+            (Trigger::Instruction, Some(command)) => Some(self.planner.judge_commands(
+                Subject::of(skill, Action::ScriptCall(&ScriptCall::Line(command.clone()))),
+            )?),
             _ => return Ok(BTreeSet::new()),
         };
         let lines = as_call.as_ref().map_or_else(
@@ -321,16 +269,16 @@ impl Checker {
             },
             |plan| plan.lines.iter().collect(),
         );
-        let describe = |ruling: &Ruling| match ruling {
-            Ruling::Allowed(skillcage_engine::policy::Basis::Rule { rule }) => {
+        let describe = |ruling: &Verdict| match ruling {
+            Verdict::Allowed(skillcage_engine::policy::Basis::Rule { rule }) => {
                 Some(rule.text.clone())
             }
-            Ruling::Allowed(
+            Verdict::Allowed(
                 skillcage_engine::policy::Basis::Function
                 | skillcage_engine::policy::Basis::Variable,
             ) => None,
-            Ruling::Allowed(basis) => Some(basis.to_string()),
-            Ruling::Refused(objection) => Some(format!("refused: {objection}")),
+            Verdict::Allowed(basis) => Some(basis.to_string()),
+            Verdict::Refused(objection) => Some(format!("refused: {objection}")),
         };
         Ok(lines
             .iter()
@@ -349,7 +297,7 @@ fn is_opaque(path: &Path) -> bool {
         .is_some_and(|extension| OPAQUE_EXTENSIONS.iter().any(|known| extension == *known))
 }
 
-fn opaque_parts(bundle: &Bundle, subject: &Subject, contents: &Contents) -> Vec<String> {
+fn opaque_parts(bundle: &Bundle, subject: &Reviewed, contents: &Contents) -> Vec<String> {
     let files = bundle
         .entries
         .iter()
@@ -372,6 +320,27 @@ fn opaque_parts(bundle: &Bundle, subject: &Subject, contents: &Contents) -> Vec<
 }
 
 impl Report {
+    fn set_findings(&mut self, mut checked: Checked, base: &Path) {
+        // A reviewer sees what the project has accepted, too.
+        Checker::tidy(&mut checked);
+        let unreadable = checked
+            .findings
+            .iter()
+            .filter(|finding| finding.rule == crate::rules::UNREADABLE_FILE.name);
+        self.not_inspected.extend(
+            unreadable.map(|finding| format!("{}: {}", finding.path(base), finding.message)),
+        );
+        self.has_errors =
+            checked.findings.iter().any(|finding| finding.severity == Severity::Error);
+        checked.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        self.findings = checked
+            .findings
+            .iter()
+            .filter(|finding| finding.severity > Severity::Note)
+            .map(|finding: &Finding| ShownFinding::of(finding, base))
+            .collect();
+    }
+
     fn add(&mut self, kind: &str, items: impl Iterator<Item = String>) {
         for item in items {
             self.capabilities.entry(kind.to_owned()).or_default().insert(item);
@@ -395,5 +364,40 @@ impl Report {
             (only_in(&self.capabilities, capabilities), only_in(capabilities, &self.capabilities));
         self.diff =
             Some(Diff { against, added, removed, files: self.contents.changed_since(files) });
+    }
+}
+
+impl Entry {
+    fn of(code: &Code, file: String, rules: BTreeSet<String>) -> Self {
+        let facts = &code.facts;
+        let pick = |choose: &dyn Fn(&Need) -> Option<String>| {
+            facts.needs.keys().filter_map(choose).map(|text| mask(&text)).collect::<BTreeSet<_>>()
+        };
+        Self {
+            trigger: code.trigger,
+            label: code.label.clone(),
+            confined: !matches!(code.trigger, Trigger::Hook | Trigger::Server),
+            line: code.file.line_of(code.span.start),
+            command: code.command.as_deref().map(|command| mask(&command.replace("\r\n", "\n"))),
+            rules,
+            programs: facts.programs.iter().map(|program| mask(program)).collect(),
+            hosts: pick(&|need| {
+                if let Need::Network(host) = need {
+                    Some(host.clone().unwrap_or("(not named)".into()))
+                } else {
+                    None
+                }
+            }),
+            paths: pick(&|need| match need {
+                Need::Read(path) => Some(format!("read {path}")),
+                Need::Write(path) => Some(format!("write {path}")),
+                Need::GitWrite => Some("write git's data".into()),
+                _ => None,
+            }),
+            variables: pick(&|need| {
+                if let Need::Env(name) = need { Some(name.clone()) } else { None }
+            }),
+            file,
+        }
     }
 }

@@ -245,3 +245,35 @@ fn walk(root: &Path) -> Vec<PathBuf> {
 pub(crate) fn is_foreign_folder(dir: &Path) -> bool {
     [".git", "node_modules", ".venv", "__pycache__"].iter().any(|name| dir.ends_with(name))
 }
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Skill,
+    Plugin,
+    Settings,
+}
+
+impl Targets {
+    pub(crate) fn work(&self) -> Vec<(Kind, &Path)> {
+        let groups = [
+            (Kind::Skill, &self.skills),
+            (Kind::Plugin, &self.plugins),
+            (Kind::Settings, &self.settings),
+        ];
+        groups
+            .into_iter()
+            .flat_map(|(kind, paths)| paths.iter().map(move |path| (kind, path.as_path())))
+            .collect()
+    }
+}
+
+/// What git ignores and does not track in a folder that has its own list of such paths.
+pub(crate) fn ignored_paths(dir: &Path) -> BTreeSet<PathBuf> {
+    let flags = ["--others", "--ignored", "--directory", "--exclude-per-directory=.gitignore"];
+    let listed = dir
+        .join(".gitignore")
+        .exists()
+        .then(|| git(dir).args(["ls-files", "-z"]).args(flags).output());
+    let listing = listed.and_then(Result::ok).map(|output| output.stdout).unwrap_or_default();
+    paths_in(&listing).map(Path::to_owned).collect()
+}

@@ -2,19 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use serde::Serialize;
-use skillcage_engine::sandbox::{Denial, Ending, SandboxError};
-use skillcage_engine::skill::{
-    Bundle, BundleEntry, Candidate, Origin, Plugin, SourceFile, ToolEntry,
+use skillcage_engine::grants::{Denial, Ending};
+use skillcage_engine::sandbox::SandboxError;
+use skillcage_engine::skill::{Bundle, BundleEntry, Plugin};
+use skillcage_engine::{
+    Action, Engine, Error, Outcome, Owner, Places, ScriptCall, Streams, Subject, mask,
 };
-use skillcage_engine::{Engine, Error, Outcome, Places, ScriptCall, Skill, Streams, mask};
 
 use crate::analysis::{Code, Trigger};
-use crate::check::Checker;
+use crate::inspection::Checker;
+use crate::reviewed::Reviewed;
 use crate::staged::output;
-use crate::subject::Subject;
 use crate::targets::git;
 
 const DECOY_FILES: &[&str] = &[
@@ -48,7 +50,7 @@ pub struct Trial {
 impl Checker {
     /// Tries the injections, the hooks, and the instructions that call a bundled script.
     /// `engine` is the user's, whose denials still hold. None of its grants do.
-    pub async fn try_out(&self, engine: &Engine, subject: &Subject) -> Result<Vec<Trial>, Error> {
+    pub async fn try_out(&self, engine: &Engine, subject: &Reviewed) -> Result<Vec<Trial>, Error> {
         let folder =
             tempfile::tempdir().map_err(SandboxError::at("make a folder for the trial"))?;
         let (stage, copy) =
@@ -70,18 +72,17 @@ impl Checker {
             ..Places::new(&stage.join("project"), &stage.join("home"), env)?
         })?;
 
-        let copied = Subject::open(&copy.display().to_string(), &engine.places)?;
+        let copied = Reviewed::open(&copy.display().to_string(), &engine.places)?;
         let inspections =
             self.inspect_all(&copied, &Bundle::open(&copy, crate::targets::is_foreign_folder)?)?;
+        let plugin = Plugin::at(&copy)?;
         let mut trials = Vec::new();
         for inspection in &inspections {
-            let mut skill = match &inspection.skill {
-                Some((skill, _)) => skill.clone(),
-                None => stand_in(&copy)?,
+            let owner = match (&inspection.skill, &plugin) {
+                (Some((skill, _)), _) => Owner::Skill(skill),
+                (None, Some(plugin)) => Owner::Plugin(plugin),
+                (None, None) => Owner::Path(&copy),
             };
-            // The point is to see all that it would do, also what its rules do not cover.
-            skill.frontmatter.allowed_tools =
-                Some(vec![ToolEntry { text: "Bash".into(), span: 0..0 }]);
             let is_tried = |code: &&Code| match code.trigger {
                 Trigger::Injection | Trigger::Hook => {
                     code.command.is_some()
@@ -103,24 +104,7 @@ impl Checker {
                         other.facts.programs.iter().cloned().chain(other.facts.hosts())
                     })
                     .collect();
-                let streams = Streams {
-                    stdin: Box::new(io::empty()),
-                    stdout: &mut tokio::io::sink(),
-                    stderr: None,
-                };
-                let trial =
-                    match engine.exec(&skill, &ScriptCall::Line(command.clone()), streams).await {
-                        Ok(outcome) => observed(&outcome, &stage),
-                        Err(Error::Refused { verdicts, .. }) => Trial {
-                            result: verdicts
-                                .iter()
-                                .find_map(|verdict| verdict.objection())
-                                .map(|why| format!("not run: {why}"))
-                                .unwrap_or_default(),
-                            ..Trial::default()
-                        },
-                        Err(other) => return Err(other),
-                    };
+                let trial = try_command(&engine, owner, &command, &stage).await?;
                 trials.push(Trial { command: mask(&command), declared, ..trial });
             }
         }
@@ -131,7 +115,7 @@ impl Checker {
 /// Gives the stage and the copy of the subject on it.
 fn set_stage(
     folder: &Path,
-    subject: &Subject,
+    subject: &Reviewed,
 ) -> io::Result<(std::path::PathBuf, std::path::PathBuf)> {
     let stage = folder.canonicalize()?;
     let place = |path: &Path| std::fs::create_dir_all(path.parent().unwrap_or(path));
@@ -159,20 +143,17 @@ fn set_stage(
         place(&path)?;
         match entry {
             BundleEntry::Link(target) => std::os::unix::fs::symlink(target, path)?,
-            BundleEntry::File { .. } => drop(std::fs::copy(bundle.root.join(relative), path)?),
+            BundleEntry::File { executable, .. } => {
+                let mut copy = std::fs::File::options()
+                    .write(true)
+                    .create_new(true)
+                    .mode(if *executable { 0o755 } else { 0o644 })
+                    .open(path)?;
+                io::copy(&mut bundle.reader(relative).map_err(io::Error::other)?, &mut copy)?;
+            }
         }
     }
     Ok((stage, copy))
-}
-
-/// A plugin's hooks belong to no skill.
-fn stand_in(root: &Path) -> Result<Skill, Error> {
-    let file = root.join("hooks.md");
-    Ok(Skill::parse(
-        SourceFile::new(&file, ""),
-        &Candidate { name: "hooks".into(), origin: Origin::Path, file },
-        Plugin::at(root)?,
-    )?)
 }
 
 fn observed(outcome: &Outcome, stage: &Path) -> Trial {
@@ -221,4 +202,29 @@ fn observed(outcome: &Outcome, stage: &Path) -> Trial {
         blocked: report.denials.iter().map(blocked).collect(),
         ..Trial::default()
     }
+}
+
+async fn try_command(
+    engine: &Engine,
+    owner: Owner<'_>,
+    command: &str,
+    stage: &Path,
+) -> Result<Trial, Error> {
+    let plan =
+        engine.plan(Subject { owner, action: Action::Trial(&ScriptCall::Line(command.into())) })?;
+    let streams =
+        Streams { stdin: Box::new(io::empty()), stdout: &mut tokio::io::sink(), stderr: None };
+    let trial = match engine.exec_planned(owner, &plan, streams).await {
+        Ok(outcome) => observed(&outcome, stage),
+        Err(Error::Refused { verdicts, .. }) => Trial {
+            result: verdicts
+                .iter()
+                .find_map(|verdict| verdict.objection())
+                .map(|why| format!("not run: {why}"))
+                .unwrap_or_default(),
+            ..Trial::default()
+        },
+        Err(other) => return Err(other),
+    };
+    Ok(trial)
 }

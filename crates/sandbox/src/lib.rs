@@ -1,17 +1,18 @@
 //! Confines a process tree. It knows nothing of skills.
 //!
-//! Landlock is the wall: it grants reading and two private directories. A seccomp allow-list shuts
-//! what Landlock does not see. The supervisor, a second process, is the only door: it carries out
-//! the other permitted operations itself, and traces every program that starts.
-//!
-//! [`files`] decides file access on any system. The rest needs Linux on x86-64.
+//! Landlock grants reading and the private directories. A seccomp allow-list shuts what Landlock
+//! does not see. The supervisor, a second process, carries out the other permitted operations
+//! itself, and traces every program that starts.
 
-pub mod cache_file;
-mod denial;
-pub mod files;
+#![deny(
+    clippy::cast_possible_truncation,
+    clippy::cast_possible_wrap,
+    clippy::cast_sign_loss,
+    clippy::indexing_slicing
+)]
+
 mod job;
 mod resources;
-mod scratch;
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 #[path = "linux/mod.rs"]
@@ -20,11 +21,6 @@ mod platform;
 #[path = "unsupported.rs"]
 mod platform;
 
-pub use denial::{Denial, FileReason};
-pub use job::{
-    Capability, Connection, Ending, Guard, Job, Limit, Limits, Report, SandboxError, Spec, Started,
-    Stdio,
-};
+pub use job::{Capability, Connection, Job, Report, SandboxError, Stdio};
 pub use platform::{Launcher, Session, is_confined, probe};
 pub use resources::lower_limit;
-pub use scratch::Scratch;

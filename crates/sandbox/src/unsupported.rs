@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
-use crate::job::{Capability, Connection, Guard, Job, Report, SandboxError, Spec, Stdio};
+use serde::Serialize;
+use skillcage_grants::{ProgramGuard, SandboxSpec};
+
+use crate::job::{Capability, Connection, Job, Report, SandboxError, Stdio};
 
 const CAUSE: &str = "native commands need Linux on x86-64";
 
@@ -12,7 +15,7 @@ pub struct Launcher(());
 
 impl Launcher {
     /// Does nothing here.
-    pub fn install<G: Guard>() -> Self {
+    pub fn install<G: ProgramGuard>() -> Self {
         Self(())
     }
 
@@ -29,7 +32,13 @@ impl Launcher {
     }
 
     /// Always fails here.
-    pub fn open<G: Guard>(self, _: &Spec, _: &G, _: &Path) -> Result<Session, SandboxError> {
+    pub fn open(
+        self,
+        _: &SandboxSpec,
+        _: &impl Serialize,
+        _: Option<String>,
+        _: &Path,
+    ) -> Result<Session, SandboxError> {
         Err(SandboxError::Unavailable(CAUSE.into()))
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, PermissionsExt};
 
-use crate::source::InputError;
+use skillcage_base::InputError;
 
 const MAX_ENTRIES: usize = 100_000;
 
@@ -97,6 +97,13 @@ impl Bundle {
     /// Whether any entry is a link.
     pub fn has_links(&self) -> bool {
         self.entries.iter().any(|(_, entry)| matches!(entry, BundleEntry::Link(_)))
+    }
+
+    /// The bytes of one of its files.
+    pub fn read(&self, relative: &Path) -> Result<Vec<u8>, InputError> {
+        self.dir
+            .read(relative)
+            .map_err(|error| InputError::in_file(self.root.join(relative), error))
     }
 
     /// Opens one of its files.

@@ -7,7 +7,7 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 
 use crate::bundle::{Bundle, BundleEntry};
-use crate::source::{InputError, SourceFile};
+use skillcage_base::{InputError, SourceFile};
 
 /// A project that is a plugin keeps its approvals inside the very folder that they pin.
 const LOCK_FILE: &str = "skillcage.lock";
@@ -56,9 +56,7 @@ impl Bundle {
                 }),
                 entry,
             ) {
-                (Some(source), _) => {
-                    io::copy(&mut source.encode(source.text()).as_slice(), &mut hasher)
-                }
+                (Some(source), _) => io::copy(&mut source.bytes(), &mut hasher),
                 (None, BundleEntry::File { .. }) => {
                     io::copy(&mut self.reader(relative)?, &mut hasher)
                 }

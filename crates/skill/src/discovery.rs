@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::places::Places;
 use crate::plugin::Plugin;
 use crate::skill::{Skill, SkillKind};
-use crate::source::InputError;
+use skillcage_base::InputError;
+use skillcage_base::Places;
 
 const MAX_COMMAND_DEPTH: usize = 8;
 
@@ -54,6 +54,11 @@ impl Candidate {
         };
         Ok(Self { name, origin: Origin::Path, file })
     }
+}
+
+/// Whether `dir` is a skill's folder, so that its files are that skill's own word.
+pub fn is_skill_folder(dir: &Path) -> bool {
+    Candidate::at(dir).is_ok()
 }
 
 /// Every skill that a name can invoke. Of two with the same name, the one with precedence stays.

@@ -5,9 +5,9 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::injection::is_whitespace;
-use crate::source::{InputError, SourceFile, Span};
 use crate::tools::split_rules;
 use crate::yaml::{self, YamlError};
+use skillcage_base::{InputError, SourceFile, Span};
 
 /// One rule of `allowed-tools` or `disallowed-tools`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -3,7 +3,7 @@
 use memchr::memmem;
 use serde::Serialize;
 
-use crate::source::Span;
+use skillcage_base::Span;
 
 /// How an injection is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

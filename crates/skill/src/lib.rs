@@ -9,21 +9,19 @@ mod discovery;
 mod frontmatter;
 mod injection;
 mod placeholder;
-mod places;
 mod plugin;
 mod skill;
-mod source;
 mod tools;
 pub mod yaml;
 
 pub use arguments::Arguments;
 pub use bundle::{Bundle, BundleEntry};
 pub use digest::Contents;
-pub use discovery::{Candidate, Origin, discover, discover_nested, resolve};
+pub use discovery::{Candidate, Origin, discover, discover_nested, is_skill_folder, resolve};
 pub use frontmatter::{Frontmatter, ToolEntry};
 pub use injection::{Injection, InjectionForm};
 pub use placeholder::{Placeholder, PlaceholderKind, Variable};
-pub use places::Places;
 pub use plugin::Plugin;
 pub use skill::{Skill, SkillKind};
-pub use source::{InputError, Location, SourceFile, Span};
+
+pub use skillcage_base::{InputError, Location, Places, SourceFile, Span};

@@ -1,6 +1,6 @@
 //! Finds `$ARGUMENTS`, `$N`, `$name` and `${CLAUDE_…}` in a body.
 
-use crate::source::Span;
+use skillcage_base::Span;
 
 /// A `${CLAUDE_…}` variable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::places::Places;
-use crate::source::{InputError, SourceFile};
+use skillcage_base::Places;
+use skillcage_base::{InputError, SourceFile};
 
 const MANIFEST: &str = ".claude-plugin/plugin.json";
 

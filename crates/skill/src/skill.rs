@@ -8,9 +8,9 @@ use crate::discovery::{Candidate, Origin};
 use crate::frontmatter::Frontmatter;
 use crate::injection::{Injection, find_injections};
 use crate::placeholder::{Placeholder, find_placeholders};
-use crate::places::Places;
 use crate::plugin::Plugin;
-use crate::source::{InputError, SourceFile};
+use skillcage_base::Places;
+use skillcage_base::{InputError, SourceFile};
 
 const MAX_INJECTIONS: usize = 1000;
 const MAX_ARGUMENT_NAMES: usize = 100;
@@ -74,7 +74,7 @@ impl Skill {
         // The body goes to a model, so a link must not turn any file at all into a skill.
         let target = file.canonicalize().map_err(unreadable)?;
         if !target.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("md"))
-            || places.credential_paths().any(|credential| target.starts_with(credential))
+            || places.credentials.iter().any(|credential| target.starts_with(credential))
         {
             return Err(InputError::in_file(
                 &file,

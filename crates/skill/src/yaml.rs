@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::de::DeserializeOwned;
 
-use crate::source::without_position;
+use skillcage_base::without_position;
 
 const MAX_BYTES: usize = 256 << 10;
 /// Counted in all, since the text is not yet parsed and a quoted `]` closes nothing.

@@ -3,11 +3,11 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
-use skillcage_sandbox::cache_file;
+use skillcage_base::cache_file;
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
-use crate::runtime::sha256_hex;
+use skillcage_base::sha256_hex;
 
 pub(crate) struct Cache {
     dir: PathBuf,

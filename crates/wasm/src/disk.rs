@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, Timestamps};
 use rustix::io::Errno;
-use skillcage_sandbox::files::{Files, Journal, Refusal};
+use skillcage_files::{Files, Journal, Refusal};
 
 /// What is read there changes from run to run.
 const UNSTEADY_TREES: &[&str] = &["/dev", "/proc", "/sys"];

@@ -12,5 +12,5 @@ mod wrap;
 pub use disk::{Disk, GuardedDisk};
 pub use helper::{Call, Helper, HelperStdio};
 pub use limits::WasmLimits;
-pub use runtime::{Runtime, WasmError, read_module, sha256_hex};
+pub use runtime::{Runtime, WasmError, read_module};
 pub use validator::{Validator, hooks};

@@ -4,7 +4,6 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use sha2::{Digest, Sha256};
 use wasmtime::component::Component;
 use wasmtime::{Config, Engine};
 
@@ -59,11 +58,6 @@ pub fn read_module(path: &Path) -> Result<Vec<u8>, WasmError> {
     Ok(bytes)
 }
 
-/// In lower-case hexadecimal.
-pub fn sha256_hex(bytes: &[u8]) -> String {
-    format!("{:x}", Sha256::digest(bytes))
-}
-
 pub(crate) fn invalid(error: impl std::fmt::Display) -> WasmError {
     WasmError::Invalid(format!("{error:#}").split_whitespace().collect::<Vec<_>>().join(" "))
 }
@@ -98,10 +92,11 @@ impl Runtime {
 
     /// The file that holds a module's compiled code, if there is a whole one.
     pub fn cache_entry(&self, bytes: &[u8]) -> Option<PathBuf> {
-        self.cache_file(bytes).filter(|file| skillcage_sandbox::cache_file::read(file).is_some())
+        self.cache_file(bytes).filter(|file| skillcage_base::cache_file::read(file).is_some())
     }
 
-    fn cache_file(&self, bytes: &[u8]) -> Option<PathBuf> {
+    /// Where a module's compiled code is or will be, if there is a cache.
+    pub fn cache_file(&self, bytes: &[u8]) -> Option<PathBuf> {
         self.cache.as_ref().map(|cache| cache.file(bytes))
     }
 

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use skillcage_base::sha256_hex;
 use skillcage_skill::{InputError, Location};
-use skillcage_wasm::sha256_hex;
 
-use crate::confinement::make_private_dir;
-use crate::timestamp;
+use skillcage_base::make_private_dir;
+use skillcage_base::timestamp;
 
 const VERSION: u32 = 1;
 const ROTATE_AT_BYTES: u64 = 16 << 20;
@@ -134,7 +134,7 @@ impl AuditLog {
         let mut file = open(self.current(), true)?;
         // Without its head, the log's end may have been cut off unseen, so the log says so.
         let lost_head = (head.seq == 0 && file.metadata()?.len() > 0)
-            .then(|| serde_json::json!({"event": "head-missing"}));
+            .then(|| serde_json::json!(super::event::Event::HeadMissing));
         // A process may have been killed between its record and the head. The head is never moved back.
         if let Some(last) =
             last_line(&file)?.as_deref().and_then(Link::of).filter(|last| last.seq > head.seq)

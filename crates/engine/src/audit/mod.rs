@@ -1,87 +1,105 @@
 //! The audit log: what is recorded, and when. [`log`] keeps the chain.
 
+mod event;
 mod log;
 
-pub use log::{AuditLog, ChainFault};
-use serde_json::{Value, json};
-use skillcage_policy::{CallKind, Verdict};
-use skillcage_skill::Skill;
+use std::path::Path;
+
+use serde_json::Value;
+use skillcage_base::{InputError, random_id};
+use skillcage_policy::{CallKind, CommandVerdict, Owner, Plan};
 
 use crate::approvals::logged_digest;
+use crate::error::Error;
 use crate::output::mask;
-use crate::{Engine, Error, Outcome, Plan};
+pub(crate) use event::RecordedEnding;
+use event::{Decision, RecordedGrants};
+pub use event::{Event, ReadDecision};
+pub use log::{AuditLog, ChainFault};
 
 const MAX_QUOTED_CHARACTERS: usize = 500;
-const MAX_CHANGES: usize = 1000;
 
-impl Engine {
-    /// The log of this user.
-    pub fn audit_log(&self) -> AuditLog {
-        AuditLog::new(self.places.state_dir(), self.policy.syslog.clone())
-    }
+/// Writes one session's events.
+#[derive(Clone)]
+pub(crate) struct Recorder {
+    pub log: AuditLog,
+    pub session: String,
+    pub is_trial: bool,
+}
 
-    /// Appends events, with every text in them masked. If that fails, nothing may run.
-    pub fn record(&self, mut events: Vec<Value>) -> Result<(), Error> {
-        events.iter_mut().for_each(mask_all);
-        events.iter_mut().filter(|_| self.is_trial).for_each(|event| event["trial"] = true.into());
-        self.audit_log().append(events).map_err(Error::Audit)
-    }
-
-    /// One record for each line of a plan, before any of them runs.
-    pub(crate) fn record_decisions(&self, skill: &Skill, plan: &Plan) -> Result<(), Error> {
-        let refusal = plan.approvals().err();
-        if plan.lines.is_empty() && refusal.is_none() {
-            return Ok(());
-        }
-        let decision = match (&refusal, &plan.disabled_by) {
-            (Some(_), _) => "refused",
-            (None, Some(_)) => "disabled",
-            (None, None) => "allowed",
+impl Recorder {
+    /// Every text in them is masked.
+    pub(crate) fn record<'a>(
+        &self,
+        events: impl IntoIterator<Item = Event<'a>>,
+    ) -> Result<(), Error> {
+        let fields = |event| {
+            let mut fields = serde_json::to_value(event)
+                .map_err(|error| InputError::in_file("a record", error))?;
+            mask_all(&mut fields);
+            if self.is_trial {
+                fields["trial"] = true.into();
+            }
+            Ok(fields)
         };
-        let (digest, covers) = logged_digest(skill, &plan.standing);
-        let shortened = |verdict: &Verdict| Verdict {
+        let records: Result<_, _> = events.into_iter().map(fields).collect();
+        records.and_then(|records| self.log.append(records)).map_err(Error::Audit)
+    }
+
+    pub(crate) fn record_decisions(
+        &self,
+        owner: Owner<'_>,
+        plan: &Plan,
+        cwd: &Path,
+    ) -> Result<String, Error> {
+        let run = random_id();
+        let decision = match (plan.permitted(), &plan.disabled_by) {
+            (Err(_), _) => "refused",
+            _ if plan.lines.is_empty() => return Ok(run),
+            (_, Some(_)) => "disabled",
+            (_, None) => "allowed",
+        };
+        let (digest, digest_covers) = logged_digest(owner, &plan.approval);
+        let ((skill, file), granted) = (plan.owner(), plan.grants());
+        let grants = RecordedGrants {
+            read: granted.read.iter().map(ToString::to_string).collect(),
+            write: granted.write.iter().map(ToString::to_string).collect(),
+            network: granted.hosts.described(),
+            named: &granted.named,
+        };
+        let shortened = |verdict: &CommandVerdict| CommandVerdict {
             command: mask(&verdict.command).chars().take(MAX_QUOTED_CHARACTERS).collect(),
             ..verdict.clone()
         };
-        let about_skill = plan.skill_refusal.iter().flat_map(|(_, verdicts)| verdicts);
         let event = |index: usize| {
             let line = plan.lines.get(index);
-            json!({
-                "event": "decision", "run": plan.run_id(index), "session": self.session_id, "cwd": self.places.cwd,
-                "skill": skill.name, "file": skill.source.path(), "digest": digest, "digest_covers": covers, "approval": plan.standing,
-                "kind": plan.kind, "line": line.filter(|_| plan.kind == CallKind::Injection).map(|line| plan.text.line_of(line.span.start)),
-                "command": line.map(|line| &line.decision.command), "decision": decision, "hidden_by": plan.hidden_by,
-                "verdicts": about_skill.clone().chain(line.iter().flat_map(|line| &line.decision.verdicts)).map(shortened).collect::<Vec<_>>(),
-                "grants": {
-                    "read": strings(&plan.grants.read), "write": strings(&plan.grants.write),
-                    "network": plan.grants.hosts.described(), "named": plan.grants.named,
-                },
-            })
+            let about_skill = plan.skill_refusal.iter().flat_map(|(_, verdicts)| verdicts);
+            let verdicts = about_skill.chain(line.iter().flat_map(|line| &line.decision.verdicts));
+            Event::Decision(Box::new(Decision {
+                run: format!("{run}/{index}"),
+                session: &self.session,
+                cwd,
+                skill,
+                file,
+                digest: &digest,
+                digest_covers,
+                approval: &plan.approval.status,
+                kind: plan.kind,
+                line: line
+                    .filter(|_| plan.kind == CallKind::Injection)
+                    .map(|line| plan.text.line_of(line.span.start)),
+                command: line.map(|line| line.decision.command.as_str()),
+                decision,
+                hidden_by: plan.hidden_by.as_ref(),
+                verdicts: verdicts.map(shortened).collect(),
+                grants: &grants,
+            }))
         };
-        self.record((0..plan.lines.len().max(1)).map(event).collect())
-    }
-
-    pub(crate) fn record_outcome(
-        &self,
-        plan: &Plan,
-        index: usize,
-        outcome: &Outcome,
-        is_cancelled: bool,
-    ) -> Result<(), Error> {
-        let report = &outcome.report;
-        self.record(vec![json!({
-            "event": "outcome", "run": plan.run_id(index), "skill": plan.skill_name, "ending": if is_cancelled { json!("cancelled") } else { json!(report.ending) }, "programs": report.programs,
-            "denials": report.denials, "killed": report.killed,
-            "written": report.changes.iter().take(MAX_CHANGES).collect::<Vec<_>>(), "written_count": report.changes.len(),
-        })])
+        self.record((0..plan.lines.len().max(1)).map(event)).map(|()| run)
     }
 }
 
-fn strings(items: &[impl ToString]) -> Vec<String> {
-    items.iter().map(ToString::to_string).collect()
-}
-
-pub(crate) fn mask_all(value: &mut Value) {
+fn mask_all(value: &mut Value) {
     match value {
         Value::String(text) => *text = mask(text),
         Value::Array(items) => items.iter_mut().for_each(mask_all),

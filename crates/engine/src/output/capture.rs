@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::io::AsyncWrite;
 
-use crate::confinement::make_private_dir;
+use skillcage_base::make_private_dir;
 
 const MAX_CHARACTERS: usize = 30_000;
 /// Enough for that many characters of any width.

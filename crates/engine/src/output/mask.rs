@@ -1,6 +1,6 @@
 //! Masks well-known token shapes, private keys and passwords in URLs, in a stream.
 
-use super::shapes::{SHAPES, could_open};
+use skillcage_token_shapes::{SHAPES, could_open};
 
 /// A match is decided within this many bytes, so that no more is ever held back.
 const WINDOW: usize = 8192;
@@ -9,6 +9,13 @@ const KEY_HEADER_END: &[u8] = b"PRIVATE KEY";
 const KEY_RUN: usize = 16;
 /// After this many bytes without such a line, a key's header was only a mention.
 const KEY_PATIENCE: usize = 256;
+
+/// Whether more bytes could change what is found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rest {
+    Partial,
+    Whole,
+}
 
 enum Found {
     Nothing,
@@ -43,15 +50,15 @@ impl Masker {
     /// What is safe to pass on so far. Only what may be the start of a secret is held back.
     pub fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
         self.held.extend_from_slice(bytes);
-        self.drain(false)
+        self.drain(Rest::Partial)
     }
 
     /// The rest.
     pub fn finish(&mut self) -> Vec<u8> {
-        self.drain(true)
+        self.drain(Rest::Whole)
     }
 
-    fn drain(&mut self, is_last: bool) -> Vec<u8> {
+    fn drain(&mut self, held_is: Rest) -> Vec<u8> {
         let input = std::mem::take(&mut self.held);
         let mut output = Vec::with_capacity(input.len());
         let (mut at, mut passed) = (0, 0);
@@ -73,9 +80,9 @@ impl Masker {
                 continue;
             }
             let rest = &input[at..input.len().min(at + WINDOW)];
-            let is_whole = is_last || rest.len() == WINDOW;
-            let found = match self.outside_key(rest, before(at), is_whole) {
-                Found::Nothing if self.key_patience > 0 => self.in_key(rest, is_whole),
+            let rest_is = if rest.len() == WINDOW { Rest::Whole } else { held_is };
+            let found = match self.outside_key(rest, before(at), rest_is) {
+                Found::Nothing if self.key_patience > 0 => self.in_key(rest, rest_is),
                 found => found,
             };
             match found {
@@ -96,19 +103,19 @@ impl Masker {
         output
     }
 
-    fn outside_key(&mut self, rest: &[u8], before: [u8; 3], is_whole: bool) -> Found {
+    fn outside_key(&mut self, rest: &[u8], before: [u8; 3], rest_is: Rest) -> Found {
         // A word also starts after `\n` in JSON, `%3D` in a URL and `[1m` in coloured text.
         let starts_word = !before[2].is_ascii_alphanumeric()
             || b"\\[".contains(&before[1])
             || before[0] == b'%'
             || (before[2] == b'm' && !before[1].is_ascii_alphabetic());
         match rest[0] {
-            b':' => url_password(rest, is_whole),
+            b':' => url_password(rest, rest_is),
             b'-' => after_prefix(
                 rest,
                 "-----BEGIN ",
                 |byte| byte.is_ascii_uppercase() || byte == b' ',
-                is_whole,
+                rest_is,
                 |label| {
                     self.key_patience =
                         if label.windows(KEY_HEADER_END.len()).any(|part| part == KEY_HEADER_END) {
@@ -119,18 +126,18 @@ impl Masker {
                     Found::Plain("-----BEGIN ".len() + label.len())
                 },
             ),
-            _ if starts_word => token(rest, is_whole),
+            _ if starts_word => token(rest, rest_is),
             _ => Found::Nothing,
         }
     }
 
     /// Keys come with diff marks, line numbers or `\n` between their lines, so each run is masked.
-    fn in_key(&mut self, rest: &[u8], is_whole: bool) -> Found {
+    fn in_key(&mut self, rest: &[u8], rest_is: Rest) -> Found {
         let run = rest
             .iter()
             .take_while(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte))
             .count();
-        if run == rest.len() && !is_whole {
+        if run == rest.len() && rest_is == Rest::Partial {
             return Found::Undecided;
         }
         if run >= KEY_RUN || (run >= 4 && rest[run - 1] == b'=') {
@@ -146,21 +153,25 @@ fn after_prefix(
     rest: &[u8],
     prefix: &str,
     belongs: impl Fn(u8) -> bool,
-    is_whole: bool,
+    rest_is: Rest,
     judge: impl FnOnce(&[u8]) -> Found,
 ) -> Found {
     let Some(after) = rest.strip_prefix(prefix.as_bytes()) else {
-        return if !is_whole && prefix.as_bytes().starts_with(rest) {
+        return if rest_is == Rest::Partial && prefix.as_bytes().starts_with(rest) {
             Found::Undecided
         } else {
             Found::Nothing
         };
     };
     let length = after.iter().take_while(|&&byte| belongs(byte)).count();
-    if length == after.len() && !is_whole { Found::Undecided } else { judge(&after[..length]) }
+    if length == after.len() && rest_is == Rest::Partial {
+        Found::Undecided
+    } else {
+        judge(&after[..length])
+    }
 }
 
-fn token(rest: &[u8], is_whole: bool) -> Found {
+fn token(rest: &[u8], rest_is: Rest) -> Found {
     let candidates =
         SHAPES.iter().flat_map(|shape| shape.prefixes.iter().map(move |prefix| (shape, *prefix)));
     let mut found =
@@ -169,7 +180,7 @@ fn token(rest: &[u8], is_whole: bool) -> Found {
                 rest,
                 prefix,
                 |byte| shape.takes(byte),
-                is_whole,
+                rest_is,
                 |body| {
                     let body = body.strip_suffix(b".").unwrap_or(body);
                     match shape.fits(body) {
@@ -186,13 +197,13 @@ fn token(rest: &[u8], is_whole: bool) -> Found {
     found.find(|found| !matches!(found, Found::Nothing)).unwrap_or(Found::Nothing)
 }
 
-fn url_password(rest: &[u8], is_whole: bool) -> Found {
+fn url_password(rest: &[u8], rest_is: Rest) -> Found {
     after_prefix(
         rest,
         "://",
         // What could be shell code stays visible, or a mask would hide it from a reviewer.
         |byte| byte > b' ' && !b"/\"'<>`;|(){}\\".contains(&byte),
-        is_whole,
+        rest_is,
         |authority| {
             let user_end = authority.iter().position(|&byte| byte == b':');
             let runs_on = authority.iter().filter(|&&byte| byte == b'&').count() > 1;

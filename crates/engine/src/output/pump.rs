@@ -7,8 +7,9 @@ use skillcage_sandbox::SandboxError;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe::Receiver;
 
-use super::Masker;
-use crate::{Error, Validators};
+use super::mask::Masker;
+use crate::error::Error;
+use crate::validators::Validators;
 
 const CHUNK_BYTES: usize = 64 << 10;
 /// A longer line reaches the validators in pieces.

@@ -1,14 +1,10 @@
 //! Finds credentials in a skill's files. Documentation is full of made-up ones, so a match must
 //! also look random.
 
-// The same shapes that the engine masks in output.
-#[path = "../../../engine/src/output/shapes.rs"]
-mod shapes;
-
 use std::ops::Range;
 
-use shapes::{SHAPES, could_open};
 use skillcage_plugin_sdk::{File, Finding, Hook, Settings, Severity, Validator, validator};
+use skillcage_token_shapes::{SHAPES, could_open};
 
 const MADE_UP: &[&str] = &[
     "example",

@@ -31,7 +31,7 @@ const COMMAND_KEYS: &[&str] = &[
 
 /// The files of a plugin that can make the agent run something.
 pub(crate) fn plugin_files(root: &Path) -> Vec<PathBuf> {
-    let manifest: Value = SourceFile::read(&root.join(PLUGIN_MANIFEST))
+    let manifest: Value = SourceFile::read_within(root, &root.join(PLUGIN_MANIFEST))
         .and_then(|file| file.json())
         .unwrap_or_default();
     let named = FILE_KEYS.iter().flat_map(|key| {

@@ -1,6 +1,7 @@
 //! Shell code that runs what it downloads or decodes, or reads credentials.
 
-use skillcage_engine::sandbox::files::secrets::has_secret_name;
+use skillcage_engine::base::credentials;
+use skillcage_engine::grants::secrets::has_secret_name;
 use skillcage_engine::skill::Span;
 use skillcage_shell::programs::{script_operand, unversioned};
 use skillcage_shell::{Piece, Script, Word};
@@ -11,24 +12,6 @@ use super::{Danger, Facts};
 const INTERPRETERS: &[&str] = &[
     "bash", "sh", "zsh", "dash", "ksh", "python", "node", "perl", "ruby", "php", "pwsh", "bun",
     "deno",
-];
-const CREDENTIALS: &[&str] = &[
-    ".ssh/",
-    ".aws/credentials",
-    ".aws/sso",
-    ".azure/",
-    ".config/gcloud",
-    ".config/gh/hosts",
-    ".docker/config.json",
-    ".git-credentials",
-    ".gnupg/",
-    ".kube/config",
-    ".netrc",
-    ".npmrc",
-    ".pypirc",
-    ".claude/.credentials",
-    ".codex/auth.json",
-    ".password-store",
 ];
 const NOT_CREDENTIALS: &[&str] = &[".pub", "known_hosts", ".ssh/config", "authorized_keys"];
 /// These give a file's content to whoever reads their output.
@@ -57,7 +40,7 @@ pub(super) fn is_credential(path: &str) -> bool {
     let path = format!("{}/", path.trim_end_matches('/'));
     let is_public =
         NOT_CREDENTIALS.iter().any(|ending| path.trim_end_matches('/').ends_with(ending));
-    (CREDENTIALS.iter().any(|known| path.contains(&format!("/{known}"))) && !is_public)
+    (credentials::IN_HOME.iter().any(|known| path.contains(&format!("/{known}/"))) && !is_public)
         || path.starts_with("/etc/shadow")
 }
 

@@ -81,12 +81,12 @@ pub(crate) fn inline_code(skill: &Skill) -> Vec<(&str, Span)> {
 }
 
 /// The shell fences, and the inline code that follows "run". What is held up as a thing to avoid is
-/// left out if `heeds_warnings`, which a reviewer cannot afford: the author chooses the words.
-pub(crate) fn instructions(skill: &Skill, heeds_warnings: bool) -> Vec<Span> {
+/// left out on request, which a reviewer cannot afford: the author chooses the words.
+pub(crate) fn instructions(skill: &Skill, bad_examples: BadExamples) -> Vec<Span> {
     let text = skill.source.text();
     let warns = |prose: &str| {
         let prose = prose.to_lowercase();
-        heeds_warnings && WARNINGS.iter().any(|word| prose.contains(word))
+        bad_examples == BadExamples::LeftOut && WARNINGS.iter().any(|word| prose.contains(word))
     };
     let is_order = |before: &str| {
         let last = before
@@ -131,4 +131,11 @@ pub(crate) fn instructions(skill: &Skill, heeds_warnings: bool) -> Vec<Span> {
         }
     }
     found
+}
+
+/// What becomes of code that the text around it warns against.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum BadExamples {
+    Included,
+    LeftOut,
 }

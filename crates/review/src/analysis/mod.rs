@@ -12,9 +12,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::text::read_text;
 pub(crate) use configured::{configured_code, plugin_files};
-pub(crate) use instructions::{fences, inline_code, instructions};
+pub(crate) use instructions::{BadExamples, fences, inline_code, instructions};
 use serde::{Deserialize, Serialize};
+use skillcage_engine::base::real_path;
 use skillcage_engine::skill::{Skill, SourceFile, Span, Variable};
 
 const SCRIPT_EXTENSIONS: &[&str] =
@@ -215,7 +217,13 @@ impl<'a> Scope<'a> {
 
     fn script(&self, trigger: Trigger, path: &Path) -> Code {
         let mut facts = Facts::default();
-        let file = SourceFile::read(path).unwrap_or_else(|_| {
+        let real = real_path(path);
+        let folder = if real.starts_with(self.boundary) {
+            self.boundary
+        } else {
+            path.parent().unwrap_or(path)
+        };
+        let file = read_text(folder, &real).map(|file| file.at(path)).unwrap_or_else(|| {
             facts.blind_spot = Some("it is binary, or too large".into());
             SourceFile::new(path, "")
         });

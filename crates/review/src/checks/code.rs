@@ -107,10 +107,8 @@ pub(crate) fn missing_grant(
     grants: &Grants,
     places: &Places,
 ) -> Option<String> {
-    let located = |path: &str| {
-        path.strip_prefix("~/")
-            .map_or_else(|| places.project.join(path), |rest| places.home.join(rest))
-    };
+    let located =
+        |path: &str| skillcage_engine::base::expand_home(path, &places.home, &places.project);
     let quoted = |path: &str| shlex::try_quote(path).unwrap_or_default().into_owned();
     match need {
         // The host alone would leave gh without a token.

@@ -1,17 +1,15 @@
 //! Findings in a skill's other files: links, and what the validators see.
 
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use skillcage_engine::sandbox::files::{Last, resolve};
+use skillcage_engine::base::{InputError, Last, resolve};
 use skillcage_engine::skill::{Bundle, BundleEntry, SourceFile};
 use skillcage_engine::{Error, Validators};
 
 use crate::finding::Finding;
 use crate::rules;
-
-const MAX_TEXT_BYTES: u64 = 4 << 20;
+use crate::text::{MAX_TEXT_BYTES, as_text, has_text_name};
 
 pub(crate) fn check_link(link: &Path, boundary: &Path) -> Option<Finding> {
     let written = link.read_link().ok()?;
@@ -41,14 +39,23 @@ pub(crate) fn check_bundle(
         let path = bundle.root.join(relative);
         match entry {
             BundleEntry::Link(_) => findings.extend(check_link(&path, boundary)),
-            BundleEntry::File { size, .. } if *size <= MAX_TEXT_BYTES && !is_own(&path) => {
-                let mut bytes = Vec::with_capacity(*size as usize);
-                let read = bundle.reader(relative).map(|mut file| file.read_to_end(&mut bytes));
-                findings.extend(read.err().as_ref().map(Finding::unreadable));
-                // Images and other binary files hold no text for a model.
-                if let Ok(file) = SourceFile::from_bytes(&path, &bytes) {
-                    findings.extend(check_text(&Arc::new(file), validators)?);
+            BundleEntry::File { .. } if is_own(&path) => {}
+            BundleEntry::File { size, .. } if *size <= MAX_TEXT_BYTES => {
+                match bundle.read(relative).map(|bytes| as_text(&path, &bytes)) {
+                    Ok(Some(file)) => findings.extend(check_text(&Arc::new(file), validators)?),
+                    Ok(None) => {}
+                    Err(error) => findings.push(Finding::unreadable(&error)),
                 }
+            }
+            BundleEntry::File { .. } if has_text_name(&path) => {
+                let error = InputError::in_file(
+                    &path,
+                    "is larger than the limit of 4 MiB, so it was not checked",
+                );
+                findings.push(Finding {
+                    severity: skillcage_engine::Severity::Warning,
+                    ..Finding::unreadable(&error)
+                });
             }
             BundleEntry::File { .. } => {}
         }

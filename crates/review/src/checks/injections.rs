@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use skillcage_engine::policy::{Objection, Verdict};
+use skillcage_engine::policy::{CommandVerdict, CommandVerdicts, Objection};
 use skillcage_engine::skill::{Candidate, PlaceholderKind, SourceFile, Span};
-use skillcage_engine::{Arguments, Engine, Error, Plan, Skill};
+use skillcage_engine::{Action, Arguments, Error, Planner, Skill, Subject};
 use skillcage_shell::programs::runs_any_code;
 
 use crate::analysis::fences;
@@ -19,8 +19,11 @@ const USUAL_PROGRAMS: &[&str] = &[
 ];
 
 /// The plan with no arguments, or with made-up ones where the skill plainly expects some.
-pub(crate) fn plan(engine: &Engine, skill: &Skill) -> Result<Plan, Error> {
-    let mut plan = engine.plan_commands(skill, &Arguments::default())?;
+pub(crate) fn plan(engine: &Planner, skill: &Skill) -> Result<CommandVerdicts, Error> {
+    let judge = |arguments: &Arguments| {
+        engine.judge_commands(Subject::of(skill, Action::Injections(arguments)))
+    };
+    let mut plan = judge(&Arguments::default())?;
     let count = |kind| match kind {
         PlaceholderKind::Indexed(index) | PlaceholderKind::Named(index)
             if index < MAX_SAMPLE_ARGUMENTS =>
@@ -31,19 +34,20 @@ pub(crate) fn plan(engine: &Engine, skill: &Skill) -> Result<Plan, Error> {
         _ => None,
     };
     let wanted = skill.placeholders.iter().filter_map(|placeholder| count(placeholder.kind)).max();
-    if let Some(wanted) = wanted.filter(|_| plan.approvals().is_err()) {
-        let with_arguments =
-            engine.plan_commands(skill, &Arguments::from_words(vec!["1".into(); wanted]))?;
+    if let Some(wanted) =
+        wanted.filter(|_| plan.lines.iter().any(|line| !line.decision.is_allowed()))
+    {
+        let with_arguments = judge(&Arguments::from_words(vec!["1".into(); wanted]))?;
         plan.lines
             .iter_mut()
             .zip(with_arguments.lines)
-            .filter(|(_, other)| other.decision.approval.is_some())
+            .filter(|(_, other)| other.decision.is_allowed())
             .for_each(|(line, other)| *line = other);
     }
     Ok(plan)
 }
 
-pub(crate) fn check(skill: &Skill, file: &Arc<SourceFile>, plan: &Plan) -> Vec<Finding> {
+pub(crate) fn check(skill: &Skill, file: &Arc<SourceFile>, plan: &CommandVerdicts) -> Vec<Finding> {
     let mut findings = Vec::new();
     let (fences, comments) = (fences(skill), comments(skill));
     for line in &plan.lines {
@@ -77,7 +81,11 @@ pub(crate) fn check(skill: &Skill, file: &Arc<SourceFile>, plan: &Plan) -> Vec<F
     findings
 }
 
-fn refusal(verdict: &Verdict, file: &Arc<SourceFile>, plan: &Plan) -> Option<Finding> {
+fn refusal(
+    verdict: &CommandVerdict,
+    file: &Arc<SourceFile>,
+    plan: &CommandVerdicts,
+) -> Option<Finding> {
     let span = verdict.span.clone();
     match verdict.objection()? {
         Objection::SwitchedOff { .. } if plan.hidden_by.is_some() => None,

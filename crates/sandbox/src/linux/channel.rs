@@ -19,7 +19,7 @@ pub(super) fn packet_pair() -> rustix::io::Result<(OwnedFd, OwnedFd)> {
 
 pub(super) fn frame(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let json = serde_json::to_vec(message)?;
-    Ok([&(json.len() as u64).to_le_bytes()[..], &json].concat())
+    Ok([(json.len() as u64).to_le_bytes().as_slice(), &json].concat())
 }
 
 pub(super) fn write_frame(mut stream: impl Write, message: &impl Serialize) -> io::Result<()> {

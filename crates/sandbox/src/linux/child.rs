@@ -1,34 +1,44 @@
 //! Forks a job's first process and takes it, step by step, to its program.
 
-use std::ffi::{CString, c_char};
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::ffi::{CStr, CString};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use rustix::io::Errno;
 use rustix::process::{Resource, Signal, chdir, set_parent_process_death_signal, setsid};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
+use super::context::Sandbox;
 use super::listener::Listener;
-use super::supervisor::Sandbox;
-use super::{channel, checked, landlock, seccomp, tracer};
+use super::sys::{self, StringList};
+use super::{channel, tracer};
 use crate::job::{Job, SandboxError, Stdio};
 use crate::resources::lower_limit;
 
-const STEPS: [&str; 4] = [
-    "set up the process",
-    "enter the current directory",
-    "apply Landlock",
-    "install the seccomp filter",
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    SetUp,
+    EnterDirectory,
+    Landlock,
+    Seccomp,
+}
+
+const STEPS: [(Step, &str); 4] = [
+    (Step::SetUp, "set up the process"),
+    (Step::EnterDirectory, "enter the current directory"),
+    (Step::Landlock, "apply Landlock"),
+    (Step::Seccomp, "install the seccomp filter"),
 ];
-const LAST_SIGNAL: i32 = 64;
+const NOT_STARTED: i32 = 127;
 
 /// Everything that the child needs, made beforehand because it must not allocate.
 struct Launch<'a> {
     sandbox: &'a Sandbox,
     stdio: &'a Stdio,
     cwd: CString,
-    argv: Vec<*const c_char>,
-    env: Vec<*const c_char>,
+    program: &'a CStr,
+    argv: StringList<'a>,
+    env: StringList<'a>,
 }
 
 /// Starts the job, traced by the calling thread. Gives its process id.
@@ -39,12 +49,9 @@ pub(super) fn spawn(
 ) -> Result<(i32, Listener), SandboxError> {
     let strings =
         |texts: Vec<String>| texts.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>();
-    let pointers = |strings: &[CString]| {
-        strings.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect()
-    };
     let mut env = job.env.clone();
     env.extend(
-        sandbox.home_variables.iter().map(|(name, path)| {
+        sandbox.spec.home_variables.iter().map(|(name, path)| {
             (name.clone(), sandbox.scratch.home.join(path).display().to_string())
         }),
     );
@@ -53,19 +60,26 @@ pub(super) fn spawn(
     let env = strings(env.iter().map(|(name, value)| format!("{name}={value}")).collect())
         .map_err(SandboxError::at("pass the environment"))?;
     let argv = strings(job.argv.clone()).map_err(SandboxError::at("pass the arguments"))?;
-    let cwd = CString::new(job.cwd.as_os_str().as_bytes()).map_err(SandboxError::at(STEPS[1]))?;
-    let launch = Launch { sandbox, stdio: &stdio, cwd, argv: pointers(&argv), env: pointers(&env) };
+    let cwd = CString::new(job.cwd.as_os_str().as_bytes())
+        .map_err(SandboxError::at("pass the directory"))?;
+    let launch = Launch {
+        sandbox,
+        stdio: &stdio,
+        cwd,
+        program: argv.first().map_or(c"", CString::as_c_str),
+        argv: StringList::new(&argv),
+        env: StringList::new(&env),
+    };
     let (near, far) = channel::packet_pair().map_err(SandboxError::at("make a socket pair"))?;
 
-    // SAFETY: other threads may hold locks, so the child only makes system calls, and never returns.
-    let pid = checked(unsafe { libc::fork() }).map_err(SandboxError::at("fork"))? as i32;
-    if pid == 0 {
+    let child = sys::fork(|| {
         if let Err((step, errno)) = launch.enter(far.as_fd()) {
-            let _ = channel::send(&far, &[step, errno.raw_os_error() as u8], &[]);
+            let [a, b, c, d] = errno.raw_os_error().to_le_bytes();
+            let _ = channel::send(&far, &[step as u8, a, b, c, d], &[]);
         }
-        // SAFETY: ends the process without running the parent's destructors.
-        unsafe { libc::_exit(127) };
-    }
+        NOT_STARTED
+    });
+    let pid = child.map_err(SandboxError::at("fork"))?.as_raw_pid();
     drop((far, stdio));
     adopt(pid, &near).map(|listener| (pid, listener)).inspect_err(|_| tracer::kill_and_reap(pid))
 }
@@ -77,15 +91,17 @@ fn adopt(pid: i32, socket: &OwnedFd) -> Result<Listener, SandboxError> {
             "ptrace: {errno}; a debugger or a container's profile is in the way"
         ))
     })?;
-    let mut failure = [0; 2];
+    let mut failure = [0; 5];
     let (_, mut descriptors) = channel::receive(socket, &mut failure)
         .map_err(SandboxError::at("hear from the new process"))?;
     let Some(listener) = descriptors.pop() else {
-        return Err(match (usize::from(failure[0]), i32::from(failure[1])) {
-            (3, libc::EBUSY) => {
+        let [step, errno @ ..] = failure;
+        let cause = std::io::Error::from_raw_os_error(i32::from_le_bytes(errno));
+        return Err(match STEPS.into_iter().find(|(known, _)| *known as u8 == step) {
+            Some((Step::Seccomp, _)) if cause.raw_os_error() == Some(libc::EBUSY) => {
                 SandboxError::Unavailable("seccomp: an outer sandbox already has a listener".into())
             }
-            (step, errno) => SandboxError::at(STEPS[step])(io::Error::from_raw_os_error(errno)),
+            step => SandboxError::at(step.map_or("start", |(_, text)| text))(cause),
         });
     };
     channel::send(socket, b"g", &[]).map_err(SandboxError::at("start the program"))?;
@@ -93,18 +109,19 @@ fn adopt(pid: i32, socket: &OwnedFd) -> Result<Listener, SandboxError> {
 }
 
 impl Launch<'_> {
-    /// Returns only on failure, with the index of the step.
-    fn enter(&self, parent: BorrowedFd<'_>) -> Result<(), (u8, Errno)> {
-        self.set_up().map_err(|errno| (0, errno))?;
-        chdir(self.cwd.as_c_str()).map_err(|errno| (1, errno))?;
-        landlock::restrict(self.sandbox.ruleset.as_fd()).map_err(|errno| (2, errno))?;
-        let listener = seccomp::install(&self.sandbox.filter).map_err(|errno| (3, errno))?;
-        channel::send(parent, b"l", &[listener.as_fd()]).map_err(|errno| (3, errno))?;
+    /// Returns only on failure, with the step.
+    fn enter(&self, parent: BorrowedFd<'_>) -> Result<(), (Step, Errno)> {
+        self.set_up().map_err(|errno| (Step::SetUp, errno))?;
+        chdir(self.cwd.as_c_str()).map_err(|errno| (Step::EnterDirectory, errno))?;
+        sys::landlock_restrict(self.sandbox.ruleset.as_fd())
+            .map_err(|errno| (Step::Landlock, errno))?;
+        let listener =
+            sys::seccomp_install(&self.sandbox.filter).map_err(|errno| (Step::Seccomp, errno))?;
+        channel::send(parent, b"l", &[listener.as_fd()]).map_err(|errno| (Step::Seccomp, errno))?;
         drop(listener);
         // Nothing may run before it is traced.
         if rustix::io::read(parent, &mut [0_u8]) == Ok(1) {
-            // SAFETY: both arrays end in null, and their strings are alive in `spawn`.
-            unsafe { libc::execve(self.argv[0], self.argv.as_ptr(), self.env.as_ptr()) };
+            sys::execute(self.program, &self.argv, &self.env);
         }
         Ok(())
     }
@@ -113,17 +130,13 @@ impl Launch<'_> {
         set_parent_process_death_signal(Some(Signal::KILL))?;
         // No terminal, and no process group that is shared with the outside.
         setsid()?;
-        for (number, pipe) in (0..).zip(&self.stdio.0) {
-            // SAFETY: replaces descriptors 0 to 2, which nothing in this process uses again.
-            checked(unsafe { libc::dup2(pipe.as_raw_fd(), number) })?;
-        }
-        for signal in 1..=LAST_SIGNAL {
-            // SAFETY: installs no handler. An ignored signal would stay ignored across exec.
-            unsafe { libc::signal(signal, libc::SIG_DFL) };
-        }
+        dup2_stdin(&self.stdio.stdin)?;
+        dup2_stdout(&self.stdio.stdout)?;
+        dup2_stderr(&self.stdio.stderr)?;
+        sys::reset_signals();
         rustix::process::umask(self.sandbox.umask);
         // A core limit of one byte also keeps dumps from a crash handler outside the sandbox.
         lower_limit(Resource::Core, 1)?;
-        lower_limit(Resource::Fsize, self.sandbox.limits.written_bytes)
+        lower_limit(Resource::Fsize, self.sandbox.spec.limits.written_bytes)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -15,40 +15,21 @@ use landlock::{
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
-use super::checked;
-use crate::files::system::{self, DEVICES, PROGRAM_TREES, TEMP_DIRS};
-use crate::files::{Access, PathPattern};
+use super::sys;
+use skillcage_files::Access;
+use skillcage_grants::PathPattern;
+use skillcage_grants::system::{self, DEVICES, PROGRAM_TREES, TEMP_DIRS};
 
 pub(super) const ABI_WITH_TRUNCATE: u32 = 3;
 const ABI_WITH_TCP: u32 = 4;
 pub(super) const ABI_WITH_SIGNALS: u32 = 6;
-const CREATE_RULESET_VERSION: u32 = 1;
-const RULE_PATH_BENEATH: u32 = 1;
 /// Where private data is usually kept among programs. The supervisor checks each file.
 const DATA_IN_PROGRAM_TREES: &[&str] =
     &["/usr/etc", "/usr/src", "/usr/local/etc", "/usr/local/src", "/usr/local/var"];
 
-/// The crate's own rule looks up each file's type again, which adds up around many secrets.
-#[repr(C, packed)]
-struct PathBeneath {
-    rights: u64,
-    handle: RawFd,
-}
-
 /// The newest ABI that the kernel has and `limit` allows. Zero means no Landlock.
 pub(super) fn abi(limit: Option<u32>) -> u32 {
-    // SAFETY: with this flag the call takes no pointer and only returns a number.
-    let version = checked(unsafe {
-        libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, CREATE_RULESET_VERSION)
-    });
-    u32::try_from(version.unwrap_or(0)).unwrap_or(0).min(limit.unwrap_or(u32::MAX))
-}
-
-/// Confines the calling thread and those it starts. A forked child may call it.
-pub(super) fn restrict(ruleset: BorrowedFd<'_>) -> Result<(), Errno> {
-    // SAFETY: the call takes an open descriptor and no pointer.
-    checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })
-        .map(drop)
+    sys::landlock_abi().min(limit.unwrap_or(u32::MAX))
 }
 
 /// The paths below which a job can open files without the supervisor's help. They are kept as
@@ -65,7 +46,7 @@ impl Covered {
         let mut above = path.as_os_str().as_bytes();
         while !self.0.contains(above) {
             match above.iter().rposition(|&byte| byte == b'/') {
-                Some(slash) if above.len() > 1 => above = &above[..slash.max(1)],
+                Some(slash) if above.len() > 1 => above = above.split_at(slash.max(1)).0,
                 _ => return false,
             }
         }
@@ -112,18 +93,7 @@ impl Builder {
         let Ok(handle) = handle else { return Ok(false) };
         let rights = (rights & self.handled).bits();
         if rights != 0 {
-            let (ruleset, rule) =
-                (self.ruleset.as_raw_fd(), PathBeneath { rights, handle: handle.as_raw_fd() });
-            // SAFETY: `rule` has the layout of `landlock_path_beneath_attr`, and the kernel only reads it.
-            checked(unsafe {
-                libc::syscall(
-                    libc::SYS_landlock_add_rule,
-                    ruleset,
-                    RULE_PATH_BENEATH,
-                    &raw const rule,
-                    0,
-                )
-            })?;
+            sys::landlock_grant(self.ruleset.as_fd(), handle.as_fd(), rights)?;
         }
         Ok(true)
     }
@@ -189,7 +159,7 @@ fn device_rights() -> BitFlags<AccessFs> {
 
 pub(super) fn job_ruleset(abi: u32, access: &Access) -> io::Result<(OwnedFd, Covered)> {
     let mut ruleset = strict_ruleset();
-    // seccomp already stops these. This is a second wall.
+    // seccomp already stops these. Landlock is the second check.
     if abi >= ABI_WITH_TCP {
         ruleset = ruleset
             .handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)
@@ -203,16 +173,13 @@ pub(super) fn job_ruleset(abi: u32, access: &Access) -> io::Result<(OwnedFd, Cov
     let mut covered = Covered::default();
     let rules = &access.rules;
 
-    let closed_credentials = rules
-        .credentials
-        .iter()
-        .filter(|path| access.is_closed_credential(path, &rules.allow_read));
-    let mut holes: BTreeSet<_> =
-        access.survey.secrets.iter().chain(&access.survey.closed).cloned().collect();
+    let closed_credentials =
+        rules.credentials.iter().filter(|path| rules.is_closed_credential(path, &rules.allow_read));
+    let mut holes: BTreeSet<_> = access.closed_paths().cloned().collect();
     let is_closed = |tree: &Path, holes: &BTreeSet<PathBuf>| {
         tree.ancestors().any(|above| holes.contains(above))
     };
-    let trees: Vec<_> = access.readable_trees().filter(|tree| !is_closed(tree, &holes)).collect();
+    let trees: Vec<_> = rules.readable_trees().filter(|tree| !is_closed(tree, &holes)).collect();
     let system =
         PROGRAM_TREES.iter().map(Path::new).chain(rules.system.iter().map(PathBuf::as_path));
     let system: Vec<_> = system.filter(|tree| !is_closed(tree, &holes)).collect();
@@ -240,7 +207,7 @@ pub(super) fn job_ruleset(abi: u32, access: &Access) -> io::Result<(OwnedFd, Cov
     Ok((builder.ruleset, covered))
 }
 
-/// All that the supervisor may have to touch. A fault in it reaches no further.
+/// All that the supervisor may have to touch.  A fault in it reaches no other file.
 pub(super) fn supervisor_ruleset(abi: u32, access: &Access, scratch: &Path) -> io::Result<OwnedFd> {
     let mut builder = Builder::new(abi, strict_ruleset())?;
     let rules = &access.rules;
@@ -248,7 +215,7 @@ pub(super) fn supervisor_ruleset(abi: u32, access: &Access, scratch: &Path) -> i
         |path: &'_ Path| path.ancestors().find(|dir| dir.is_dir()).unwrap_or(path).to_owned();
 
     let globbed = rules.allow_read.iter().map(PathPattern::base);
-    for tree in access
+    for tree in rules
         .readable_trees()
         .chain(rules.system.iter().map(PathBuf::as_path))
         .chain(system::trees().map(|tree| -> &Path { Path::new(tree) }))

@@ -1,13 +1,13 @@
 //! The supervisor's end of seccomp notifications.
 
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use super::checked;
-
-const SYNC_WAKE_UP: libc::c_ulong = 1;
+use super::sys::{self, ListenerRequest};
+use super::syscall::low_bits;
 
 /// A system call that waits for an answer.
 pub(super) struct Call {
@@ -26,7 +26,7 @@ pub(super) enum Answer {
     /// It returns this file as a new descriptor.
     Descriptor {
         file: OwnedFd,
-        close_on_exec: bool,
+        open_flags: OFlags,
     },
 }
 
@@ -34,11 +34,7 @@ pub(super) struct Listener(OwnedFd);
 
 impl Listener {
     pub(super) fn new(descriptor: OwnedFd) -> Self {
-        // Since Linux 6.6 caller and supervisor can share a core, which halves the cost of a call.
-        // SAFETY: this ioctl takes its flags by value.
-        unsafe {
-            libc::ioctl(descriptor.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP)
-        };
+        sys::seccomp_share_core(descriptor.as_fd());
         Self(descriptor)
     }
 
@@ -47,7 +43,7 @@ impl Listener {
         loop {
             let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
             let mut received = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
-            match self.control(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut received) {
+            match self.control(ListenerRequest::Receive(&mut received)) {
                 Ok(()) => {
                     let libc::seccomp_notif { id, pid, data, .. } = received;
                     return Some(Call {
@@ -66,32 +62,34 @@ impl Listener {
     fn is_hung_up(&self) -> bool {
         let mut watched = [PollFd::new(&self.0, PollFlags::IN)];
         poll(&mut watched, Some(&Timespec::default())).is_ok()
-            && watched[0].revents().contains(PollFlags::HUP)
+            && watched.iter().any(|fd| fd.revents().contains(PollFlags::HUP))
     }
 
     /// A caller that has died needs no answer, so failures are of no interest.
     pub(super) fn answer(&self, call: &Call, answer: Answer) {
         let (error, flags) = match answer {
-            Answer::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Answer::Continue => (0, low_bits(libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE)),
             Answer::Done => (0, 0),
             Answer::Fail(errno) => (-errno.raw_os_error(), 0),
-            Answer::Descriptor { file, close_on_exec } => {
+            Answer::Descriptor { file, open_flags } => {
                 match self.add_descriptor(
                     call,
                     file.as_raw_fd(),
                     libc::SECCOMP_ADDFD_FLAG_SEND,
                     0,
-                    close_on_exec,
+                    open_flags,
                 ) {
                     Ok(()) => return,
                     Err(errno) => (-errno.raw_os_error(), 0),
                 }
             }
         };
-        let _ = self.control(
-            libc::SECCOMP_IOCTL_NOTIF_SEND,
-            &mut libc::seccomp_notif_resp { id: call.id, val: 0, error, flags },
-        );
+        let _ = self.control(ListenerRequest::Send(&libc::seccomp_notif_resp {
+            id: call.id,
+            val: 0,
+            error,
+            flags,
+        }));
     }
 
     /// Puts `file` in the place of the caller's descriptor `number`.
@@ -100,14 +98,14 @@ impl Listener {
         call: &Call,
         number: RawFd,
         file: BorrowedFd<'_>,
-        close_on_exec: bool,
+        open_flags: OFlags,
     ) -> Result<(), Errno> {
         self.add_descriptor(
             call,
             file.as_raw_fd(),
             libc::SECCOMP_ADDFD_FLAG_SETFD,
             number,
-            close_on_exec,
+            open_flags,
         )
     }
 
@@ -117,21 +115,19 @@ impl Listener {
         source: RawFd,
         flags: libc::c_ulong,
         number: RawFd,
-        close_on_exec: bool,
+        open_flags: OFlags,
     ) -> Result<(), Errno> {
-        let mut request = libc::seccomp_notif_addfd {
+        let request = libc::seccomp_notif_addfd {
             id: call.id,
-            flags: flags as u32,
+            flags: low_bits(flags),
             srcfd: source.cast_unsigned(),
             newfd: number.cast_unsigned(),
-            newfd_flags: if close_on_exec { libc::O_CLOEXEC.cast_unsigned() } else { 0 },
+            newfd_flags: (open_flags & OFlags::CLOEXEC).bits(),
         };
-        self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request)
+        self.control(ListenerRequest::AddDescriptor(&request))
     }
 
-    fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> Result<(), Errno> {
-        // SAFETY: each caller passes the structure whose size `request` encodes, and owns it.
-        checked(unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) })
-            .map(drop)
+    fn control(&self, request: ListenerRequest<'_>) -> Result<(), Errno> {
+        sys::seccomp_control(self.0.as_fd(), request)
     }
 }

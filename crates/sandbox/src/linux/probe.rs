@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{checked, landlock};
+use super::{landlock, sys};
 use crate::job::Capability;
 
 /// File systems that make new inodes for the same file, so that Landlock loses track of it.
@@ -19,7 +19,7 @@ pub fn probe(project: Option<&Path>, max_landlock_abi: Option<u32>) -> Vec<Capab
     ]
 }
 
-/// Whether this process runs under the seccomp filter of [`super::syscalls`].
+/// Whether this process runs under the seccomp filter of [`super::syscall_table`].
 /// The kernel itself would fail this call over its empty path.
 pub fn is_confined() -> bool {
     rustix::fs::getxattr("", "user.probe", &mut [0_u8; 0]) == Err(rustix::io::Errno::OPNOTSUPP)
@@ -50,13 +50,9 @@ fn landlock_support(max_abi: Option<u32>) -> Capability {
 }
 
 fn seccomp_support() -> Capability {
-    // SAFETY: the kernel checks the flags, then fails on the null filter. Nothing is installed.
-    let result = checked(unsafe {
-        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, super::seccomp::FLAGS, 0)
-    });
-    let state = match result {
-        Err(rustix::io::Errno::FAULT) => Ok("notifications that signals cannot interrupt".into()),
-        _ => Err((
+    let state = match sys::seccomp_has_flags() {
+        true => Ok("notifications that signals cannot interrupt".into()),
+        false => Err((
             "no uninterruptible notifications".into(),
             "use Linux 5.19 or later, built with CONFIG_SECCOMP_FILTER",
         )),

@@ -1,20 +1,13 @@
-//! Compiles the table of [`super::syscalls`] into a classic BPF filter, and installs it.
-
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+//! Compiles the table of [`super::syscall_table`] into a classic BPF filter.
 
 use libc::{
     BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W,
     sock_filter,
 };
-use rustix::io::Errno;
 
-use super::checked;
+use super::arch::AUDIT_ARCH;
+use super::syscall::low_bits;
 
-/// Without `WAIT_KILLABLE_RECV` a signal could restart a call that the supervisor has carried out.
-pub(super) const FLAGS: libc::c_ulong =
-    libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-
-const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 const NUMBER_OFFSET: u32 = 0;
 const ARCH_OFFSET: u32 = 4;
 const ARGUMENTS_OFFSET: u32 = 16;
@@ -50,7 +43,7 @@ pub(super) fn compile(mut table: Vec<(i64, Action)>) -> Vec<sock_filter> {
     table.sort_by_key(|(number, _)| *number);
     let mut ranges = vec![(0, unknown)];
     for (number, action) in table {
-        let number = number as u32;
+        let number = low_bits(number.cast_unsigned());
         ranges.pop_if(|(start, _)| *start == number);
         if ranges.last().is_none_or(|(_, last)| *last != action) {
             ranges.push((number, action));
@@ -61,7 +54,7 @@ pub(super) fn compile(mut table: Vec<(i64, Action)>) -> Vec<sock_filter> {
     let native = [vec![load(NUMBER_OFFSET)], search(&ranges)].concat();
     program.extend(branch(
         BPF_JEQ,
-        AUDIT_ARCH_X86_64,
+        AUDIT_ARCH,
         native,
         vec![finish(libc::SECCOMP_RET_KILL_PROCESS)],
     ));
@@ -72,7 +65,8 @@ pub(super) fn compile(mut table: Vec<(i64, Action)>) -> Vec<sock_filter> {
 fn search(ranges: &[(u32, Action)]) -> Vec<sock_filter> {
     match ranges.split_at(ranges.len() / 2) {
         ([], [(_, action), ..]) => act(action),
-        (low, high) => branch(BPF_JGE, high[0].0, search(high), search(low)),
+        (low, high @ [(start, _), ..]) => branch(BPF_JGE, *start, search(high), search(low)),
+        (_, []) => act(&Action::Fail(libc::ENOSYS)),
     }
 }
 
@@ -80,7 +74,9 @@ fn act(action: &Action) -> Vec<sock_filter> {
     let (offset, test, then, otherwise) = match *action {
         Action::Allow => return vec![finish(libc::SECCOMP_RET_ALLOW)],
         Action::Notify => return vec![finish(libc::SECCOMP_RET_USER_NOTIF)],
-        Action::Fail(errno) => return vec![finish(libc::SECCOMP_RET_ERRNO | errno as u32)],
+        Action::Fail(errno) => {
+            return vec![finish(libc::SECCOMP_RET_ERRNO | errno.cast_unsigned())];
+        }
         Action::If { argument, test, then, otherwise } => {
             (ARGUMENTS_OFFSET + 8 * argument, test, act(then), act(otherwise))
         }
@@ -88,11 +84,7 @@ fn act(action: &Action) -> Vec<sock_filter> {
     let tested = match test {
         Test::HasAnyBit(mask) => branch(BPF_JSET, mask, then, otherwise),
         Test::IsOneOf(values) => {
-            let to_then = |index: usize| (values.len() - 1 - index + otherwise.len()) as u8;
-            let tests = values.iter().enumerate().map(|(index, value)| {
-                instruction(BPF_JMP | BPF_JEQ | BPF_K, *value, to_then(index), 0)
-            });
-            [tests.collect(), otherwise, then].concat()
+            values.iter().fold(otherwise, |rest, value| branch(BPF_JEQ, *value, then.clone(), rest))
         }
         Test::IsNull => {
             let high =
@@ -114,7 +106,9 @@ fn branch(
         |if_true, if_false| instruction(BPF_JMP | comparison | BPF_K, operand, if_true, if_false);
     let head = match u8::try_from(otherwise.len()) {
         Ok(distance) => vec![test(distance, 0)],
-        Err(_) => vec![test(0, 1), instruction(BPF_JMP | BPF_JA, otherwise.len() as u32, 0, 0)],
+        Err(_) => {
+            vec![test(0, 1), instruction(BPF_JMP | BPF_JA, low_bits(otherwise.len() as u64), 0, 0)]
+        }
     };
     [head, otherwise, then].concat()
 }
@@ -127,17 +121,59 @@ fn finish(verdict: u32) -> sock_filter {
     instruction(BPF_RET | BPF_K, verdict, 0, 0)
 }
 
+#[expect(clippy::cast_possible_truncation, reason = "libc gives these 16-bit codes a wider type")]
 fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
     sock_filter { code: code as u16, jt, jf, k }
 }
 
-/// Gives the descriptor on which the notifications arrive. A forked child may call it.
-pub(super) fn install(filter: &[sock_filter]) -> Result<OwnedFd, Errno> {
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
-    // SAFETY: `program` points at `len` instructions, which the kernel only reads, during the call.
-    let listener = checked(unsafe {
-        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, FLAGS, &raw const program)
-    })?;
-    // SAFETY: with NEW_LISTENER the result is a new descriptor that nothing else owns.
-    Ok(unsafe { OwnedFd::from_raw_fd(listener as RawFd) })
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs a filter as the kernel would, on a call whose first argument is `argument`.
+    fn run(filter: &[sock_filter], arch: u32, number: u32, argument: u64) -> u32 {
+        let words = [number, arch, 0, 0, low_bits(argument), low_bits(argument >> 32)];
+        let (mut at, mut loaded) = (0, 0);
+        loop {
+            let sock_filter { code, jt, jf, k } = filter[at];
+            let jump = |holds| usize::from(if holds { jt } else { jf });
+            at += 1 + match u32::from(code) {
+                BPF_RET => return k,
+                code if code == BPF_LD | BPF_ABS => {
+                    loaded = words[k as usize / 4];
+                    0
+                }
+                code if code == BPF_JMP | BPF_JEQ => jump(loaded == k),
+                code if code == BPF_JMP | BPF_JGE => jump(loaded >= k),
+                code if code == BPF_JMP | BPF_JSET => jump(loaded & k != 0),
+                _ => k as usize,
+            };
+        }
+    }
+
+    #[test]
+    fn each_call_gets_its_own_action_even_past_the_reach_of_a_short_jump() {
+        let filter =
+            compile((1..400).map(|number| (i64::from(number) * 2, Action::Fail(number))).collect());
+        let errno = |number| run(&filter, AUDIT_ARCH, number, 0) - libc::SECCOMP_RET_ERRNO;
+        for number in 1..400 {
+            assert_eq!(
+                (errno(number * 2), errno(number * 2 + 1)),
+                (number, libc::ENOSYS.cast_unsigned())
+            );
+        }
+        assert_eq!(run(&filter, AUDIT_ARCH + 1, 2, 0), libc::SECCOMP_RET_KILL_PROCESS);
+    }
+
+    #[test]
+    fn tests_read_the_bits_that_they_say() {
+        let allows = |test, argument| {
+            let action =
+                Action::If { argument: 0, test, then: &Action::Allow, otherwise: &Action::Notify };
+            run(&compile(vec![(1, action)]), AUDIT_ARCH, 1, argument) == libc::SECCOMP_RET_ALLOW
+        };
+        assert!(allows(Test::IsNull, 0) && !allows(Test::IsNull, 1 << 32));
+        assert!(allows(Test::HasAnyBit(6), 4) && !allows(Test::HasAnyBit(6), 9));
+        assert!(allows(Test::IsOneOf(&[3, 5]), 5 | 1 << 32) && !allows(Test::IsOneOf(&[3, 5]), 4));
+    }
 }

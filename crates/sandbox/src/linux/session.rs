@@ -10,41 +10,48 @@ use rustix::process::Pid;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, Interest};
 
-use super::{channel, launch, probe};
-use crate::job::{Connection, Guard, Job, Report, SandboxError, Spec, Stdio};
-use crate::scratch::Scratch;
+use serde::Serialize;
+use skillcage_files::Scratch;
+use skillcage_grants::{ProgramGuard, SandboxSpec};
+
+use super::probe::probe;
+use super::{channel, launch, supervisor};
+use crate::job::{Connection, Job, Report, SandboxError, Stdio};
 
 /// Proof that this executable turns into a supervisor when it is started as one.
 #[derive(Clone, Copy, Debug)]
 pub struct Launcher {
+    supervise: fn() -> !,
     may_fork: bool,
 }
 
 impl Launcher {
     /// Call it first in `main`. In a supervisor it does not return.
-    pub fn install<G: Guard>() -> Self {
-        launch::run_if_asked::<G>();
-        Self { may_fork: false }
+    pub fn install<G: ProgramGuard + DeserializeOwned>() -> Self {
+        launch::run_if_asked(supervisor::run::<G>);
+        Self { supervise: supervisor::run::<G>, may_fork: false }
     }
 
     /// Makes a supervisor a fork of this process while it has one thread, which is faster. For a
     /// small program that has no signal or exit handlers and has not changed its environment.
     #[must_use]
     pub fn forking(self) -> Self {
-        Self { may_fork: true }
+        Self { may_fork: true, ..self }
     }
 
     /// Keeps this process's memory out of the supervisor.
     #[must_use]
     pub fn executing(self) -> Self {
-        Self { may_fork: false }
+        Self { may_fork: false, ..self }
     }
 
-    /// Starts a sandbox whose private directories lie in `temp_dir`. `G` must be the installed one.
-    pub fn open<G: Guard>(
+    /// Starts a sandbox whose private directories lie in `temp_dir`. `guard` must be of the
+    /// installed type. `certificates` are those that a sandbox with a proxy trusts.
+    pub fn open(
         self,
-        spec: &Spec,
-        guard: &G,
+        spec: &SandboxSpec,
+        guard: &impl Serialize,
+        certificates: Option<String>,
         temp_dir: &Path,
     ) -> Result<Session, SandboxError> {
         let capabilities = probe(spec.files.project.as_deref(), spec.max_landlock_abi);
@@ -56,10 +63,12 @@ impl Launcher {
         let scratch = Scratch::new_path(temp_dir);
         let start = || -> io::Result<Session> {
             let (control, far_end) = UnixStream::pair()?;
-            let start = if self.may_fork { launch::fork::<G> } else { launch::execute };
-            let supervisor = start(far_end.into())?;
+            let supervisor = match self.may_fork {
+                true => launch::fork(far_end.into(), self.supervise)?,
+                false => launch::execute(far_end.into())?,
+            };
             let session = Session { control, supervisor, scratch };
-            channel::write_frame(&session.control, &(spec, guard, &session.scratch))?;
+            channel::write_frame(&session.control, &(spec, guard, certificates, &session.scratch))?;
             Ok(session)
         };
         start().map_err(SandboxError::at("start its supervisor"))
@@ -88,7 +97,7 @@ impl Session {
         let exchange = async {
             let (near, far) = UnixStream::pair()?;
             let (gateway, far_gateway) = channel::packet_pair()?;
-            let [stdin, stdout, stderr] = stdio.0;
+            let Stdio { stdin, stdout, stderr } = stdio;
             channel::send(
                 &self.control,
                 b"j",
@@ -154,7 +163,7 @@ async fn accept_connections(
             .async_io(Interest::READABLE, || channel::receive(&gateway, &mut message))
             .await?;
         let Some(stream) = descriptors.pop() else { return Ok(()) };
-        let (host, port) = serde_json::from_slice(&message[..length])?;
+        let (host, port) = serde_json::from_slice(message.get(..length).unwrap_or_default())?;
         connected(Connection { host, port, stream: stream.into() });
     }
 }

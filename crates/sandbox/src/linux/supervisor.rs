@@ -14,55 +14,17 @@ use rustix::thread::{
     remove_capability_from_bounding_set, set_capabilities, set_no_new_privs,
 };
 
-use super::broker::Broker;
-use super::landlock::{self, Covered};
-use super::tree::JobState;
-use super::{channel, checked, child, lock, seccomp, syscalls, tracer, watchdog};
-use crate::files::{Access, Files};
-use crate::job::{Ending, Guard, Job, Limit, Limits, Report, SandboxError, Spec, Started, Stdio};
-use crate::scratch::Scratch;
+use serde::de::DeserializeOwned;
+use skillcage_files::{Access, Files, Scratch};
+use skillcage_grants::{Ending, Limit, ProgramGuard, SandboxSpec};
 
-/// [`Guard`] without the bounds that keep it from being a trait object.
-pub(super) trait Decisions: Send + Sync {
-    fn restricts_programs(&self) -> bool;
-    fn objection(&self, program: &Started) -> Option<String>;
-    fn allows_host(&self, host: &str, port: Option<u16>) -> bool;
-}
+use super::broker::{self, Broker};
+use super::context::Sandbox;
+use super::tree::{JobState, lock};
+use super::{channel, child, landlock, seccomp, sys, syscall_table, tracer, watchdog};
+use crate::job::{Job, Report, SandboxError, Stdio};
 
-impl<G: Guard> Decisions for G {
-    fn restricts_programs(&self) -> bool {
-        Guard::restricts_programs(self)
-    }
-
-    fn objection(&self, program: &Started) -> Option<String> {
-        Guard::objection(self, program)
-    }
-
-    fn allows_host(&self, host: &str, port: Option<u16>) -> bool {
-        Guard::allows_host(self, host, port)
-    }
-}
-
-/// What the jobs share.
-pub(super) struct Sandbox {
-    pub files: Files,
-    pub guard: Box<dyn Decisions>,
-    pub limits: Limits,
-    pub scratch: Scratch,
-    pub home_variables: std::collections::BTreeMap<String, std::path::PathBuf>,
-    pub sockets: Vec<std::path::PathBuf>,
-    /// Whether this is root in a project that another user owns.
-    pub is_root_as_guest: bool,
-    pub records_reads: bool,
-    pub landlock_abi: u32,
-    pub ruleset: OwnedFd,
-    pub covered: RwLock<Covered>,
-    pub filter: Vec<libc::sock_filter>,
-    /// The caller's. The supervisor has none, so that it can apply each job's own.
-    pub umask: Mode,
-}
-
-pub(super) fn run<G: Guard>() -> ! {
+pub(super) fn run<G: ProgramGuard + DeserializeOwned>() -> ! {
     // A thread that died alone would leave its job waiting. Ending the process kills every job.
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |info| {
@@ -72,14 +34,14 @@ pub(super) fn run<G: Guard>() -> ! {
     std::process::exit(i32::from(serve::<G>().is_err()))
 }
 
-fn serve<G: Guard>() -> io::Result<()> {
-    // SAFETY: nothing that still runs in this process owns a descriptor above the standard three.
-    checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) })?;
+fn serve<G: ProgramGuard + DeserializeOwned>() -> io::Result<()> {
+    sys::close_inherited_descriptors()?;
     // So that `killall skillcage` leaves it to clean up.
     rustix::thread::set_name(c"cage-supervisor")?;
     let control = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let (spec, guard, scratch): (Spec, G, PathBuf) = channel::read_frame(&control)?;
-    let sandbox = build(spec, Box::new(guard), &scratch).map(Arc::new);
+    let (spec, guard, certificates, scratch): (SandboxSpec, G, Option<String>, PathBuf) =
+        channel::read_frame(&control)?;
+    let sandbox = build(spec, Box::new(guard), certificates, &scratch).map(Arc::new);
 
     thread::scope(|scope| {
         while let Ok((1, descriptors)) = channel::receive(&control, &mut [0]) {
@@ -92,7 +54,7 @@ fn serve<G: Guard>() -> io::Result<()> {
             scope.spawn(move || {
                 let caller = UnixStream::from(caller);
                 let job = channel::read_frame(&caller)?;
-                let stdio = Stdio([stdin, stdout, stderr]);
+                let stdio = Stdio { stdin, stdout, stderr };
                 channel::write_frame(
                     &caller,
                     &sandbox.and_then(|sandbox| {
@@ -119,33 +81,35 @@ fn serve<G: Guard>() -> io::Result<()> {
     channel::write_frame(&control, &result)
 }
 
-fn build(spec: Spec, guard: Box<dyn Decisions>, scratch: &Path) -> Result<Sandbox, SandboxError> {
+fn build(
+    spec: SandboxSpec,
+    guard: Box<dyn ProgramGuard>,
+    certificates: Option<String>,
+    scratch: &Path,
+) -> Result<Sandbox, SandboxError> {
     drop_privileges().map_err(SandboxError::at("drop its privileges"))?;
-    let scratch = Scratch::create(scratch, &spec)
+    let scratch = Scratch::create(scratch, &spec, certificates)
         .map_err(SandboxError::at("make its private directories"))?;
     let landlock_abi = landlock::abi(spec.max_landlock_abi);
-    let access = Access::new(spec.files, vec![scratch.home.clone(), scratch.temp.clone()]);
+    let access = Access::new(spec.files.clone(), vec![scratch.home.clone(), scratch.temp.clone()]);
     let (ruleset, covered) = landlock::job_ruleset(landlock_abi, &access)
         .map_err(SandboxError::at("build its Landlock rules"))?;
     let own = landlock::supervisor_ruleset(landlock_abi, &access, &scratch.root)
         .map_err(SandboxError::at("build its Landlock rules"))?;
-    landlock::restrict(own.as_fd()).map_err(SandboxError::at("confine its supervisor"))?;
+    sys::landlock_restrict(own.as_fd()).map_err(SandboxError::at("confine its supervisor"))?;
     let is_foreign =
         |project: &PathBuf| rustix::fs::stat(project).is_ok_and(|status| status.st_uid != 0);
     Ok(Sandbox {
-        is_root_as_guest: rustix::process::geteuid().is_root()
+        is_root_in_anothers_project: rustix::process::geteuid().is_root()
             && access.rules.project.iter().any(is_foreign),
         files: Files::new(access, Some(scratch.root.join("staging"))),
         guard,
-        limits: spec.limits,
-        home_variables: spec.home_variables,
-        sockets: spec.sockets,
-        records_reads: spec.records_reads,
+        spec,
         scratch,
         landlock_abi,
         ruleset,
         covered: RwLock::new(covered),
-        filter: seccomp::compile(syscalls::table(landlock_abi)),
+        filter: seccomp::compile(syscall_table::table(landlock_abi)),
         umask: rustix::process::umask(Mode::empty()),
     })
 }
@@ -181,7 +145,7 @@ fn run_job(
     }
     // Not joined: before Linux 6.11 it stays blocked after the last process has gone.
     let broker = Broker::new(Arc::clone(sandbox), Arc::clone(&state), listener, gateway);
-    thread::spawn(move || broker.serve());
+    thread::spawn(move || broker::serve(&broker));
     thread::scope(|scope| {
         scope.spawn(|| {
             watchdog::watch(sandbox, &state, finished.as_fd(), cancellers.map(AsFd::as_fd))
@@ -191,7 +155,8 @@ fn run_job(
     });
 
     // A burst between two samples must not pass for success.
-    let overran = (watchdog::bytes_written(sandbox, &state, &[]) > sandbox.limits.written_bytes)
+    let overran = (watchdog::bytes_written(sandbox, &state, &[])
+        > sandbox.spec.limits.written_bytes)
         .then_some(Limit::Written);
     let journal = std::mem::take(&mut *lock(&state.journal));
     let tree = std::mem::take(&mut *lock(&state.tree));

@@ -5,40 +5,37 @@ use std::fs;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::checked;
-use crate::job::Started;
+use skillcage_grants::StartedProgram;
+
+use super::sys;
 
 const PAGE_BYTES: u64 = 4096;
-const USUAL_PATH_BYTES: u64 = 256;
+const USUAL_PATH_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Task(pub i32);
 
 impl Task {
     pub(super) fn read(self, address: u64, buffer: &mut [u8]) -> Result<(), Errno> {
-        let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
-        let remote = libc::iovec { iov_base: address as *mut libc::c_void, iov_len: buffer.len() };
-        // SAFETY: `local` describes `buffer`, which is ours to write. The kernel checks `remote`.
-        let read =
-            checked(unsafe { libc::process_vm_readv(self.0, &local, 1, &remote, 1, 0) } as i64)?;
-        if read as usize == buffer.len() { Ok(()) } else { Err(Errno::FAULT) }
+        sys::read_memory(self.0, address, buffer)
     }
 
     /// A C string. No read crosses a page, since the next one may not be mapped.
     pub(super) fn read_path(self, mut address: u64) -> Result<PathBuf, Errno> {
-        let mut bytes = Vec::new();
+        let (mut bytes, mut buffer) = (Vec::new(), [0; USUAL_PATH_BYTES]);
         while bytes.len() < libc::PATH_MAX as usize {
-            let start = bytes.len();
-            let length = (PAGE_BYTES - address % PAGE_BYTES).min(USUAL_PATH_BYTES);
-            bytes.resize(start + length as usize, 0);
-            self.read(address, &mut bytes[start..])?;
-            if let Some(end) = bytes[start..].iter().position(|&byte| byte == 0) {
-                bytes.truncate(start + end);
+            let in_page = usize::try_from(PAGE_BYTES - address % PAGE_BYTES).unwrap_or(1);
+            let (piece, _) = buffer.split_at_mut(in_page.min(USUAL_PATH_BYTES));
+            self.read(address, piece)?;
+            let end = piece.iter().position(|&byte| byte == 0);
+            bytes.extend_from_slice(piece.split_at(end.unwrap_or(piece.len())).0);
+            if end.is_some() {
                 return Ok(OsString::from_vec(bytes).into());
             }
-            address += length;
+            address = address.checked_add(piece.len() as u64).ok_or(Errno::FAULT)?;
         }
         Err(Errno::NAMETOOLONG)
     }
@@ -57,14 +54,16 @@ impl Task {
         link.read_link().map_err(|_| Errno::BADF)
     }
 
-    pub(super) fn descriptor_flags(self, descriptor: i32) -> Option<i32> {
-        i32::from_str_radix(&self.field(&format!("fdinfo/{descriptor}"), "flags:")?, 8).ok()
+    pub(super) fn descriptor_flags(self, descriptor: i32) -> Option<OFlags> {
+        let flags = self.field(&format!("fdinfo/{descriptor}"), "flags:")?;
+        u32::from_str_radix(&flags, 8).ok().map(OFlags::from_bits_retain)
     }
 
-    pub(super) fn umask(self) -> u32 {
-        self.field("status", "Umask:")
-            .and_then(|mask| u32::from_str_radix(&mask, 8).ok())
-            .unwrap_or(0o077)
+    /// `mode` without the bits of its umask.
+    pub(super) fn masked(self, mode: Mode) -> Mode {
+        let umask =
+            self.field("status", "Umask:").and_then(|mask| u32::from_str_radix(&mask, 8).ok());
+        mode - Mode::from_bits_truncate(umask.unwrap_or(0o077))
     }
 
     pub(super) fn process(self) -> i32 {
@@ -100,15 +99,24 @@ impl Task {
     }
 
     /// At the exec stop the new program has one thread, which has not run, so this is the truth.
-    pub(super) fn started(self) -> Option<Started> {
+    pub(super) fn started(self) -> Option<StartedProgram> {
         let auxiliary = fs::read(self.entry("auxv")).ok()?;
         let (words, _) = auxiliary.as_chunks::<8>();
-        let file_name =
-            words.chunks_exact(2).find(|pair| u64::from_ne_bytes(pair[0]) == libc::AT_EXECFN)?;
-        Some(Started {
-            executable: self.entry("exe").read_link().ok()?,
-            requested: self.read_path(u64::from_ne_bytes(file_name[1])).ok()?,
-            cwd: self.descriptor_path(libc::AT_FDCWD).ok()?,
+        let (pairs, _) = words.as_chunks::<2>();
+        let [_, name] =
+            pairs.iter().find(|[key, _]| u64::from_ne_bytes(*key) == libc::AT_EXECFN)?;
+        let requested = self.read_path(u64::from_ne_bytes(*name)).ok()?;
+        let executable = self.entry("exe").read_link().ok()?;
+        Some(StartedProgram {
+            is_own_executable: std::env::current_exe().is_ok_and(|own| own == executable),
+            executable,
+            requested_file: self
+                .descriptor_path(libc::AT_FDCWD)
+                .ok()?
+                .join(&requested)
+                .canonicalize()
+                .ok(),
+            requested,
             argv: self.argv()?,
         })
     }

@@ -1,13 +1,13 @@
 //! The processes of one job, as its three threads share them.
 
 use std::collections::{BTreeSet, HashSet};
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 
-use crate::files::Journal;
-use crate::job::{Ending, Limit};
+use skillcage_files::Journal;
+use skillcage_grants::{Ending, Limit};
 
 const THREADS_PER_PROCESS: u64 = 8;
 
@@ -61,4 +61,9 @@ pub(super) fn kill(pid: i32) {
     if let Some(pid) = Pid::from_raw(pid) {
         let _ = kill_process(pid, Signal::KILL);
     }
+}
+
+/// A panic ends the supervisor, so no lock is ever seen poisoned.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

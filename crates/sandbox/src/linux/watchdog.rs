@@ -8,11 +8,10 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::lock;
-use super::supervisor::Sandbox;
+use super::context::Sandbox;
 use super::task::Task;
-use super::tree::JobState;
-use crate::job::Limit;
+use super::tree::{JobState, lock};
+use skillcage_grants::Limit;
 
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 /// Helpers such as `tee >(…)` or a resource tracker end a moment after their parent.
@@ -50,7 +49,7 @@ pub(super) fn watch(
                 tree.killed = tree.processes.iter().filter_map(name).collect();
                 return tree.kill_all();
             }
-        } else if started.elapsed() >= sandbox.limits.time {
+        } else if started.elapsed() >= sandbox.spec.limits.time {
             return tree.stop(Limit::Time);
         }
         let processes: Vec<_> = tree.processes.iter().map(|&pid| Task(pid)).collect();
@@ -77,13 +76,13 @@ fn exceeded(sandbox: &Sandbox, state: &JobState, processes: &[Task]) -> Option<L
         processes.iter().map(of).sum::<u64>() * 1024
     };
     // The cheap figure counts the pages that forks share once for each.
-    let limit = sandbox.limits.memory_bytes;
+    let limit = sandbox.spec.limits.memory_bytes;
     if bytes("status", &["RssAnon:", "RssShmem:", "VmSwap:"]) > limit
         && bytes("smaps_rollup", &["Pss_Anon:", "Pss_Shmem:", "SwapPss:"]) > limit
     {
         return Some(Limit::Memory);
     }
-    (bytes_written(sandbox, state, processes) > sandbox.limits.written_bytes)
+    (bytes_written(sandbox, state, processes) > sandbox.spec.limits.written_bytes)
         .then_some(Limit::Written)
 }
 

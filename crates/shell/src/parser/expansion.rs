@@ -23,7 +23,7 @@ impl<'a> Parser<'a> {
             self.substitution()?;
             Atom::Expansion(Piece::Unknown { variable: None, splits })
         } else if self.eat("{") {
-            self.nested(|parser| parser.braced_parameter(start, splits))?
+            self.nested(|parser| parser.braced_parameter(start, quoting))?
         } else if splits && self.eat("'") {
             return self.ansi_c_quoted(atoms);
         } else if splits && self.eat("\"") {
@@ -36,7 +36,7 @@ impl<'a> Parser<'a> {
             {
                 return Err(self.unsupported(start, "a line continuation inside a variable's name"));
             }
-            self.parameter(name, splits)
+            self.parameter(name, quoting)
         } else if self.sees("\\\n") || self.peek() == Some(HOLE) {
             return Err(
                 self.unsupported(start, "a `$` before a line continuation or a placeholder")
@@ -63,7 +63,8 @@ impl<'a> Parser<'a> {
         (length > 0).then(|| &rest[..length])
     }
 
-    fn parameter(&self, name: &str, splits: bool) -> Atom {
+    fn parameter(&self, name: &str, quoting: Quoting) -> Atom {
+        let splits = quoting == Quoting::Bare;
         let is_one_word = |value: &&String| {
             !splits || !(value.is_empty() || value.contains([' ', '\t', '\n', '*', '?', '[']))
         };
@@ -76,7 +77,8 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn braced_parameter(&mut self, start: usize, splits: bool) -> Parsed<Atom> {
+    fn braced_parameter(&mut self, start: usize, quoting: Quoting) -> Parsed<Atom> {
+        let splits = quoting == Quoting::Bare;
         let prefix = if self.rest().get(1..).is_some_and(|after| after.starts_with('}')) {
             None
         } else {
@@ -104,23 +106,23 @@ impl<'a> Parser<'a> {
         let atom = if self.eat("}") {
             match prefix {
                 Some("#") => Atom::Expansion(Piece::Number),
-                _ if is_plain => self.parameter(name, splits),
+                _ if is_plain => self.parameter(name, quoting),
                 _ => unknown,
             }
         } else if let Some(operator) = self.eat_any(VALUE_OPERATORS) {
-            self.operand(splits)?;
+            self.operand(quoting)?;
             if operator.ends_with('=') {
                 self.assigns(start, name, Piece::ONE_WORD);
             }
             let is_set = self.known.get(name).is_some_and(|value| !value.is_empty());
             match operator {
-                ":-" | "-" | ":?" | "?" if is_plain && is_set => self.parameter(name, splits),
+                ":-" | "-" | ":?" | "?" if is_plain && is_set => self.parameter(name, quoting),
                 // Even in quotes, `${x:-$@}` is any number of words.
                 _ if self.text[start..self.at].contains('@') => Atom::Expansion(Piece::ANY_WORDS),
                 _ => unknown,
             }
         } else if self.eat_any(PATTERN_OPERATORS).is_some() {
-            self.operand(splits)?;
+            self.operand(quoting)?;
             unknown
         } else if self.eat(":") {
             self.arithmetic("}")?;
@@ -143,15 +145,17 @@ impl<'a> Parser<'a> {
     }
 
     /// The word of `${name:-word}` and the like, with its closing brace.
-    fn operand(&mut self, is_bare: bool) -> Parsed {
+    fn operand(&mut self, quoting: Quoting) -> Parsed {
+        let is_bare = quoting == Quoting::Bare;
         let was_inside = self.in_quoted_operand;
         self.in_quoted_operand |= !is_bare;
-        self.operand_text(is_bare)?;
+        self.operand_text(quoting)?;
         self.in_quoted_operand = was_inside;
         Ok(())
     }
 
-    fn operand_text(&mut self, is_bare: bool) -> Parsed {
+    fn operand_text(&mut self, quoting: Quoting) -> Parsed {
+        let is_bare = quoting == Quoting::Bare;
         let ignored = &mut Vec::new();
         loop {
             let start = self.at;

@@ -44,7 +44,7 @@ impl Parser<'_> {
         let spelled = self.text[start..self.at].to_owned();
         command.redirections.push(Redirection { operator: spelled, target: Word::default() });
         if matches!(operator, "<<" | "<<-") {
-            self.here_document(operator == "<<-")?;
+            self.here_document(operator)?;
             return Ok(true);
         }
         self.skip_blanks();
@@ -94,7 +94,8 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn here_document(&mut self, strips_tabs: bool) -> Parsed {
+    fn here_document(&mut self, operator: &str) -> Parsed {
+        let strips_tabs = operator == "<<-";
         self.skip_blanks();
         let start = self.at;
         let word = self.required_word(Context::Unsplit)?;

@@ -8,16 +8,16 @@ use std::sync::{Arc, Mutex};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
-use super::super::supervisor::Sandbox;
-use super::super::tree::JobState;
-use super::super::{channel, lock};
-use crate::denial::Denial;
+use super::super::channel;
+use super::super::context::Sandbox;
+use super::super::tree::{JobState, lock};
+use skillcage_grants::Denial;
 
 /// 198.18.0.0/15 is set aside for benchmarks, and is routed nowhere.
 const FIRST_ADDRESS: u32 = Ipv4Addr::new(198, 18, 0, 1).to_bits();
 const MAX_NAMES: usize = 4096;
 const MAX_RESOLVERS: usize = 128;
-const HEADER_BYTES: usize = 12;
+const HEADER_BYTES: u8 = 12;
 const TYPE_A: [u8; 2] = [0, 1];
 const REFUSED: u8 = 5;
 
@@ -31,7 +31,8 @@ impl Names {
         if index == self.0.len() && index < MAX_NAMES {
             self.0.push(name.to_owned());
         }
-        (index < MAX_NAMES).then(|| Ipv4Addr::from_bits(FIRST_ADDRESS + index as u32))
+        let offset = u32::try_from(index).ok().filter(|_| index < MAX_NAMES)?;
+        Some(Ipv4Addr::from_bits(FIRST_ADDRESS + offset))
     }
 
     pub(super) fn name_of(&self, address: IpAddr) -> Option<String> {
@@ -65,10 +66,11 @@ pub(super) fn start(
     let serve = move || {
         let mut query = [0; 512];
         while let Ok((length @ 1.., _)) = recv(&far, &mut query, RecvFlags::empty()) {
-            let Some((name, question)) = parse(&query[..length]) else { return };
+            let Some((name, question)) = parse(query.split_at(length).0) else { return };
             let address = sandbox
-                .guard
-                .allows_host(&name, None)
+                .spec
+                .hosts
+                .allows(&name, None)
                 .then(|| lock(&names).address_of(&name))
                 .flatten();
             if address.is_none() {
@@ -92,7 +94,7 @@ fn deny(state: &JobState, name: &str) {
 /// The name that is asked for, and the query up to the end of its question (RFC 1035, 4.1).
 fn parse(query: &[u8]) -> Option<(String, &[u8])> {
     let mut labels = Vec::new();
-    let mut at = HEADER_BYTES;
+    let mut at = usize::from(HEADER_BYTES);
     while let length @ 1.. = usize::from(*query.get(at)?) {
         let label = query.get(at + 1..at + 1 + length)?;
         label
@@ -106,25 +108,16 @@ fn parse(query: &[u8]) -> Option<(String, &[u8])> {
 }
 
 fn reply(question: &[u8], address: Option<Ipv4Addr>) -> Vec<u8> {
-    let answer = address.filter(|_| question[question.len() - 4..].starts_with(&TYPE_A));
+    let answer =
+        address.filter(|_| question.last_chunk::<4>().is_some_and(|end| end.starts_with(&TYPE_A)));
     let mut reply = question.to_vec();
     let status = if address.is_some() { 0 } else { REFUSED };
     // A recursive response with one question and at most one answer.
-    reply[2..HEADER_BYTES].copy_from_slice(&[
-        0x81,
-        0x80 | status,
-        0,
-        1,
-        0,
-        answer.is_some().into(),
-        0,
-        0,
-        0,
-        0,
-    ]);
+    let header = [0x81, 0x80 | status, 0, 1, 0, answer.is_some().into(), 0, 0, 0, 0];
+    reply.splice(2..usize::from(HEADER_BYTES), header);
     if let Some(address) = answer {
         // The question's name, type A, class IN, valid for a minute, four bytes.
-        reply.extend([0xc0, HEADER_BYTES as u8, 0, 1, 0, 1, 0, 0, 0, 60, 0, 4]);
+        reply.extend([0xc0, HEADER_BYTES, 0, 1, 0, 1, 0, 0, 0, 60, 0, 4]);
         reply.extend(address.octets());
     }
     reply

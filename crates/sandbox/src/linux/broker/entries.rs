@@ -3,18 +3,27 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use rustix::fs::{AtFlags, RenameFlags};
+use rustix::fs::{AtFlags, Mode, RenameFlags};
 use rustix::io::Errno;
 
-use super::paths::PathArgument;
-use super::{Answer, Answered, Request, lock};
-use crate::denial::{Denial, FileReason};
-use crate::files::{Files, Journal, Last, Refusal};
+use super::super::listener::Answer;
+use super::super::syscall::PathArgument;
+use super::super::tree::lock;
+use super::request::{Answered, Request};
+use skillcage_base::Last;
+use skillcage_files::{Files, Journal, Refusal};
+use skillcage_grants::{Denial, FileReason};
 
 impl Request<'_> {
-    pub(super) fn make_dir(&self, path: PathArgument, mode: u64) -> Answered {
+    pub(super) fn make_dir(&self, path: PathArgument, mode: Mode) -> Answered {
+        if self
+            .target(path, Last::Keep)?
+            .is_some_and(|target| target.path.symlink_metadata().is_ok())
+        {
+            return Err(Errno::EXIST.into());
+        }
         self.on_entries([(path, Last::Keep)], |files, [path], journal| {
-            files.make_dir(path, self.masked(mode), journal)
+            files.make_dir(path, self.task.masked(mode), journal)
         })
     }
 
@@ -40,17 +49,20 @@ impl Request<'_> {
         })
     }
 
-    pub(super) fn remove(&self, path: PathArgument, flags: u64) -> Answered {
+    pub(super) fn remove(&self, path: PathArgument, flags: AtFlags) -> Answered {
         self.on_entries([(path, Last::Keep)], |files, [path], journal| {
-            files
-                .remove(path, AtFlags::from_bits_truncate(flags as u32), journal)
-                .map(|()| self.uncover(path))
+            files.remove(path, flags, journal).map(|()| self.uncover(path))
         })
     }
 
-    pub(super) fn rename(&self, from: PathArgument, to: PathArgument, flags: u64) -> Answered {
+    pub(super) fn rename(
+        &self,
+        from: PathArgument,
+        to: PathArgument,
+        flags: RenameFlags,
+    ) -> Answered {
         self.on_entries([(from, Last::Keep), (to, Last::Keep)], |files, [from, to], journal| {
-            files.rename(from, to, RenameFlags::from_bits_retain(flags as u32), journal)?;
+            files.rename(from, to, flags, journal)?;
             self.uncover(from);
             self.uncover(to);
             Ok(())
@@ -80,15 +92,12 @@ impl Request<'_> {
             };
             if target.must_be_dir
                 && target.path.symlink_metadata().is_ok_and(|metadata| !metadata.is_dir())
-                && self.call.number != libc::SYS_mkdir
             {
                 return Err(Errno::NOTDIR.into());
             }
             *path = target.path;
         }
-        if paths.iter().any(|path| files.access.private.contains(path))
-            && !matches!(self.call.number, libc::SYS_mkdir | libc::SYS_mkdirat)
-        {
+        if paths.iter().any(|path| files.access.private.contains(path)) {
             return Err(Errno::BUSY.into());
         }
         if paths.iter().all(|path| files.access.is_private(path)) {

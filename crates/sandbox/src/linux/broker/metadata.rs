@@ -11,28 +11,22 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
-use super::paths::{PathArgument, is_named};
-use super::{Answer, Answered, Request, lock};
-use crate::denial::{Denial, FileReason};
-use crate::files::{Last, Refusal};
-
-pub(super) enum Change {
-    Mode(u64),
-    Owner(u64, u64),
-    /// The address of the two times, or null for now.
-    Times(u64, TimeUnit),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum TimeUnit {
-    Seconds,
-    Microseconds,
-    Nanoseconds,
-}
+use super::super::listener::Answer;
+use super::super::syscall::{Attribute, PathArgument, TimeUnit};
+use super::super::tree::lock;
+use super::paths::is_named;
+use super::request::{Answered, Request};
+use skillcage_base::Last;
+use skillcage_files::Refusal;
+use skillcage_grants::{Denial, FileReason};
 
 impl Request<'_> {
-    pub(super) fn change(&self, argument: PathArgument, flags: u64, change: Change) -> Answered {
-        let flags = AtFlags::from_bits_truncate(flags as u32);
+    pub(super) fn set_attribute(
+        &self,
+        argument: PathArgument,
+        flags: AtFlags,
+        change: Attribute,
+    ) -> Answered {
         let spelled =
             (argument.address != 0).then(|| self.task.read_path(argument.address)).transpose()?;
         let Some(spelled) = spelled
@@ -46,12 +40,12 @@ impl Request<'_> {
         self.change_path(&target.path, change)
     }
 
-    fn change_path(&self, path: &Path, change: Change) -> Answered {
+    fn change_path(&self, path: &Path, change: Attribute) -> Answered {
         let files = &self.sandbox.files;
         // `tar` and `cp -a` restore the directory that they unpack into. New files move its times anyway.
         let is_moot = |dir: Metadata| match change {
-            Change::Mode(mode) => mode as u32 & 0o7777 == dir.mode() & 0o7777,
-            Change::Owner(..) | Change::Times(..) => true,
+            Attribute::Mode(mode) => mode.bits() == dir.mode() & 0o7777,
+            Attribute::Owner { .. } | Attribute::Times(..) => true,
         };
         match files.open_for_metadata(path, &mut lock(&self.broker.state.journal)) {
             Err(Refusal::Denied(Denial::Write { reason: FileReason::NotOwned, .. }))
@@ -65,7 +59,7 @@ impl Request<'_> {
         }
     }
 
-    pub(super) fn change_descriptor(&self, descriptor: i32, change: Change) -> Answered {
+    fn change_descriptor(&self, descriptor: i32, change: Attribute) -> Answered {
         let path = self.task.descriptor_path(descriptor)?;
         if is_named(&path) {
             return self.change_path(&path, change);
@@ -82,15 +76,15 @@ impl Request<'_> {
         }
     }
 
-    fn apply(&self, file: &File, change: Change) -> Answered {
+    fn apply(&self, file: &File, change: Attribute) -> Answered {
         // This leads to the very file that was checked, and no further if that is a link.
         let pinned = format!("/proc/self/fd/{}", file.as_raw_fd());
         match change {
-            Change::Mode(_) if file.metadata()?.is_symlink() => Err(Errno::OPNOTSUPP),
+            Attribute::Mode(_) if file.metadata()?.is_symlink() => Err(Errno::OPNOTSUPP),
             // Never set-user-ID or set-group-ID.
-            Change::Mode(mode) => chmod(pinned, Mode::from_bits_truncate(mode as u32 & 0o1777)),
-            Change::Owner(user, group) => {
-                let given = |id: u64| Some(id as u32).filter(|&id| id != u32::MAX);
+            Attribute::Mode(mode) => chmod(pinned, mode - (Mode::SUID | Mode::SGID)),
+            Attribute::Owner { user, group } => {
+                let given = |id: u32| Some(id).filter(|&id| id != u32::MAX);
                 match chownat(
                     file,
                     "",
@@ -103,7 +97,7 @@ impl Request<'_> {
                     result => result,
                 }
             }
-            Change::Times(address, unit) => {
+            Attribute::Times(address, unit) => {
                 utimensat(CWD, pinned, &self.read_times(address, unit)?, AtFlags::empty())
             }
         }?;
@@ -114,20 +108,18 @@ impl Request<'_> {
         let mut words = [[0; 8]; 4];
         if address != 0 {
             let count = if unit == TimeUnit::Seconds { 2 } else { 4 };
-            self.task.read(address, words[..count].as_flattened_mut())?;
+            self.task.read(address, words.split_at_mut(count).0.as_flattened_mut())?;
         }
-        let words = words.map(i64::from_ne_bytes);
-        let time = |index: usize| match unit {
-            _ if address == 0 => Timespec { tv_sec: 0, tv_nsec: UTIME_NOW },
-            TimeUnit::Seconds => Timespec { tv_sec: words[index], tv_nsec: 0 },
-            TimeUnit::Microseconds => Timespec {
-                tv_sec: words[2 * index],
-                tv_nsec: words[2 * index + 1].saturating_mul(1000),
-            },
-            TimeUnit::Nanoseconds => {
-                Timespec { tv_sec: words[2 * index], tv_nsec: words[2 * index + 1] }
+        let [a, b, c, d] = words.map(i64::from_ne_bytes);
+        let time = |tv_sec, tv_nsec| Timespec { tv_sec, tv_nsec };
+        let (last_access, last_modification) = match unit {
+            _ if address == 0 => (time(0, UTIME_NOW), time(0, UTIME_NOW)),
+            TimeUnit::Seconds => (time(a, 0), time(b, 0)),
+            TimeUnit::Microseconds => {
+                (time(a, b.saturating_mul(1000)), time(c, d.saturating_mul(1000)))
             }
+            TimeUnit::Nanoseconds => (time(a, b), time(c, d)),
         };
-        Ok(Timestamps { last_access: time(0), last_modification: time(1) })
+        Ok(Timestamps { last_access, last_modification })
     }
 }

@@ -1,46 +1,33 @@
 //! Internet sockets. A job may make a TCP socket, but never connects, binds or listens itself:
 //! the broker swaps in a socket of its own making.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use skillcage_files::Refusal;
+use skillcage_grants::Denial;
 
 use super::super::channel;
-use super::{Answer, Answered, Request, dns, lock};
-use crate::denial::Denial;
-use crate::files::Refusal;
+use super::super::listener::Answer;
+use super::super::syscall::AddressArgument;
+use super::super::tree::lock;
+use super::dns;
+use super::request::{Answered, Request, remember};
 
 const TYPE_MASK: i32 = 0xf;
 const DNS_PORT: u16 = 53;
-const MAX_REMEMBERED_SOCKETS: usize = 4096;
-
-/// Sockets of the broker's making, by the text of their link under `/proc`.
-#[derive(Default)]
-pub(super) struct Sockets {
-    /// Unconnected TCP sockets that stand in for UDP ones, and can send nothing.
-    decoys: HashSet<PathBuf>,
-    pub listening: HashSet<PathBuf>,
-}
 
 enum Address {
     Internet(SocketAddr),
     Unix(PathBuf),
     Other,
-}
-
-pub(super) fn remember(set: &mut HashSet<PathBuf>, socket: BorrowedFd<'_>) -> Result<(), Refusal> {
-    if set.len() >= MAX_REMEMBERED_SOCKETS {
-        set.clear();
-    }
-    set.insert(Path::new(&format!("/proc/self/fd/{}", socket.as_raw_fd())).read_link()?);
-    Ok(())
 }
 
 impl Request<'_> {
@@ -56,13 +43,20 @@ impl Request<'_> {
                     SocketFlags::from_bits_retain((kind & libc::SOCK_NONBLOCK).cast_unsigned())
                         | SocketFlags::CLOEXEC;
                 let file = socket_with(
-                    AddressFamily::from_raw(family as u16),
+                    if family == libc::AF_INET {
+                        AddressFamily::INET
+                    } else {
+                        AddressFamily::INET6
+                    },
                     SocketType::STREAM,
                     flags,
                     None,
                 )?;
                 remember(&mut lock(&self.broker.sockets).decoys, file.as_fd())?;
-                Ok(Answer::Descriptor { file, close_on_exec: kind & libc::SOCK_CLOEXEC != 0 })
+                Ok(Answer::Descriptor {
+                    file,
+                    open_flags: OFlags::from_bits_retain(kind.cast_unsigned()),
+                })
             }
             (libc::AF_INET | libc::AF_INET6 | libc::AF_PACKET, _, _) => {
                 Err(Refusal::Denied(Denial::Udp { address: "a raw socket".into() }))
@@ -79,8 +73,8 @@ impl Request<'_> {
         }
     }
 
-    pub(super) fn connect(&self, socket: i32, address: u64, length: u64) -> Answered {
-        match self.read_address(address, length)? {
+    pub(super) fn connect(&self, socket: i32, address: AddressArgument) -> Answered {
+        match self.read_address(address)? {
             Address::Unix(path) => self.connect_unix(socket, &path),
             Address::Internet(address) if self.is_decoy(socket)? => {
                 self.connect_datagram(socket, address)
@@ -90,8 +84,8 @@ impl Request<'_> {
         }
     }
 
-    pub(super) fn bind(&self, socket: i32, address: u64, length: u64) -> Answered {
-        match self.read_address(address, length)? {
+    pub(super) fn bind(&self, socket: i32, address: AddressArgument) -> Answered {
+        match self.read_address(address)? {
             Address::Unix(path) => self.bind_unix(socket, &path),
             // Libraries find out whether there is IPv6 by binding to `::1`.
             Address::Internet(address) if address == (Ipv6Addr::LOCALHOST, 0).into() => {
@@ -108,8 +102,8 @@ impl Request<'_> {
         }
     }
 
-    pub(super) fn send_to(&self, address: u64, length: u64) -> Answered {
-        Err(match self.read_address(address, length)? {
+    pub(super) fn send_to(&self, address: AddressArgument) -> Answered {
+        Err(match self.read_address(address)? {
             Address::Internet(address) => {
                 Refusal::Denied(Denial::Udp { address: address.to_string() })
             }
@@ -141,10 +135,10 @@ impl Request<'_> {
     fn connect_stream(&self, socket: i32, address: SocketAddr) -> Answered {
         let port = address.port();
         let names = self.names_of(address.ip().to_canonical());
-        let Some(host) = names.iter().find(|name| self.sandbox.guard.allows_host(name, Some(port)))
+        let Some(host) = names.iter().find(|name| self.sandbox.spec.hosts.allows(name, Some(port)))
         else {
             return Err(Refusal::Denied(Denial::Connect {
-                host: names[0].clone(),
+                host: names.first().cloned().unwrap_or_default(),
                 port: Some(port),
             }));
         };
@@ -165,34 +159,28 @@ impl Request<'_> {
     /// Puts `replacement` in the place of the job's socket, with the same flags.
     pub(super) fn swap(&self, socket: i32, replacement: BorrowedFd<'_>) -> Answered {
         let flags = self.task.descriptor_flags(socket).ok_or(Errno::BADF)?;
-        rustix::io::ioctl_fionbio(replacement, flags & libc::O_NONBLOCK != 0)?;
-        self.broker.listener.replace_descriptor(
-            self.call,
-            socket,
-            replacement,
-            flags & libc::O_CLOEXEC != 0,
-        )?;
+        rustix::io::ioctl_fionbio(replacement, flags.contains(OFlags::NONBLOCK))?;
+        self.broker.listener.replace_descriptor(self.call, socket, replacement, flags)?;
         Ok(Answer::Done)
     }
 
-    fn read_address(&self, address: u64, length: u64) -> Result<Address, Errno> {
+    fn read_address(&self, address: AddressArgument) -> Result<Address, Errno> {
         let mut bytes = [0; size_of::<libc::sockaddr_storage>()];
-        let length = (length as u32 as usize).min(bytes.len());
-        self.task.read(address, &mut bytes[..length])?;
-        let port = u16::from_be_bytes([bytes[2], bytes[3]]);
-        Ok(match i32::from(u16::from_ne_bytes([bytes[0], bytes[1]])) {
-            libc::AF_INET => {
-                Address::Internet(([bytes[4], bytes[5], bytes[6], bytes[7]], port).into())
+        let length = (address.length as usize).min(bytes.len());
+        self.task.read(address.address, bytes.split_at_mut(length).0)?;
+        let [family_low, family_high, port_high, port_low, a, b, c, d, rest @ ..] = bytes;
+        let port = u16::from_be_bytes([port_high, port_low]);
+        Ok(match i32::from(u16::from_ne_bytes([family_low, family_high])) {
+            libc::AF_INET => Address::Internet(([a, b, c, d], port).into()),
+            libc::AF_INET6 => {
+                Address::Internet((*rest.first_chunk::<16>().ok_or(Errno::INVAL)?, port).into())
             }
-            libc::AF_INET6 => Address::Internet(
-                (std::array::from_fn::<u8, 16, _>(|index| bytes[8 + index]), port).into(),
-            ),
             libc::AF_UNIX => {
                 // An abstract name keeps its leading NUL.
                 let name = bytes.get(2..length).unwrap_or_default();
                 let end =
                     name.iter().skip(1).position(|&byte| byte == 0).map_or(name.len(), |at| at + 1);
-                Address::Unix(OsStr::from_bytes(&name[..end]).into())
+                Address::Unix(OsStr::from_bytes(name.split_at(end).0).into())
             }
             _ => Address::Other,
         })

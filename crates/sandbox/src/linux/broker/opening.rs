@@ -6,17 +6,20 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::super::landlock::ABI_WITH_TRUNCATE;
-use super::paths::{PathArgument, Target};
-use super::{Answer, Answered, Request, lock};
-use crate::denial::{Denial, FileReason};
-use crate::files::system::{DEVICES, is_system};
-use crate::files::{Last, Refusal};
+use super::super::listener::Answer;
+use super::super::syscall::PathArgument;
+use super::super::tree::lock;
+use super::paths::Target;
+use super::request::{Answered, Request};
+use skillcage_base::Last;
+use skillcage_files::Refusal;
+use skillcage_grants::system::{DEVICES, is_system};
+use skillcage_grants::{Denial, FileReason, FileUse};
 
 const MAX_READS: usize = 2000;
 
 impl Request<'_> {
-    pub(super) fn open(&self, argument: PathArgument, flags: u64, mode: u64) -> Answered {
-        let flags = OFlags::from_bits_retain(flags as u32);
+    pub(super) fn open(&self, argument: PathArgument, flags: OFlags, mode: Mode) -> Answered {
         if flags.contains(OFlags::PATH) {
             return Ok(Answer::Continue);
         }
@@ -38,7 +41,8 @@ impl Request<'_> {
         };
         let files = &self.sandbox.files;
         let only_reads = !can_write && !flags.intersects(OFlags::CREATE | OFlags::TRUNC);
-        let is_watched = self.sandbox.records_reads || self.sandbox.is_root_as_guest;
+        let is_watched =
+            self.sandbox.spec.records_reads || self.sandbox.is_root_in_anothers_project;
         // Nearly every open ends here.
         if only_reads
             && !is_watched
@@ -56,8 +60,11 @@ impl Request<'_> {
         {
             return Ok(Answer::Continue);
         }
-        if self.sandbox.is_root_as_guest {
-            self.note_if_mode_forbids(&target.path, only_reads);
+        if self.sandbox.is_root_in_anothers_project {
+            self.note_if_mode_forbids(
+                &target.path,
+                if only_reads { FileUse::Read } else { FileUse::Write },
+            );
         }
         let flags = if target.must_be_dir { flags | OFlags::DIRECTORY } else { flags };
         let file = if only_reads {
@@ -65,7 +72,7 @@ impl Request<'_> {
                 Ok(()) if self.is_covered(&target.path) => return Ok(Answer::Continue),
                 Ok(())
                     if flags.contains(OFlags::DIRECTORY)
-                        && files.access.in_project(&target.path) =>
+                        && files.access.rules.in_project(&target.path) =>
                 {
                     return Ok(Answer::Continue);
                 }
@@ -83,18 +90,14 @@ impl Request<'_> {
             return Err(Errno::OPNOTSUPP.into());
         } else {
             let mode =
-                if flags.contains(OFlags::CREATE) { self.masked(mode) } else { Mode::empty() };
+                if flags.contains(OFlags::CREATE) { self.task.masked(mode) } else { Mode::empty() };
             files.open(&target.path, flags, mode, &mut lock(&self.broker.state.journal))?
         };
-        Ok(Answer::Descriptor { file: file.into(), close_on_exec: flags.contains(OFlags::CLOEXEC) })
-    }
-
-    pub(super) fn masked(&self, mode: u64) -> Mode {
-        Mode::from_bits_truncate(mode as u32 & !self.task.umask())
+        Ok(Answer::Descriptor { file: file.into(), open_flags: flags })
     }
 
     fn record_read(&self, path: &Path) {
-        if self.sandbox.records_reads && !is_system(path) && path.exists() {
+        if self.sandbox.spec.records_reads && !is_system(path) && path.exists() {
             let reads = &mut lock(&self.broker.state.tree).reads;
             reads.extend((reads.len() < MAX_READS).then(|| path.display().to_string()));
         }
@@ -106,11 +109,12 @@ impl Request<'_> {
     }
 
     /// Root is used to reading and writing other users' files, as in a container's bind mount.
-    fn note_if_mode_forbids(&self, path: &Path, only_reads: bool) {
+    fn note_if_mode_forbids(&self, path: &Path, file_use: FileUse) {
+        let only_reads = file_use == FileUse::Read;
         let wanted =
             if only_reads { rustix::fs::Access::READ_OK } else { rustix::fs::Access::WRITE_OK };
         let decisive = if path.exists() { path } else { path.parent().unwrap_or(path) };
-        if self.sandbox.files.access.in_project(path)
+        if self.sandbox.files.access.rules.in_project(path)
             && rustix::fs::access(decisive, wanted) == Err(Errno::ACCESS)
         {
             let (path, reason) = (path.display().to_string(), FileReason::Mode);
@@ -123,8 +127,8 @@ impl Request<'_> {
     }
 
     /// `stat` and `access`, which are always allowed.
-    pub(super) fn look(&self, address: u64) -> Answered {
-        if let Ok(path) = self.task.read_path(address)
+    pub(super) fn inspect(&self, argument: PathArgument) -> Answered {
+        if let Ok(path) = self.task.read_path(argument.address)
             && path.starts_with(&self.sandbox.scratch.home)
             && !path.exists()
         {
@@ -147,7 +151,7 @@ impl Request<'_> {
     /// Never left to the kernel, since Landlock ignores it before ABI 3.
     pub(super) fn truncate(&self, argument: PathArgument, length: u64) -> Answered {
         let Target { path, .. } = self.target(argument, Last::Follow)?.ok_or(Errno::NOENT)?;
-        if length > self.sandbox.limits.written_bytes {
+        if length > self.sandbox.spec.limits.written_bytes {
             return Err(Errno::FBIG.into());
         }
         self.sandbox
@@ -167,7 +171,9 @@ impl Request<'_> {
         } else if path.is_file() && rustix::fs::access(&path, rustix::fs::Access::EXEC_OK).is_ok() {
             let reason = match self.sandbox.files.may_read(&path) {
                 Ok(()) if self.is_covered(&path) => return Ok(Answer::Continue),
-                Ok(()) if is_system(&path) && !self.sandbox.files.access.in_project(&path) => {
+                Ok(())
+                    if is_system(&path) && !self.sandbox.files.access.rules.in_project(&path) =>
+                {
                     FileReason::NotGranted
                 }
                 Ok(()) => FileReason::NewProgram,

@@ -7,15 +7,10 @@ use std::sync::PoisonError;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
-use super::Request;
-use crate::files::{Last, resolve};
+use skillcage_base::{Last, resolve};
 
-/// A path in the job's memory, and the directory that it starts from.
-#[derive(Clone, Copy)]
-pub(super) struct PathArgument {
-    pub dir: i32,
-    pub address: u64,
-}
+use super::super::syscall::PathArgument;
+use super::request::Request;
 
 pub(super) struct Target {
     /// Absolute and without links.

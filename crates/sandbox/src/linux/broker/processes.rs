@@ -5,28 +5,25 @@ use std::path::Path;
 use rustix::io::Errno;
 use rustix::process::{Pid, getpgid};
 
-use super::{Answer, Answered, Request, lock};
-use crate::denial::{Denial, FileReason};
-use crate::files::Refusal;
+use super::super::listener::Answer;
+use super::super::tree::lock;
+use super::request::{Answered, Request};
+use skillcage_files::Refusal;
+use skillcage_grants::{Denial, FileReason};
 
 /// Under a process's directory, these show the machine's sockets or give its memory.
 const CLOSED_ENTRIES: &[&str] = &["net", "mem"];
 
 impl Request<'_> {
     /// A process id is a register, so the kernel may continue.
-    pub(super) fn process_target(&self, id: i32) -> Answered {
+    pub(super) fn act_on_process(&self, id: i32, if_exited: Answer) -> Answered {
         let tree = lock(&self.broker.state.tree);
         if id == 0 || tree.tasks.contains(&id) {
             Ok(Answer::Continue)
         } else if !Path::new(&format!("/proc/{id}")).exists() {
             Err(Errno::SRCH.into())
         } else if tree.exited.contains(&id) {
-            // Nothing has an effect on a zombie.
-            if self.call.number == libc::SYS_pidfd_open {
-                Ok(Answer::Continue)
-            } else {
-                Ok(Answer::Done)
-            }
+            Ok(if_exited)
         } else {
             drop(tree);
             self.note(Denial::OtherProcess);
@@ -35,9 +32,9 @@ impl Request<'_> {
     }
 
     /// As for `kill`: a negative id is a process group.
-    pub(super) fn signal_target(&self, id: i32) -> Answered {
+    pub(super) fn signal(&self, id: i32) -> Answered {
         if id >= 0 {
-            return self.process_target(id);
+            return self.act_on_process(id, Answer::Done);
         }
         // The job began a session of its own, so no outsider can be in a group with one of its processes.
         let is_in_group = |pid: &i32| {

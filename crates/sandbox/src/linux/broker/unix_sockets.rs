@@ -9,11 +9,12 @@ use rustix::net::{
     AddressFamily, SocketAddrUnix, SocketFlags, SocketType, bind, connect, listen, socket_with,
 };
 
-use super::super::landlock;
-use super::network::remember;
-use super::{Answered, Request, lock};
-use crate::denial::Denial;
-use crate::files::{Last, Refusal};
+use super::super::sys;
+use super::super::tree::lock;
+use super::request::{Answered, Request, remember};
+use skillcage_base::Last;
+use skillcage_files::Refusal;
+use skillcage_grants::Denial;
 
 const BACKLOG: i32 = 4096;
 
@@ -21,7 +22,9 @@ impl Request<'_> {
     pub(super) fn connect_unix(&self, socket: i32, spelled: &Path) -> Answered {
         let path = self.socket_path(spelled, Last::Follow)?;
         let handle = pin(&path)?;
-        if !self.sandbox.files.access.is_private(&path) && !self.sandbox.sockets.contains(&path) {
+        if !self.sandbox.files.access.is_private(&path)
+            && !self.sandbox.spec.sockets.contains(&path)
+        {
             return Err(Refusal::Denied(Denial::UnixSocket { path: path.display().to_string() }));
         }
         let connected = new_socket()?;
@@ -43,7 +46,7 @@ impl Request<'_> {
         // redirect. A thread under the job's own Landlock rules cannot be led astray.
         let ruleset = self.sandbox.ruleset.as_fd();
         let confined_bind =
-            || landlock::restrict(ruleset).and_then(|()| bind(&listening, &address));
+            || sys::landlock_restrict(ruleset).and_then(|()| bind(&listening, &address));
         std::thread::scope(|scope| scope.spawn(confined_bind).join()).unwrap_or(Err(Errno::IO))?;
         listen(&listening, BACKLOG)?;
         remember(&mut lock(&self.broker.sockets).listening, listening.as_fd())?;

@@ -1,0 +1,68 @@
+//! What a model is told of a skill, a call or an error.
+
+use serde::Serialize;
+use skillcage_engine::grants::{Ending, Limit};
+use skillcage_engine::{Engine, Error, Skill, Streams, Subject};
+
+/// For each stream. The whole is bounded by the policy's limit on output.
+const MAX_CHARACTERS: usize = 30_000;
+
+/// How a script call went, for a model to read.
+#[derive(Serialize)]
+pub(crate) struct Answer {
+    stdout: String,
+    stderr: String,
+    pub status: u8,
+    /// Whether the sandbox got in its way.
+    blocked: bool,
+}
+
+pub(crate) async fn answer(engine: &Engine, subject: Subject<'_>) -> Result<Answer, Error> {
+    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let streams = Streams {
+        stdin: Box::new(std::io::empty()),
+        stdout: &mut stdout,
+        stderr: Some(&mut stderr),
+    };
+    let outcome = engine.exec_planned(subject.owner, &engine.plan(subject)?, streams).await?;
+    let written = outcome.written.iter().map(|line| format!("skillcage: {line}"));
+    let remarks: String =
+        outcome.notes.iter().cloned().chain(written).map(|line| line + "\n").collect();
+    Ok(Answer {
+        stdout: shortened(&stdout),
+        stderr: shortened(&stderr) + &remarks,
+        status: outcome.exit_status(),
+        blocked: !outcome.notes.is_empty()
+            && outcome.report.ending != Ending::Stopped(Limit::Output),
+    })
+}
+
+fn shortened(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(bytes);
+    match text.char_indices().nth(MAX_CHARACTERS) {
+        Some((cut, _)) => format!(
+            "{}\n[skillcage: cut at {MAX_CHARACTERS} characters, of {} bytes]\n",
+            &text[..cut],
+            bytes.len()
+        ),
+        None => text.into_owned(),
+    }
+}
+
+/// An error as the model should read it.
+pub(crate) fn explained(error: &Error) -> String {
+    skillcage_engine::mask(&match error {
+        Error::Failed { output, .. } => format!("skillcage: {error}\n{output}"),
+        _ => format!("skillcage: {error}"),
+    })
+}
+
+/// The text that Claude Code gives a model for a skill.
+pub(crate) fn with_base_directory(skill: &Skill, body: &str) -> String {
+    match skill.kind {
+        skillcage_engine::skill::SkillKind::Skill => {
+            format!("Base directory for this skill: {}\n\n{body}", skill.dir.display())
+        }
+        skillcage_engine::skill::SkillKind::Command => body.into(),
+    }
+}

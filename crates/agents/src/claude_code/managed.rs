@@ -1,0 +1,58 @@
+//! The files that an administrator deploys.
+//!
+//! Where there are managed settings, the client shows skills only to the organisation's own mods. A
+//! mod counts as one if those settings enable it from a marketplace that they declare.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde_json::json;
+use skillcage_engine::base::InputError;
+use skillcage_engine::{Places, Planner};
+
+use super::mod_files::{mod_dir, mod_files};
+use super::settings::SHELL_OFF;
+
+pub(super) const MOD_ID: &str = "skillcage@skillcage";
+pub(super) const SHUTS_OUT_USER_MODS: &str =
+    "with managed settings, Claude Code keeps skills from a mod that a user installs";
+pub(super) const REMEDY: &str = "have `skillcage install claude-code --managed` deployed";
+
+/// One of Claude Code's managed settings files, if there is any.
+pub(super) fn settings_file(engine: &Planner) -> Option<&PathBuf> {
+    engine.policy.files.iter().find(|file| file.starts_with(engine.places.managed_claude_dir()))
+}
+
+/// The mod, and the marketplace that lists it.
+pub(super) fn marketplace(places: &Places) -> Result<Vec<(PathBuf, String)>, InputError> {
+    let root = places.managed_dir();
+    let listing = json!({
+        "name": "skillcage",
+        "owner": {"name": "skillcage"},
+        "plugins": [{"name": "skillcage", "source": mod_dir(".".as_ref())}],
+    });
+    let mut files = mod_files(&mod_dir(&root))?;
+    files.push((root.join(".claude-plugin/marketplace.json"), format!("{listing:#}\n")));
+    Ok(files)
+}
+
+/// Each file with its text.
+pub fn files(places: &Places) -> Result<BTreeMap<PathBuf, String>, InputError> {
+    let source = json!({"source": "directory", "path": places.managed_dir()});
+    let settings = json!({
+        SHELL_OFF: true,
+        "disableAllHooks": false,
+        "enabledPlugins": {MOD_ID: true},
+        "extraKnownMarketplaces": {"skillcage": {"source": source}},
+    });
+    let mut files: BTreeMap<_, _> = marketplace(places)?.into_iter().collect();
+    files.insert(
+        places.managed_claude_dir().join("managed-settings.d/skillcage.json"),
+        format!("{settings:#}\n"),
+    );
+    files.insert(
+        places.managed_dir().join("policy.d/claude-code.yaml"),
+        "version: 1\ndelegated: true\n".into(),
+    );
+    Ok(files)
+}

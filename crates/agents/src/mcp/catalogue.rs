@@ -1,0 +1,139 @@
+//! The skills that an MCP client may list, load, read and run.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
+use serde::Serialize;
+use skillcage_engine::grants::{FileUse, PathPattern};
+use skillcage_engine::policy::Visibility;
+use skillcage_engine::skill::{SkillKind, SourceFile, discover};
+use skillcage_engine::{
+    Action, Arguments, Engine, Error, Event, Planner, ReadDecision, ScriptCall, Skill, Subject,
+    mask,
+};
+
+use crate::answer::{Answer, answer, explained, with_base_directory};
+use crate::invoker::Invoker;
+
+/// The files of the skills that the user or the model has loaded.
+pub type Loaded = Mutex<BTreeSet<PathBuf>>;
+
+/// Why a call gave no result, for the model.
+pub struct Refusal(pub String);
+
+impl<E: Into<Error>> From<E> for Refusal {
+    fn from(error: E) -> Self {
+        Self(explained(&error.into()))
+    }
+}
+
+#[derive(Serialize)]
+pub struct Instructions {
+    pub text: String,
+    context: Option<String>,
+    agent: Option<String>,
+}
+
+pub struct Catalogue<'a> {
+    pub engine: &'a Engine,
+    pub loaded: &'a Loaded,
+}
+
+impl Catalogue<'_> {
+    /// Names and descriptions. The model sees a skill with `paths` only for a matching `path`.
+    pub fn list(
+        &self,
+        invoker: Invoker,
+        path: Option<&str>,
+    ) -> Result<Vec<(String, String)>, Refusal> {
+        let Planner { places, policy, .. } = &**self.engine;
+        let applies = |skill: &Skill| {
+            let globs = skill.frontmatter.paths();
+            let matches = |glob: &String| {
+                let glob = if glob.contains('/') {
+                    glob.trim_start_matches('/').to_owned()
+                } else {
+                    format!("**/{glob}")
+                };
+                path.zip(PathPattern::new(&places.project, &glob).ok())
+                    .is_some_and(|(path, pattern)| pattern.matches(&places.cwd.join(path)))
+            };
+            invoker == Invoker::User || globs.is_empty() || globs.iter().any(matches)
+        };
+        let entry = |skill: Skill| {
+            let is_name_only = invoker == Invoker::Model
+                && matches!(policy.visibility(&skill), Some((Visibility::NameOnly, _)));
+            (skill.name.clone(), if is_name_only { String::new() } else { skill.description() })
+        };
+        let skills = discover(places)?
+            .into_iter()
+            .filter_map(|candidate| Skill::load(&candidate, places).ok());
+        Ok(skills
+            .filter(|skill| invoker.may_invoke(self.engine, skill) && applies(skill))
+            .map(entry)
+            .collect())
+    }
+
+    pub async fn load(
+        &self,
+        invoker: Invoker,
+        name: &str,
+        arguments: &str,
+    ) -> Result<Instructions, Refusal> {
+        let skill = self.find(name)?;
+        if !invoker.may_invoke(self.engine, &skill) {
+            return Err(Refusal(format!("the {} may not invoke the skill {name}", invoker.name())));
+        }
+        let rendered = self.engine.render(&skill, &Arguments::from_raw(arguments)).await?;
+        self.loaded
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(skill.source.path().to_owned());
+        let [context, agent] = ["context", "agent"].map(|key| skill.frontmatter.text(key));
+        Ok(Instructions { text: with_base_directory(&skill, &rendered.text), context, agent })
+    }
+
+    pub fn read(&self, name: &str, relative: &str) -> Result<String, Refusal> {
+        let skill = self.find_loaded(name)?;
+        let access =
+            self.engine.file_access(&self.engine.plan(Subject::of(&skill, Action::FileTool))?)?;
+        let is_bundled = |path: &PathBuf| {
+            (skill.kind == SkillKind::Skill || skill.plugin.is_some())
+                && path.starts_with(skill.bundle_root())
+                && access.permits(path, FileUse::Read).is_ok()
+        };
+        let path = skill.dir.join(relative).canonicalize().ok().filter(is_bundled);
+        let decision = if path.is_some() { ReadDecision::Allowed } else { ReadDecision::Refused };
+        self.engine.record([Event::Read { skill: name, path: relative, decision }])?;
+        let path = path
+            .ok_or_else(|| Refusal(format!("the skill {name} has no readable file {relative}")))?;
+        Ok(mask(SourceFile::read_within(skill.bundle_root(), &path)?.text()))
+    }
+
+    pub(crate) async fn run(&self, name: &str, command: &str) -> Result<Answer, Refusal> {
+        let (skill, call) = (self.find_loaded(name)?, ScriptCall::Line(command.into()));
+        Ok(answer(self.engine, Subject::of(&skill, Action::ScriptCall(&call))).await?)
+    }
+
+    /// By name only: a path would let the model write itself a skill.
+    fn find(&self, name: &str) -> Result<Skill, Refusal> {
+        let candidates = discover(&self.engine.places)?;
+        let candidate = candidates.iter().find(|candidate| candidate.name == name);
+        Ok(Skill::load(
+            candidate
+                .ok_or_else(|| Refusal(format!("there is no skill {name}; see list_skills")))?,
+            &self.engine.places,
+        )?)
+    }
+
+    fn find_loaded(&self, name: &str) -> Result<Skill, Refusal> {
+        let skill = self.find(name)?;
+        let is_loaded = self
+            .loaded
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .contains(skill.source.path());
+        if is_loaded { Ok(skill) } else { Err(Refusal(format!("load the skill {name} first"))) }
+    }
+}

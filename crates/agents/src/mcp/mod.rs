@@ -1,0 +1,198 @@
+//! `skillcage mcp`: the protocol. [`catalogue`] has what the tools do.
+
+mod catalogue;
+
+use std::sync::Arc;
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, GetPromptRequestParams,
+    GetPromptResponse, GetPromptResult, Implementation, JsonObject, ListPromptsResult,
+    ListToolsResult, PaginatedRequestParams, Prompt, PromptArgument, PromptMessage, Role,
+    ServerCapabilities, ServerConfig, Tool,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use serde_json::{Value, json};
+use skillcage_engine::{Engine, Launcher, Overrides, Places};
+
+use self::catalogue::{Catalogue, Loaded, Refusal};
+use crate::invoker::Invoker;
+use crate::runtime::block_on;
+
+/// Each tool's name and description, and its parameters. One that ends in `?` is optional.
+const TOOLS: &[(&str, &str, &[&str])] = &[
+    (
+        "list_skills",
+        "Lists the skills by name and description. Some apply only to certain files: give the path that you are working on to see those too.",
+        &["path?"],
+    ),
+    (
+        "load_skill",
+        "Gives a skill's instructions. Follow them, and run their commands with run_skill_command. If `context` is `fork`, hand them to a subagent of the type `agent`.",
+        &["name", "arguments?"],
+    ),
+    (
+        "read_skill_file",
+        "Reads a text file of a loaded skill, by its path from the skill's base directory.",
+        &["name", "path"],
+    ),
+    (
+        "run_skill_command",
+        "Runs a bash command line for a loaded skill, in its sandbox.",
+        &["name", "command"],
+    ),
+];
+
+#[derive(Clone)]
+struct Server {
+    launcher: Launcher,
+    overrides: Overrides,
+    loaded: Arc<Loaded>,
+}
+
+/// Serves on stdin and stdout, until the client goes away.
+pub async fn serve(launcher: Launcher, overrides: Overrides) -> std::io::Result<()> {
+    let server = Server { launcher, overrides, loaded: Arc::default() };
+    let service = server.serve(rmcp::transport::stdio()).await.map_err(std::io::Error::other)?;
+    service.waiting().await.map(drop).map_err(std::io::Error::other)
+}
+
+impl Server {
+    /// Reads the policy afresh, and works on a thread of its own. Cancelling ends the sandbox.
+    async fn work<T: Send + 'static>(
+        &self,
+        context: RequestContext<RoleServer>,
+        job: impl AsyncFnOnce(Catalogue<'_>) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, String> {
+        let Self { launcher, overrides, loaded } = self.clone();
+        let work = move || {
+            let engine = Engine::new(launcher, Places::current()?, &overrides)?;
+            let finished = block_on(
+                context.ct.run_until_cancelled(job(Catalogue { engine: &engine, loaded: &loaded })),
+            );
+            finished
+                .map_err(|error| Refusal(error.to_string()))?
+                .unwrap_or_else(|| Err(Refusal("cancelled".into())))
+        };
+        tokio::task::spawn_blocking(work)
+            .await
+            .map_err(|error| error.to_string())?
+            .map_err(|Refusal(text)| text)
+    }
+}
+
+fn text_argument(arguments: &JsonObject, key: &str) -> Result<Option<String>, Refusal> {
+    match arguments.get(key) {
+        None | Some(Value::Null) => Ok(None),
+        Some(Value::String(text)) => Ok(Some(text.clone())),
+        Some(_) => Err(Refusal(format!("`{key}` must be a string"))),
+    }
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_prompts().enable_tools().build())
+            .with_server_info(Implementation::new("skillcage", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let tool = |&(name, description, parameters): &(&'static str, &'static str, &[&str])| {
+            let properties: JsonObject = parameters
+                .iter()
+                .map(|name| (name.trim_end_matches('?').into(), json!({"type": "string"})))
+                .collect();
+            let required: Vec<_> = parameters.iter().filter(|name| !name.ends_with('?')).collect();
+            Tool::new(
+                name,
+                description,
+                rmcp::model::object(
+                    json!({"type": "object", "properties": properties, "required": required}),
+                ),
+            )
+        };
+        Ok(ListToolsResult::with_all_items(TOOLS.iter().map(tool).collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let (tool, arguments) = (request.name, request.arguments.unwrap_or_default());
+        let result = self.work(context, async move |catalogue| {
+            let optional = |key| text_argument(&arguments, key);
+            let required =
+                |key| optional(key)?.ok_or_else(|| Refusal(format!("`{key}` is missing")));
+            Ok(match &*tool {
+                "list_skills" => {
+                    let skills = catalogue.list(Invoker::Model, optional("path")?.as_deref())?;
+                    let skills: Vec<_> = skills
+                        .iter()
+                        .map(
+                            |(name, description)| json!({"name": name, "description": description}),
+                        )
+                        .collect();
+                    CallToolResult::structured(json!({"skills": skills}))
+                }
+                "load_skill" => CallToolResult::structured(json!(
+                    catalogue
+                        .load(
+                            Invoker::Model,
+                            &required("name")?,
+                            &optional("arguments")?.unwrap_or_default()
+                        )
+                        .await?
+                )),
+                "read_skill_file" => CallToolResult::success(vec![ContentBlock::text(
+                    catalogue.read(&required("name")?, &required("path")?)?,
+                )]),
+                "run_skill_command" => {
+                    match catalogue.run(&required("name")?, &required("command")?).await? {
+                        answer if answer.status == 0 => CallToolResult::structured(json!(answer)),
+                        answer => CallToolResult::structured_error(json!(answer)),
+                    }
+                }
+                _ => return Err(Refusal(format!("there is no tool `{tool}`"))),
+            })
+        });
+        Ok(result
+            .await
+            .unwrap_or_else(|text| CallToolResult::error(vec![ContentBlock::text(text)]))
+            .into())
+    }
+
+    async fn list_prompts(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        context: RequestContext<RoleServer>,
+    ) -> Result<ListPromptsResult, ErrorData> {
+        let skills =
+            self.work(context, async |catalogue| catalogue.list(Invoker::User, None)).await;
+        let prompt = |(name, description)| {
+            Prompt::new(
+                name,
+                Some(description),
+                Some(vec![PromptArgument::new("arguments").with_required(false)]),
+            )
+        };
+        let skills = skills.map_err(|text| ErrorData::internal_error(text, None))?;
+        Ok(ListPromptsResult::with_all_items(skills.into_iter().map(prompt).collect()))
+    }
+
+    async fn get_prompt(
+        &self,
+        request: GetPromptRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<GetPromptResponse, ErrorData> {
+        let loaded = self.work(context, async move |catalogue| {
+            let arguments = text_argument(&request.arguments.unwrap_or_default(), "arguments")?;
+            catalogue.load(Invoker::User, &request.name, &arguments.unwrap_or_default()).await
+        });
+        let loaded = loaded.await.map_err(|text| ErrorData::invalid_params(text, None))?;
+        Ok(GetPromptResult::new(vec![PromptMessage::new_text(Role::User, loaded.text)]).into())
+    }
+}

@@ -1,0 +1,386 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use skillcage_engine::{Arguments, Engine, Error, Launcher, Overrides, Places};
+
+/// Runs Agent Skills unmodified, under policy, in a kernel sandbox.
+#[derive(Parser)]
+#[command(name = "skillcage", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print a skill's body with its placeholders and `!` commands filled in
+    Render(Render),
+    /// Run one command on a skill's behalf
+    Exec(Exec),
+    /// Show the verdict on each command, and the sandbox it would get; run nothing
+    Explain(Explain),
+    /// Check skills before a commit or in CI; run nothing
+    Check(Check),
+    /// Report what a skill or plugin can do, and what has changed
+    Review(Review),
+    /// Pin a skill or plugin, as it is now, together with its grants
+    Approve(Approve),
+    /// Let this project's grants, approvals and validators count
+    Trust(TrustArgs),
+    /// Show or verify the audit log
+    Audit(Audit),
+    /// List the skills that Claude Code would find here
+    List(List),
+    /// Work with WebAssembly helpers
+    #[command(subcommand)]
+    Wasm(Wasm),
+    /// Check what this system can enforce, and whether this project is protected
+    Doctor(Doctor),
+    /// Make an agent run its skills through skillcage
+    Install(Install),
+    /// Serve skills to an agent over MCP, on stdin and stdout
+    Mcp(PolicyFlags),
+    /// Answer one request of the Claude Code mod
+    #[command(hide = true)]
+    Hook,
+    /// Write shell completions or man pages
+    #[command(subcommand)]
+    Generate(Generate),
+}
+
+#[derive(Subcommand)]
+pub enum Generate {
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a directory
+    Man { dir: PathBuf },
+}
+
+#[derive(Args)]
+pub struct Install {
+    #[arg(value_parser = ["claude-code"])]
+    pub agent: String,
+    #[command(flatten)]
+    pub consent: Consent,
+    /// Undo the installation
+    #[arg(long)]
+    pub uninstall: bool,
+    /// Print the files that an administrator deploys, and change nothing
+    #[arg(long, conflicts_with = "uninstall")]
+    pub managed: bool,
+    /// Run skills' commands confined, though your settings switched them off
+    #[arg(long)]
+    pub delegate: bool,
+    /// The client whose version is checked [default: claude]
+    #[arg(long, value_name = "PATH")]
+    pub client: Option<PathBuf>,
+    #[command(flatten)]
+    pub output: FormatFlag,
+}
+
+#[derive(Subcommand)]
+pub enum Wasm {
+    /// Run a WASI command as a script call would
+    Run(WasmRun),
+}
+
+#[derive(Args)]
+pub struct WasmRun {
+    /// A .wasm or .wat file, then its arguments
+    #[arg(value_name = "MODULE", required = true, trailing_var_arg = true)]
+    pub words: Vec<String>,
+    #[command(flatten)]
+    pub policy: PolicyFlags,
+}
+
+#[derive(Args)]
+pub struct Render {
+    /// A folder, a Markdown file or a name
+    pub skill: String,
+    #[command(flatten)]
+    pub arguments: SkillArguments,
+    #[command(flatten)]
+    pub policy: PolicyFlags,
+}
+
+#[derive(Args)]
+pub struct Exec {
+    /// A folder, a Markdown file or a name
+    pub skill: String,
+    /// A bash command line
+    #[arg(
+        short = 'c',
+        value_name = "COMMAND LINE",
+        allow_hyphen_values = true,
+        required_unless_present = "words",
+        conflicts_with = "words"
+    )]
+    pub line: Option<String>,
+    /// A program and its arguments, which no shell reads
+    #[arg(last = true, value_name = "PROGRAM")]
+    pub words: Vec<String>,
+    #[command(flatten)]
+    pub policy: PolicyFlags,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// A folder, a Markdown file or a name
+    pub skill: String,
+    /// Judge this script call instead of the injections
+    #[arg(short = 'c', value_name = "COMMAND LINE", allow_hyphen_values = true, conflicts_with_all = ["raw", "words"])]
+    pub line: Option<String>,
+    #[command(flatten)]
+    pub arguments: SkillArguments,
+    #[command(flatten)]
+    pub output: FormatFlag,
+    #[command(flatten)]
+    pub policy: PolicyFlags,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("repair").args(["fix", "diff"]))]
+pub struct Check {
+    /// Skills, commands, plugins, folders or changed scripts [default: the project]
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Check what git's index holds, and by default only what the commit changes
+    #[arg(long, conflicts_with_all = ["fix", "write_baseline"])]
+    pub staged: bool,
+    /// The paths are changed files: skip those that are no part of a skill
+    #[arg(long)]
+    pub changed: bool,
+    /// A preset or a policy file, on top of the project's
+    #[arg(long, value_name = "PRESET|FILE")]
+    pub policy: Option<String>,
+    /// How to print the findings
+    #[arg(long, value_enum, default_value = "text")]
+    pub format: CheckFormat,
+    /// The least severity that makes the exit status 1
+    #[arg(long, value_enum, default_value = "error")]
+    pub fail_on: FailOn,
+    /// Leave out the findings in this file [default: .skillcage-baseline.json]
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
+    /// Accept the present findings, by writing them to the baseline
+    #[arg(long, conflicts_with = "repair")]
+    pub write_baseline: bool,
+    /// Make the safe repairs
+    #[arg(long)]
+    pub fix: bool,
+    /// Show the repairs as a diff, and change nothing
+    #[arg(long)]
+    pub diff: bool,
+    /// With --fix or --diff: also cut allowed-tools down to what each skill uses
+    #[arg(long, requires = "repair")]
+    pub least_privilege: bool,
+    /// Print the reference of all rules
+    #[arg(long, exclusive = true)]
+    pub list_rules: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum CheckFormat {
+    Text,
+    Json,
+    Sarif,
+    Github,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum FailOn {
+    Error,
+    Warning,
+    Note,
+    Never,
+}
+
+#[derive(Args)]
+pub struct Review {
+    /// A skill, a plugin, a folder, a .zip or .skill archive, or a git URL[#REF]
+    #[arg(value_name = "SKILL")]
+    pub subject: String,
+    /// Compare with this version instead of the approved one
+    #[arg(long, value_name = "OLD")]
+    pub against: Option<String>,
+    /// Also try it out in the sandbox, on a copy, with decoy secrets and no network
+    #[arg(long)]
+    pub run: bool,
+    /// A preset or a policy file to judge it by
+    #[arg(long, value_name = "PRESET|FILE")]
+    pub policy: Option<String>,
+    /// How to print the report
+    #[arg(long, value_enum, default_value = "text")]
+    pub format: ReviewFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ReviewFormat {
+    Text,
+    Json,
+    Markdown,
+    Html,
+}
+
+#[derive(Args)]
+pub struct Approve {
+    /// A skill, a plugin, a .zip or .skill archive, or a git URL[#REF]
+    #[arg(value_name = "SKILL")]
+    pub subject: String,
+    #[command(flatten)]
+    pub consent: Consent,
+    /// Keep the approval in the project's skillcage.lock
+    #[arg(long, conflicts_with = "managed")]
+    pub project: bool,
+    /// Keep the approval in /etc/skillcage, for every user
+    #[arg(long)]
+    pub managed: bool,
+    /// Take the approval back
+    #[arg(long)]
+    pub revoke: bool,
+    #[command(flatten)]
+    pub policy: PolicyFlags,
+}
+
+#[derive(Args)]
+pub struct TrustArgs {
+    #[command(flatten)]
+    pub consent: Consent,
+    /// Take the trust back
+    #[arg(long)]
+    pub revoke: bool,
+}
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Audit {
+    #[command(subcommand)]
+    pub action: Option<AuditAction>,
+    /// Only this skill's records
+    #[arg(long, value_name = "NAME")]
+    pub skill: Option<String>,
+    /// Only records of this kind
+    #[arg(long, value_parser = ["decision", "outcome", "request", "read", "head-missing", "approval", "revocation", "trust"])]
+    pub event: Option<String>,
+    /// Only records from a duration ago, such as 2h, or from a UTC date or time on
+    #[arg(long, value_name = "WHEN")]
+    pub since: Option<String>,
+    /// Only refusals, and runs that were denied something
+    #[arg(long)]
+    pub denied: bool,
+    /// Only records that hold this text, and the later ones of the same run
+    #[arg(long, value_name = "TEXT")]
+    pub grep: Option<String>,
+    #[command(flatten)]
+    pub output: FormatFlag,
+}
+
+#[derive(Subcommand)]
+pub enum AuditAction {
+    /// Check that no record was edited, removed or reordered
+    Verify(FormatFlag),
+}
+
+#[derive(Args)]
+pub struct List {
+    /// A preset or a policy file, on top of the usual layers
+    #[arg(long, value_name = "PRESET|FILE")]
+    pub policy: Option<String>,
+    #[command(flatten)]
+    pub output: FormatFlag,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    #[command(flatten)]
+    pub output: FormatFlag,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Consent {
+    /// Do not ask
+    #[arg(long)]
+    pub yes: bool,
+}
+
+#[derive(Args)]
+pub struct FormatFlag {
+    /// How to print the result
+    #[arg(long, value_enum, default_value = "text")]
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct SkillArguments {
+    /// The skill's arguments; put `--` before any that starts with a dash
+    #[arg(value_name = "ARG")]
+    words: Vec<String>,
+    /// The arguments as one string, as typed after the skill's name
+    #[arg(
+        long = "arguments",
+        value_name = "RAW STRING",
+        allow_hyphen_values = true,
+        conflicts_with = "words"
+    )]
+    raw: Option<String>,
+}
+
+impl SkillArguments {
+    pub fn parse(&self) -> Arguments {
+        self.raw
+            .as_deref()
+            .map_or_else(|| Arguments::from_words(self.words.clone()), Arguments::from_raw)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Policy")]
+pub struct PolicyFlags {
+    /// A preset or a policy file, on top of the usual layers
+    #[arg(long, value_name = "PRESET|FILE")]
+    policy: Option<String>,
+    /// Kill each command after this long [default: 120]
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<f64>,
+    /// Also allow reading these paths
+    #[arg(long, value_name = "GLOB")]
+    allow_read: Vec<String>,
+    /// Also allow changing these paths
+    #[arg(long, value_name = "GLOB")]
+    allow_write: Vec<String>,
+    /// Allow connections to this host, on ports 80 and 443 unless one is given
+    #[arg(long, value_name = "HOST[:PORT]")]
+    allow_net: Vec<String>,
+    /// Pass on this environment variable
+    #[arg(long, value_name = "NAME")]
+    allow_env: Vec<String>,
+    /// Add a named grant, such as git-write or project-write
+    #[arg(long, value_name = "NAME")]
+    grant: Vec<String>,
+}
+
+impl PolicyFlags {
+    pub fn overrides(&self) -> Overrides {
+        Overrides {
+            policy: self.policy.clone(),
+            timeout_seconds: self.timeout,
+            allow_read: self.allow_read.clone(),
+            allow_write: self.allow_write.clone(),
+            allow_net: self.allow_net.clone(),
+            allow_env: self.allow_env.clone(),
+            grants: self.grant.clone(),
+        }
+    }
+
+    pub fn engine(&self, launcher: Launcher) -> Result<Engine, Error> {
+        Engine::new(launcher, Places::current()?, &self.overrides())
+    }
+}

@@ -1,0 +1,196 @@
+//! `skillcage check`.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use skillcage_engine::skill::{InputError, is_skill_folder};
+use skillcage_engine::{Places, Severity, Versioned, mask, replace_file};
+use skillcage_review::{
+    BASELINE_FILE, Baseline, Checked, Checker, Finding, Naming, Repair, Staged, Targets, repairs,
+    rules,
+};
+
+use crate::args::{Check, CheckFormat, FailOn};
+use crate::status::{FAILED, FINE, Failure};
+use crate::{diagnostics, terminal};
+
+/// With fewer targets a check is over before a bar could be read.
+const PROGRESS_FROM: usize = 500;
+const PROGRESS_WIDTH: usize = 30;
+const FINDINGS_PER_WRITE: usize = 64;
+
+pub fn run(args: &Check) -> Result<u8, Failure> {
+    if args.list_rules {
+        return Ok(terminal::print(&rules::reference()).map(|()| FINE)?);
+    }
+    let real = Places::current()?;
+    let staged = args.staged.then(|| Staged::read(&real.project)).transpose()?;
+    let (places, paths) = checked_places(args, &real, staged.as_ref());
+    let checker =
+        Checker::new(&Places { cwd: real.cwd.clone(), ..places.clone() }, args.policy.as_deref())?;
+    let naming =
+        if args.changed || args.paths.is_empty() { Naming::Changed } else { Naming::Chosen };
+    let targets = if args.staged && paths.is_empty() {
+        Targets::default()
+    } else {
+        Targets::find(&paths, naming, &places.cwd, &places.project)?
+    };
+    let root = &places.project;
+
+    // A skill that is the whole project must not bring its own baseline.
+    let usual_baseline = (!is_skill_folder(root)).then(|| root.join(BASELINE_FILE));
+    let baseline_path = args.baseline.clone().or(usual_baseline);
+    let baseline = baseline_path.as_deref().map(Baseline::read).transpose()?.flatten();
+    if args.write_baseline {
+        return write_baseline(
+            &checker.check(&targets, show_progress)?,
+            &places,
+            &paths,
+            baseline_path,
+            baseline,
+        );
+    } else if let (Some(path), None) = (&args.baseline, &baseline) {
+        return Err(InputError::in_file(path, "no such file; make it with --write-baseline").into());
+    }
+    let check = || -> Result<Checked, Failure> {
+        let mut checked = checker.check(&targets, show_progress)?;
+        baseline.iter().for_each(|baseline| baseline.apply(&mut checked, root));
+        Ok(checked)
+    };
+
+    let mut checked = check()?;
+    if args.fix || args.diff {
+        let tightened =
+            if args.least_privilege { targets.skills.clone() } else { Default::default() };
+        let repairs = repairs(&checker, &checked.findings, &tightened)?;
+        if args.diff {
+            terminal::print_untrusted(
+                &repairs.iter().map(|repair| diff(repair, root)).collect::<String>(),
+            )?;
+            return Ok(if repairs.is_empty() { FINE } else { FAILED });
+        }
+        for repair in repairs {
+            replace_file(repair.file.path(), &repair.file.encode(&repair.text))?;
+            terminal::diagnostic(&terminal::line(&format!(
+                "fixed {}",
+                repair.file.path().strip_prefix(root).unwrap_or(repair.file.path()).display()
+            )));
+        }
+        checked = check()?;
+    }
+    print(&checked, args.format, root)?;
+    Ok(status(&checked, args.fail_on))
+}
+
+fn write_baseline(
+    checked: &Checked,
+    places: &Places,
+    paths: &[PathBuf],
+    file: Option<PathBuf>,
+    earlier: Option<Baseline>,
+) -> Result<u8, Failure> {
+    let file = file.ok_or_else(|| {
+        InputError::in_file(
+            &places.project,
+            "is a skill, which cannot accept its own findings; name a file with --baseline",
+        )
+    })?;
+    let named: Vec<_> =
+        paths.iter().filter_map(|path| places.cwd.join(path).canonicalize().ok()).collect();
+    let was_checked = |path: &Path| {
+        paths.is_empty()
+            || named.iter().any(|named| path.starts_with(named))
+            || checked.findings.iter().any(|finding| finding.file.path() == path)
+    };
+    Baseline::of(checked, &places.project, earlier, was_checked).write(&file)?;
+    terminal::diagnostic(&terminal::line(&format!("wrote {}", file.display())));
+    Ok(FINE)
+}
+
+fn print(checked: &Checked, format: CheckFormat, root: &Path) -> std::io::Result<()> {
+    match format {
+        CheckFormat::Json => terminal::print_json(&skillcage_review::json(checked, root)),
+        CheckFormat::Sarif => terminal::print_json(&skillcage_review::sarif(checked, root)),
+        CheckFormat::Github => {
+            terminal::print(&skillcage_review::github_annotations(checked, root))
+        }
+        CheckFormat::Text => {
+            let style = terminal::stdout_style();
+            checked.findings.chunks(FINDINGS_PER_WRITE).try_for_each(|findings| {
+                let shown =
+                    findings.iter().map(|finding| diagnostics::finding(finding, root, &style));
+                terminal::print(&shown.collect::<String>())
+            })?;
+            terminal::print(&summary(checked))
+        }
+    }
+}
+
+fn summary(checked: &Checked) -> String {
+    let counted =
+        |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let of =
+        |severity| checked.findings.iter().filter(|finding| finding.severity == severity).count();
+    let fixable = checked.findings.iter().filter(|finding| finding.fix.is_some()).count();
+    let mut parts =
+        vec![counted(of(Severity::Error), "error"), counted(of(Severity::Warning), "warning")];
+    parts.extend((fixable > 0).then(|| format!("{fixable} fixable with --fix")));
+    parts.extend((checked.accepted > 0).then(|| format!("{} accepted", checked.accepted)));
+    format!("checked {}: {}\n", counted(checked.skills, "skill"), parts.join(", "))
+}
+
+fn diff(repair: &Repair, root: &Path) -> String {
+    let path = terminal::line(
+        &repair.file.path().strip_prefix(root).unwrap_or(repair.file.path()).display().to_string(),
+    );
+    let changes = similar::TextDiff::from_lines(repair.file.text(), &repair.text);
+    mask(&changes.unified_diff().header(&format!("a/{path}"), &format!("b/{path}")).to_string())
+}
+
+fn show_progress(done: usize, total: usize) {
+    if total >= PROGRESS_FROM
+        && (done.is_multiple_of(total / 100) || done == total)
+        && std::io::stderr().is_terminal()
+    {
+        let bar = "=".repeat(done * PROGRESS_WIDTH / total);
+        terminal::overwrite_line(&if done == total {
+            String::new()
+        } else {
+            format!("[{bar:PROGRESS_WIDTH$}] {done}/{total}")
+        });
+    }
+}
+
+/// Where the files to check are, and which of them are named.
+fn checked_places(args: &Check, real: &Places, staged: Option<&Staged>) -> (Places, Vec<PathBuf>) {
+    match staged {
+        None => (real.clone(), args.paths.clone()),
+        Some(staged) => {
+            let within = real.cwd.strip_prefix(&real.project).unwrap_or(Path::new(""));
+            let paths = if args.paths.is_empty() {
+                staged.changed.clone()
+            } else {
+                args.paths
+                    .iter()
+                    .map(|path| within.join(path.strip_prefix(&real.cwd).unwrap_or(path)))
+                    .collect()
+            };
+            (
+                Places { cwd: staged.root.clone(), project: staged.root.clone(), ..real.clone() },
+                paths,
+            )
+        }
+    }
+}
+
+fn status(checked: &Checked, fail_on: FailOn) -> u8 {
+    let threshold = match fail_on {
+        FailOn::Error => Some(Severity::Error),
+        FailOn::Warning => Some(Severity::Warning),
+        FailOn::Note => Some(Severity::Note),
+        FailOn::Never => None,
+    };
+    let fails =
+        |finding: &Finding| threshold.is_some_and(|threshold| finding.severity >= threshold);
+    if checked.findings.iter().any(fails) { FAILED } else { FINE }
+}

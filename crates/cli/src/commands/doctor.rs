@@ -1,0 +1,95 @@
+//! `skillcage doctor`.
+
+use serde_json::json;
+use skillcage_agents::claude_code::protection;
+use skillcage_engine::sandbox::{Capability, probe};
+use skillcage_engine::{Engine, Launcher, Overrides, Places};
+
+use crate::args::{Doctor, Format};
+use crate::status::{BAD_INPUT, FAILED, FINE, Failure, NO_SANDBOX};
+use crate::terminal;
+
+pub fn run(launcher: Launcher, args: &Doctor) -> Result<u8, Failure> {
+    let places = Places::current()?;
+    let mut checks = sandbox_checks(launcher, &places)?;
+    let has_sandbox = checks.iter().all(|check| check.remedy.is_none());
+
+    let found = match places.is_grantable(&places.project) {
+        true => format!("{} is readable, but for its secret files", places.project.display()),
+        false => format!(
+            "{} gets no grant: it holds the home or credentials, or belongs to the system",
+            places.project.display()
+        ),
+    };
+    checks.push(Capability { name: "project", found, remedy: None });
+    let engine = Engine::new(launcher, places, &Overrides::default());
+    checks.push(match &engine {
+        Ok(engine) => Capability {
+            name: "policy",
+            found: engine
+                .policy
+                .files
+                .iter()
+                .map(|file| file.display().to_string())
+                .collect::<Vec<_>>()
+                .join(", "),
+            remedy: None,
+        },
+        Err(error) => Capability {
+            name: "policy",
+            found: error.to_string(),
+            remedy: Some("correct that file; until then nothing runs"),
+        },
+    });
+
+    let protection = engine.as_ref().ok().and_then(|engine| protection::checks(engine));
+    let is_protected =
+        protection.as_ref().map(|checks| checks.iter().all(|check| check.remedy.is_none()));
+    checks.extend(protection.unwrap_or_else(|| {
+        let found = "not connected; `skillcage install claude-code` makes it use skillcage".into();
+        engine
+            .is_ok()
+            .then_some(Capability { name: "claude code", found, remedy: None })
+            .into_iter()
+            .collect()
+    }));
+
+    match args.output.format {
+        Format::Json => terminal::print_json(
+            &json!({ "sandbox_available": has_sandbox, "protected": has_sandbox && is_protected == Some(true), "checks": checks }),
+        )?,
+        Format::Text => terminal::print(&checks.iter().map(describe).collect::<String>())?,
+    }
+    Ok(if !has_sandbox {
+        NO_SANDBOX
+    } else if engine.is_err() {
+        BAD_INPUT
+    } else if is_protected == Some(false) {
+        FAILED
+    } else {
+        FINE
+    })
+}
+
+fn describe(check: &Capability) -> String {
+    let (name, found) = (check.name, terminal::line(&check.found));
+    match check.remedy {
+        None => format!("ok    {name:12} {found}\n"),
+        Some(remedy) => format!("FAIL  {name:12} {found}\n      {:12} to mend it, {remedy}\n", ""),
+    }
+}
+
+fn sandbox_checks(launcher: Launcher, places: &Places) -> Result<Vec<Capability>, Failure> {
+    let mut checks = probe(Some(&places.project), places.max_landlock_abi());
+    if checks.iter().all(|check| check.remedy.is_none()) {
+        checks.push(match skillcage_agents::block_on(Engine::try_sandbox(launcher, places))? {
+            Ok(()) => Capability { name: "trial run", found: "a confined command ran, and could not read a planted file".into(), remedy: None },
+            Err(error) => Capability {
+                name: "trial run",
+                found: error.to_string(),
+                remedy: Some("run skillcage outside any debugger or other seccomp supervisor, with ptrace allowed and a writable /tmp and home"),
+            },
+        });
+    }
+    Ok(checks)
+}

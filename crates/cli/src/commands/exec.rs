@@ -1,0 +1,35 @@
+//! `skillcage exec`.
+
+use std::io;
+
+use skillcage_engine::{
+    Action, Engine, Launcher, Outcome, Owner, Plan, ScriptCall, Streams, Subject,
+};
+
+use crate::args::Exec;
+use crate::status::Failure;
+use crate::terminal::{self, Stream};
+
+pub fn run(launcher: Launcher, args: &Exec) -> Result<u8, Failure> {
+    let engine = args.policy.engine(launcher)?;
+    let skill = engine.load(&args.skill)?;
+    let call =
+        args.line.clone().map_or_else(|| ScriptCall::Words(args.words.clone()), ScriptCall::Line);
+    let plan = super::plan(&engine, Subject::of(&skill, Action::ScriptCall(&call)))?;
+    stream(&engine, Owner::Skill(&skill), &plan)
+}
+
+/// Runs a call on this process's own streams.
+pub fn stream(engine: &Engine, owner: Owner<'_>, plan: &Plan) -> Result<u8, Failure> {
+    let (mut stdout, mut stderr) = (Stream::new(io::stdout()), Stream::new(io::stderr()));
+    let streams =
+        Streams { stdin: Box::new(io::stdin()), stdout: &mut stdout, stderr: Some(&mut stderr) };
+    Ok(finish(&skillcage_agents::block_on(engine.exec_planned(owner, plan, streams))??))
+}
+
+/// Prints the notes.
+fn finish(outcome: &Outcome) -> u8 {
+    outcome.notes.iter().for_each(|note| terminal::diagnostic(note));
+    super::report_written(outcome);
+    outcome.exit_status()
+}

@@ -1,0 +1,43 @@
+//! One file for each subcommand.
+
+pub mod approve;
+pub mod audit;
+pub mod check;
+pub mod doctor;
+pub mod exec;
+pub mod explain;
+pub mod generate;
+pub mod install;
+pub mod list;
+pub mod render;
+pub mod review;
+pub mod serve;
+pub mod trust;
+pub mod wasm;
+
+use skillcage_engine::{ApprovalStatus, Engine, Error, Outcome, Plan, Subject};
+
+use crate::terminal;
+
+/// Judges a subject, and warns if it has lost its grants.
+fn plan(engine: &Engine, subject: Subject<'_>) -> Result<Plan, Error> {
+    let plan = engine.plan(subject)?;
+    if let Some(problem) =
+        subject.owner.skill().and_then(|skill| skill.frontmatter.problem.as_ref())
+    {
+        terminal::warning(&format!(
+            "{problem}; the frontmatter cannot be read, so it grants nothing"
+        ));
+    }
+    if let ApprovalStatus::Changed { lock, files } = &plan.approval.status {
+        terminal::warning(&format!(
+            "{} changed since {lock} approved it, so its grants are suspended; see `skillcage review`",
+            files.join(", ")
+        ));
+    }
+    Ok(plan)
+}
+
+fn report_written(outcome: &Outcome) {
+    outcome.written.iter().for_each(|line| terminal::diagnostic(&format!("skillcage: {line}")));
+}

@@ -1,0 +1,17 @@
+//! `skillcage render`.
+
+use skillcage_engine::{Action, Launcher, Subject};
+
+use crate::args::Render;
+use crate::status::{FINE, Failure};
+use crate::terminal;
+
+pub fn run(launcher: Launcher, args: &Render) -> Result<u8, Failure> {
+    let engine = args.policy.engine(launcher)?;
+    let (skill, arguments) = (engine.load(&args.skill)?, args.arguments.parse());
+    let plan = super::plan(&engine, Subject::of(&skill, Action::Injections(&arguments)))?;
+    let rendered = skillcage_agents::block_on(engine.render_planned(&skill, &arguments, &plan))??;
+    terminal::print_untrusted(&rendered.text)?;
+    rendered.outcomes.iter().for_each(super::report_written);
+    Ok(FINE)
+}

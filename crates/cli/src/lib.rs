@@ -1,0 +1,42 @@
+//! The `skillcage` command: arguments in, results to stdout, diagnostics to stderr.
+#![forbid(unsafe_code)]
+
+mod args;
+mod commands;
+mod diagnostics;
+mod status;
+mod terminal;
+
+use std::process::ExitCode;
+
+use args::{Cli, Command};
+use clap::Parser;
+use status::Failure;
+
+/// Runs the command that this process's arguments name.
+pub fn main() -> ExitCode {
+    let launcher = skillcage_engine::init().forking();
+    let is_exec =
+        std::env::args_os().nth(1).is_some_and(|command| command == "exec" || command == "wasm");
+    let result = Cli::try_parse().map_err(Failure::Usage).and_then(|cli| match cli.command {
+        Command::Render(args) => commands::render::run(launcher, &args),
+        Command::Exec(args) => commands::exec::run(launcher, &args),
+        Command::Explain(args) => commands::explain::run(launcher, &args),
+        Command::Check(args) => commands::check::run(&args),
+        Command::Review(args) => commands::review::run(launcher, &args),
+        Command::Approve(args) => commands::approve::run(launcher, &args),
+        Command::Trust(args) => commands::trust::run(launcher, &args),
+        Command::Audit(args) => commands::audit::run(&args),
+        Command::List(args) => commands::list::run(launcher, &args),
+        Command::Wasm(args::Wasm::Run(args)) => commands::wasm::run(launcher, &args),
+        Command::Install(args) => commands::install::run(launcher, &args),
+        Command::Mcp(policy) => commands::serve::mcp(launcher, &policy),
+        Command::Hook => commands::serve::hook(launcher),
+        Command::Generate(args) => commands::generate::run(&args),
+        Command::Doctor(args) => commands::doctor::run(launcher, &args),
+    });
+    ExitCode::from(result.unwrap_or_else(|failure| {
+        failure.report();
+        if is_exec { failure.exec_status() } else { failure.status() }
+    }))
+}

@@ -1,0 +1,137 @@
+//! Writing to stdout and stderr. Text from a skill never gets to steer a terminal.
+
+use std::io::{self, IsTerminal, Write};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use annotate_snippets::Renderer;
+use serde::Serialize;
+use skillcage_engine::printable;
+use tokio::io::AsyncWrite;
+
+use crate::args::Consent;
+
+const LAYOUT: &[char] = &['\n', '\t'];
+
+pub fn stdout_style() -> Renderer {
+    style(&io::stdout())
+}
+
+pub fn stderr_style() -> Renderer {
+    style(&io::stderr())
+}
+
+fn style(stream: &impl IsTerminal) -> Renderer {
+    if stream.is_terminal() && std::env::var_os("NO_COLOR").is_none() {
+        Renderer::styled()
+    } else {
+        Renderer::plain()
+    }
+}
+
+/// One line of a report.
+pub fn line(text: &str) -> String {
+    printable(text, &[])
+}
+
+/// Prints what is ready to print. A reader that has seen enough, as `head` has, is no error.
+pub fn print(text: &str) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot write to stdout: {error}"))
+        }),
+    }
+}
+
+/// Prints a skill's own text: byte for byte, unless a terminal would act on it.
+pub fn print_untrusted(text: &str) -> io::Result<()> {
+    if io::stdout().is_terminal() {
+        print(&printable(&text.replace("\r\n", "\n"), LAYOUT))
+    } else {
+        print(text)
+    }
+}
+
+pub fn print_json(value: &impl Serialize) -> io::Result<()> {
+    print(&(serde_json::to_string_pretty(value)? + "\n"))
+}
+
+/// Prints what is ready to print, to stderr. There is nowhere to report a failure of that.
+pub fn diagnostic(text: &str) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// Asks at a terminal. Anywhere else, only `--yes` is a yes.
+pub fn confirm(question: &str, consent: Consent) -> io::Result<bool> {
+    if consent.yes {
+        diagnostic(&format!("{}: yes", line(question)));
+        return Ok(true);
+    } else if !io::stdin().is_terminal() {
+        return Err(io::Error::other("there is no terminal to ask at; give --yes to go ahead"));
+    }
+    write!(io::stderr(), "{}? [y/N] ", line(question))?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    let agrees = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
+    (!agrees).then(|| diagnostic("nothing was changed"));
+    Ok(agrees)
+}
+
+pub fn overwrite_line(text: &str) {
+    let _ = write!(io::stderr(), "\r\x1b[K{text}");
+}
+
+pub fn error(message: &str) {
+    diagnostic(&format!("error: {}", printable(message, LAYOUT)));
+}
+
+pub fn warning(message: &str) {
+    diagnostic(&format!("warning: {}", printable(message, LAYOUT)));
+}
+
+/// Takes a running command's output.
+pub struct Stream<W> {
+    inner: W,
+    is_terminal: bool,
+    /// The start of a character that the last write cut in two.
+    partial: Vec<u8>,
+}
+
+impl<W: Write + IsTerminal> Stream<W> {
+    pub fn new(inner: W) -> Self {
+        Self { is_terminal: inner.is_terminal(), inner, partial: Vec::new() }
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if !self.is_terminal {
+            return self.inner.write_all(bytes);
+        }
+        self.partial.extend_from_slice(bytes);
+        let cut = self.partial.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+        let whole: Vec<_> = self.partial.drain(..self.partial.len() - cut).collect();
+        self.inner.write_all(
+            printable(&String::from_utf8_lossy(&whole).replace("\r\n", "\n"), LAYOUT).as_bytes(),
+        )
+    }
+}
+
+/// Blocking is what is wanted: a slow reader holds the command up, as a pipe would.
+impl<W: Write + IsTerminal + Unpin> AsyncWrite for Stream<W> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Poll::Ready(self.get_mut().write(bytes).map(|()| bytes.len()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(self.get_mut().inner.flush())
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_flush(context)
+    }
+}

@@ -1,0 +1,102 @@
+//! Every kind of record in the audit log.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde::Serialize;
+use skillcage_files::Change;
+use skillcage_grants::{Denial, Ending};
+use skillcage_policy::{ApprovalStatus, CallKind, CommandVerdict, Request, Source};
+use skillcage_proxy::RequestRecord;
+
+/// One record, before the log numbers and chains it.
+#[derive(Serialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+#[expect(missing_docs, reason = "docs/audit.md describes the fields")]
+pub enum Event<'a> {
+    Decision(Box<Decision<'a>>),
+    Outcome {
+        run: &'a str,
+        skill: &'a str,
+        ending: RecordedEnding,
+        programs: &'a [String],
+        denials: &'a [Denial],
+        killed: &'a [String],
+        written: &'a [Change],
+        written_count: usize,
+    },
+    Request {
+        run: &'a str,
+        skill: &'a str,
+        #[serde(flatten)]
+        request: &'a RequestRecord<'a>,
+    },
+    Read {
+        skill: &'a str,
+        path: &'a str,
+        decision: ReadDecision,
+    },
+    Approval {
+        skill: &'a str,
+        source: &'a str,
+        digest: &'a str,
+        grants: &'a Request,
+        lock: &'a Path,
+    },
+    Revocation {
+        skill: &'a str,
+        lock: &'a Path,
+    },
+    Trust {
+        files: Vec<&'a Path>,
+    },
+    #[serde(rename = "revocation")]
+    TrustRevocation {
+        project: &'a Path,
+    },
+    HeadMissing,
+}
+
+/// Whether a model was given a file of a skill.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum ReadDecision {
+    Allowed,
+    Refused,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RecordedEnding {
+    Cancelled,
+    #[serde(untagged)]
+    Ended(Ending),
+}
+
+#[derive(Serialize)]
+pub struct Decision<'a> {
+    pub run: String,
+    pub session: &'a str,
+    pub cwd: &'a Path,
+    pub skill: &'a str,
+    pub file: &'a Path,
+    pub digest: &'a str,
+    pub digest_covers: &'a str,
+    pub approval: &'a ApprovalStatus,
+    pub kind: CallKind,
+    pub line: Option<usize>,
+    pub command: Option<&'a str>,
+    pub decision: &'a str,
+    pub hidden_by: Option<&'a Source>,
+    pub verdicts: Vec<CommandVerdict>,
+    pub grants: &'a RecordedGrants<'a>,
+}
+
+#[derive(Serialize)]
+pub struct RecordedGrants<'a> {
+    pub read: Vec<String>,
+    pub write: Vec<String>,
+    pub network: Vec<String>,
+    pub named: &'a BTreeSet<String>,
+}

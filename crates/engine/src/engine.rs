@@ -1,0 +1,59 @@
+//! A planner that can also run what it permits.
+
+use std::ops::Deref;
+
+use skillcage_base::Places;
+use skillcage_policy::{Overrides, ProgramRules};
+use skillcage_sandbox::Launcher;
+
+use crate::error::Error;
+use crate::planner::Planner;
+use crate::policy_files::read_policy;
+use crate::{compiler, helpers};
+
+/// Call this first in `main`. The sandbox starts this executable again, as its supervisor or to
+/// compile or run a WASM helper, and there it does not return.
+pub fn init() -> Launcher {
+    compiler::run_if_asked();
+    helpers::run_if_asked();
+    Launcher::install::<ProgramRules>()
+}
+
+/// Judges and runs skills in one place. All of its [`Planner`] can be used through it.
+pub struct Engine {
+    planner: Planner,
+    pub(crate) launcher: Launcher,
+    pub(crate) defuses_mentions: bool,
+}
+
+impl Engine {
+    /// Reads the policy.
+    pub fn new(launcher: Launcher, places: Places, overrides: &Overrides) -> Result<Self, Error> {
+        let policy = read_policy(&places, overrides)?;
+        Ok(Self::with_planner(launcher, Planner::new(places, policy)))
+    }
+
+    /// Takes a policy that is already read.
+    pub fn with_planner(launcher: Launcher, planner: Planner) -> Self {
+        Self { planner, launcher, defuses_mentions: false }
+    }
+
+    /// One for trying skills out in `places`: it keeps the denials, and drops the grants.
+    pub fn for_trial(&self, places: Places) -> Result<Self, Error> {
+        Ok(Self::with_planner(self.launcher, self.planner.for_trial(places)?))
+    }
+
+    /// For a client that attaches the file at each `@path`, which a command's output must not name.
+    #[must_use]
+    pub fn defusing_mentions(self) -> Self {
+        Self { defuses_mentions: true, ..self }
+    }
+}
+
+impl Deref for Engine {
+    type Target = Planner;
+
+    fn deref(&self) -> &Planner {
+        &self.planner
+    }
+}

@@ -1,0 +1,103 @@
+//! A lock file: each approval pins a skill's source and content, together with its grants.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use skillcage_base::{InputError, Places, SourceFile, Versioned};
+use skillcage_policy::{Layer, Request};
+
+/// In the project's root, the user's configuration directory and the administrator's.
+pub const LOCK_FILE: &str = "skillcage.lock";
+
+/// A lock file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Lock {
+    version: u32,
+    /// By source.
+    pub approvals: Vec<Pin>,
+}
+
+/// One approval.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pin {
+    /// Of the skill or plugin.
+    pub name: String,
+    /// Where it was reviewed: a path, relative in a project's lock, or an archive or URL.
+    pub source: String,
+    /// Whether it holds for the same bytes in any place.
+    pub anywhere: bool,
+    /// The one skill of a plugin that it is for, by path. Empty for all.
+    pub skill: PathBuf,
+    /// Of the whole bundle.
+    pub digest: String,
+    /// When.
+    pub approved_at: String,
+    /// What it gets while the digest holds.
+    pub grants: Request,
+    /// What it could do then, by kind, for the next review's diff.
+    pub capabilities: BTreeMap<String, BTreeSet<String>>,
+    /// To name what has changed.
+    pub files: BTreeMap<String, String>,
+}
+
+impl Versioned for Lock {
+    const VERSION: u32 = 1;
+}
+
+impl Lock {
+    /// The newest approval of a bundle in any lock, and whether that lock counts.
+    pub fn latest_approval(
+        root: &Path,
+        name: &str,
+        places: &Places,
+        trusts: impl Fn(&SourceFile) -> bool,
+    ) -> Result<Option<(bool, Pin)>, InputError> {
+        let mut pins = Vec::new();
+        for layer in [Layer::Managed, Layer::User, Layer::Project] {
+            let Some(file) = SourceFile::read_optional(&Self::path(layer, places))? else {
+                continue;
+            };
+            let counts = layer != Layer::Project || trusts(&file);
+            let about = Self::from_file(&file)?
+                .approvals
+                .into_iter()
+                .filter(|pin| pin.is_about(root, name, places));
+            pins.extend(about.map(|pin| (counts, pin)));
+        }
+        Ok(pins.into_iter().max_by_key(|(counts, pin)| (*counts, pin.approved_at.clone())))
+    }
+
+    /// Where a layer keeps its approvals.
+    pub fn path(layer: Layer, places: &Places) -> PathBuf {
+        match layer {
+            Layer::Managed => places.managed_dir(),
+            Layer::Project => places.project.clone(),
+            _ => places.config_dir(),
+        }
+        .join(LOCK_FILE)
+    }
+
+    /// An empty one, if there is no such file.
+    pub fn read(path: &Path) -> Result<Self, InputError> {
+        SourceFile::read_optional(path)?
+            .as_ref()
+            .map_or(Ok(Self { version: Self::VERSION, approvals: Vec::new() }), Self::from_file)
+    }
+}
+
+impl Pin {
+    /// Whether the two approve the same skill or plugin, in whichever version.
+    pub fn is_for_same(&self, other: &Self, places: &Places) -> bool {
+        self.skill == other.skill
+            && self.anywhere == other.anywhere
+            && self.is_about(&places.project.join(&other.source), &other.name, places)
+    }
+
+    /// Whether it is about the bundle at `root`, whatever that holds now.
+    pub fn is_about(&self, root: &Path, name: &str, places: &Places) -> bool {
+        if self.anywhere { self.name == name } else { places.project.join(&self.source) == root }
+    }
+}

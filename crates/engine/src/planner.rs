@@ -1,0 +1,165 @@
+//! Gathers what the policy needs to know, and has it judge. A planner cannot run anything.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use skillcage_base::{InputError, Places};
+use skillcage_files::Access;
+use skillcage_grants::SandboxSpec;
+use skillcage_policy::{
+    Action, Approval, CommandVerdicts, Objection, Owner, Permit, Plan, PlanInputs, Policy,
+    ScriptCall, Subject, Surroundings,
+};
+use skillcage_skill::{Arguments, Skill, Span};
+use skillcage_wasm::WasmError;
+
+use crate::approvals::Approvals;
+use crate::audit::{AuditLog, Event, Recorder};
+use crate::error::Error;
+use crate::policy_files::machine;
+use crate::validators::Validators;
+use crate::wasm::Wasm;
+use crate::{surroundings, variables};
+
+/// The policy of one place, ready to judge skills there.
+pub struct Planner {
+    /// Where it runs.
+    pub places: Places,
+    /// All layers.
+    pub policy: Policy,
+    pub(crate) wasm: Wasm,
+    pub(crate) recorder: Recorder,
+    executable: Option<PathBuf>,
+    cache_dir: Option<PathBuf>,
+    approvals: OnceLock<Result<Approvals, InputError>>,
+    validators: OnceLock<Result<Validators, (String, WasmError)>>,
+}
+
+impl Planner {
+    /// Takes a policy that is already read.
+    pub fn new(places: Places, policy: Policy) -> Self {
+        let cache_dir = surroundings::trusted_cache(&places);
+        let log = AuditLog::new(places.state_dir(), policy.syslog.clone());
+        Self {
+            wasm: Wasm::new(cache_dir.as_ref().map(|dir| dir.join("wasm"))),
+            recorder: Recorder { log, session: variables::session_id(&places), is_trial: false },
+            executable: std::env::current_exe().ok(),
+            cache_dir,
+            places,
+            policy,
+            approvals: OnceLock::new(),
+            validators: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn for_trial(&self, places: Places) -> Result<Self, Error> {
+        let policy = self.policy.without_grants(machine(&places))?;
+        let mut planner = Self {
+            approvals: OnceLock::from(Ok(Approvals::default())),
+            ..Self::new(places, policy)
+        };
+        planner.recorder.is_trial = true;
+        Ok(planner)
+    }
+
+    /// Reads the skill with this path or name.
+    pub fn load(&self, skill: &str) -> Result<Skill, Error> {
+        Ok(skillcage_skill::resolve(skill, &self.places)?)
+    }
+
+    /// The policy's validators. Without any, wasmtime is not started.
+    pub fn validators(&self) -> Result<&Validators, Error> {
+        let loaded =
+            self.validators.get_or_init(|| Validators::load(&self.policy.validators, &self.wasm));
+        loaded
+            .as_ref()
+            .map_err(|(name, cause)| Error::Validator { name: name.clone(), cause: cause.clone() })
+    }
+
+    /// What the locks say about an owner as it is now.
+    pub fn approval_of(&self, owner: Owner<'_>) -> Result<Approval, Error> {
+        let approvals = self.approvals.get_or_init(|| Approvals::read(&self.places, &self.policy));
+        Ok(approvals.as_ref().map_err(Clone::clone)?.of(owner, &self.places)?)
+    }
+
+    /// Judges a subject. Runs nothing.
+    pub fn plan(&self, subject: Subject<'_>) -> Result<Plan, Error> {
+        let skill = subject.owner.skill().filter(|_| !matches!(subject.action, Action::FileTool));
+        let findings = skill.map(|skill| self.validators()?.objections_to(skill)).transpose()?;
+        self.plan_with(subject, findings.unwrap_or_default())
+    }
+
+    /// Judges a skill and its injections.
+    pub fn plan_render(&self, skill: &Skill, arguments: &Arguments) -> Result<Plan, Error> {
+        self.plan(Subject::of(skill, Action::Injections(arguments)))
+    }
+
+    /// Judges a skill and a script call.
+    pub fn plan_exec(&self, skill: &Skill, call: &ScriptCall) -> Result<Plan, Error> {
+        self.plan(Subject::of(skill, Action::ScriptCall(call)))
+    }
+
+    /// Judges only the commands, and not the skill as a whole.
+    pub fn judge_commands(&self, subject: Subject<'_>) -> Result<CommandVerdicts, Error> {
+        self.plan_with(subject, Vec::new()).map(Plan::into_verdicts)
+    }
+
+    fn plan_with(
+        &self,
+        subject: Subject<'_>,
+        findings: Vec<(Span, Objection)>,
+    ) -> Result<Plan, Error> {
+        let (validators, name) = (self.validators()?, subject.owner.name());
+        let inputs = PlanInputs {
+            machine: machine(&self.places),
+            variables: variables::of(subject.owner, &self.places, &self.recorder.session),
+            approval: self.approval_of(subject.owner)?,
+            findings,
+            veto: &|kind, words| validators.veto(&name, kind, words),
+            executable: self.executable.as_deref(),
+            wasm_cache: self.wasm.cache_dir.as_deref(),
+        };
+        self.policy.plan(subject, inputs)
+    }
+
+    /// What a runner takes, or why nothing may run.
+    pub fn permit(&self, plan: &Plan) -> Result<Permit, Error> {
+        plan.permitted().map_err(Clone::clone)?;
+        Ok(plan.permit(&self.surroundings(plan)?, machine(&self.places))?)
+    }
+
+    /// The sandbox of the plan's permit, also where that is refused.
+    pub fn sandbox_for(&self, plan: &Plan) -> Result<SandboxSpec, Error> {
+        Ok(plan.sandbox(&self.surroundings(plan)?, machine(&self.places)))
+    }
+
+    /// The decisions on files that the plan's sandbox would make.
+    pub fn file_access(&self, plan: &Plan) -> Result<Access, Error> {
+        Ok(Access::new(self.sandbox_for(plan)?.files, Vec::new()))
+    }
+
+    fn surroundings(&self, plan: &Plan) -> Result<Surroundings, Error> {
+        let mut found = surroundings::find(&self.places, plan.env())?;
+        let lines = plan.permitted().unwrap_or_default();
+        for module in lines.iter().flat_map(|line| line.helpers()) {
+            found
+                .readable
+                .extend(self.wasm.cache_file(module)?.into_iter().chain(self.executable.clone()));
+        }
+        Ok(Surroundings {
+            executable: self.executable.clone(),
+            cache_dir: self.cache_dir.clone(),
+            ..found
+        })
+    }
+
+    /// Appends events to the audit log. If that fails, nothing may run.
+    pub fn record<'a>(&self, events: impl IntoIterator<Item = Event<'a>>) -> Result<(), Error> {
+        self.recorder.record(events)
+    }
+
+    /// One record for each line of a plan, before any of them runs. Gives the id of the run.
+    pub fn record_decisions(&self, owner: Owner<'_>, plan: &Plan) -> Result<String, Error> {
+        self.recorder.record_decisions(owner, plan, &self.places.cwd)
+    }
+}

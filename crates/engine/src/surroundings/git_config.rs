@@ -1,0 +1,52 @@
+//! What git needs of the user's own configuration.
+
+use std::path::{Component, Path, PathBuf};
+
+use skillcage_base::{InputError, Places, real_path};
+use skillcage_git::Config;
+use skillcage_policy::Surroundings;
+
+const NAMED_FILES: &[(&str, &str)] =
+    &[("core", "excludesfile"), ("core", "attributesfile"), ("commit", "template")];
+
+/// Makes it readable, and puts it where git looks under the private `HOME`.
+pub(super) fn add_users(places: &Places, found: &mut Surroundings) -> Result<(), InputError> {
+    let home = &places.home;
+    let xdg = places.directory("XDG_CONFIG_HOME", ".config").join("git");
+    let global = places.directory("GIT_CONFIG_GLOBAL", ".gitconfig");
+    let system = places.directory("GIT_CONFIG_SYSTEM", "/etc/gitconfig");
+    let config = Config::read([global.clone(), xdg.join("config")], home)?;
+    for config in [&config, &Config::read([system], home)?] {
+        found.runs_later.extend(config.paths_that_run(&places.project, home));
+    }
+    let in_private_home = |path: &Path| {
+        let moved = path.strip_prefix(&xdg).map(|rest| Path::new(".config/git").join(rest));
+        let relative = moved.or_else(|_| path.strip_prefix(home).map(Path::to_owned)).ok();
+        let relative = (path == global).then(|| ".gitconfig".into()).or(relative)?;
+        relative.components().all(|part| matches!(part, Component::Normal(_))).then_some(relative)
+    };
+    let mut paths: Vec<PathBuf> = ["ignore", "attributes"].map(|name| xdg.join(name)).into();
+    for file in &config.files {
+        let named = file
+            .settings
+            .iter()
+            .filter(|one| NAMED_FILES.iter().any(|(section, key)| one.is(section, key)));
+        paths.extend(named.map(|one| file.path_from_here(one, home)).chain([file.path.clone()]));
+        // These conditions compare real paths, which no link under the private `HOME` can satisfy.
+        let text = String::from_utf8_lossy(&file.bytes);
+        let anchored = ["gitdir:", "gitdir/i:"].iter().fold(text.to_string(), |text, condition| {
+            text.replace(&format!("{condition}~/"), &format!("{condition}{}/", home.display()))
+        });
+        found
+            .home_files
+            .extend(in_private_home(&file.path).filter(|_| anchored != text).zip(Some(anchored)));
+    }
+    for path in paths.iter().filter(|path| path.is_file()) {
+        let real = real_path(path);
+        if places.is_grantable(&real) {
+            found.home_links.extend(in_private_home(path).zip(Some(real.clone())));
+            found.readable.push(real);
+        }
+    }
+    Ok(())
+}

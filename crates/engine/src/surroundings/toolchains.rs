@@ -1,0 +1,145 @@
+//! Finds the compilers and interpreters that are installed outside the system's directories.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use skillcage_base::{Places, real_path};
+
+/// Where version managers and installers keep programs, relative to a home. None holds credentials.
+const KNOWN: &[&str] = &[
+    ".asdf",
+    ".bun/bin",
+    ".cargo/bin",
+    ".deno/bin",
+    ".fnm",
+    ".local/lib",
+    ".local/pipx/venvs",
+    ".local/share/fnm",
+    ".local/share/mise",
+    ".local/share/pipx/venvs",
+    ".local/share/pnpm",
+    ".local/share/uv/python",
+    ".local/share/uv/tools",
+    ".linuxbrew",
+    ".nodenv",
+    ".npm-global/bin",
+    ".npm-global/lib",
+    ".nvm",
+    ".pyenv",
+    ".rbenv",
+    ".rustup",
+    ".sdkman/candidates",
+    ".tool-versions",
+    ".volta",
+    "go/bin",
+];
+/// Each names a toolchain, which must hold the file beside it to be believed.
+const ROOT_VARIABLES: &[(&str, &str)] = &[
+    ("GOROOT", "bin/go"),
+    ("JAVA_HOME", "bin/java"),
+    ("NVM_DIR", "nvm.sh"),
+    ("PYENV_ROOT", "versions"),
+    ("RUSTUP_HOME", "toolchains"),
+];
+/// These mark the directory above a `bin` as a virtual environment, a conda prefix, Go or Node.
+const PREFIX_MARKS: &[&str] = &["pyvenv.cfg", "conda-meta", "pkg/tool", "lib/node_modules/npm"];
+const PREFIX_PARTS: &[&str] = &[
+    "bin",
+    "include",
+    "lib",
+    "lib64",
+    "libexec",
+    "pkg",
+    "share",
+    "src/runtime",
+    "ssl",
+    "go.env",
+    "pyvenv.cfg",
+];
+const SYSTEM_PREFIXES: &[&str] = &["/usr", "/bin", "/sbin", "/nix/store", "/snap"];
+
+#[derive(Default)]
+pub(super) struct Toolchains {
+    /// Readable, and their programs may start.
+    pub trees: Vec<PathBuf>,
+    /// The same, but only where world-readable.
+    pub system: Vec<PathBuf>,
+    /// Every directory of `PATH`.
+    pub path_dirs: Vec<PathBuf>,
+}
+
+pub(super) fn find(places: &Places, env: &BTreeMap<String, String>) -> Toolchains {
+    let project = places.granted_project();
+    let in_project = |path: &Path| project.is_some_and(|project| path.starts_with(project));
+    let entries: BTreeSet<PathBuf> =
+        std::env::split_paths(env.get("PATH").map_or("", String::as_str)).collect();
+    let mut found = Toolchains {
+        path_dirs: entries.iter().map(|dir| real_path(dir)).collect(),
+        ..Toolchains::default()
+    };
+    let mut trees: BTreeSet<PathBuf> = KNOWN.iter().map(|known| places.home.join(known)).collect();
+    trees.extend(ROOT_VARIABLES.iter().filter_map(|(name, mark)| {
+        Some(PathBuf::from(env.get(*name)?)).filter(|root| root.join(mark).exists())
+    }));
+
+    // The project's author controls what its own directories lead to.
+    for (_, dir) in entries
+        .iter()
+        .zip(&found.path_dirs)
+        .filter(|(entry, dir)| !in_project(entry) && !in_project(dir) && dir.is_dir())
+    {
+        add_path_dir(dir, &places.home, &mut trees, &mut found.system);
+    }
+    let is_apart = |tree: &PathBuf| {
+        places.is_grantable(tree)
+            && !project.is_some_and(|project| project.starts_with(tree))
+            && !in_project(tree)
+    };
+    let existing = trees.iter().filter(|tree| tree.symlink_metadata().is_ok());
+    found.trees = existing.filter_map(|tree| tree.canonicalize().ok()).filter(is_apart).collect();
+    found.system.retain(|tree| !in_project(tree));
+    // The sandbox gets no relative entries, but the user's own shell searches them.
+    for relative in std::env::split_paths(places.env.get("PATH").map_or("", String::as_str))
+        .filter(|dir| dir.is_relative())
+    {
+        found
+            .path_dirs
+            .extend([&places.cwd, &places.project].map(|base| real_path(&base.join(&relative))));
+    }
+    found
+}
+
+/// Any folder can be on `PATH`, so only its programs are granted.
+fn programs_in(dir: &Path) -> impl Iterator<Item = PathBuf> {
+    let is_program = |path: &PathBuf| {
+        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).filter(is_program)
+}
+
+/// Adds what one directory of `PATH` needs to `trees`, or to the `system` trees.
+fn add_path_dir(dir: &Path, home: &Path, trees: &mut BTreeSet<PathBuf>, system: &mut Vec<PathBuf>) {
+    if SYSTEM_PREFIXES.iter().any(|prefix| dir.starts_with(prefix)) {
+        return;
+    }
+    if let Some(root) =
+        dir.ancestors().find(|above| KNOWN.iter().any(|known| above.ends_with(known)))
+    {
+        trees.insert(root.to_owned());
+    } else if let Some(vendor) =
+        dir.ancestors().find(|above| above.parent() == Some(Path::new("/opt")))
+    {
+        system.push(vendor.to_owned());
+    } else if let Some(prefix) =
+        dir.parent().filter(|prefix| PREFIX_MARKS.iter().any(|mark| prefix.join(mark).exists()))
+    {
+        if prefix == home || prefix == home.join(".local") {
+            trees.extend(programs_in(dir).chain([prefix.join("lib/node_modules")]));
+        } else {
+            trees.extend(PREFIX_PARTS.iter().map(|part| prefix.join(part)));
+        }
+    } else {
+        trees.extend(programs_in(dir));
+    }
+}

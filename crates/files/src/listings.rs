@@ -1,0 +1,172 @@
+//! What the survey needs of each directory, kept between runs so that a large project is not listed
+//! again. Any failure here only costs that listing.
+//!
+//! A listing holds while the directory has the same inode and change time. The kernel moves that time
+//! whenever a name comes or goes, and no program can set it.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::Metadata;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use skillcage_base::cache_file;
+use skillcage_grants::secrets::has_secret_name;
+
+/// ext4, XFS, Btrfs, tmpfs, F2FS and ZFS. Others may leave a change time as it is, as overlayfs does
+/// when a lower layer changes.
+const EXACT_FILE_SYSTEMS: &[u32] =
+    &[0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0xf2f5_2010, 0x2fc1_2fc1];
+/// A second change within one tick of the file system's clock would not show.
+const SETTLED_SECONDS: i64 = 2;
+/// Listing fewer directories costs less than saving them.
+const WORTH_SAVING: usize = 64;
+
+const DIRECTORY: u8 = b'd';
+const LINK: u8 = b'l';
+const FILE: u8 = b'f';
+/// No name has either.
+const END_OF_NAME: u8 = b'/';
+const END_OF_LISTING: u8 = 0;
+
+/// Device, inode and change time.
+type Stamp = [[u8; 8]; 4];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Directory,
+    Link,
+    File,
+}
+
+/// The names in one directory.
+pub(crate) struct Listing {
+    /// Present if the listing may be saved.
+    stamp: Option<Stamp>,
+    is_new: bool,
+    names: Vec<u8>,
+}
+
+impl Listing {
+    pub(crate) fn whole(dir: &Path) -> io::Result<Self> {
+        Self::read(dir, |_| true)
+    }
+
+    fn read(dir: &Path, wants_file: impl Fn(&[u8]) -> bool) -> io::Result<Self> {
+        let mut names = Vec::new();
+        for entry in dir.read_dir()? {
+            let entry = entry?;
+            let name = entry.file_name();
+            names.push(match entry.file_type()? {
+                kind if kind.is_dir() => DIRECTORY,
+                kind if kind.is_symlink() => LINK,
+                _ if wants_file(name.as_bytes()) => FILE,
+                _ => continue,
+            });
+            names.extend(name.as_bytes());
+            names.push(END_OF_NAME);
+        }
+        Ok(Self { stamp: None, is_new: true, names })
+    }
+
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (Kind, &OsStr)> {
+        let entries = self.names.split(|&byte| byte == END_OF_NAME).filter_map(<[u8]>::split_first);
+        entries.map(|(kind, name)| {
+            let kind = match *kind {
+                DIRECTORY => Kind::Directory,
+                LINK => Kind::Link,
+                _ => Kind::File,
+            };
+            (kind, OsStr::from_bytes(name))
+        })
+    }
+}
+
+/// The listings of one project.
+#[derive(Default)]
+pub(crate) struct Listings {
+    store: Option<Store>,
+    saved: HashMap<Stamp, Vec<u8>>,
+}
+
+struct Store {
+    file: PathBuf,
+    /// The project's, whose file system is known to be exact.
+    device: u64,
+    /// Another build may take other names for secrets.
+    build: Stamp,
+    settled_before: i64,
+}
+
+impl Listings {
+    pub(crate) fn open(file: &Path, project: &Path) -> Option<Self> {
+        let file_system = u32::try_from(rustix::fs::statfs(project).ok()?.f_type).ok()?;
+        let now = SystemTime::UNIX_EPOCH.elapsed().ok()?.as_secs().cast_signed();
+        let store = EXACT_FILE_SYSTEMS.contains(&file_system).then_some(Store {
+            file: file.to_owned(),
+            device: project.metadata().ok()?.dev(),
+            build: stamp(&Path::new("/proc/self/exe").metadata().ok()?),
+            settled_before: now - SETTLED_SECONDS,
+        })?;
+        Some(Self { saved: store.load().unwrap_or_default(), store: Some(store) })
+    }
+
+    /// The directories and links in `dir`, and the files with a secret's name.
+    pub(crate) fn of(&self, dir: &Path) -> io::Result<Listing> {
+        // Taken before the names are read, so that a change in between spoils the stamp.
+        let stamp = self.store.as_ref().and_then(|store| {
+            let metadata = dir.symlink_metadata().ok()?;
+            let is_fit = metadata.is_dir()
+                && metadata.dev() == store.device
+                && metadata.ctime() < store.settled_before;
+            is_fit.then(|| stamp(&metadata))
+        });
+        Ok(match stamp.and_then(|stamp| self.saved.get(&stamp)) {
+            Some(names) => Listing { stamp, is_new: false, names: names.clone() },
+            None => Listing { stamp, ..Listing::read(dir, has_secret_name)? },
+        })
+    }
+
+    /// Replaces the saved listings.
+    pub(crate) fn save(&self, listings: &[Listing]) {
+        let new = listings.iter().filter(|listing| listing.is_new && listing.stamp.is_some());
+        if let Some(store) = self.store.as_ref().filter(|_| new.count() >= WORTH_SAVING) {
+            let _ = store.save(listings);
+        }
+    }
+}
+
+impl Store {
+    fn load(&self) -> Option<HashMap<Stamp, Vec<u8>>> {
+        let content = cache_file::read(&self.file)?;
+        let mut rest = content.strip_prefix(self.build.as_flattened())?;
+        let mut saved = HashMap::new();
+        while let Some((stamp, after)) = rest.split_first_chunk::<32>() {
+            let stamp: &Stamp = stamp.as_chunks().0.try_into().ok()?;
+            let end = after.iter().position(|&byte| byte == END_OF_LISTING)?;
+            saved.insert(*stamp, after.get(..end)?.to_vec());
+            rest = after.get(end + 1..)?;
+        }
+        Some(saved)
+    }
+
+    fn save(&self, listings: &[Listing]) -> io::Result<()> {
+        let mut content = self.build.as_flattened().to_vec();
+        for listing in listings {
+            if let Some(stamp) = listing.stamp {
+                content.extend(
+                    stamp.as_flattened().iter().chain(&listing.names).chain(&[END_OF_LISTING]),
+                );
+            }
+        }
+        cache_file::write(&self.file, &content)
+    }
+}
+
+fn stamp(metadata: &Metadata) -> Stamp {
+    let [seconds, nanoseconds] = [metadata.ctime(), metadata.ctime_nsec()].map(i64::cast_unsigned);
+    [metadata.dev(), metadata.ino(), seconds, nanoseconds].map(u64::to_le_bytes)
+}

@@ -1,0 +1,64 @@
+//! Which of the project's files are secrets: those with such a name that git does not track.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use skillcage_git::{Index, Repository};
+use skillcage_grants::FileRules;
+use skillcage_grants::secrets::has_secret_name;
+
+const SNIFFED_BYTES: u64 = 64 << 10;
+const MAX_COMPARED_BYTES: u64 = 64 << 20;
+
+/// The index of each work tree, read when it is first needed.
+#[derive(Debug, Default)]
+pub(crate) struct Secrets(Mutex<HashMap<PathBuf, Option<Index>>>);
+
+impl Secrets {
+    pub(crate) fn is_secret(&self, rules: &FileRules, path: &Path) -> bool {
+        looks_secret(path)
+            && rules.in_project(path)
+            && !rules.is_named_by_read_grant(path)
+            && !self.is_tracked(rules, path)
+    }
+
+    /// An index that cannot be read tracks nothing, so all such files stay hidden.
+    pub(crate) fn is_tracked(&self, rules: &FileRules, path: &Path) -> bool {
+        let mut dirs = path.ancestors().skip(1).take_while(|dir| rules.in_project(dir));
+        let Some(work_tree) = dirs.find(|dir| dir.join(".git").exists()) else { return false };
+        let relative = path.strip_prefix(work_tree).unwrap_or(path).as_os_str().as_encoded_bytes();
+        let mut indexes = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let read = || Repository::at(work_tree)?.index();
+        let Some(index) = indexes.entry(work_tree.to_owned()).or_insert_with(read) else {
+            return false;
+        };
+        // Nothing records who has written the index of a nested repository.
+        let is_trusted = !rules.distrusts_git_index && rules.project.as_deref() == Some(work_tree);
+        // What git has stored is readable anyway.
+        let is_stored = |id: &[u8]| {
+            path.metadata().is_ok_and(|file| file.len() <= MAX_COMPARED_BYTES)
+                && std::fs::read(path).is_ok_and(|content| index.format.blob_id(&content) == id)
+        };
+        index
+            .get(relative)
+            .any(|entry| !entry.is_only_announced() && (is_trusted || is_stored(&entry.id)))
+    }
+}
+
+/// Whether this file is a secret unless git tracks it. A `.pem` is one only if it holds a key,
+/// since most are certificates that programs need.
+pub(crate) fn looks_secret(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    if !has_secret_name(name) || path.iter().any(|part| part == ".git") || !path.is_file() {
+        return false;
+    }
+    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("pem")) {
+        return true;
+    }
+    let mut start = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(SNIFFED_BYTES).read_to_end(&mut start));
+    read.is_err() || String::from_utf8_lossy(&start).contains("PRIVATE KEY")
+}

@@ -1,0 +1,205 @@
+//! One walk before a run, to find what must be kept out of Landlock's grants.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use skillcage_base::{Last, real_path, resolve};
+use skillcage_grants::secrets::has_secret_name;
+use skillcage_grants::system::PROGRAM_TREES;
+use skillcage_grants::{DenyPattern, FileReason, FileRules, PathPattern};
+
+use crate::listings::{Kind, Listing, Listings};
+use crate::secrets::{Secrets, looks_secret};
+
+/// Below this many directories a thread costs more than it saves.
+const DIRECTORIES_PER_THREAD: usize = 32;
+
+/// Past this many links behind links, every link counts as protected.
+const MAX_LINK_ROUNDS: usize = 16;
+
+#[derive(Debug, Default)]
+pub(crate) struct Survey {
+    /// The project's secret files, and the files that links with such names lead to.
+    pub secrets: BTreeSet<PathBuf>,
+    /// What deny rules name, and directories that could not be listed.
+    pub closed: BTreeSet<PathBuf>,
+    /// Where the links that deny rules name lead.
+    pub denied_targets: Vec<DenyPattern>,
+    /// Where protected links lead, and each link on the way.
+    pub protected_targets: BTreeSet<PathBuf>,
+    links: Vec<PathBuf>,
+}
+
+struct Walk<'a> {
+    rules: &'a FileRules,
+    secrets: &'a Secrets,
+    saved: &'a Listings,
+}
+
+impl Survey {
+    pub(crate) fn of(rules: &FileRules, secrets: &Secrets) -> Self {
+        let mut survey = Self::default();
+        let mut roots: BTreeSet<&Path> = rules.project.as_deref().into_iter().collect();
+        let system =
+            PROGRAM_TREES.iter().map(Path::new).chain(rules.system.iter().map(PathBuf::as_path));
+        let trees: Vec<_> =
+            rules.readable_trees().chain(system.filter(|tree| !tree.is_symlink())).collect();
+        for pattern in rules.deny_read.iter().map(|deny| &deny.pattern) {
+            if pattern.is_tree() {
+                survey.closed.insert(pattern.base().to_owned());
+                continue;
+            }
+            roots.extend(trees.iter().copied().filter(|tree| tree.starts_with(pattern.base())));
+            roots.extend(
+                trees.iter().any(|tree| pattern.base().starts_with(tree)).then(|| pattern.base()),
+            );
+        }
+        let (denied, roots): (Vec<_>, Vec<_>) =
+            roots.into_iter().partition(|root| rules.check_read_denials(root).is_err());
+        survey.closed.extend(denied.into_iter().map(Path::to_owned));
+        let is_outermost =
+            |root: &&&Path| !roots.iter().any(|other| root.starts_with(other) && **root != *other);
+        let mut level: Vec<PathBuf> = roots
+            .iter()
+            .filter(is_outermost)
+            .filter(|root| root.is_dir())
+            .map(|root| root.to_path_buf())
+            .collect();
+        let store = rules.listings.as_deref().zip(rules.project.as_deref());
+        let saved =
+            store.and_then(|(file, project)| Listings::open(file, project)).unwrap_or_default();
+        let mut listings = Vec::new();
+        while !level.is_empty() {
+            level =
+                survey.visit_level(&Walk { rules, secrets, saved: &saved }, &level, &mut listings);
+        }
+        saved.save(&listings);
+        survey.protect_link_targets(rules);
+        survey
+    }
+
+    /// A protected link's target may hold further links, which are then protected too.
+    fn protect_link_targets(&mut self, rules: &FileRules) {
+        let mut links = std::mem::take(&mut self.links);
+        for round in 0.. {
+            let is_protected = |link: &mut PathBuf| {
+                round >= MAX_LINK_ROUNDS
+                    || rules.is_protected(link)
+                    || link.ancestors().any(|above| self.protected_targets.contains(above))
+            };
+            let found: Vec<_> = links.extract_if(.., is_protected).collect();
+            if found.is_empty() {
+                break;
+            }
+            for link in found {
+                let mut hops = Vec::new();
+                let end = resolve(Path::new("/"), &link, Last::Follow, &mut |hop| {
+                    hop.read_link().ok().inspect(|_| hops.push(hop.to_owned()))
+                });
+                // A skill that is linked to the project itself must still be able to write its results.
+                let is_project =
+                    |path: &PathBuf| rules.project.iter().any(|project| project.starts_with(path));
+                self.protected_targets
+                    .extend(hops.into_iter().chain(end).filter(|path| !is_project(path)));
+            }
+        }
+    }
+
+    fn visit_level(
+        &mut self,
+        walk: &Walk<'_>,
+        dirs: &[PathBuf],
+        listings: &mut Vec<Listing>,
+    ) -> Vec<PathBuf> {
+        let visit_all = |dirs: &[PathBuf]| {
+            let (mut found, mut below) = (Self::default(), Vec::new());
+            let listed = dirs.iter().filter_map(|dir| found.visit(walk, dir, &mut below));
+            let listed: Vec<_> = listed.collect();
+            (found, below, listed)
+        };
+        let parts = if dirs.len() < 2 * DIRECTORIES_PER_THREAD {
+            vec![visit_all(dirs)]
+        } else {
+            let threads = std::thread::available_parallelism()
+                .map_or(1, usize::from)
+                .min(dirs.len() / DIRECTORIES_PER_THREAD);
+            std::thread::scope(|scope| {
+                let workers: Vec<_> = dirs
+                    .chunks(dirs.len().div_ceil(threads))
+                    .map(|part| scope.spawn(move || visit_all(part)))
+                    .collect();
+                workers
+                    .into_iter()
+                    .map(|worker| {
+                        worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                    })
+                    .collect()
+            })
+        };
+        let mut next = Vec::new();
+        for (found, below, listed) in parts {
+            listings.extend(listed);
+            self.secrets.extend(found.secrets);
+            self.closed.extend(found.closed);
+            self.denied_targets.extend(found.denied_targets);
+            self.links.extend(found.links);
+            next.extend(below);
+        }
+        next
+    }
+
+    /// Gives the listing, if it is of the kind that is saved.
+    fn visit(&mut self, walk: &Walk<'_>, dir: &Path, below: &mut Vec<PathBuf>) -> Option<Listing> {
+        let Walk { rules, secrets, saved } = walk;
+        let has_rules = rules.deny_read.iter().any(|deny| dir.starts_with(deny.pattern.base()));
+        let Ok(listing) = (if has_rules { Listing::whole(dir) } else { saved.of(dir) }) else {
+            self.closed.insert(dir.to_owned());
+            return None;
+        };
+        for (kind, name) in listing.entries() {
+            let path = dir.join(name);
+            if kind == Kind::Link {
+                self.follow(walk, &path);
+            } else if has_rules && rules.check_read_denials(&path).is_err() {
+                self.closed.insert(path);
+            } else if kind == Kind::Directory {
+                below.extend((name != "objects" || !dir.ends_with(".git")).then_some(path));
+            } else if secrets.is_secret(rules, &path) {
+                self.secrets.insert(path);
+            }
+        }
+        (!has_rules).then_some(listing)
+    }
+
+    /// A link's name says what its target is used as.
+    fn follow(&mut self, walk: &Walk<'_>, link: &Path) {
+        let Walk { rules, secrets, .. } = walk;
+        let in_project = rules.project.as_ref().and_then(|project| link.strip_prefix(project).ok());
+        self.links.extend(in_project.map(|_| link.to_owned()));
+        let is_secret =
+            in_project.is_some() && looks_secret(link) && !rules.is_named_by_read_grant(link);
+        let denial = rules.check_read_denials(link).err();
+        let Some(target) = (is_secret || denial.is_some()).then(|| real_path(link)) else {
+            return;
+        };
+        if is_secret
+            && target.is_file()
+            && !is_sample(&target)
+            && !rules.is_named_by_read_grant(&target)
+            && !secrets.is_tracked(rules, &target)
+        {
+            self.secrets.insert(target.clone());
+        }
+        if let (Some(FileReason::Rule(rule)), Ok(pattern)) = (denial, PathPattern::new(&target, ""))
+        {
+            self.closed.insert(target.clone());
+            self.denied_targets.push(DenyPattern { pattern, rule });
+        }
+    }
+}
+
+/// `.env.example` and the like: named as a secret is, and yet none.
+fn is_sample(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    name.starts_with(b".env") && !has_secret_name(name)
+}

@@ -1,0 +1,203 @@
+//! git's index: versions 2 to 4 of gitformat-index(5), split or whole.
+
+use std::path::Path;
+
+use sha1::{Digest, Sha1};
+use sha2::Sha256;
+
+const MAX_FILE_BYTES: u64 = 1 << 30;
+const STAT_BYTES: usize = 40;
+const EXTENDED: u16 = 0x4000;
+const NAME_LENGTH: u16 = 0x0fff;
+const INTENT_TO_ADD: u16 = 0x2000;
+
+/// How a repository names its objects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ObjectFormat {
+    /// The usual one.
+    Sha1,
+    /// `--object-format=sha256`.
+    Sha256,
+}
+
+impl ObjectFormat {
+    fn id_bytes(self) -> usize {
+        if self == Self::Sha1 { 20 } else { 32 }
+    }
+
+    fn hash(self, bytes: &[u8]) -> Vec<u8> {
+        if self == Self::Sha1 {
+            Sha1::digest(bytes).to_vec()
+        } else {
+            Sha256::digest(bytes).to_vec()
+        }
+    }
+
+    /// The id that a file with this content has.
+    pub fn blob_id(self, content: &[u8]) -> Vec<u8> {
+        self.hash(&[format!("blob {}\0", content.len()).as_bytes(), content].concat())
+    }
+}
+
+/// One tracked path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IndexEntry {
+    /// From the work tree's root.
+    pub path: Vec<u8>,
+    /// Of its object.
+    pub id: Vec<u8>,
+    /// Times, inode, mode, owner and size, as git last saw the file.
+    stat: [u8; STAT_BYTES],
+    flags: u16,
+    extended_flags: u16,
+}
+
+impl IndexEntry {
+    /// Whether `git add -N` has named it, with no content.
+    pub fn is_only_announced(&self) -> bool {
+        self.extended_flags & INTENT_TO_ADD != 0
+    }
+}
+
+/// The entries, in order of their paths.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Index {
+    entries: Vec<IndexEntry>,
+    /// The repository's.
+    pub format: ObjectFormat,
+}
+
+impl Index {
+    /// `None` if it is missing or damaged. The shared part of a split one is looked for in `dirs`.
+    pub fn read(file: &Path, format: ObjectFormat, dirs: &[&Path]) -> Option<Self> {
+        let bytes = read_bounded(file)?;
+        let (mut entries, link) = parse(&bytes, format)?;
+        if let Some(mut link) = link {
+            let name: String =
+                link.take(format.id_bytes())?.iter().map(|byte| format!("{byte:02x}")).collect();
+            let shared = dirs
+                .iter()
+                .find_map(|dir| read_bounded(&dir.join(format!("sharedindex.{name}"))))?;
+            entries = merge_split(parse(&shared, format)?.0, entries, link)?;
+        }
+        Some(Self { entries, format })
+    }
+
+    /// The entries for this path: one, or one for each side of a conflict.
+    pub fn get<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a IndexEntry> {
+        let first = self.entries.partition_point(|entry| entry.path.as_slice() < path);
+        self.entries.iter().skip(first).take_while(move |entry| entry.path == path)
+    }
+}
+
+fn read_bounded(path: &Path) -> Option<Vec<u8>> {
+    path.metadata().ok().filter(|file| file.is_file() && file.len() <= MAX_FILE_BYTES)?;
+    std::fs::read(path).ok()
+}
+
+/// What is left to read.
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn take(&mut self, count: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..count)
+    }
+
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.take(N)?.try_into().ok()
+    }
+
+    fn count(&mut self) -> Option<usize> {
+        u32::from_be_bytes(self.array()?).try_into().ok()
+    }
+
+    fn variable_length_number(&mut self) -> Option<usize> {
+        let mut value = 0_usize;
+        loop {
+            let [byte] = self.array()?;
+            value |= usize::from(byte & 0x7f);
+            if byte & 0x80 == 0 {
+                return Some(value);
+            }
+            value = value.checked_add(1)?.checked_mul(128)?;
+        }
+    }
+
+    /// Which of `count` bits an EWAH bitmap sets.
+    fn bitmap(&mut self, count: usize) -> Option<Vec<bool>> {
+        let (_bits, words) = (self.count()?, self.count()?);
+        let mut words = Reader(self.take(words.checked_mul(8)?)?);
+        let mut bits = Vec::new();
+        while let Some(marker) = words.array().map(u64::from_be_bytes) {
+            let run = usize::try_from((marker >> 1 & 0xffff_ffff) * 64).ok()?;
+            bits.extend(std::iter::repeat_n(
+                marker & 1 == 1,
+                run.min(count.saturating_sub(bits.len())),
+            ));
+            for _ in 0..marker >> 33 {
+                let literal = u64::from_be_bytes(words.array()?);
+                bits.extend((0..64).map(|bit| literal >> bit & 1 == 1));
+            }
+        }
+        bits.resize(count, false);
+        self.count().map(|_last_marker| bits)
+    }
+}
+
+/// The entries, and the `link` extension of a split index.
+fn parse(bytes: &[u8], format: ObjectFormat) -> Option<(Vec<IndexEntry>, Option<Reader<'_>>)> {
+    let body = bytes.get(..bytes.len().checked_sub(format.id_bytes())?)?;
+    let mut reader = Reader(body.strip_prefix(b"DIRC")?);
+    let version = reader.count().filter(|version| (2..=4).contains(version))?;
+    let mut entries: Vec<IndexEntry> = Vec::new();
+    for _ in 0..reader.count()? {
+        let left = reader.0.len();
+        let (stat, id) = (reader.array()?, reader.take(format.id_bytes())?.to_vec());
+        let flags = u16::from_be_bytes(reader.array()?);
+        let extended_flags =
+            if flags & EXTENDED == 0 { 0 } else { u16::from_be_bytes(reader.array()?) };
+        let mut path = Vec::new();
+        if version == 4 {
+            let previous = entries.last().map_or(&[][..], |entry| &entry.path);
+            let kept = previous.len().checked_sub(reader.variable_length_number()?)?;
+            path.extend(previous.get(..kept.min(usize::from(NAME_LENGTH)))?);
+        }
+        path.extend(reader.take(reader.0.iter().position(|&byte| byte == 0)?)?);
+        let length = left - reader.0.len();
+        reader.take(if version == 4 { 1 } else { 8 - length % 8 })?;
+        entries.push(IndexEntry {
+            path,
+            id,
+            stat,
+            flags: flags & !(EXTENDED | NAME_LENGTH),
+            extended_flags,
+        });
+    }
+    let mut link = None;
+    while let Some(signature) = reader.array::<4>() {
+        let length = reader.count()?;
+        link = reader
+            .take(length)
+            .map(|data| (&signature == b"link").then_some(Reader(data)))?
+            .or(link);
+    }
+    Some((entries, link))
+}
+
+fn merge_split(
+    shared: Vec<IndexEntry>,
+    own: Vec<IndexEntry>,
+    mut link: Reader<'_>,
+) -> Option<Vec<IndexEntry>> {
+    let (deleted, replaced) = (link.bitmap(shared.len())?, link.bitmap(shared.len())?);
+    let mut own = own.into_iter();
+    let mut entries = Vec::new();
+    for ((entry, is_deleted), is_replaced) in shared.into_iter().zip(deleted).zip(replaced) {
+        let entry =
+            if is_replaced { IndexEntry { path: entry.path, ..own.next()? } } else { entry };
+        entries.extend((!is_deleted).then_some(entry));
+    }
+    entries.extend(own);
+    entries.sort_by(|a, b| (&a.path, a.flags).cmp(&(&b.path, b.flags)));
+    Some(entries)
+}

@@ -1,0 +1,58 @@
+//! What the sandbox refused, and why.
+
+use serde::{Deserialize, Serialize};
+
+/// Something that a job tried and was refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+#[expect(missing_docs, reason = "the fields' names say it all")]
+pub enum Denial {
+    /// Opening a file or directory.
+    Read { path: String, reason: FileReason },
+    /// Creating, changing or removing one.
+    Write { path: String, reason: FileReason },
+    /// Starting a program from a place where none may start.
+    Execute { path: String, reason: FileReason },
+    /// A program that a rule on programs objected to.
+    Program { command: String, objection: String },
+    /// Resolving a name, or connecting to it.
+    Connect { host: String, port: Option<u16> },
+    /// Sending a datagram.
+    Udp { address: String },
+    /// Connecting to a Unix socket outside the sandbox.
+    UnixSocket { path: String },
+    /// Accepting connections from outside.
+    Listen,
+    /// Looking at or signalling a process outside the sandbox.
+    OtherProcess,
+}
+
+/// Why a path was refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FileReason {
+    /// Nothing grants it.
+    NotGranted,
+    /// It is one of the project's secret files.
+    Secret,
+    /// A deny rule, described here, names it.
+    Rule(String),
+    /// It runs later, outside the sandbox.
+    Protected,
+    /// It is skillcage's own.
+    Reserved,
+    /// It is git's data, which has a grant of its own.
+    GitData,
+    /// It exists, and is not as the skill left it.
+    NotOwned,
+    /// It has other names, which may lie outside every grant.
+    HardLinked,
+    /// A link would lead to this path, which is closed.
+    LinkTarget(String),
+    /// It is not a file, directory or link.
+    Special,
+    /// Its mode forbids it, and root has no power over that in the sandbox.
+    Mode,
+    /// It is readable, but was not there to be made executable when the sandbox was built.
+    NewProgram,
+}

@@ -1,0 +1,51 @@
+//! The file grants of one sandbox.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::pattern::{DenyPattern, PathPattern};
+
+/// What may be read and written, beyond world-readable system files. Paths have no links.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct FileRules {
+    /// The real home, which no system grant reaches into.
+    pub home: PathBuf,
+    /// Readable but for its secret files.
+    pub project: Option<PathBuf>,
+    /// Trees and files whose programs may start, too.
+    pub readable: Vec<PathBuf>,
+    /// Trees of which only the world-readable files may be read.
+    pub system: Vec<PathBuf>,
+    /// Closed unless a grant starts inside them.
+    pub credentials: Vec<PathBuf>,
+    /// Granted. One that names a single secret file opens it.
+    pub allow_read: Vec<PathPattern>,
+    /// Closed, whatever else is granted.
+    pub deny_read: Vec<DenyPattern>,
+    /// Granted. One that names a single protected file opens it.
+    pub allow_write: Vec<PathPattern>,
+    /// Unchangeable, whatever else is granted.
+    pub deny_write: Vec<DenyPattern>,
+    /// A tree in which anything may be written.
+    pub data_dir: Option<PathBuf>,
+    /// Whether new files may be created in the project.
+    pub creates_in_project: bool,
+    /// Whether new files may be created in `/tmp` and `/dev/shm`.
+    pub creates_in_temp: bool,
+    /// The project's git directories.
+    pub git_dirs: Vec<PathBuf>,
+    /// Whether their objects, refs, logs, index and state files may be written.
+    pub writes_git: bool,
+    /// Whether a skill has had the chance to put a secret file's name into git's index.
+    pub distrusts_git_index: bool,
+    /// Protected, besides the names of [`crate::protected`].
+    pub protected: BTreeSet<PathBuf>,
+    /// Never writable.
+    pub reserved: Vec<PathBuf>,
+    /// The record of what this skill has created.
+    pub ledger: Option<PathBuf>,
+    /// Where the project's directory listings are kept between runs. No job may write there.
+    pub listings: Option<PathBuf>,
+}

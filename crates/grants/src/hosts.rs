@@ -1,0 +1,74 @@
+//! The network grants and denials of a run.
+
+use serde::{Deserialize, Serialize};
+
+use crate::host::HostRule;
+use crate::route::Route;
+
+/// The grants and denials of a run. A denial without a port is for every port.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct HostRules {
+    /// What is granted whole.
+    pub allow: Vec<HostRule>,
+    /// What is granted in part.
+    pub routes: Vec<Route>,
+    /// What is denied, each with the rule's text and place.
+    pub deny: Vec<(HostRule, String)>,
+}
+
+impl HostRules {
+    /// The deny rule that closes this host, if one does.
+    pub fn denial(&self, host: &str, port: Option<u16>) -> Option<&str> {
+        let applies = |rule: &HostRule| {
+            rule.matches_host(host) && (rule.port().is_none_or(|own| Some(own) == port))
+        };
+        self.deny.iter().find(|(rule, _)| applies(rule)).map(|(_, text)| text.as_str())
+    }
+
+    /// Whether the host may be reached on that port, or on some port.
+    pub fn allows(&self, host: &str, port: Option<u16>) -> bool {
+        self.denial(host, port).is_none() && self.reachable().any(|rule| rule.grants(host, port))
+    }
+
+    /// Whether another program may fetch this URL. An error holds the rule that denies it.
+    pub fn allows_url(&self, url: &str) -> Result<bool, &str> {
+        let url = url.parse::<http::Uri>().unwrap_or_default();
+        let Some(authority) = url.authority().filter(|authority| !authority.as_str().contains('@'))
+        else {
+            return Ok(false);
+        };
+        let host =
+            authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
+        let port = authority.port_u16().unwrap_or(443);
+        // Nothing here checks where it resolves, so an address in any spelling must be named.
+        let is_name = host.rsplit_once('.').is_some_and(|(_, top)| {
+            top.starts_with(|c: char| c.is_ascii_alphabetic()) && top != "localhost"
+        });
+        self.denial(&host, Some(port))
+            .map_or(Ok(self.allows_whole(&host, port) && (is_name || self.names(&host, port))), Err)
+    }
+
+    /// The hosts that are granted, whole or in part.
+    pub fn reachable(&self) -> impl Iterator<Item = &HostRule> {
+        self.allow.iter().chain(self.routes.iter().map(|route| &route.host))
+    }
+
+    /// Each grant, for people.
+    pub fn described(&self) -> Vec<String> {
+        self.allow
+            .iter()
+            .map(ToString::to_string)
+            .chain(self.routes.iter().map(ToString::to_string))
+            .collect()
+    }
+
+    /// Whether every request to the host is granted.
+    pub fn allows_whole(&self, host: &str, port: u16) -> bool {
+        self.allow.iter().any(|rule| rule.grants(host, Some(port)))
+    }
+
+    /// Whether a grant spells out this host, with no wildcard.
+    pub fn names(&self, host: &str, port: u16) -> bool {
+        self.reachable().any(|rule| rule.host() == host && rule.grants(host, Some(port)))
+    }
+}

@@ -1,0 +1,37 @@
+//! What can be granted, and the pure decision on each file. Nothing here touches the system.
+
+#![forbid(unsafe_code)]
+#![deny(
+    clippy::cast_possible_truncation,
+    clippy::cast_possible_wrap,
+    clippy::cast_sign_loss,
+    clippy::indexing_slicing
+)]
+
+mod access;
+mod credential;
+mod denial;
+mod file_rules;
+mod host;
+mod hosts;
+mod limits;
+mod names;
+mod pattern;
+mod programs;
+pub mod protected;
+mod route;
+pub mod secrets;
+mod spec;
+pub mod system;
+
+pub use access::{FileFacts, FileUse, Ownership};
+pub use credential::Credential;
+pub use denial::{Denial, FileReason};
+pub use file_rules::FileRules;
+pub use host::{HostRule, WEB_PORTS};
+pub use hosts::HostRules;
+pub use limits::{Ending, Limit, Limits};
+pub use pattern::{DenyPattern, PathPattern, PatternError};
+pub use programs::{ProgramGuard, StartedProgram};
+pub use route::{GraphqlAccess, Route};
+pub use spec::SandboxSpec;

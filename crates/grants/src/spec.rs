@@ -1,0 +1,38 @@
+//! All that one sandbox enforces.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::file_rules::FileRules;
+use crate::hosts::HostRules;
+use crate::limits::Limits;
+
+/// One sandbox. Its jobs share a private `HOME` and temporary directory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SandboxSpec {
+    /// What may be read and written.
+    pub files: FileRules,
+    /// What the private `HOME` starts with, by relative path: links to granted paths.
+    pub home_links: BTreeMap<PathBuf, PathBuf>,
+    /// Files that the private `HOME` starts with.
+    pub home_files: BTreeMap<PathBuf, String>,
+    /// Variables that name a path in the private `HOME`.
+    pub home_variables: BTreeMap<String, PathBuf>,
+    /// The Unix sockets outside that may be connected to, without links.
+    pub sockets: Vec<PathBuf>,
+    /// The hosts that may be reached, through the proxy.
+    pub hosts: HostRules,
+    /// For each job.
+    pub limits: Limits,
+    /// Whether each file that is read is reported.
+    pub records_reads: bool,
+    /// Treats the kernel as no newer than this. Every guarantee still holds.
+    pub max_landlock_abi: Option<u32>,
+}
+
+impl SandboxSpec {
+    /// In the private `HOME` of a sandbox with a proxy: the certificates to trust.
+    pub const CA_FILE: &str = ".skillcage-ca.pem";
+}

@@ -1,0 +1,53 @@
+//! The parts of the system that every sandbox may read.
+
+use std::path::Path;
+
+/// Programs and libraries. Landlock grants these, so their programs may start.
+pub const PROGRAM_TREES: &[&str] =
+    &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/snap"];
+/// Configuration and facts about the machine. The supervisor checks each file.
+const DATA_TREES: &[&str] = &[
+    "/etc",
+    "/opt",
+    "/sys",
+    "/run/systemd/resolve",
+    "/run/resolvconf",
+    "/run/NetworkManager/resolv.conf",
+    "/var/cache/fontconfig",
+    "/var/lib/ca-certificates",
+    "/var/lib/dpkg",
+    "/proc/cpuinfo",
+    "/proc/filesystems",
+    "/proc/loadavg",
+    "/proc/meminfo",
+    "/proc/stat",
+    "/proc/sys",
+    "/proc/uptime",
+    "/proc/version",
+    "/proc/version_signature",
+    "/proc/vmstat",
+    "/proc/cgroups",
+    "/proc/tty/drivers",
+];
+/// Open to every sandbox.
+pub const DEVICES: &[&str] =
+    &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+/// Shared with the rest of the machine.
+pub const TEMP_DIRS: &[&str] = &["/tmp", "/dev/shm"];
+/// Starts the name of each sandbox's scratch directory.
+pub const SCRATCH_PREFIX: &str = "skillcage-run-";
+
+/// Whether it is part of the system, of which every sandbox may read what is public.
+pub fn is_system(path: &Path) -> bool {
+    PROGRAM_TREES.iter().chain(DATA_TREES).any(|tree| path.starts_with(tree))
+}
+
+/// The directories above which the supervisor never needs to read.
+pub fn trees() -> impl Iterator<Item = &'static str> {
+    PROGRAM_TREES
+        .iter()
+        .chain(DATA_TREES)
+        .copied()
+        .filter(|tree| !tree.starts_with("/proc"))
+        .chain(["/proc"])
+}

@@ -1,0 +1,168 @@
+//! Turns grants, and what was found on the user's machine, into the description of a sandbox.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use skillcage_base::{Places, path_key};
+use skillcage_grants::{FileRules, SandboxSpec};
+
+use crate::grants::Grants;
+use crate::machine::Machine;
+
+/// Under the home: what starts programs at login, besides the shell's own files.
+const PROTECTED_IN_HOME: &[&str] = &[
+    ".config/autostart",
+    ".config/environment.d",
+    ".config/fish",
+    ".config/git",
+    ".config/systemd",
+];
+/// Between them these reach OpenSSL, curl, git, Go, Python, Node, Deno, cargo and the AWS tools.
+const CA_VARIABLES: &[&str] = &[
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "DENO_CERT",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_FILE",
+];
+
+/// What the caller has found on this machine. Paths have no links.
+#[derive(Clone, Debug, Default)]
+pub struct Surroundings {
+    /// The project's.
+    pub git_dirs: Vec<PathBuf>,
+    /// Whether a skill has had the chance to write git's index.
+    pub was_index_written: bool,
+    /// Toolchains, git's configuration, and what runs WASM helpers.
+    pub readable: Vec<PathBuf>,
+    /// Trees of which only the world-readable files may be read.
+    pub system: Vec<PathBuf>,
+    /// What the user's own tools run unasked.
+    pub runs_later: Vec<PathBuf>,
+    /// This program.
+    pub executable: Option<PathBuf>,
+    /// Where no checkout can have brought a cache with it.
+    pub cache_dir: Option<PathBuf>,
+    /// Links for the private `HOME`, by relative path.
+    pub home_links: BTreeMap<PathBuf, PathBuf>,
+    /// Files for it.
+    pub home_files: BTreeMap<PathBuf, String>,
+}
+
+/// What a plan has settled about its sandbox.
+#[derive(Clone, Debug)]
+pub(crate) struct Confinement {
+    pub grants: Grants,
+    pub owner_name: String,
+    pub owner_path: PathBuf,
+    pub bundle_root: PathBuf,
+    /// A tree that is all the owner's.
+    pub data_dir: Option<PathBuf>,
+    pub policy_files: Vec<PathBuf>,
+    pub creates_in_project: bool,
+    pub creates_in_temp: bool,
+    pub is_trial: bool,
+}
+
+impl Confinement {
+    pub(crate) fn sandbox(&self, found: &Surroundings, machine: Machine<'_>) -> SandboxSpec {
+        let files = self.file_rules(found, machine);
+        let granted = files.allow_read.iter().chain(&files.allow_write).map(|grant| grant.base());
+        let trees = files.readable.iter().chain(&files.project).chain(&files.data_dir);
+        let mut home_links = home_links(trees.map(PathBuf::as_path).chain(granted), machine);
+        home_links.extend(found.home_links.clone());
+        home_links.extend(self.personal_link(machine));
+        let has_proxy = self.grants.hosts.reachable().next().is_some();
+        let ca_variables = CA_VARIABLES.iter().filter(|_| has_proxy);
+        SandboxSpec {
+            files,
+            home_links,
+            home_files: found.home_files.clone(),
+            home_variables: ca_variables
+                .map(|name| (name.to_string(), SandboxSpec::CA_FILE.into()))
+                .collect(),
+            sockets: self.grants.sockets.iter().map(|path| machine.disk.real_path(path)).collect(),
+            hosts: self.grants.hosts.clone(),
+            limits: self.grants.limits(),
+            records_reads: self.is_trial,
+            max_landlock_abi: machine.places.max_landlock_abi(),
+        }
+    }
+
+    fn file_rules(&self, found: &Surroundings, Machine { places, disk }: Machine<'_>) -> FileRules {
+        let bundle = Some(&self.bundle_root)
+            .filter(|root| places.is_grantable(root))
+            .unwrap_or(&self.owner_path);
+        let readable: Vec<_> = found.readable.iter().chain([bundle]).cloned().collect();
+        let in_home = PROTECTED_IN_HOME.iter().map(|path| places.home.join(path));
+        let mut protected: BTreeSet<_> =
+            found.runs_later.iter().chain(&readable).cloned().chain(in_home).collect();
+        protected.insert(disk.real_path(&places.claude_dir()));
+        // A skill may be the project itself, or lie above it, and still has to write its results there.
+        protected.retain(|path| !places.project.starts_with(path));
+        let policy_files = self.policy_files.iter().filter(|file| file.is_absolute()).cloned();
+        let reserved =
+            own_dirs(places).into_iter().chain(policy_files).map(|path| disk.real_path(&path));
+        let ledger =
+            places.state_dir().join("created").join(format!("{}.json", path_key(&self.owner_path)));
+        let listings = found
+            .cache_dir
+            .as_ref()
+            .map(|dir| dir.join("listings").join(path_key(&places.project)));
+        FileRules {
+            home: places.home.clone(),
+            project: places.granted_project().map(Path::to_owned),
+            readable,
+            system: found.system.clone(),
+            credentials: places.credentials.clone(),
+            allow_read: self.grants.read.clone(),
+            deny_read: self.grants.deny_read.clone(),
+            allow_write: self.grants.write.clone(),
+            deny_write: self.grants.deny_write.clone(),
+            data_dir: self.data_dir.as_ref().map(|dir| disk.real_path(dir)),
+            creates_in_project: self.creates_in_project,
+            creates_in_temp: self.creates_in_temp,
+            git_dirs: found.git_dirs.clone(),
+            writes_git: self.grants.writes_git,
+            distrusts_git_index: found.was_index_written,
+            protected,
+            reserved: reserved.chain(found.executable.clone()).collect(),
+            ledger: (!self.is_trial).then_some(ledger),
+            listings: listings.filter(|_| !self.is_trial),
+        }
+    }
+
+    /// Skills call their own scripts as `~/.claude/skills/NAME/…`, which may be a link to anywhere.
+    fn personal_link(&self, Machine { places, disk }: Machine<'_>) -> Option<(PathBuf, PathBuf)> {
+        let relative = Path::new(".claude/skills").join(Path::new(&self.owner_name).file_name()?);
+        let target = disk.existing(&places.home.join(&relative))?;
+        (target == self.bundle_root).then_some((relative, target))
+    }
+}
+
+fn own_dirs(places: &Places) -> [PathBuf; 6] {
+    [
+        places.config_dir(),
+        places.state_dir(),
+        places.cache_dir(),
+        places.data_dir(),
+        places.managed_dir(),
+        places.managed_claude_dir(),
+    ]
+}
+
+/// Lets `~/…` reach what is granted under the real home.
+fn home_links<'a>(
+    granted: impl Iterator<Item = &'a Path>,
+    Machine { places, disk }: Machine<'_>,
+) -> BTreeMap<PathBuf, PathBuf> {
+    let home = &places.home;
+    let paths = granted.flat_map(|path| {
+        if home.starts_with(path) { disk.entries(home) } else { vec![path.to_owned()] }
+    });
+    paths.filter_map(|path| Some((path.strip_prefix(home).ok()?.to_owned(), path))).collect()
+}

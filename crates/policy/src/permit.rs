@@ -1,0 +1,97 @@
+//! What a runner takes. Only this crate can make one, and nobody can change it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use skillcage_grants::{Credential, SandboxSpec};
+
+use crate::portable::PortablePipeline;
+use crate::program_rules::ProgramRules;
+
+/// Lines that the policy allows, with all that confines them.
+#[derive(Clone, Debug)]
+pub struct Permit {
+    pub(crate) lines: Vec<PermittedLine>,
+    pub(crate) sandbox: SandboxSpec,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) cwd: PathBuf,
+    pub(crate) programs: ProgramRules,
+    pub(crate) credentials: Vec<Credential>,
+    pub(crate) allows_native: bool,
+}
+
+impl Permit {
+    /// In order.
+    pub fn lines(&self) -> &[PermittedLine] {
+        &self.lines
+    }
+
+    /// The sandbox that they share.
+    pub fn sandbox(&self) -> &SandboxSpec {
+        &self.sandbox
+    }
+
+    /// Their environment, but for `HOME` and `TMPDIR`.
+    pub fn env(&self) -> &BTreeMap<String, String> {
+        &self.env
+    }
+
+    /// Where they start.
+    pub fn cwd(&self) -> &Path {
+        &self.cwd
+    }
+
+    /// What is checked as each program starts.
+    pub fn programs(&self) -> &ProgramRules {
+        &self.programs
+    }
+
+    /// The tokens that the proxy puts in.
+    pub fn credentials(&self) -> &[Credential] {
+        &self.credentials
+    }
+
+    /// Whether a shell may run them.
+    pub fn allows_native(&self) -> bool {
+        self.allows_native
+    }
+}
+
+/// One line, with the very text to run.
+#[derive(Clone, Debug)]
+pub struct PermittedLine {
+    pub(crate) shell_text: String,
+    pub(crate) exit_one_is_an_answer: bool,
+    pub(crate) home_paths: Vec<String>,
+    /// Whether only a run can tell some of its words.
+    pub(crate) is_open: bool,
+    pub(crate) helpers: Vec<PathBuf>,
+    pub(crate) portable: Option<Vec<PortablePipeline>>,
+}
+
+impl PermittedLine {
+    /// What `bash -c` is given.
+    pub fn shell_text(&self) -> &str {
+        &self.shell_text
+    }
+
+    /// The WASM helpers that it calls.
+    pub fn helpers(&self) -> &[PathBuf] {
+        &self.helpers
+    }
+
+    /// The line, if it can run without a shell or any native program.
+    pub fn portable(&self) -> Option<&[PortablePipeline]> {
+        self.portable.as_deref()
+    }
+
+    /// Whether exit status 1 only means that a search found nothing.
+    pub fn exit_one_is_an_answer(&self) -> bool {
+        self.exit_one_is_an_answer
+    }
+
+    /// The paths that the line names under `~`, relative to it.
+    pub fn home_paths(&self) -> &[String] {
+        &self.home_paths
+    }
+}

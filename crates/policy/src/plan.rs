@@ -1,0 +1,317 @@
+//! Everything that is decided before anything runs.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use skillcage_base::{SourceFile, Span, path_key};
+use skillcage_grants::SandboxSpec;
+use skillcage_shell::Environment;
+use skillcage_skill::Variable;
+
+use crate::confinement::{Confinement, Surroundings};
+use crate::decide::Judged;
+use crate::environment::environment;
+use crate::error::{PolicyError, Refusal};
+use crate::grants::Grants;
+use crate::machine::Machine;
+use crate::permit::{Permit, PermittedLine};
+use crate::policy::{Policy, Switch};
+use crate::program_rules::{HELPER_FLAG, ProgramRules};
+use crate::request::Request;
+use crate::rule::Source;
+use crate::subject::{Action, CallKind, Owner, Subject};
+use crate::subject_rules::SubjectRules;
+use crate::verdict::{CommandVerdict, LineVerdict, Objection, Verdict};
+
+/// Whether a skill is approved as it is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "state", rename_all = "kebab-case")]
+#[expect(missing_docs, reason = "the fields' names say it all")]
+pub enum ApprovalStatus {
+    /// No lock knows it.
+    Unapproved,
+    /// Its grants hold.
+    Approved { lock: Source },
+    /// It differs from what was approved, so its grants are suspended.
+    Changed { lock: Source, files: Vec<String> },
+}
+
+/// What the locks say about an owner.
+#[derive(Clone, Debug)]
+pub struct Approval {
+    /// Whether it is approved.
+    pub status: ApprovalStatus,
+    /// Of its bundle, if a lock knows it.
+    pub digest: Option<String>,
+    /// The grants that hold, each with its lock.
+    pub requests: Vec<(Source, Request)>,
+}
+
+/// Gives a validator's objection to a command's words, if it has one.
+type Veto<'a, E> = &'a dyn Fn(CallKind, &[String]) -> Result<Option<Objection>, E>;
+
+/// What the caller has found out about a subject.
+pub struct PlanInputs<'a, E> {
+    /// Where it would run.
+    pub machine: Machine<'a>,
+    /// The values of its `${CLAUDE_…}` placeholders.
+    pub variables: BTreeMap<String, String>,
+    /// What the locks say.
+    pub approval: Approval,
+    /// What validators hold against the skill as a whole, each with its place in the skill.
+    pub findings: Vec<(Span, Objection)>,
+    /// Asks the validators about one command.
+    pub veto: Veto<'a, E>,
+    /// This program, which runs WASM helpers.
+    pub executable: Option<&'a Path>,
+    /// Where it finds them compiled.
+    pub wasm_cache: Option<&'a Path>,
+}
+
+/// One injection or script call, with its verdicts.
+#[derive(Clone, Debug)]
+pub struct PlannedLine {
+    /// Its place in [`Plan::text`], with any delimiters.
+    pub span: Span,
+    /// The verdicts.
+    pub decision: LineVerdict,
+}
+
+/// The verdicts on commands alone, from which nothing can be run.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "each is the part of a plan of the same name")]
+pub struct CommandVerdicts {
+    pub lines: Vec<PlannedLine>,
+    pub hidden_by: Option<Source>,
+    pub grants: Grants,
+}
+
+/// The verdicts on a subject. Its public fields are there to be shown: no permit depends on them.
+#[derive(Debug)]
+pub struct Plan {
+    /// What it wants.
+    pub kind: CallKind,
+    /// What the spans lie in: the skill, or the command.
+    pub text: SourceFile,
+    /// In order.
+    pub lines: Vec<PlannedLine>,
+    /// The setting that hides the skill, if one does.
+    pub hidden_by: Option<Source>,
+    /// What is held against the skill as a whole, with the text that it is found in.
+    pub skill_refusal: Option<(SourceFile, Vec<CommandVerdict>)>,
+    /// The setting that turns injections into placeholders, if one does.
+    pub disabled_by: Option<Source>,
+    /// What the locks say.
+    pub approval: Approval,
+    /// The values of `${CLAUDE_…}`.
+    pub variables: BTreeMap<String, String>,
+    permitted: Result<Vec<PermittedLine>, Refusal>,
+    confinement: Confinement,
+    env: BTreeMap<String, String>,
+    programs: ProgramRules,
+    allows_native: bool,
+}
+
+impl Policy {
+    /// Judges a subject. Runs nothing.
+    pub fn plan<E: From<PolicyError>>(
+        &self,
+        subject: Subject<'_>,
+        inputs: PlanInputs<'_, E>,
+    ) -> Result<Plan, E> {
+        let PlanInputs { machine, variables, approval, .. } = &inputs;
+        let rules = SubjectRules::new(self, subject, variables, &approval.requests, *machine)?;
+        let confinement = self.confinement(&rules);
+        let mut env = environment(machine.places, &rules.grants, variables);
+        let caches = cache_dir(&rules);
+        env.extend(
+            rules
+                .grants
+                .caches
+                .iter()
+                .map(|name| (name.clone(), caches.join(name).display().to_string())),
+        );
+
+        let (text, lines) = subject.lines(variables);
+        let environment =
+            Environment { fixed: variables.clone(), exported: env.keys().cloned().collect() };
+        let helper_runner = helper_runner(&inputs, &rules.grants);
+        let (mut planned, mut runnable) = (Vec::new(), Vec::new());
+        for (span, line) in lines {
+            let mut judged = rules.judge(&line, &environment, &helper_runner);
+            apply_vetoes(&mut judged, subject.kind(), inputs.veto)?;
+            runnable.extend(judged.runnable);
+            planned.push(PlannedLine { span, decision: judged.verdict });
+        }
+        // Ask rules are about what a line says, so they follow it into the run only if it leaves that open.
+        let asked = self.ask.iter().filter(|_| runnable.iter().any(|line| line.is_open));
+        let denied = rules.deny.iter().chain(asked).cloned().collect();
+        let path = env.get("PATH").map_or("", String::as_str);
+        let mut plan = Plan {
+            kind: subject.kind(),
+            text,
+            lines: planned,
+            hidden_by: rules.hidden_by().cloned(),
+            skill_refusal: self.owner_refusal(subject, &approval.status, &inputs.findings),
+            disabled_by: self.switched_off(Switch::Shell).cloned(),
+            approval: approval.clone(),
+            variables: variables.clone(),
+            permitted: Ok(Vec::new()),
+            confinement,
+            programs: ProgramRules::new(denied, &self.program_lists, path, machine.disk),
+            env,
+            allows_native: self.switched_off(Switch::Native).is_none(),
+        };
+        plan.permitted = plan.permitted_of(runnable);
+        Ok(plan)
+    }
+
+    fn confinement(&self, rules: &SubjectRules<'_>) -> Confinement {
+        let SubjectRules { subject, variables, grants, .. } = rules;
+        let creates = self.switched_off(Switch::NewFiles).is_none();
+        let is_trial = matches!(subject.action, Action::Trial(_));
+        let data_dir = variables.get(Variable::PluginData.name()).map(PathBuf::from);
+        Confinement {
+            grants: grants.clone(),
+            owner_name: subject.owner.name(),
+            owner_path: subject.owner.path().to_owned(),
+            bundle_root: subject.owner.bundle_root().to_owned(),
+            data_dir: data_dir.or_else(|| (!grants.caches.is_empty()).then(|| cache_dir(rules))),
+            policy_files: self.files.clone(),
+            creates_in_project: creates && subject.kind() != CallKind::Injection,
+            creates_in_temp: creates && !is_trial,
+            is_trial,
+        }
+    }
+
+    fn owner_refusal(
+        &self,
+        subject: Subject<'_>,
+        status: &ApprovalStatus,
+        findings: &[(Span, Objection)],
+    ) -> Option<(SourceFile, Vec<CommandVerdict>)> {
+        let changed = match status {
+            ApprovalStatus::Approved { .. } => None,
+            ApprovalStatus::Changed { files, .. } => Some(files.clone()),
+            ApprovalStatus::Unapproved => Some(Vec::new()),
+        };
+        let unapproved = self.switched_off(Switch::UnapprovedSkills).zip(changed);
+        if findings.is_empty() && unapproved.is_none() {
+            return None;
+        }
+        let text = match subject.owner {
+            Owner::Skill(skill) => skill.source.clone(),
+            other => SourceFile::new(other.path(), ""),
+        };
+        let unapproved = unapproved.map(|(setting, changed)| {
+            (text.line_span(1), Objection::Unapproved { setting: setting.clone(), changed })
+        });
+        let command = format!("the skill {}", subject.owner.name());
+        let refusal = |(span, objection)| CommandVerdict {
+            command: command.clone(),
+            span,
+            ruling: Verdict::Refused(objection),
+        };
+        Some((text, findings.iter().cloned().chain(unapproved).map(refusal).collect()))
+    }
+}
+
+impl Plan {
+    fn permitted_of(&self, runnable: Vec<PermittedLine>) -> Result<Vec<PermittedLine>, Refusal> {
+        let verdicts = self.lines.iter().flat_map(|line| &line.decision.verdicts);
+        let refused: Vec<_> =
+            verdicts.filter(|verdict| verdict.objection().is_some()).cloned().collect();
+        if let Some(setting) = &self.hidden_by {
+            Err(Refusal::SkillOff(setting.clone()))
+        } else if let Some((text, verdicts)) = self.skill_refusal.clone() {
+            Err(Refusal::Refused { text: Box::new(text), verdicts })
+        } else if self.disabled_by.is_some() && self.kind == CallKind::Injection {
+            Ok(Vec::new())
+        } else if refused.is_empty() {
+            Ok(runnable)
+        } else {
+            Err(Refusal::Refused { text: Box::new(self.text.clone()), verdicts: refused })
+        }
+    }
+
+    /// The lines that would run, or why none would.
+    pub fn permitted(&self) -> Result<&[PermittedLine], &Refusal> {
+        self.permitted.as_deref()
+    }
+
+    /// What the policy grants this subject.
+    pub fn grants(&self) -> &Grants {
+        &self.confinement.grants
+    }
+
+    /// The commands' environment, but for `HOME` and `TMPDIR`.
+    pub fn env(&self) -> &BTreeMap<String, String> {
+        &self.env
+    }
+
+    /// The owner's name, and what tells it from every other.
+    pub fn owner(&self) -> (&str, &Path) {
+        (&self.confinement.owner_name, &self.confinement.owner_path)
+    }
+
+    /// The sandbox of [`Self::permit`], also where that is refused.
+    pub fn sandbox(&self, found: &Surroundings, machine: Machine<'_>) -> SandboxSpec {
+        self.confinement.sandbox(found, machine)
+    }
+
+    /// What a runner takes, or why nothing may run.
+    pub fn permit(&self, found: &Surroundings, machine: Machine<'_>) -> Result<Permit, Refusal> {
+        Ok(Permit {
+            lines: self.permitted.clone()?,
+            sandbox: self.sandbox(found, machine),
+            env: self.env.clone(),
+            cwd: machine.places.cwd.clone(),
+            programs: self.programs.clone(),
+            credentials: self.grants().credentials.clone(),
+            allows_native: self.allows_native,
+        })
+    }
+
+    /// Drops all that a permit is made from.
+    pub fn into_verdicts(self) -> CommandVerdicts {
+        CommandVerdicts {
+            lines: self.lines,
+            hidden_by: self.hidden_by,
+            grants: self.confinement.grants,
+        }
+    }
+}
+
+/// Where an owner's caches persist. A sandbox has one such tree, which a plugin already uses.
+fn cache_dir(
+    SubjectRules { variables, machine, subject, grants, .. }: &SubjectRules<'_>,
+) -> PathBuf {
+    let data_dir = variables.get(Variable::PluginData.name());
+    let above = data_dir.map_or_else(|| machine.places.cache_dir(), PathBuf::from);
+    let above = if grants.caches.is_empty() { above } else { machine.disk.real_path(&above) };
+    above.join("skill-caches").join(path_key(subject.owner.path()))
+}
+
+fn helper_runner<E>(inputs: &PlanInputs<'_, E>, grants: &Grants) -> Vec<String> {
+    let settings = serde_json::json!([inputs.wasm_cache, grants.limits()]);
+    let executable = inputs.executable.unwrap_or(Path::new("")).display().to_string();
+    vec![executable, HELPER_FLAG.into(), settings.to_string()]
+}
+
+fn apply_vetoes<E>(judged: &mut Judged, kind: CallKind, veto: Veto<'_, E>) -> Result<(), E> {
+    for (span, words) in &judged.forms {
+        let Some(objection) = veto(kind, words)? else { continue };
+        let verdicts = &mut judged.verdict.verdicts;
+        match verdicts.iter_mut().find(|verdict| verdict.span == *span) {
+            Some(verdict) if verdict.objection().is_some() => {}
+            Some(verdict) => verdict.ruling = Verdict::Refused(objection),
+            None => verdicts.push(CommandVerdict {
+                command: words.join(" "),
+                span: span.clone(),
+                ruling: Verdict::Refused(objection),
+            }),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! The sum of all layers.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use skillcage_skill::{Skill, SourceFile};
+
+use crate::ceilings::Ceilings;
+use crate::coverage::Coverage;
+use crate::document::LayerFile;
+use crate::grants::Grants;
+use crate::rule::{CommandRule, Layer, Source};
+use crate::suppressions::Suppression;
+use crate::validators::ValidatorEntry;
+
+/// Something that is on unless some layer turns it off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Switch {
+    /// Running any command at all.
+    Shell,
+    /// Running anything but WASM helpers.
+    Native,
+    /// Script calls to its own scripts by a skill without `allowed-tools`.
+    BundledScripts,
+    /// Skills that no lock approves as they are.
+    UnapprovedSkills,
+    /// Allow rules for all of Bash or for a whole interpreter.
+    BroadRules,
+    /// Creating files without a grant.
+    NewFiles,
+    /// Allow rules other than the administrator's.
+    UnmanagedRules,
+}
+
+/// A value of `skillOverrides`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Visibility {
+    /// As the skill says.
+    On,
+    /// The model sees its name but no description.
+    NameOnly,
+    /// The model does not see it.
+    UserInvocableOnly,
+    /// Nobody may invoke it.
+    Off,
+}
+
+/// All layers, added up.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    /// What the sandbox gets.
+    pub grants: Grants,
+    /// In the order of their layers.
+    pub validators: Vec<ValidatorEntry>,
+    /// The findings of `check` that are accepted.
+    pub suppressions: Vec<Suppression>,
+    /// The socket that audit records also go to.
+    pub syslog: Option<PathBuf>,
+    /// The files that were read.
+    pub files: Vec<PathBuf>,
+    /// Where the project asks for grants that do not count.
+    pub ignored: Vec<Source>,
+    pub(crate) allow: Vec<CommandRule>,
+    pub(crate) ask: Vec<CommandRule>,
+    pub(crate) deny: Vec<CommandRule>,
+    pub(crate) command_ceilings: Vec<(Source, Coverage)>,
+    pub(crate) program_lists: Vec<(Source, Vec<String>)>,
+    pub(crate) visibility: BTreeMap<String, (Visibility, Source)>,
+    pub(crate) disabled_plugins: BTreeMap<String, Source>,
+    pub(crate) switched_off: BTreeMap<Switch, Source>,
+    pub(crate) ceilings: Ceilings,
+    /// `--timeout`, which beats an approval's.
+    pub(crate) timeout_flag: Option<f64>,
+    /// The layers that switched the client's own execution off for skillcage's sake.
+    pub(crate) delegating: Vec<Layer>,
+    /// The texts of the project's files that may grant.
+    pub(crate) trusted: Vec<SourceFile>,
+}
+
+impl Policy {
+    /// Whether this text of a project's file may grant.
+    pub fn trusts(&self, file: &SourceFile) -> bool {
+        self.trusted
+            .iter()
+            .any(|trusted| trusted.path() == file.path() && trusted.text() == file.text())
+    }
+
+    /// What turned this off, if anything did.
+    pub fn switched_off(&self, switch: Switch) -> Option<&Source> {
+        self.switched_off.get(&switch)
+    }
+
+    /// Who may invoke the skill according to the settings, and which setting says so.
+    pub fn visibility(&self, skill: &Skill) -> Option<(Visibility, &Source)> {
+        match skill.plugin.as_ref().and_then(|plugin| plugin.installed_id.as_ref()) {
+            Some(id) => self.disabled_plugins.get(id).map(|source| (Visibility::Off, source)),
+            None => {
+                let names = [Some(skill.name.clone()), skill.frontmatter.text("name")];
+                let found = names.iter().flatten().filter_map(|name| self.visibility.get(name));
+                found
+                    .map(|(visibility, source)| (*visibility, source))
+                    .max_by_key(|(visibility, _)| *visibility)
+            }
+        }
+    }
+
+    pub(crate) fn switch_off(&mut self, switch: Switch, source: Source) {
+        self.switched_off.insert(switch, source);
+    }
+
+    pub(crate) fn may_grant(&self, file: &LayerFile) -> bool {
+        file.layer != Layer::Project || self.trusts(&file.file)
+    }
+
+    pub(crate) fn add_allowed(&mut self, file: &LayerFile, rule: CommandRule) {
+        match self.may_grant(file) {
+            true => self.allow.push(rule),
+            false => self.ignore(rule.rule.source),
+        }
+    }
+
+    pub(crate) fn ignore(&mut self, source: Source) {
+        if !self.ignored.iter().any(|known| known.location.file == source.location.file) {
+            self.ignored.push(source);
+        }
+    }
+}

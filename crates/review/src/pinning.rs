@@ -1,0 +1,56 @@
+//! Turns what was reviewed into an approval.
+
+use std::path::Path;
+
+use skillcage_engine::policy::{Layer, Request};
+use skillcage_engine::skill::InputError;
+use skillcage_engine::{Lock, Pin, Places, timestamp};
+
+use crate::report::Report;
+use crate::reviewed::Reviewed;
+
+impl Reviewed {
+    /// The approval of just what `report` shows, for the lock of `layer`.
+    pub fn pin(
+        &self,
+        report: &Report,
+        layer: Layer,
+        grants: Request,
+        places: &Places,
+    ) -> Result<Pin, InputError> {
+        let refuse = |message| Err(InputError::in_file(&self.source, message));
+        let anywhere = self.is_remote() || layer == Layer::Managed;
+        let source = match self.root.strip_prefix(&places.project) {
+            _ if !self.is_bundle => {
+                return refuse("is not one skill or one plugin; approve each by its own path");
+            }
+            _ if anywhere || layer == Layer::User => self.source.clone(),
+            Ok(relative) => Path::new(".").join(relative).display().to_string(),
+            Err(_) => {
+                return refuse("lies outside the project, so the project's lock cannot pin it");
+            }
+        };
+        let mut pin = Pin {
+            name: self.name.clone(),
+            source,
+            anywhere,
+            skill: self.skill.clone(),
+            digest: report.digest.clone(),
+            approved_at: timestamp(),
+            grants,
+            capabilities: report.capabilities.clone(),
+            files: report.contents.parts.clone(),
+        };
+        // Approving an update must not silently drop what the skill needs.
+        let is_earlier = |other: &Pin| {
+            other.is_for_same(&pin, places)
+                && other.source.split('#').next() == pin.source.split('#').next()
+        };
+        let earlier =
+            Lock::read(&Lock::path(layer, places))?.approvals.into_iter().find(is_earlier);
+        if let Some(earlier) = earlier.filter(|_| pin.grants == Request::default()) {
+            pin.grants = earlier.grants;
+        }
+        Ok(pin)
+    }
+}

@@ -1,0 +1,203 @@
+//! The system calls that the supervisor answers, decoded from their registers.
+
+use libc::*;
+use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
+use skillcage_base::Last;
+
+/// The part of a register that the kernel reads as an `unsigned int`.
+#[expect(clippy::cast_possible_truncation, reason = "the kernel ignores the high half")]
+pub(super) const fn low_bits(register: u64) -> u32 {
+    register as u32
+}
+
+/// The same for an `int`.
+pub(super) const fn int(register: u64) -> i32 {
+    low_bits(register).cast_signed()
+}
+
+pub(super) fn mode(register: u64) -> Mode {
+    Mode::from_bits_truncate(low_bits(register))
+}
+
+/// A path in the job's memory, and the directory that it starts from.
+#[derive(Clone, Copy)]
+pub(super) struct PathArgument {
+    pub dir: i32,
+    pub address: u64,
+}
+
+impl PathArgument {
+    pub(super) fn at(dir: u64, address: u64) -> Self {
+        Self { dir: int(dir), address }
+    }
+
+    pub(super) fn from_cwd(address: u64) -> Self {
+        Self { dir: AT_FDCWD, address }
+    }
+}
+
+/// A socket address in the job's memory.
+#[derive(Clone, Copy)]
+pub(super) struct AddressArgument {
+    pub address: u64,
+    pub length: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Attribute {
+    Mode(Mode),
+    Owner {
+        user: u32,
+        group: u32,
+    },
+    /// The address of the two times, or null for now.
+    Times(u64, TimeUnit),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum TimeUnit {
+    Seconds,
+    Microseconds,
+    Nanoseconds,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Syscall {
+    Open {
+        path: PathArgument,
+        flags: OFlags,
+        mode: Mode,
+    },
+    Truncate {
+        path: PathArgument,
+        length: u64,
+    },
+    /// `stat` and `access`.
+    Inspect {
+        path: PathArgument,
+    },
+    Execute {
+        path: PathArgument,
+    },
+    MakeDir {
+        path: PathArgument,
+        mode: Mode,
+    },
+    MakeNode {
+        path: PathArgument,
+    },
+    Remove {
+        path: PathArgument,
+        flags: AtFlags,
+    },
+    Rename {
+        from: PathArgument,
+        to: PathArgument,
+        flags: RenameFlags,
+    },
+    Link {
+        from: PathArgument,
+        to: PathArgument,
+        last: Last,
+    },
+    Symlink {
+        target: u64,
+        path: PathArgument,
+    },
+    /// Without a path, it is about the descriptor.
+    SetAttribute {
+        path: PathArgument,
+        flags: AtFlags,
+        attribute: Attribute,
+    },
+    Socket {
+        family: i32,
+        kind: i32,
+        protocol: i32,
+    },
+    SocketPair {
+        family: i32,
+        kind: i32,
+    },
+    Connect {
+        socket: i32,
+        address: AddressArgument,
+    },
+    Bind {
+        socket: i32,
+        address: AddressArgument,
+    },
+    Listen {
+        socket: i32,
+    },
+    SendTo {
+        address: AddressArgument,
+    },
+    /// A negative id is a process group.
+    Signal {
+        id: i32,
+    },
+    OpenProcess {
+        id: i32,
+    },
+    ChangeProcess {
+        id: i32,
+    },
+}
+
+/// Their first argument is a process, where zero is the caller.
+pub(super) const ON_A_PROCESS: &[c_long] = &[
+    SYS_prlimit64,
+    SYS_sched_setaffinity,
+    SYS_sched_setparam,
+    SYS_sched_setscheduler,
+    SYS_sched_setattr,
+];
+pub(super) const SIGNALLING: &[c_long] =
+    &[SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo];
+
+impl Syscall {
+    /// The calls that every architecture has.
+    #[expect(non_upper_case_globals, reason = "libc's names")]
+    #[rustfmt::skip]
+    pub(super) fn decode(number: c_long, [a, b, c, d, e, f]: [u64; 6]) -> Option<Self> {
+        let (path, second) = (PathArgument::at(a, b), PathArgument::at(c, d));
+        let at_flags = |flags| AtFlags::from_bits_truncate(low_bits(flags));
+        let address = |address, length| AddressArgument { address, length: low_bits(length) };
+        let owner = |user, group| Attribute::Owner { user: low_bits(user), group: low_bits(group) };
+        let set = |path, flags, attribute| Self::SetAttribute { path, flags: at_flags(flags), attribute };
+        let last = if int(e) & AT_SYMLINK_FOLLOW == 0 { Last::Keep } else { Last::Follow };
+        Some(match number {
+            SYS_openat => Self::Open { path, flags: OFlags::from_bits_retain(low_bits(c)), mode: mode(d) },
+            SYS_truncate => Self::Truncate { path: PathArgument::from_cwd(a), length: b },
+            SYS_newfstatat | SYS_statx | SYS_faccessat | SYS_faccessat2 => Self::Inspect { path },
+            SYS_execve => Self::Execute { path: PathArgument::from_cwd(a) },
+            SYS_execveat => Self::Execute { path },
+            SYS_mkdirat => Self::MakeDir { path, mode: mode(c) },
+            SYS_mknodat => Self::MakeNode { path },
+            SYS_unlinkat => Self::Remove { path, flags: at_flags(c) },
+            SYS_renameat => Self::Rename { from: path, to: second, flags: RenameFlags::empty() },
+            SYS_renameat2 => Self::Rename { from: path, to: second, flags: RenameFlags::from_bits_retain(low_bits(e)) },
+            SYS_linkat => Self::Link { from: path, to: second, last },
+            SYS_symlinkat => Self::Symlink { target: a, path: PathArgument::at(b, c) },
+            SYS_fchmod => set(PathArgument::at(a, 0), 0, Attribute::Mode(mode(b))),
+            SYS_fchmodat => set(path, 0, Attribute::Mode(mode(c))),
+            SYS_fchmodat2 => set(path, d, Attribute::Mode(mode(c))),
+            SYS_fchown => set(PathArgument::at(a, 0), 0, owner(b, c)),
+            SYS_fchownat => set(path, e, owner(c, d)),
+            SYS_utimensat => set(path, d, Attribute::Times(c, TimeUnit::Nanoseconds)),
+            SYS_socket => Self::Socket { family: int(a), kind: int(b), protocol: int(c) },
+            SYS_socketpair => Self::SocketPair { family: int(a), kind: int(b) },
+            SYS_connect => Self::Connect { socket: int(a), address: address(b, c) },
+            SYS_bind => Self::Bind { socket: int(a), address: address(b, c) },
+            SYS_listen => Self::Listen { socket: int(a) },
+            SYS_sendto => Self::SendTo { address: address(e, f) },
+            SYS_kill => Self::Signal { id: int(a) },
+            SYS_fcntl => Self::Signal { id: int(c) },
+            SYS_pidfd_open => Self::OpenProcess { id: int(a) },
+            SYS_setpriority if low_bits(a) == PRIO_PROCESS => Self::ChangeProcess { id: int(b) },
+            _ if SIGNALLING.contains(&number) || ON_A_PROCESS.contains(&number) => Self::ChangeProcess { id: int(a) },
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,184 @@
+//! The system calls that a job may make. What is not here does not exist for it: namespaces,
+//! mounts, `io_uring`, System V IPC, keyrings, `ptrace`, BPF, `clone3` and `openat2` among others.
+
+use libc::*;
+
+use super::arch;
+use super::landlock::ABI_WITH_SIGNALS;
+use super::seccomp::Action::{self, Allow, Fail, If, Notify};
+use super::seccomp::Test::{HasAnyBit, IsNull, IsOneOf};
+use super::syscall::{ON_A_PROCESS, SIGNALLING, low_bits};
+
+/// These act only on the caller, on descriptors that it holds, or on names, sizes and times.
+#[rustfmt::skip]
+const ALLOWED: &[c_long] = &[
+    // descriptors
+    SYS_read, SYS_write, SYS_readv, SYS_writev, SYS_pread64, SYS_pwrite64, SYS_preadv, SYS_pwritev, SYS_preadv2,
+    SYS_pwritev2, SYS_lseek, SYS_close, SYS_close_range, SYS_dup, SYS_dup3, SYS_pipe2, SYS_sendfile,
+    SYS_splice, SYS_tee, SYS_copy_file_range, SYS_flock, SYS_fsync, SYS_fdatasync, SYS_sync_file_range, SYS_ftruncate,
+    SYS_fadvise64, SYS_readahead, SYS_getdents64, SYS_memfd_create, SYS_syncfs,
+    // names, sizes and times
+    SYS_fstat, SYS_statfs, SYS_fstatfs, SYS_readlinkat, SYS_getcwd, SYS_chdir, SYS_fchdir,
+    SYS_umask, SYS_inotify_init1, SYS_inotify_add_watch, SYS_inotify_rm_watch,
+    // memory
+    SYS_brk, SYS_mmap, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise, SYS_msync, SYS_mincore, SYS_mlock, SYS_mlock2,
+    SYS_munlock, SYS_mlockall, SYS_munlockall, SYS_membarrier, SYS_pkey_alloc, SYS_pkey_free, SYS_pkey_mprotect,
+    // waiting
+    SYS_ppoll, SYS_pselect6, SYS_epoll_create1, SYS_epoll_ctl,
+    SYS_epoll_pwait, SYS_epoll_pwait2, SYS_eventfd2, SYS_futex, SYS_futex_waitv, SYS_nanosleep,
+    SYS_clock_nanosleep, SYS_wait4, SYS_waitid, SYS_sched_yield, SYS_restart_syscall,
+    // clocks and timers
+    SYS_times, SYS_gettimeofday, SYS_clock_gettime, SYS_clock_getres, SYS_getitimer, SYS_setitimer,
+    SYS_timer_create, SYS_timer_settime, SYS_timer_gettime, SYS_timer_getoverrun, SYS_timer_delete, SYS_timerfd_create,
+    SYS_timerfd_settime, SYS_timerfd_gettime,
+    // receiving signals
+    SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigpending, SYS_rt_sigtimedwait, SYS_rt_sigsuspend,
+    SYS_sigaltstack, SYS_signalfd4,
+    // the process itself, which has no capability to become another user
+    SYS_exit, SYS_exit_group, SYS_set_tid_address, SYS_set_robust_list, SYS_rseq,
+    SYS_getpid, SYS_getppid, SYS_gettid, SYS_getpgid, SYS_setpgid, SYS_getsid, SYS_setsid, SYS_getuid,
+    SYS_geteuid, SYS_getresuid, SYS_getgid, SYS_getegid, SYS_getresgid, SYS_getgroups, SYS_setuid, SYS_setgid,
+    SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid, SYS_setfsuid, SYS_setfsgid, SYS_setgroups, SYS_capget,
+    SYS_getrlimit, SYS_setrlimit, SYS_getrusage, SYS_getpriority, SYS_sched_getaffinity, SYS_sched_getparam,
+    SYS_sched_getscheduler, SYS_sched_getattr, SYS_sched_get_priority_max, SYS_sched_get_priority_min, SYS_getcpu,
+    SYS_uname, SYS_sysinfo, SYS_getrandom, SYS_landlock_create_ruleset, SYS_landlock_add_rule,
+    SYS_landlock_restrict_self,
+    // sockets that the supervisor has connected
+    SYS_accept, SYS_accept4, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_shutdown, SYS_getsockname, SYS_getpeername,
+    SYS_getsockopt, SYS_setsockopt,
+];
+
+/// The supervisor answers these, whatever their arguments.
+#[rustfmt::skip]
+const BROKERED: &[c_long] = &[
+    SYS_openat, SYS_truncate, SYS_execve, SYS_execveat, SYS_mkdirat,
+    SYS_mknodat, SYS_unlinkat, SYS_renameat, SYS_renameat2, SYS_linkat,
+    SYS_symlinkat,
+    // Landlock does not see metadata changes.
+    SYS_fchmod, SYS_fchmodat, SYS_fchmodat2, SYS_fchown, SYS_fchownat,
+    SYS_utimensat,
+    SYS_socket, SYS_socketpair, SYS_connect, SYS_bind, SYS_listen,
+    SYS_kill, SYS_setpriority, SYS_pidfd_open,
+    // Only so that a look into the private `HOME` does not pass for one into the real home.
+    SYS_faccessat, SYS_faccessat2,
+];
+
+/// Landlock does not see these either. Programs take this error for a file system without them.
+#[rustfmt::skip]
+const EXTENDED_ATTRIBUTES: &[c_long] = &[
+    SYS_getxattr, SYS_lgetxattr, SYS_fgetxattr, SYS_listxattr, SYS_llistxattr, SYS_flistxattr, SYS_setxattr,
+    SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr,
+];
+
+/// Any namespace, or a child that the tracer would not see.
+const ESCAPING_CLONE_FLAGS: c_int = CLONE_NEWNS
+    | CLONE_NEWCGROUP
+    | CLONE_NEWUTS
+    | CLONE_NEWIPC
+    | CLONE_NEWUSER
+    | CLONE_NEWPID
+    | CLONE_NEWNET
+    | CLONE_UNTRACED;
+const IOCTLS: &[u32] =
+    &[low_bits(FIONREAD), low_bits(FIONBIO), low_bits(FIOCLEX), low_bits(FIONCLEX)];
+const F_SETOWN_EX: u32 = 15;
+
+const fn when(
+    argument: u32,
+    test: super::seccomp::Test,
+    then: &'static Action,
+    otherwise: &'static Action,
+) -> Action {
+    If { argument, test, then, otherwise }
+}
+
+/// TCP Fast Open connects without `connect`.
+const SENDS_FLAGS_2: Action =
+    when(2, HasAnyBit(MSG_FASTOPEN.cast_unsigned()), &Fail(EOPNOTSUPP), &Allow);
+const SENDS_FLAGS_3: Action =
+    when(3, HasAnyBit(MSG_FASTOPEN.cast_unsigned()), &Fail(EOPNOTSUPP), &Allow);
+/// A lease would stall processes outside, and an owner gets signals.
+const FCNTL: Action =
+    when(1, IsOneOf(&[F_SETLEASE.cast_unsigned(), F_SETOWN_EX]), &Fail(EINVAL), &FCNTL_OWNER);
+const FCNTL_OWNER: Action = when(1, IsOneOf(&[F_SETOWN.cast_unsigned()]), &Notify, &Allow);
+/// The supervisor cannot read the paths of a process that is not dumpable.
+const PRCTL: Action = when(
+    0,
+    IsOneOf(&[PR_SET_DUMPABLE.cast_unsigned(), PR_SET_PTRACER.cast_unsigned()]),
+    &Fail(0),
+    &PRCTL_SCHEDULING,
+);
+const PRCTL_SCHEDULING: Action =
+    when(0, IsOneOf(&[PR_SCHED_CORE.cast_unsigned()]), &Fail(EINVAL), &Allow);
+
+/// Programs that walk trees do not follow links, and must not pay for a notification on each file.
+const IN_A_WALK: u32 = (AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH).cast_unsigned();
+const FROM_CWD: Action = when(0, IsOneOf(&[AT_FDCWD.cast_unsigned()]), &Notify, &Allow);
+
+const FILTERED: &[(c_long, Action)] = &[
+    (SYS_newfstatat, when(3, HasAnyBit(IN_A_WALK), &Allow, &FROM_CWD)),
+    (SYS_statx, when(2, HasAnyBit(IN_A_WALK), &Allow, &FROM_CWD)),
+    (SYS_clone, when(0, HasAnyBit(ESCAPING_CLONE_FLAGS.cast_unsigned()), &Fail(EPERM), &Allow)),
+    (SYS_unshare, Fail(EPERM)),
+    (SYS_ioctl, when(1, IsOneOf(IOCTLS), &Allow, &Fail(ENOTTY))),
+    (SYS_fcntl, FCNTL),
+    (SYS_prctl, PRCTL),
+    // Space that is kept beyond a file's size would escape the limit on bytes written.
+    (
+        SYS_fallocate,
+        when(
+            1,
+            IsOneOf(&[0, (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE).cast_unsigned()]),
+            &Allow,
+            &Fail(EOPNOTSUPP),
+        ),
+    ),
+    (
+        SYS_seccomp,
+        when(1, HasAnyBit(low_bits(SECCOMP_FILTER_FLAG_NEW_LISTENER)), &Fail(EBUSY), &Allow),
+    ),
+    (SYS_sendto, when(4, IsNull, &SENDS_FLAGS_3, &Notify)),
+    (SYS_sendmsg, SENDS_FLAGS_2),
+    (SYS_sendmmsg, SENDS_FLAGS_3),
+];
+
+pub(super) fn table(landlock_abi: u32) -> Vec<(c_long, Action)> {
+    let scopes_signals = landlock_abi >= ABI_WITH_SIGNALS;
+    let groups: [(&[c_long], Action); 8] = [
+        (arch::ALLOWED, Allow),
+        (arch::BROKERED, Notify),
+        (ALLOWED, Allow),
+        (BROKERED, Notify),
+        (EXTENDED_ATTRIBUTES, Fail(EOPNOTSUPP)),
+        (ON_A_PROCESS, when(0, IsOneOf(&[0]), &Allow, &Notify)),
+        (SIGNALLING, if scopes_signals { Allow } else { Notify }),
+        (&[SYS_pidfd_send_signal], if scopes_signals { Allow } else { Fail(ENOSYS) }),
+    ];
+    let grouped = groups
+        .into_iter()
+        .flat_map(|(numbers, action)| numbers.iter().map(move |number| (*number, action)));
+    grouped.chain(FILTERED.iter().copied()).collect()
+}
+
+/// Whether the supervisor may be what this call is waiting for.
+pub(super) fn may_be_notified(number: c_long) -> bool {
+    [BROKERED, arch::BROKERED, ON_A_PROCESS, SIGNALLING, &[SYS_newfstatat, SYS_statx]]
+        .iter()
+        .any(|group| group.contains(&number))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    #[test]
+    fn no_call_is_listed_twice() {
+        let mut seen = HashSet::new();
+        let repeated: Vec<_> = super::table(6)
+            .into_iter()
+            .map(|(number, _)| number)
+            .filter(|number| !seen.insert(*number))
+            .collect();
+        assert_eq!(repeated, [0; 0]);
+    }
+}

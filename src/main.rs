@@ -1,0 +1,5 @@
+//! The `skillcage` command. It stands here so that `cargo install --path .` finds it.
+
+fn main() -> std::process::ExitCode {
+    skillcage_cli::main()
+}
