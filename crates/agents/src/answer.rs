@@ -13,6 +13,9 @@ pub(crate) struct Answer {
     stdout: String,
     stderr: String,
     pub status: u8,
+    /// The change that waits for the user, who alone can apply it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    held: Option<String>,
     /// Whether the sandbox got in its way.
     blocked: bool,
 }
@@ -25,13 +28,18 @@ pub(crate) async fn answer(engine: &Engine, subject: Subject<'_>) -> Result<Answ
         stderr: Some(&mut stderr),
     };
     let outcome = engine.exec_planned(subject.owner, &engine.plan(subject)?, streams).await?;
-    let written = outcome.written.iter().map(|line| format!("skillcage: {line}"));
+    let written = outcome.changes.lines.iter().map(|line| format!("skillcage: {line}"));
     let remarks: String =
         outcome.notes.iter().cloned().chain(written).map(|line| line + "\n").collect();
     Ok(Answer {
         stdout: shortened(&stdout),
         stderr: shortened(&stderr) + &remarks,
         status: outcome.exit_status(),
+        held: outcome
+            .changes
+            .id
+            .clone()
+            .filter(|_| outcome.changes.status == Some(skillcage_engine::changes::Status::Held)),
         blocked: !outcome.notes.is_empty()
             && outcome.report.ending != Ending::Stopped(Limit::Output),
     })

@@ -19,6 +19,7 @@ pub use paths::{Last, expand_home, real_path, resolve, strip_home};
 pub use places::Places;
 pub use source::{InputError, Location, SourceFile, Span, without_position};
 pub use stored::{
-    Versioned, lock_dir, make_private_dir, replace_file, replace_private_file, timestamp,
+    Versioned, lock_dir, make_private_dir, replace_file, replace_private_file,
+    replace_private_with, timestamp,
 };
 pub use text::printable;

@@ -1,8 +1,8 @@
 //! What the files that skillcage writes have in common.
 
-use std::fs::{DirBuilder, File, Permissions};
+use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -69,32 +69,78 @@ pub fn make_private_dir(dir: &Path) -> io::Result<()> {
     made.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", dir.display())))
 }
 
-/// Writes a file whole or not at all, and keeps its mode. A link stays, and its target is replaced.
+/// Writes a file whole or not at all, and keeps its mode and owner. A link stays, and its target is replaced.
 pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<(), InputError> {
-    replace(path, bytes, 0o666)
+    replace(path, 0o666, |file| file.write_all(bytes).and_then(|()| file.sync_all()))
+        .map_err(unwritable(path))
 }
 
 /// The same for a file that, if it is new, only its owner may read.
 pub fn replace_private_file(path: &Path, bytes: &[u8]) -> Result<(), InputError> {
+    let write = |file: &mut File| file.write_all(bytes).and_then(|()| file.sync_all());
     make_private_dir(path.parent().unwrap_or(path))
-        .map_err(|error| InputError::in_file(path, error))?;
-    replace(path, bytes, 0o600)
+        .and_then(|()| replace(path, 0o600, write))
+        .map_err(unwritable(path))
 }
 
-fn replace(path: &Path, bytes: &[u8], new_mode: u32) -> Result<(), InputError> {
-    let write = || -> io::Result<()> {
-        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        let dir = path.parent().unwrap_or(&path);
-        std::fs::create_dir_all(dir)?;
-        let mode = Permissions::from_mode(new_mode);
-        let mut draft = tempfile::Builder::new().permissions(mode).tempfile_in(dir)?;
+/// The same for what is written too often to wait for the disk. It survives a kill, but not a power cut.
+pub fn replace_private_with(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    make_private_dir(path.parent().unwrap_or(path))?;
+    replace(path, 0o600, |file| write(file))
+}
+
+fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> InputError {
+    move |error| InputError::in_file(path, format!("cannot be written: {error}"))
+}
+
+fn replace(
+    path: &Path,
+    new_mode: u32,
+    write: impl FnOnce(&mut File) -> io::Result<()>,
+) -> io::Result<()> {
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let dir = path.parent().unwrap_or(&path);
+    std::fs::create_dir_all(dir)?;
+    // The name is the same each time, so that the next write clears what a kill has left.
+    let draft = path.with_file_name(format!(".skillcage-{}.tmp", crate::digest::path_key(&path)));
+    let mut file = locked_draft(&draft, new_mode)?;
+    let finish = || {
         if let Ok(existing) = path.metadata() {
-            draft.as_file().set_permissions(existing.permissions())?;
+            file.set_permissions(existing.permissions())?;
+            // Only root can give a file away.
+            let _ = fchown(&file, Some(existing.uid()), Some(existing.gid()));
         }
-        draft.write_all(bytes).and_then(|()| draft.as_file().sync_all())?;
-        draft.persist(&path).map(drop).map_err(|error| error.error)
+        write(&mut file).and_then(|()| std::fs::rename(&draft, &path))
     };
-    write().map_err(|error| InputError::in_file(path, format!("cannot be written: {error}")))
+    finish().inspect_err(|_| drop(std::fs::remove_file(&draft)))
+}
+
+/// A new, empty file that no other process writes.
+fn locked_draft(draft: &Path, mode: u32) -> io::Result<File> {
+    loop {
+        let no_link = rustix::fs::OFlags::NOFOLLOW.bits().cast_signed();
+        let file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(mode)
+            .custom_flags(no_link)
+            .open(draft)?;
+        file.lock()?;
+        let opened = file.metadata()?;
+        match draft.symlink_metadata() {
+            Ok(named)
+                if named.ino() == opened.ino() && (opened.len() > 0 || opened.nlink() > 1) =>
+            {
+                std::fs::remove_file(draft)?
+            }
+            Ok(named) if named.ino() == opened.ino() => return Ok(file),
+            _ => {}
+        }
+    }
 }
 
 /// Now, in RFC 3339 and UTC.

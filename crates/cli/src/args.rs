@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use skillcage_engine::{Arguments, Engine, Error, Launcher, Overrides, Places};
 
+use crate::terminal::{self, Consent};
+
 /// Runs Agent Skills unmodified, under policy, in a kernel sandbox.
 #[derive(Parser)]
 #[command(name = "skillcage", version)]
@@ -21,6 +23,14 @@ pub enum Command {
     Exec(Exec),
     /// Show the verdict on each command, and the sandbox it would get; run nothing
     Explain(Explain),
+    /// List this project's held and applied changes, or show one
+    Changes(Changes),
+    /// Apply a held change
+    Apply(Apply),
+    /// Drop a held change
+    Discard(ChangeChoice),
+    /// Take an applied change back
+    Undo(Undo),
     /// Check skills before a commit or in CI; run nothing
     Check(Check),
     /// Report what a skill or plugin can do, and what has changed
@@ -48,6 +58,47 @@ pub enum Command {
     /// Write shell completions or man pages
     #[command(subcommand)]
     Generate(Generate),
+}
+
+#[derive(Args)]
+pub struct Changes {
+    /// Show this change as a diff
+    pub id: Option<String>,
+    #[command(flatten)]
+    pub output: FormatFlag,
+}
+
+#[derive(Args)]
+pub struct ChangeChoice {
+    /// The change [default: the latest]
+    pub id: Option<String>,
+    #[command(flatten)]
+    pub output: FormatFlag,
+}
+
+#[derive(Args)]
+pub struct Apply {
+    #[command(flatten)]
+    pub choice: ChangeChoice,
+    #[command(flatten)]
+    pub consent: Consent,
+    /// Also approve this version of the skill, with the smallest grant that applies such a change
+    #[arg(long)]
+    pub always: bool,
+    /// Apply the rest, and leave the files that have changed meanwhile as they are
+    #[arg(long)]
+    pub skip_conflicts: bool,
+    /// A preset or a policy file, on top of the usual layers
+    #[arg(long, value_name = "PRESET|FILE")]
+    pub policy: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Undo {
+    #[command(flatten)]
+    pub choice: ChangeChoice,
+    #[command(flatten)]
+    pub consent: Consent,
 }
 
 #[derive(Subcommand)]
@@ -262,7 +313,7 @@ pub struct Audit {
     #[arg(long, value_name = "NAME")]
     pub skill: Option<String>,
     /// Only records of this kind
-    #[arg(long, value_parser = ["decision", "outcome", "request", "read", "head-missing", "approval", "revocation", "trust"])]
+    #[arg(long, value_parser = ["decision", "outcome", "change", "request", "read", "head-missing", "approval", "revocation", "trust"])]
     pub event: Option<String>,
     /// Only records from a duration ago, such as 2h, or from a UTC date or time on
     #[arg(long, value_name = "WHEN")]
@@ -296,13 +347,6 @@ pub struct List {
 pub struct Doctor {
     #[command(flatten)]
     pub output: FormatFlag,
-}
-
-#[derive(Args, Clone, Copy)]
-pub struct Consent {
-    /// Do not ask
-    #[arg(long)]
-    pub yes: bool,
 }
 
 #[derive(Args)]
@@ -381,6 +425,7 @@ impl PolicyFlags {
     }
 
     pub fn engine(&self, launcher: Launcher) -> Result<Engine, Error> {
-        Engine::new(launcher, Places::current()?, &self.overrides())
+        Ok(Engine::new(launcher, Places::current()?, &self.overrides())?
+            .with_progress(terminal::show_progress))
     }
 }

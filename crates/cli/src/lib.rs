@@ -4,6 +4,7 @@
 mod args;
 mod commands;
 mod diagnostics;
+mod diff;
 mod status;
 mod terminal;
 
@@ -22,6 +23,10 @@ pub fn main() -> ExitCode {
         Command::Render(args) => commands::render::run(launcher, &args),
         Command::Exec(args) => commands::exec::run(launcher, &args),
         Command::Explain(args) => commands::explain::run(launcher, &args),
+        Command::Changes(args) => commands::changes::list(&args),
+        Command::Apply(args) => commands::changes::apply(launcher, &args),
+        Command::Discard(args) => commands::changes::discard(launcher, &args),
+        Command::Undo(args) => commands::changes::undo(launcher, &args),
         Command::Check(args) => commands::check::run(&args),
         Command::Review(args) => commands::review::run(launcher, &args),
         Command::Approve(args) => commands::approve::run(launcher, &args),

@@ -35,6 +35,12 @@ impl From<InputError> for Failure {
     }
 }
 
+impl From<skillcage_engine::changes::ChangeError> for Failure {
+    fn from(error: skillcage_engine::changes::ChangeError) -> Self {
+        Error::Change(error).into()
+    }
+}
+
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         Self::Io(error)
@@ -47,7 +53,8 @@ impl Failure {
             Self::Usage(error) if !error.use_stderr() => FINE,
             Self::Usage(_) | Self::Io(_) => BAD_INPUT,
             Self::Engine(error) => match **error {
-                Error::Input(_) | Error::Audit(_) => BAD_INPUT,
+                Error::Change(skillcage_engine::changes::ChangeError::Conflict(_)) => FAILED,
+                Error::Input(_) | Error::Audit(_) | Error::Change(_) => BAD_INPUT,
                 Error::Policy(_)
                 | Error::SkillOff(_)
                 | Error::Validator { .. }
@@ -80,7 +87,7 @@ impl Failure {
                     terminal::error("refused by policy; nothing was run");
                 }
                 Error::Failed { output, .. } => terminal::error(&format!("{error}\n{output}")),
-                Error::Sandbox(SandboxError::Unavailable(_)) => {
+                Error::Sandbox(SandboxError::Unavailable(_) | SandboxError::NoPrivateView(_)) => {
                     terminal::error(&format!("{error}; `skillcage doctor` has the details"))
                 }
                 other => terminal::error(&other.to_string()),

@@ -9,8 +9,9 @@ use serde::Serialize;
 use skillcage_engine::printable;
 use tokio::io::AsyncWrite;
 
-use crate::args::Consent;
-
+/// With fewer steps the work is over before a bar could be read.
+const PROGRESS_FROM: usize = 500;
+const PROGRESS_WIDTH: usize = 30;
 const LAYOUT: &[char] = &['\n', '\t'];
 
 pub fn stdout_style() -> Renderer {
@@ -21,12 +22,12 @@ pub fn stderr_style() -> Renderer {
     style(&io::stderr())
 }
 
+pub fn has_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none()
+}
+
 fn style(stream: &impl IsTerminal) -> Renderer {
-    if stream.is_terminal() && std::env::var_os("NO_COLOR").is_none() {
-        Renderer::styled()
-    } else {
-        Renderer::plain()
-    }
+    if has_colour(stream) { Renderer::styled() } else { Renderer::plain() }
 }
 
 /// One line of a report.
@@ -79,7 +80,7 @@ pub fn confirm(question: &str, consent: Consent) -> io::Result<bool> {
     Ok(agrees)
 }
 
-pub fn overwrite_line(text: &str) {
+fn overwrite_line(text: &str) {
     let _ = write!(io::stderr(), "\r\x1b[K{text}");
 }
 
@@ -134,4 +135,25 @@ impl<W: Write + IsTerminal + Unpin> AsyncWrite for Stream<W> {
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.poll_flush(context)
     }
+}
+
+pub fn show_progress(done: usize, total: usize) {
+    if total >= PROGRESS_FROM
+        && (done.is_multiple_of(total / 100) || done == total)
+        && io::stderr().is_terminal()
+    {
+        let bar = "=".repeat(done * PROGRESS_WIDTH / total);
+        overwrite_line(&if done == total {
+            String::new()
+        } else {
+            format!("[{bar:PROGRESS_WIDTH$}] {done}/{total}")
+        });
+    }
+}
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct Consent {
+    /// Do not ask
+    #[arg(long)]
+    pub yes: bool,
 }

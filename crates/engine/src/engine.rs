@@ -24,6 +24,8 @@ pub struct Engine {
     planner: Planner,
     pub(crate) launcher: Launcher,
     pub(crate) defuses_mentions: bool,
+    pub(crate) is_interrupted: tokio::sync::watch::Sender<bool>,
+    pub(crate) progress: fn(usize, usize),
 }
 
 impl Engine {
@@ -35,12 +37,46 @@ impl Engine {
 
     /// Takes a policy that is already read.
     pub fn with_planner(launcher: Launcher, planner: Planner) -> Self {
-        Self { planner, launcher, defuses_mentions: false }
+        Self {
+            planner,
+            launcher,
+            defuses_mentions: false,
+            is_interrupted: Default::default(),
+            progress: |_, _| {},
+        }
     }
 
     /// One for trying skills out in `places`: it keeps the denials, and drops the grants.
     pub fn for_trial(&self, places: Places) -> Result<Self, Error> {
         Ok(Self::with_planner(self.launcher, self.planner.for_trial(places)?))
+    }
+
+    /// `progress` hears how many of how many paths of a change are applied.
+    #[must_use]
+    pub fn with_progress(self, progress: fn(usize, usize)) -> Self {
+        Self { progress, ..self }
+    }
+
+    /// Asks every running command to stop. Each gets a moment to clean up, and its changes are held.
+    pub fn interrupt(&self) {
+        self.is_interrupted.send_replace(true);
+    }
+
+    /// Runs `work`, and interrupts it when `stop` completes.
+    pub async fn until<T>(
+        &self,
+        stop: impl Future<Output = ()>,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let mut work = std::pin::pin!(work);
+        tokio::select! {
+            biased;
+            result = &mut work => result,
+            () = stop => {
+                self.interrupt();
+                work.await
+            }
+        }
     }
 
     /// For a client that attaches the file at each `@path`, which a command's output must not name.

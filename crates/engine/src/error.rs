@@ -47,6 +47,9 @@ pub enum Error {
     /// The audit log cannot be written, so nothing more runs.
     #[error("the audit log cannot be written: {0}")]
     Audit(InputError),
+    /// A change cannot be stored, applied or undone.
+    #[error(transparent)]
+    Change(#[from] skillcage_changes::ChangeError),
     /// The sandbox cannot be had, or broke down.
     #[error(transparent)]
     Sandbox(#[from] SandboxError),

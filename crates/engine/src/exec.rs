@@ -40,18 +40,19 @@ impl Engine {
         plan: &Plan,
         streams: Streams<'_>,
     ) -> Result<Outcome, Error> {
-        let run_id = self.record_decisions(owner, plan)?;
+        let run = self.record_decisions(owner, plan)?;
         let permit = self.permit(plan)?;
         if permit.lines().len() != 1 {
             return Err(plan.text.error(0, "is not one command").into());
         }
-        let runner = Runner::open(self, plan, &permit, run_id)?;
+        let runner = Runner::open(self, plan, &permit, run)?;
         let Streams { mut stdin, stdout, stderr } = streams;
         let (stdin_end, mut feeder) = std::io::pipe().map_err(SandboxError::at("make pipes"))?;
         std::thread::spawn(move || feed(&mut stdin, &mut feeder));
-        let outcome = runner.run(0, stdin_end, Sinks { stdout, stderr }).await;
-        let closed = runner.close().await;
-        outcome.and_then(|outcome| closed.map(|()| outcome))
+        match runner.run(0, stdin_end, Sinks { stdout, stderr }).await {
+            Ok(ended) => Ok(runner.finish(vec![ended], None)?.remove(0)),
+            Err(error) => runner.finish(Vec::new(), Some(&error)).and(Err(error)),
+        }
     }
 }
 

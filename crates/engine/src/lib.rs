@@ -18,8 +18,10 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod applying;
 mod approvals;
 mod audit;
+mod backend;
 mod compiler;
 mod engine;
 mod error;
@@ -37,12 +39,14 @@ mod portable;
 mod render;
 mod runner;
 mod self_test;
+mod summary;
 mod surroundings;
 mod trust;
 mod validators;
 mod variables;
 mod wasm;
 
+pub use applying::smallest_grant;
 pub use approvals::{bundle_name, pinned_contents};
 pub use audit::{AuditLog, ChainFault, Event, ReadDecision};
 pub use engine::{Engine, init};
@@ -50,12 +54,13 @@ pub use error::Error;
 pub use exec::Streams;
 pub use lock::{LOCK_FILE, Lock, Pin};
 pub use lock_changes::LockTrust;
-pub use outcome::Outcome;
+pub use outcome::{ChangeReport, Outcome};
 pub use output::{Masker, mask};
 pub use planner::Planner;
 pub use policy_files::{read_policy, read_shared_policy};
 pub use render::{DISABLED_PLACEHOLDER, Rendered, defuse_mentions};
 pub use skillcage_base::{self as base, Places, Versioned, printable, replace_file, timestamp};
+pub use skillcage_changes as changes;
 pub use skillcage_files as files;
 pub use skillcage_grants as grants;
 pub use skillcage_policy::{
@@ -64,5 +69,6 @@ pub use skillcage_policy::{
 };
 pub use skillcage_sandbox::{self as sandbox, Launcher};
 pub use skillcage_skill::{self as skill, Arguments, Skill};
+pub use summary::{shown_path, summarise};
 pub use trust::Trust;
 pub use validators::{BUILT_IN_VALIDATORS, Severity, ValidatorFinding, Validators};

@@ -1,6 +1,7 @@
 //! How a command line went.
 
-use skillcage_grants::{Ending, Limit};
+use skillcage_changes::Status;
+use skillcage_grants::{Ending, Limit, View};
 use skillcage_sandbox::Report;
 
 /// How one command line went.
@@ -11,11 +12,36 @@ pub struct Outcome {
     pub report: Report,
     /// One line for each denial, killed process and limit, starting with `[skillcage:`.
     pub notes: Vec<String>,
-    /// One line for each file that it left changed, such as `created out.html`.
-    pub written: Vec<String>,
+    /// What became of its changes. Of a render, the last line's outcome tells it for all.
+    pub changes: ChangeReport,
+}
+
+/// What became of a call's changes.
+#[derive(Clone, Debug, Default, serde::Serialize)]
+pub struct ChangeReport {
+    /// The one that it ran in.
+    pub view: Option<View>,
+    /// For `skillcage changes`, if there is a change.
+    pub id: Option<String>,
+    /// Where that stands.
+    pub status: Option<Status>,
+    /// A few lines for a person, such as `created out.html`.
+    pub lines: Vec<String>,
+    /// What it wrote, whether or not that reached the disk.
+    #[serde(skip)]
+    pub paths: Vec<std::path::PathBuf>,
+}
+
+impl ChangeReport {
+    /// Whether the call's work has not reached the disk.
+    pub fn is_withheld(&self) -> bool {
+        matches!(self.status, Some(Status::Held | Status::RolledBack))
+    }
 }
 
 impl Outcome {
+    /// The command succeeded, and its changes are not applied.
+    pub const HELD: u8 = 123;
     /// As `timeout(1)` has it.
     pub const TIMED_OUT: u8 = 124;
 
@@ -24,6 +50,7 @@ impl Outcome {
         const SIGNALLED: u8 = 128;
         const SIGKILL: u8 = 9;
         match self.report.ending {
+            Ending::Exited(0) if self.changes.is_withheld() => Self::HELD,
             Ending::Exited(status) => status,
             Ending::Signalled(signal) => SIGNALLED + signal,
             Ending::Stopped(Limit::Time) => Self::TIMED_OUT,

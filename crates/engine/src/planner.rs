@@ -14,7 +14,7 @@ use skillcage_skill::{Arguments, Skill, Span};
 use skillcage_wasm::WasmError;
 
 use crate::approvals::Approvals;
-use crate::audit::{AuditLog, Event, Recorder};
+use crate::audit::{AuditLog, Event, Recorder, Run};
 use crate::error::Error;
 use crate::policy_files::machine;
 use crate::validators::Validators;
@@ -153,13 +153,24 @@ impl Planner {
         })
     }
 
+    /// Why the private view cannot be had for this sandbox, if it cannot.
+    pub fn private_view_objection(
+        &self,
+        required: Option<skillcage_grants::View>,
+    ) -> Option<String> {
+        match required {
+            Some(skillcage_grants::View::Brokered) => Some("the brokered view is required".into()),
+            _ => skillcage_sandbox::probe_private_view(self.places.granted_project()).err(),
+        }
+    }
+
     /// Appends events to the audit log. If that fails, nothing may run.
     pub fn record<'a>(&self, events: impl IntoIterator<Item = Event<'a>>) -> Result<(), Error> {
         self.recorder.record(events)
     }
 
-    /// One record for each line of a plan, before any of them runs. Gives the id of the run.
-    pub fn record_decisions(&self, owner: Owner<'_>, plan: &Plan) -> Result<String, Error> {
+    /// One record for each line of a plan, before any of them runs.
+    pub fn record_decisions(&self, owner: Owner<'_>, plan: &Plan) -> Result<Run, Error> {
         self.recorder.record_decisions(owner, plan, &self.places.cwd)
     }
 }

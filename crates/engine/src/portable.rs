@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::fs::OFlags;
 use skillcage_base::{Last, resolve};
-use skillcage_files::{Access, Files, Scratch};
+use skillcage_changes::CallPaths;
+use skillcage_files::{Access, Files, Journal, StoredPath, bytes_changed_since, prepare_home};
 use skillcage_grants::{Ending, Limit, Limits};
 use skillcage_policy::{Permit, PermittedLine, PortableCommand, Program};
 use skillcage_sandbox::{Job, Report, SandboxError, Stdio};
@@ -29,13 +31,15 @@ const SAMPLING_INTERVAL: Duration = Duration::from_millis(20);
 /// The file rules and compiled helpers that a plan's lines share.
 pub(crate) struct PortableSession {
     files: Arc<Files>,
-    scratch: Scratch,
+    paths: CallPaths,
+    /// When it was opened, by the file system's clock.
+    start: (i64, i64),
     helpers: HashMap<PathBuf, Helper>,
     limits: Limits,
 }
 
 impl PortableSession {
-    pub(crate) fn open(wasm: &Wasm, permit: &Permit, temp_dir: &Path) -> Result<Self, Error> {
+    pub(crate) fn open(wasm: &Wasm, permit: &Permit, paths: &CallPaths) -> Result<Self, Error> {
         let spec = permit.sandbox();
         let compile = |module: &PathBuf| {
             let bytes = wasm.precompile(module, spec.limits)?;
@@ -48,21 +52,23 @@ impl PortableSession {
             .flat_map(PermittedLine::helpers)
             .map(compile)
             .collect::<Result<_, Error>>()?;
-        let root = Scratch::new_path(temp_dir);
-        let scratch = Scratch::create(&root, spec, None)
-            .map_err(SandboxError::at("make its private directories"))?;
-        let access =
-            Access::new(spec.files.clone(), vec![scratch.home.clone(), scratch.temp.clone()]);
+        let prepare = || {
+            Ok::<_, io::Error>((
+                prepare_home(&paths.home, spec, None)?,
+                paths.dir.metadata()?,
+                Journal::open(&paths.dir)?,
+            ))
+        };
+        let ((), made, journal) =
+            prepare().map_err(SandboxError::at("make its private directories"))?;
+        let access = Access::new(spec.files.clone(), vec![paths.home.clone(), paths.temp.clone()]);
         Ok(Self {
-            files: Arc::new(Files::new(access, None)),
-            scratch,
+            files: Arc::new(Files::new(access, journal)),
+            paths: paths.clone(),
+            start: (made.mtime(), made.mtime_nsec()),
             helpers,
             limits: spec.limits,
         })
-    }
-
-    pub(crate) fn close(self) -> Result<(), SandboxError> {
-        self.files.finish().map_err(SandboxError::at("record the files that the skill created"))
     }
 
     /// `job` gives the environment and directory. The line must be portable.
@@ -76,13 +82,17 @@ impl PortableSession {
         let guarded = Arc::new(GuardedDisk::new(Arc::clone(&self.files)));
         let mut env = job.env.clone();
         env.extend(
-            [("HOME", &self.scratch.home), ("TMPDIR", &self.scratch.temp)]
+            [("HOME", &self.paths.home), ("TMPDIR", &self.paths.temp)]
                 .map(|(name, dir)| (name.into(), dir.display().to_string())),
         );
         let line =
             Line { session: self, disk: Disk::Guarded(Arc::clone(&guarded)), env, cwd: &job.cwd };
-        let has_overrun =
-            || self.files.bytes_written(&guarded.journal()).0 > self.limits.written_bytes;
+        let has_overrun = || {
+            let dirs =
+                self.files.access.private.iter().chain(&self.files.access.rules.data_dir).cloned();
+            bytes_changed_since(dirs, self.start).0.saturating_add(self.files.growth())
+                > self.limits.written_bytes
+        };
         let overrun = async {
             while !has_overrun() {
                 tokio::time::sleep(SAMPLING_INTERVAL).await;
@@ -95,23 +105,18 @@ impl PortableSession {
             () = cancelled => Ending::Stopped(Limit::Output),
         };
         let ending = if has_overrun() { Ending::Stopped(Limit::Written) } else { ending };
-        let journal = std::mem::take(&mut *guarded.journal());
+        let denials = std::mem::take(&mut *guarded.denials()).0;
         let programs =
             permitted.helpers().iter().map(|module| module.display().to_string()).collect();
         Ok(Report {
             ending,
-            changes: journal.changes(),
-            denials: journal.denials,
+            denials,
+            missed: Vec::new(),
+            written_by_others: self.files.written_by_others().into_iter().map(StoredPath).collect(),
             reads: Vec::new(),
             programs,
             killed: Vec::new(),
         })
-    }
-}
-
-impl Drop for PortableSession {
-    fn drop(&mut self) {
-        let _ = Scratch::remove(&self.scratch.root);
     }
 }
 

@@ -10,7 +10,7 @@ use crate::engine::Engine;
 use crate::error::Error;
 use crate::outcome::Outcome;
 use crate::output::{Capture, mask};
-use crate::runner::{Runner, Sinks};
+use crate::runner::{Ended, Runner, Sinks};
 
 /// What takes each injection's place when shell execution is off.
 pub const DISABLED_PLACEHOLDER: &str = "[shell command execution disabled by policy]";
@@ -40,22 +40,47 @@ impl Engine {
         arguments: &Arguments,
         plan: &Plan,
     ) -> Result<Rendered, Error> {
-        let run_id = self.record_decisions(Owner::Skill(skill), plan)?;
-        let mut results = Vec::new();
+        let run = self.record_decisions(Owner::Skill(skill), plan)?;
+        let (mut outputs, mut outcomes) = (Vec::new(), Vec::new());
         if !plan.permitted().map_err(Clone::clone)?.is_empty() {
             let permit = self.permit(plan)?;
-            let runner = Runner::open(self, plan, &permit, run_id)?;
-            let runs = permit
-                .lines()
-                .iter()
-                .enumerate()
-                .map(|(index, line)| self.inject(&runner, plan, index, line));
-            let finished = run_concurrently(runs.collect(), || runner.cancel()).await;
-            let closed = runner.close().await;
-            results = finished?;
-            closed?;
+            let runner = Runner::open(self, plan, &permit, run)?;
+            let runs = (0..permit.lines().len()).map(|index| self.inject(&runner, index));
+            let failure_of = |(_, ended): &(String, Ended)| {
+                failure(ended.outcome.report.ending, &permit.lines()[ended.index])
+            };
+            let Finished { results, failed, error } = run_concurrently(
+                runs.collect(),
+                |result| failure_of(result).is_some(),
+                || runner.cancel(),
+            )
+            .await;
+            let failed = failed.and_then(|index| {
+                Some((results.iter().position(|(_, ended)| ended.index == index)?, index))
+            });
+            let (texts, ended): (Vec<_>, Vec<_>) = results.into_iter().unzip();
+            outcomes = runner.finish(ended, error.as_ref())?;
+            error.map_or(Ok(()), Err)?;
+            outputs = texts
+                .into_iter()
+                .zip(&outcomes)
+                .map(|(text, outcome)| self.with_notes(text, outcome))
+                .collect();
+            if let Some((at, index)) = failed {
+                let (line, cause) = (
+                    &plan.lines[index],
+                    failure(outcomes[at].report.ending, &permit.lines()[index]),
+                );
+                let (location, command) =
+                    (plan.text.location(line.span.start), mask(&line.decision.command));
+                return Err(Error::Failed {
+                    location,
+                    command,
+                    cause: cause.unwrap_or_default(),
+                    output: outputs.swap_remove(at),
+                });
+            }
         }
-        let (outputs, outcomes): (Vec<_>, Vec<_>) = results.into_iter().unzip();
         let fills = match plan.disabled_by {
             Some(_) => {
                 let counts = skill.injections.iter().filter(|injection| {
@@ -70,34 +95,25 @@ impl Engine {
         Ok(Rendered { text: assemble(skill, arguments, plan, fills), outcomes })
     }
 
-    async fn inject(
-        &self,
-        runner: &Runner<'_>,
-        plan: &Plan,
-        index: usize,
-        permitted: &PermittedLine,
-    ) -> Result<(String, Outcome), Error> {
-        let line = &plan.lines[index];
+    async fn inject(&self, runner: &Runner<'_>, index: usize) -> Result<(String, Ended), Error> {
         let (empty_stdin, _) = std::io::pipe().map_err(SandboxError::at("make pipes"))?;
         let mut capture = Capture::new(self.places.state_dir().join("output"));
-        let outcome =
+        let ended =
             runner.run(index, empty_stdin, Sinks { stdout: &mut capture, stderr: None }).await?;
-        let output = capture.finish().map_err(SandboxError::at("save the output"))?;
-        let output = [output].iter().chain(&outcome.notes).cloned().collect::<Vec<_>>().join("\n");
-        let output = if self.defuses_mentions { defuse_mentions(&output) } else { output };
-        let cause = match outcome.report.ending {
-            Ending::Exited(0) => return Ok((output, outcome)),
-            Ending::Exited(1) if permitted.exit_one_is_an_answer() => return Ok((output, outcome)),
-            Ending::Exited(status) => format!("failed with exit status {status}"),
-            Ending::Signalled(signal) => format!("was killed by signal {signal}"),
-            Ending::Stopped(_) => "was stopped at a limit".into(),
-        };
-        Err(Error::Failed {
-            location: plan.text.location(line.span.start),
-            command: mask(&line.decision.command),
-            cause,
-            output,
-        })
+        Ok((capture.finish().map_err(SandboxError::at("save the output"))?, ended))
+    }
+
+    /// The model must not take for done what is only held.
+    fn with_notes(&self, output: String, outcome: &Outcome) -> String {
+        let held = outcome.changes.id.as_ref().filter(|_| outcome.changes.is_withheld());
+        let held = held.map(|id| format!("[skillcage: what these commands wrote has not reached the project; `skillcage changes {id}` shows it]"));
+        let output = [output]
+            .into_iter()
+            .chain(outcome.notes.iter().cloned())
+            .chain(held)
+            .collect::<Vec<_>>()
+            .join("\n");
+        if self.defuses_mentions { defuse_mentions(&output) } else { output }
     }
 }
 
@@ -116,29 +132,51 @@ pub fn defuse_mentions(text: &str) -> String {
     defused
 }
 
-/// The results in order, or the first error. Futures are started in order, a bounded number at once.
-/// After an error the running ones are cancelled and awaited, so that their outcomes are recorded.
+/// Why a line that ended so has failed, if it has.
+fn failure(ending: Ending, line: &PermittedLine) -> Option<String> {
+    match ending {
+        Ending::Exited(0) => None,
+        Ending::Exited(1) if line.exit_one_is_an_answer() => None,
+        Ending::Exited(status) => Some(format!("failed with exit status {status}")),
+        Ending::Signalled(signal) => Some(format!("was killed by signal {signal}")),
+        Ending::Stopped(_) => Some("was stopped at a limit".into()),
+    }
+}
+
+struct Finished<T> {
+    /// In order.
+    results: Vec<T>,
+    /// The first to fail.
+    failed: Option<usize>,
+    error: Option<Error>,
+}
+
+/// Futures are started in order, a bounded number at once. After a failure the running ones are
+/// cancelled and awaited, so that their outcomes are recorded.
 async fn run_concurrently<T>(
     futures: Vec<impl Future<Output = Result<T, Error>>>,
+    has_failed: impl Fn(&T) -> bool,
     cancel: impl Fn(),
-) -> Result<Vec<T>, Error> {
-    let failure = std::sync::OnceLock::new();
-    let started = futures.into_iter().enumerate().take_while(|_| failure.get().is_none());
+) -> Finished<T> {
+    let is_over = std::sync::OnceLock::new();
+    let started = futures.into_iter().enumerate().take_while(|_| is_over.get().is_none());
     let numbered = started.map(|(index, future)| async move { (index, future.await) });
     let mut running =
         futures_util::stream::iter(numbered).buffer_unordered(MAX_CONCURRENT_INJECTIONS);
-    let mut finished = std::collections::BTreeMap::new();
+    let (mut results, mut failed, mut error) = (std::collections::BTreeMap::new(), None, None);
     while let Some((index, result)) = running.next().await {
         match result {
-            Ok(result) => drop(finished.insert(index, result)),
-            Err(error) => {
-                failure.get_or_init(|| error);
-                cancel();
+            Ok(result) => {
+                failed = failed.or(has_failed(&result).then_some(index));
+                results.insert(index, result);
             }
+            Err(cause) => error = error.or(Some(cause)),
+        }
+        if (failed.is_some() || error.is_some()) && is_over.set(()).is_ok() {
+            cancel();
         }
     }
-    drop(running);
-    failure.into_inner().map_or_else(|| Ok(finished.into_values().collect()), Err)
+    Finished { results: results.into_values().collect(), failed, error }
 }
 
 /// One pass over the original text, so that nothing put in is ever read again.

@@ -1,42 +1,38 @@
-//! Runs one approved line in a sandbox, and carries its output and connections.
+//! Runs the lines of one permit in one sandbox, and then settles what they have changed.
 
 use std::io::{self, PipeReader};
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use skillcage_base::printable;
-use skillcage_files::{Change, ChangeKind};
-use skillcage_grants::{Denial, Ending, FileReason, Limit};
-use skillcage_policy::{Permit, PermittedLine, Plan};
-use skillcage_proxy::Proxy;
-use skillcage_sandbox::{Connection, Job, Report, SandboxError, Session, Stdio, probe};
+use skillcage_base::make_private_dir;
+use skillcage_changes::{Call, CallEnd, Header, Settlement, Status};
+use skillcage_files::Access;
+use skillcage_grants::{Denial, Ending, FileReason, Limit, View};
+use skillcage_policy::{ApprovalStatus, Permit, PermittedLine, Plan};
+use skillcage_sandbox::{Report, SandboxError, Stdio};
 use tokio::io::AsyncWrite;
 use tokio::sync::{Notify, watch};
-use tokio::task::JoinSet;
 
-use crate::audit::{Event, RecordedEnding};
+use crate::audit::{Event, RecordedEnding, Run, Written};
+use crate::backend::Backend;
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::network::{self, Requests};
+use crate::network::Requests;
 use crate::notes::Notes;
-use crate::outcome::Outcome;
+use crate::outcome::{ChangeReport, Outcome};
 use crate::output::{Interruption, mask, pump};
-use crate::portable::PortableSession;
 use crate::surroundings;
 
-/// Never from `PATH`, which the project may have a part in.
-const SHELLS: &[&str] = &["/bin/bash", "/usr/bin/bash", "/run/current-system/sw/bin/bash"];
-const MAX_ENTRIES_LISTED: usize = 50;
-const MAX_CHANGES_RECORDED: usize = 1000;
+const MAX_DROPPED_RECORDED: usize = 100;
 
-/// A sandbox with what is needed to run a plan's lines in it.
+/// A sandbox with what is needed to run a permit's lines in it.
 pub(crate) struct Runner<'a> {
     engine: &'a Engine,
     /// Only for the words of notes and records.
     plan: &'a Plan,
     permit: &'a Permit,
     run_id: String,
+    call: Call,
     backend: Backend,
     is_cancelled: watch::Sender<bool>,
 }
@@ -47,65 +43,11 @@ pub(crate) struct Sinks<'a> {
     pub stderr: Option<&'a mut (dyn AsyncWrite + Unpin + Send)>,
 }
 
-enum Backend {
-    Native { session: Session, shell: &'static str, proxy: Option<Arc<Proxy>> },
-    Portable(Box<PortableSession>),
-}
-
-impl Backend {
-    fn open(engine: &Engine, permit: &Permit) -> Result<Self, Error> {
-        let (spec, temp_dir) = (permit.sandbox(), surroundings::temp_dir(&engine.places));
-        let mut modules = permit.lines().iter().flat_map(PermittedLine::helpers).peekable();
-        // Where there is a native sandbox, helpers run in it too.
-        let lacks_sandbox = || {
-            let needs = probe(spec.files.project.as_deref(), spec.max_landlock_abi);
-            needs.iter().any(|capability| capability.remedy.is_some())
-        };
-        let can_do_without =
-            modules.peek().is_some() && permit.lines().iter().all(|line| line.portable().is_some());
-        if !permit.allows_native() || (can_do_without && lacks_sandbox()) {
-            return Ok(Self::Portable(Box::new(PortableSession::open(
-                &engine.wasm,
-                permit,
-                &temp_dir,
-            )?)));
-        }
-        modules.try_for_each(|module| engine.wasm.precompile(module, spec.limits).map(drop))?;
-        let shell = SHELLS.iter().find(|shell| Path::new(shell).exists());
-        let shell = shell.ok_or(SandboxError::Unavailable("there is no /bin/bash".into()))?;
-        let proxy = network::proxy(permit, &engine.places)?;
-        // The proxy's tokens and key are in this process's memory by now.
-        let launcher = if proxy.is_some() { engine.launcher.executing() } else { engine.launcher };
-        let certificates = proxy.as_ref().map(|proxy| proxy.ca_bundle());
-        let session = launcher.open(spec, permit.programs(), certificates, &temp_dir)?;
-        Ok(Self::Native { session, shell, proxy })
-    }
-
-    async fn run(
-        &self,
-        permit: &Permit,
-        line: &PermittedLine,
-        stdio: Stdio,
-        stopped: impl Future<Output = ()>,
-        requests: &Arc<Requests>,
-    ) -> Result<Report, SandboxError> {
-        let job = Job { argv: Vec::new(), env: permit.env().clone(), cwd: permit.cwd().to_owned() };
-        let (session, shell, proxy) = match self {
-            Self::Portable(session) => return session.run(line, &job, stdio, stopped).await,
-            Self::Native { session, shell, proxy } => (session, shell, proxy),
-        };
-        let argv = [shell, "--noprofile", "--norc", "-c", "--", line.shell_text(), "bash"]
-            .map(str::to_owned)
-            .into();
-        let mut connections = JoinSet::new();
-        let connected = |Connection { host, port, stream }| {
-            while connections.try_join_next().is_some() {}
-            if let Some(proxy) = proxy {
-                connections.spawn(Arc::clone(proxy).serve(host, port, stream, requests.clone()));
-            }
-        };
-        session.run(&Job { argv, ..job }, stdio, stopped, connected).await
-    }
+/// A line that has ended, before the call's changes are settled.
+pub(crate) struct Ended {
+    pub index: usize,
+    pub outcome: Outcome,
+    was_cancelled: bool,
 }
 
 impl<'a> Runner<'a> {
@@ -113,27 +55,47 @@ impl<'a> Runner<'a> {
         engine: &'a Engine,
         plan: &'a Plan,
         permit: &'a Permit,
-        run_id: String,
+        run: Run,
     ) -> Result<Self, Error> {
-        surroundings::prepare(&engine.places, &permit.sandbox().files)
-            .map_err(SandboxError::at("make skillcage's state directory"))?;
-        let backend = Backend::open(engine, permit)?;
-        Ok(Self { engine, plan, permit, run_id, backend, is_cancelled: watch::Sender::default() })
+        let (files, (name, path)) = (&permit.sandbox().files, plan.owner());
+        files
+            .data_dir
+            .as_deref()
+            .map(make_private_dir)
+            .transpose()
+            .map_err(SandboxError::at("make the skill's data directory"))?;
+        let commands = plan.lines.iter().map(|line| mask(&line.decision.command)).collect();
+        let approved = plan
+            .approval
+            .digest
+            .as_deref()
+            .filter(|_| matches!(plan.approval.status, ApprovalStatus::Approved { .. }));
+        let header = Header::new(name, path, run.digest, commands);
+        let call = Call::begin(
+            &engine.places,
+            header,
+            approved,
+            files,
+            &surroundings::temp_dir(&engine.places),
+        )?;
+        let backend = Backend::open(engine, permit, &call)?;
+        Ok(Self {
+            engine,
+            plan,
+            permit,
+            run_id: run.id,
+            call,
+            backend,
+            is_cancelled: watch::Sender::default(),
+        })
     }
 
-    pub(crate) async fn close(self) -> Result<(), Error> {
-        match self.backend {
-            Backend::Native { session, .. } => Ok(session.close().await?),
-            Backend::Portable(session) => Ok(session.close()?),
-        }
-    }
-
-    /// Kills every line that is running.
+    /// Stops every line that is running.
     pub(crate) fn cancel(&self) {
         self.is_cancelled.send_replace(true);
     }
 
-    pub(crate) fn notes(&self) -> Notes<'_> {
+    fn notes(&self) -> Notes<'a> {
         Notes { places: &self.engine.places, grants: self.plan.grants() }
     }
 
@@ -142,11 +104,10 @@ impl<'a> Runner<'a> {
         index: usize,
         stdin: PipeReader,
         sinks: Sinks<'_>,
-    ) -> Result<Outcome, Error> {
-        let (line, run) = (&self.permit.lines()[index], format!("{}/{index}", self.run_id));
+    ) -> Result<Ended, Error> {
+        let line = &self.permit.lines()[index];
         let pipes = || -> io::Result<_> {
-            let (stdout, stdout_end) = io::pipe()?;
-            let (stderr, stderr_end) = io::pipe()?;
+            let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
             let stderr_end =
                 if sinks.stderr.is_some() { stderr_end } else { stdout_end.try_clone()? };
             Ok((
@@ -158,115 +119,178 @@ impl<'a> Runner<'a> {
         let (stdout, stderr, stdio) = pipes().map_err(SandboxError::at("make pipes"))?;
         let validators = self.engine.validators()?;
         let budget = AtomicU64::new(self.permit.sandbox().limits.output_bytes);
-        let requests =
-            Requests::new(self.engine.recorder.clone(), run.clone(), self.plan.owner().0.into());
-        let mut nowhere = tokio::io::sink();
-        let stop = Notify::new();
+        let requests = Requests::new(
+            self.engine.recorder.clone(),
+            format!("{}/{index}", self.run_id),
+            self.plan.owner().0.into(),
+        );
+        let (mut nowhere, stop) = (tokio::io::sink(), Notify::new());
         let carry = async |pipe, sink| {
-            let interruption = pump(pipe, sink, &budget, validators)
-                .await
-                .err()
-                .filter(|cause| !matches!(cause, Interruption::ReaderGone));
-            interruption.inspect(|_| stop.notify_one())
+            let interruption = pump(pipe, sink, &budget, validators).await.err();
+            interruption
+                .filter(|cause| !matches!(cause, Interruption::ReaderGone))
+                .inspect(|_| stop.notify_one())
         };
-        let mut cancellation = self.is_cancelled.subscribe();
+        let (mut cancelled, mut interrupted) =
+            (self.is_cancelled.subscribe(), self.engine.is_interrupted.subscribe());
         let stopped = async {
             tokio::select! {
                 () = stop.notified() => {}
-                _ = cancellation.wait_for(|is_cancelled| *is_cancelled) => {}
+                _ = cancelled.wait_for(|is_set| *is_set) => {}
+                _ = interrupted.wait_for(|is_set| *is_set) => {}
             }
         };
-        let running = self.backend.run(self.permit, line, stdio, stopped, &requests);
         let (report, on_stdout, on_stderr) = tokio::join!(
-            running,
+            self.backend.run(self.permit, line, stdio, stopped, &requests),
             carry(stdout, sinks.stdout),
             carry(stderr, sinks.stderr.unwrap_or(&mut nowhere))
         );
-
         let mut report = report?;
         match on_stdout.or(on_stderr) {
             Some(Interruption::Broken(error)) => return Err(*error),
             Some(_) => report.ending = Ending::Stopped(Limit::Output),
             None => {}
         }
-        self.add_hidden_home_paths(line, &mut report);
+        self.add_hidden_paths(line, &mut report);
         let mut notes = self.notes().of(&report);
-        notes.extend(requests.notes());
-        let outcome = Outcome { written: self.written(&report.changes), notes, report };
-        self.record(&run, &outcome.report).map(|()| outcome)
+        notes.extend(
+            requests.notes().into_iter().chain(self.notes().on_variables(line, self.permit.env())),
+        );
+        let was_cancelled = *self.is_cancelled.borrow() || *self.engine.is_interrupted.borrow();
+        Ok(Ended {
+            index,
+            outcome: Outcome { notes, report, changes: ChangeReport::default() },
+            was_cancelled,
+        })
     }
 
-    fn record(&self, run: &str, report: &Report) -> Result<(), Error> {
-        let Report { programs, denials, killed, changes, .. } = report;
-        let ending = if *self.is_cancelled.borrow() {
-            RecordedEnding::Cancelled
-        } else {
-            RecordedEnding::Ended(report.ending)
+    /// What the line looked for in vain, and is there but not granted. The sandbox never hears of `test -L ~/x`.
+    fn add_hidden_paths(&self, line: &PermittedLine, report: &mut Report) {
+        let (rules, missed) = (&self.permit.sandbox().files, std::mem::take(&mut report.missed));
+        let own_homes = self
+            .call
+            .paths
+            .layers
+            .iter()
+            .map(|layer| layer.join(rules.home.strip_prefix("/").unwrap_or(&rules.home)));
+        let own_homes: Vec<_> = own_homes.chain([self.call.paths.home.clone()]).collect();
+        let is_named_in_vain = |relative: &&String| {
+            report.ending != Ending::Exited(0)
+                || !line.shell_text().contains('>')
+                    && !own_homes.iter().any(|home| home.join(relative).exists())
         };
-        let written = &changes[..changes.len().min(MAX_CHANGES_RECORDED)];
-        let skill = self.plan.owner().0;
-        self.engine.record([Event::Outcome {
-            run,
-            skill,
-            ending,
-            programs,
-            denials,
-            killed,
-            written,
-            written_count: changes.len(),
-        }])
-    }
-
-    /// `test -f ~/x` looks in the private `HOME`, and the sandbox never hears of it.
-    fn add_hidden_home_paths(&self, line: &PermittedLine, report: &mut Report) {
-        for relative in line.home_paths() {
-            let real = self.engine.places.home.join(relative);
-            let is_linked = Path::new(relative)
-                .ancestors()
-                .any(|above| self.permit.sandbox().home_links.contains_key(above));
-            let path = real.display().to_string();
+        let named = line
+            .home_paths()
+            .iter()
+            .filter(is_named_in_vain)
+            .map(|relative| rules.home.join(relative));
+        let mut paths: Vec<_> = missed
+            .iter()
+            .map(std::path::PathBuf::from)
+            .chain(named)
+            .filter(|path| path.exists())
+            .collect();
+        paths.retain(|path| {
+            !rules.readable_trees().any(|tree| tree.starts_with(path) && tree != path)
+        });
+        let access = std::cell::LazyCell::new(|| Access::without_survey(rules.clone()));
+        for path in paths {
+            let text = path.display().to_string();
             let is_noted = report
                 .denials
                 .iter()
-                .any(|denial| matches!(denial, Denial::Read { path: noted, .. } if *noted == path));
-            if !is_linked && !is_noted && real.exists() {
-                report.denials.push(Denial::Read { path, reason: FileReason::NotGranted });
+                .any(|denial| matches!(denial, Denial::Read { path, .. } if *path == text));
+            if let Some(reason) =
+                access.may_read(&skillcage_base::real_path(&path)).err().filter(|_| !is_noted)
+            {
+                let is_socket = path.metadata().is_ok_and(|found| {
+                    std::os::unix::fs::FileTypeExt::is_socket(&found.file_type())
+                });
+                report.denials.push(if is_socket {
+                    Denial::UnixSocket { path: text }
+                } else {
+                    Denial::Read { path: text, reason }
+                });
             }
         }
     }
 
-    /// Scratch files and git's data are left out, and a new directory stands for all that is in it.
-    fn written(&self, changes: &[Change]) -> Vec<String> {
-        let files = &self.permit.sandbox().files;
-        let is_told = |change: &&Change| {
-            let path = Path::new(&change.path);
-            let is_granted = files.project.iter().any(|project| path.starts_with(project))
-                || files.allow_write.iter().any(|grant| grant.matches(path));
-            is_granted
-                && !files.git_dirs.iter().chain(&files.data_dir).any(|dir| path.starts_with(dir))
+    /// Applies or holds what the lines have changed, and records how each went.
+    pub(crate) fn finish(
+        self,
+        mut lines: Vec<Ended>,
+        has_failed: Option<&Error>,
+    ) -> Result<Vec<Outcome>, Error> {
+        let (notes, overlays) = (self.notes(), self.backend.overlays());
+        let Self { engine, plan, permit, run_id, call, backend, .. } = self;
+        drop(backend);
+        let view = if overlays.is_empty() { View::Brokered } else { View::Private };
+        let reports = || lines.iter().map(|line| &line.outcome.report);
+        let is_part_of_change = |denial: &Denial| match denial {
+            Denial::Write { reason: FileReason::NotApplied | FileReason::GitData, .. } => true,
+            Denial::Write { reason: FileReason::Protected, path } => !permit
+                .sandbox()
+                .files
+                .readable
+                .iter()
+                .any(|tree| Path::new(path).starts_with(tree)),
+            _ => false,
         };
-        let changes: Vec<_> = changes.iter().filter(is_told).collect();
-        let mut lines = Vec::new();
-        let mut index = 0;
-        while let Some(change) = changes.get(index) {
-            let is_inside = |other: &&&Change| {
-                other.kind == change.kind && Path::new(&other.path).starts_with(&change.path)
-            };
-            let inside = changes[index + 1..].iter().take_while(is_inside).count();
-            let verb = match change.kind {
-                ChangeKind::Created => "created",
-                ChangeKind::Changed => "changed",
-                ChangeKind::Removed => "removed",
-            };
-            let shown = printable(&mask(&self.notes().shown(&change.path)), &[]);
-            let is_summed_up = inside > MAX_ENTRIES_LISTED && change.kind != ChangeKind::Changed;
-            lines.push(if is_summed_up {
-                format!("{verb} {shown}/ with {inside} entries")
-            } else {
-                format!("{verb} {shown}")
-            });
-            index += 1 + if is_summed_up { inside } else { 0 };
+        let end = CallEnd {
+            view,
+            overlays,
+            was_interrupted: has_failed.is_some()
+                || lines.iter().any(|line| {
+                    line.was_cancelled || !matches!(line.outcome.report.ending, Ending::Exited(_))
+                }),
+            was_refused: view == View::Brokered
+                && reports().flat_map(|report| &report.denials).any(is_part_of_change),
+            written_by_others: reports()
+                .flat_map(|report| &report.written_by_others)
+                .map(|path| path.0.clone())
+                .collect(),
+        };
+        let overtaken = if view == View::Private { call.overtaken.clone() } else { Vec::new() };
+        let settled = call.settle(&end, &engine.progress);
+        let nothing = Settlement::default();
+        let settlement = settled.as_ref().unwrap_or(&nothing);
+        if let Some(Ended { outcome, .. }) = lines.last_mut() {
+            outcome.notes.extend(notes.on_settlement(settlement, &overtaken));
+            outcome
+                .report
+                .denials
+                .extend(settlement.dropped.iter().take(MAX_DROPPED_RECORDED).cloned());
+            outcome.changes = notes.report(settlement, view);
+            // With nothing to take back, the work is missing all the same.
+            outcome.changes.status =
+                outcome.changes.status.or(end.was_refused.then_some(Status::RolledBack));
         }
-        lines
+        let runs: Vec<_> = lines.iter().map(|line| format!("{run_id}/{}", line.index)).collect();
+        engine.record(lines.iter().zip(&runs).map(|(line, run)| {
+            let Outcome {
+                report: Report { programs, denials, killed, ending, .. }, changes, ..
+            } = &line.outcome;
+            let applied =
+                settlement.change.as_ref().filter(|_| changes.status == Some(Status::Applied));
+            Event::Outcome {
+                run,
+                skill: plan.owner().0,
+                ending: if line.was_cancelled {
+                    RecordedEnding::Cancelled
+                } else {
+                    RecordedEnding::Ended(*ending)
+                },
+                programs,
+                denials,
+                killed,
+                written: applied.map(|(_, change)| Written::list(change)).unwrap_or_default(),
+                written_count: applied.map_or(0, |(header, _)| header.paths),
+                view,
+                change: changes.id.as_deref(),
+                change_status: changes.status,
+            }
+        }))?;
+        settled?;
+        Ok(lines.into_iter().map(|line| line.outcome).collect())
     }
 }

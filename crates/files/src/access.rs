@@ -1,10 +1,10 @@
-//! Supplies the facts about the files as they are to the decision in [`FileRules::decide`].
+//! Supplies the facts about the files as they are to the decision in [`FileRules::decide_read`].
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use skillcage_grants::secrets::has_secret_name;
-use skillcage_grants::{FileFacts, FileReason, FileRules, FileUse, Ownership};
+use skillcage_grants::{FileFacts, FileReason, FileRules, Ownership, PathChange, Shape};
 
 use crate::secrets::Secrets;
 use crate::survey::Survey;
@@ -20,19 +20,13 @@ pub struct Access {
     secrets: Secrets,
 }
 
-struct Facts<'a> {
-    access: &'a Access,
-    ownership: &'a dyn Fn(&Path) -> Ownership,
-}
-
-impl FileFacts for Facts<'_> {
+impl FileFacts for Access {
     fn is_dir(&self, path: &Path) -> bool {
         path.is_dir()
     }
 
     fn is_secret(&self, path: &Path) -> bool {
-        let Access { survey, secrets, rules, .. } = self.access;
-        survey.secrets.contains(path) || secrets.is_secret(rules, path)
+        self.survey.secrets.contains(path) || self.secrets.is_secret(&self.rules, path)
     }
 
     /// Root owns the private files of the system, and needs no capability to read them.
@@ -40,9 +34,23 @@ impl FileFacts for Facts<'_> {
         let has = |path: &Path, bit| path.metadata().map_or(true, |file| file.mode() & bit != 0);
         has(path, 0o004) && path.ancestors().skip(1).all(|dir| has(dir, 0o001))
     }
+}
 
-    fn ownership(&self, path: &Path) -> Ownership {
-        (self.ownership)(path)
+impl skillcage_grants::SortingFacts for Access {
+    fn is_secret(&self, path: &Path) -> bool {
+        self.is_or_would_be_secret(path)
+    }
+
+    fn is_marked(&self, dir: &Path, name: &str) -> bool {
+        dir.join(name).exists()
+    }
+
+    fn was_git_dir(&self, dir: &Path) -> bool {
+        dir.join("HEAD").is_file()
+    }
+
+    fn is_program(&self, path: &Path) -> bool {
+        Self::is_program(path)
     }
 }
 
@@ -50,41 +58,67 @@ impl Access {
     /// Walks the project once, to find its secrets and the links that stand for closed or protected paths.
     pub fn new(mut rules: FileRules, private: Vec<PathBuf>) -> Self {
         let secrets = Secrets::default();
+        secrets.read_index(&rules);
         let mut survey = Survey::of(&rules, &secrets);
         rules.deny_read.append(&mut survey.denied_targets);
         rules.protected.append(&mut survey.protected_targets);
         Self { rules, private, survey, secrets }
     }
 
+    /// For paths outside the project, where the walk would find nothing.
+    pub fn without_survey(rules: FileRules) -> Self {
+        Self { rules, private: Vec::new(), survey: Survey::default(), secrets: Secrets::default() }
+    }
+
     /// The decision on a path without links, for someone who owns no file.
-    pub fn permits(&self, path: &Path, file_use: FileUse) -> Result<(), FileReason> {
-        let ownership =
-            |path: &Path| if path.exists() { Ownership::Foreign } else { Ownership::Absent };
-        self.decide(path, file_use, &ownership)
+    pub fn may_read(&self, path: &Path) -> Result<(), FileReason> {
+        if self.is_private(path) { Ok(()) } else { self.rules.decide_read(path, self) }
+    }
+
+    /// Whether a plain file written there by someone who owns none would be applied unasked.
+    pub fn may_write(&self, path: &Path) -> Result<(), FileReason> {
+        let before = if path.exists() { Ownership::Foreign } else { Ownership::Absent };
+        let after = Shape::File { is_executable: false, is_hard_linked: false };
+        let in_data_dir = self.rules.data_dir.iter().any(|dir| path.starts_with(dir))
+            && self.rules.check_write_denials(path).is_ok();
+        let is_applied = in_data_dir
+            || self
+                .rules
+                .applies_unasked(path, self.rules.sort(PathChange { path, before, after }, self)?);
+        if is_applied { Ok(()) } else { Err(FileReason::NotApplied) }
+    }
+
+    /// Whether it is a secret file, or is missing and has the name of one.
+    pub fn is_or_would_be_secret(&self, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        let would_be = has_secret_name(name)
+            && !name.ends_with(b".pem")
+            && self.rules.in_project(path)
+            && !path.exists();
+        self.is_secret(path) || (would_be && !self.secrets.is_tracked(&self.rules, path))
+    }
+
+    /// Whether it is a regular file with a run bit.
+    pub fn is_program(path: &Path) -> bool {
+        path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
+    }
+
+    /// The secrets that the walk has found.
+    pub fn secrets(&self) -> &std::collections::BTreeSet<PathBuf> {
+        &self.survey.secrets
+    }
+
+    /// Whether git's index has this path of the project, or one below it.
+    pub fn holds_tracked_file(&self, path: &Path) -> bool {
+        self.secrets.with_index(&self.rules, path, |index, relative| index.has_tree(relative))
     }
 
     /// Whether all that is below `path` may be read.
-    pub fn permits_search(&self, path: &Path) -> Result<(), FileReason> {
+    pub fn may_search(&self, path: &Path) -> Result<(), FileReason> {
         let mut closed = self.rules.credentials.iter().chain(&self.survey.closed);
         let is_open = self.rules.readable_trees().any(|tree| path.starts_with(tree))
             && !closed.any(|closed| closed.starts_with(path) && closed.exists());
-        if is_open || !path.is_dir() {
-            self.permits(path, FileUse::Read)
-        } else {
-            Err(FileReason::NotGranted)
-        }
-    }
-
-    pub(crate) fn decide(
-        &self,
-        path: &Path,
-        file_use: FileUse,
-        ownership: &dyn Fn(&Path) -> Ownership,
-    ) -> Result<(), FileReason> {
-        if self.is_private(path) {
-            return Ok(());
-        }
-        self.rules.decide(path, file_use, &Facts { access: self, ownership })
+        if is_open || !path.is_dir() { self.may_read(path) } else { Err(FileReason::NotGranted) }
     }
 
     /// Whether it belongs to this sandbox alone.
@@ -97,7 +131,7 @@ impl Access {
         self.survey.secrets.iter().chain(&self.survey.closed)
     }
 
-    /// A quick way to a yes from [`Self::permits`], for a path that is not among [`Self::closed_paths`].
+    /// A quick way to a yes from [`Self::may_read`], for a path that is not among [`Self::closed_paths`].
     pub fn is_plainly_readable(&self, path: &Path) -> bool {
         let bytes = path.as_os_str().as_encoded_bytes();
         let project =
@@ -106,23 +140,6 @@ impl Access {
         let name = within.and_then(|within| within.rsplit(|&byte| byte == b'/').next());
         name.is_some_and(|name| !has_secret_name(name))
             && self.rules.check_read_denials(path).is_ok()
-    }
-
-    /// Whether a write grant would be of no use without this directory.
-    pub(crate) fn leads_to_grant(&self, dir: &Path) -> bool {
-        let is_open = |base: &Path| {
-            let ownership = |path: &Path| {
-                if path != base && path.exists() { Ownership::Foreign } else { Ownership::Absent }
-            };
-            matches!(
-                self.decide(base, FileUse::Write, &ownership),
-                Ok(()) | Err(FileReason::NotGranted)
-            )
-        };
-        self.rules
-            .allow_write
-            .iter()
-            .any(|grant| grant.base().starts_with(dir) && is_open(grant.base()))
     }
 }
 
@@ -147,7 +164,7 @@ mod tests {
             let deny = |glob| DenyPattern { pattern: PathPattern::new(&project, glob).unwrap(), rule: String::new() };
             let deny_read = vec![deny("closed"), deny("a/*.log")];
             let access = Access::new(FileRules { project: Some(project), deny_read, ..FileRules::default() }, Vec::new());
-            prop_assert_eq!(access.is_plainly_readable(&path), access.permits(&path, FileUse::Read).is_ok());
+            prop_assert_eq!(access.is_plainly_readable(&path), access.may_read(&path).is_ok());
         }
     }
 }

@@ -1,89 +1,113 @@
-//! What one job changed and was denied.
+//! Saves what is at a path before the brokered view first changes it, so that the call can be taken back.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use skillcage_base::{make_private_dir, path_key};
 
-use skillcage_grants::Denial;
+use crate::entry::Entry;
+use crate::state::{State, StoredPath};
+use crate::trees::{BYTES_PER_ENTRY, copy_file, link_or_copy};
 
-const MAX_DENIALS: usize = 100;
-/// An empty file still takes an inode and a directory entry.
-pub(crate) const BYTES_PER_ENTRY: u64 = 4096;
+const FILE: &str = "journal.jsonl";
 
-/// What became of a path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum ChangeKind {
-    /// It was not there before.
-    Created,
-    /// It was opened for writing, replaced, or given other metadata.
-    Changed,
-    /// It is gone.
-    Removed,
+/// A path as the call found it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub struct Saved {
+    pub path: StoredPath,
+    pub before: State,
+    /// Whether it was the skill's own output.
+    pub was_owned: bool,
 }
 
-/// A path that a job left otherwise than it found it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Change {
-    /// Absolute.
-    pub path: String,
-    /// What became of it.
-    pub kind: ChangeKind,
+/// What becomes of a file's inode.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Inode {
+    /// It can still be written, so only a copy keeps its content.
+    Stays,
+    Goes,
 }
 
-/// Filled in as a job runs.
-#[derive(Clone, Debug, Default)]
+/// One call's journal. Each line is on disk before its path is touched.
+#[derive(Debug)]
 pub struct Journal {
-    /// Each path's size when the job first touched it, if it existed.
-    touched: BTreeMap<PathBuf, Option<u64>>,
-    /// In order, without repeats.
-    pub denials: Vec<Denial>,
+    dir: PathBuf,
+    saved: BTreeMap<PathBuf, Saved>,
+    /// What renames have moved, which is not written anew.
+    pub(crate) moved_bytes: u64,
 }
 
 impl Journal {
-    pub(crate) fn touch(&mut self, path: &Path, size_before: Option<u64>) {
-        self.touched.entry(path.to_owned()).or_insert(size_before);
+    /// With what is in `dir` already. A line that a kill has cut off was never acted on.
+    pub fn open(dir: &Path) -> io::Result<Self> {
+        let bytes = match std::fs::read(dir.join(FILE)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            bytes => bytes?,
+        };
+        let lines = bytes
+            .split(|&byte| byte == b'\n')
+            .filter_map(|line| serde_json::from_slice::<Saved>(line).ok());
+        Ok(Self {
+            dir: dir.to_owned(),
+            saved: lines.map(|one| (one.path.0.clone(), one)).collect(),
+            moved_bytes: 0,
+        })
     }
 
-    pub(crate) fn removed(&mut self, path: &Path, size_before: u64) {
-        match self.touched.get(path) {
-            Some(None) => drop(self.touched.remove(path)),
-            _ => self.touch(path, Some(size_before)),
-        }
+    /// Where the earlier content of `path` is kept, in a call's or a change's folder.
+    pub fn old_file(dir: &Path, path: &Path) -> PathBuf {
+        dir.join("old").join(path_key(path))
     }
 
-    /// Records a denial. A flood of one kind cannot crowd out another.
-    pub fn deny(&mut self, denial: Denial) {
-        let of_its_kind = self
-            .denials
-            .iter()
-            .filter(|known| std::mem::discriminant(*known) == std::mem::discriminant(&denial));
-        if of_its_kind.count() < MAX_DENIALS && !self.denials.contains(&denial) {
-            self.denials.push(denial);
+    /// In order of their paths.
+    pub fn saved(&self) -> impl Iterator<Item = &Saved> {
+        self.saved.values()
+    }
+
+    pub(crate) fn get(&self, path: &Path) -> Option<&Saved> {
+        self.saved.get(path)
+    }
+
+    /// Adds a line for a path whose earlier content needs no saving, or is saved.
+    pub fn append(&mut self, saved: Saved) -> io::Result<()> {
+        let line = [b"\n".to_vec(), serde_json::to_vec(&saved)?].concat();
+        File::options().append(true).create(true).open(self.dir.join(FILE))?.write_all(&line)?;
+        self.saved.insert(saved.path.0.clone(), saved);
+        Ok(())
+    }
+
+    pub(crate) fn save(
+        &mut self,
+        path: &Path,
+        inode: Inode,
+        is_owned: impl FnOnce() -> bool,
+    ) -> io::Result<()> {
+        if self.saved.contains_key(path) {
+            return Ok(());
         }
+        let before = State::at(path)?;
+        if let State::File { .. } = before {
+            let old = Self::old_file(&self.dir, path);
+            make_private_dir(old.parent().unwrap_or(&old))?;
+            let keep = if inode == Inode::Goes { link_or_copy } else { copy_file };
+            keep(&Entry::at(path)?, &Entry::at(&old)?)?;
+        }
+        let was_owned = before != State::Absent && is_owned();
+        self.append(Saved { path: StoredPath(path.to_owned()), before, was_owned })
     }
 
     /// By how much the touched files have grown.
     pub(crate) fn growth(&self) -> u64 {
-        let grown = |(path, before): (&PathBuf, &Option<u64>)| {
-            let size = path.symlink_metadata().map_or(0, |metadata| metadata.len());
-            before.map_or(size.max(BYTES_PER_ENTRY), |before| size.saturating_sub(before))
-        };
-        self.touched.iter().map(grown).fold(0, u64::saturating_add)
-    }
-
-    /// The changes that have lasted.
-    pub fn changes(&self) -> Vec<Change> {
-        let change = |(path, before): (&PathBuf, &Option<u64>)| {
-            let kind = match (before, path.symlink_metadata()) {
-                (None, Err(_)) => return None,
-                (None, Ok(_)) => ChangeKind::Created,
-                (Some(_), Ok(_)) => ChangeKind::Changed,
-                (Some(_), Err(_)) => ChangeKind::Removed,
+        let grown =
+            |(path, saved): (&PathBuf, &Saved)| match (path.symlink_metadata(), &saved.before) {
+                (Err(_), _) => 0,
+                (Ok(now), State::Absent) => now.len().max(BYTES_PER_ENTRY),
+                (Ok(now), before) => now.len().saturating_sub(before.size()),
             };
-            Some(Change { path: path.display().to_string(), kind })
-        };
-        self.touched.iter().filter_map(change).collect()
+        self.saved.iter().map(grown).fold(0, u64::saturating_add).saturating_sub(self.moved_bytes)
     }
 }

@@ -13,15 +13,26 @@
 
 mod access;
 mod entries;
+mod entry;
 mod journal;
 mod ledger;
 mod listings;
 mod operations;
-mod scratch;
+mod private_home;
+mod refusal;
 mod secrets;
+mod state;
 mod survey;
+mod trees;
+mod writers;
 
 pub use access::Access;
-pub use journal::{Change, ChangeKind, Journal};
-pub use operations::{Files, Refusal};
-pub use scratch::Scratch;
+pub use entry::Entry;
+pub use journal::{Journal, Saved};
+pub use ledger::Ledger;
+pub use operations::Files;
+pub use private_home::prepare_home;
+pub use refusal::{Denials, Refusal};
+pub use secrets::looks_secret;
+pub use state::{State, StoredPath};
+pub use trees::{bytes_changed_since, copy_file, link_or_copy, remove_tree};

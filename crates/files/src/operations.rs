@@ -1,58 +1,23 @@
-//! Opens files on a job's behalf. [`crate::entries`] has the operations on names.
+//! Opens files on a job's behalf, on the real disk. [`crate::entries`] has the operations on names.
 
-use std::cell::RefCell;
-use std::ffi::OsStr;
-use std::fs::{File, Metadata};
-use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
+use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use rustix::fs::{Mode, OFlags, fcntl_getfl, fcntl_setfl, open, openat};
+use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
+use skillcage_grants::{FileReason, Ownership, PathChange, Shape, SortingFacts};
 
 use crate::access::Access;
-use crate::journal::{BYTES_PER_ENTRY, Journal};
+use crate::entry::{Entry, HANDLE_ONLY};
+use crate::journal::{Inode, Journal};
 use crate::ledger::Ledger;
-use skillcage_grants::{Denial, FileReason, FileUse, Ownership};
+use crate::refusal::Refusal;
+use crate::state::State;
+use crate::writers::Writers;
 
-#[cfg(target_os = "linux")]
-const HANDLE_ONLY: OFlags = OFlags::PATH;
-#[cfg(not(target_os = "linux"))]
-const HANDLE_ONLY: OFlags = OFlags::RDONLY;
-
-/// Why an operation was not carried out.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    /// The rules forbid it.
-    Denied(Denial),
-    /// It would have failed without a sandbox too.
-    Os(Errno),
-}
-
-impl Refusal {
-    pub(crate) fn write(path: &Path) -> impl FnOnce(FileReason) -> Self {
-        move |reason| Self::Denied(Denial::Write { path: path.display().to_string(), reason })
-    }
-
-    /// For `map_err`.
-    pub fn read(path: &Path) -> impl FnOnce(FileReason) -> Self {
-        move |reason| Self::Denied(Denial::Read { path: path.display().to_string(), reason })
-    }
-}
-
-impl From<Errno> for Refusal {
-    fn from(errno: Errno) -> Self {
-        Self::Os(errno)
-    }
-}
-
-impl From<io::Error> for Refusal {
-    fn from(error: io::Error) -> Self {
-        Self::Os(Errno::from_io_error(&error).unwrap_or(Errno::IO))
-    }
-}
+pub(crate) const PLAIN_FILE: Shape<'_> =
+    Shape::File { is_executable: false, is_hard_linked: false };
 
 /// Carries out file operations within an [`Access`]. Paths must come from [`skillcage_base::resolve`].
 #[derive(Debug)]
@@ -60,256 +25,217 @@ pub struct Files {
     /// The decisions.
     pub access: Access,
     /// Held through each change, so that no other slips between a check and its operation.
-    ledger: Mutex<Ledger>,
-    /// A name that no job can reach, on the file system of the private directories.
-    pub(crate) staging: Option<PathBuf>,
+    journal: Mutex<Journal>,
+    ledger: OnceLock<Ledger>,
+    writers: Mutex<Writers>,
 }
 
-/// A name in a directory that was reached without following any link.
-pub(crate) struct Entry<'a> {
-    pub path: &'a Path,
-    pub dir: OwnedFd,
-    pub name: &'a OsStr,
-    pub metadata: Option<Metadata>,
+/// The real disk, in the middle of a call.
+struct Facts<'a> {
+    access: &'a Access,
+    journal: &'a Journal,
 }
 
-impl<'a> Entry<'a> {
-    pub(crate) fn at(path: &'a Path) -> Result<Self, Refusal> {
-        let flags = HANDLE_ONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let mut dir = open("/", flags, Mode::empty())?;
-        for name in path.parent().unwrap_or(path).iter().skip(1) {
-            dir = openat(&dir, name, flags, Mode::empty())?;
-        }
-        let metadata = match path.symlink_metadata() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            found => Some(found?),
-        };
-        Ok(Self { path, dir, name: path.file_name().unwrap_or(OsStr::new(".")), metadata })
+impl SortingFacts for Facts<'_> {
+    fn is_secret(&self, path: &Path) -> bool {
+        self.access.is_or_would_be_secret(path)
     }
 
-    pub(crate) fn existing(&self) -> Result<&Metadata, Refusal> {
-        self.metadata.as_ref().ok_or(Refusal::Os(Errno::NOENT))
+    fn is_marked(&self, dir: &Path, name: &str) -> bool {
+        let is_new =
+            |path: &Path| self.journal.get(path).is_some_and(|saved| saved.before == State::Absent);
+        dir.join(name).exists() && (is_new(dir) || !is_new(&dir.join(name)))
     }
 
-    /// Fails for a link, device, FIFO or socket.
-    fn require_ordinary(&self, refuse: impl FnOnce(FileReason) -> Refusal) -> Result<(), Refusal> {
-        match self.existing()? {
-            metadata if metadata.is_symlink() => Err(Errno::LOOP.into()),
-            metadata if metadata.is_file() || metadata.is_dir() => Ok(()),
-            _ => Err(refuse(FileReason::Special)),
-        }
+    fn was_git_dir(&self, dir: &Path) -> bool {
+        let head = dir.join("HEAD");
+        self.journal
+            .get(&head)
+            .map_or_else(|| head.is_file(), |saved| saved.before != State::Absent)
     }
 
-    fn open(&self, flags: OFlags, mode: Mode) -> Result<File, Refusal> {
-        Ok(openat(
-            &self.dir,
-            self.name,
-            flags | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::CLOEXEC,
-            mode,
-        )?
-        .into())
-    }
-
-    /// Opens the very file that was judged. A FIFO that took its place must not block the caller.
-    fn open_existing(&self, flags: OFlags) -> Result<File, Refusal> {
-        let file = self.open(
-            (flags | OFlags::NONBLOCK) - (OFlags::CREATE | OFlags::EXCL | OFlags::TRUNC),
-            Mode::empty(),
-        )?;
-        let (judged, opened) = (self.existing()?, file.metadata()?);
-        // procfs makes up a new inode at times.
-        if (judged.dev(), judged.ino()) != (opened.dev(), opened.ino())
-            && !self.path.starts_with("/proc")
-        {
-            return Err(Errno::NOENT.into());
-        }
-        if !flags.intersects(OFlags::NONBLOCK | HANDLE_ONLY) {
-            fcntl_setfl(&file, fcntl_getfl(&file)? - OFlags::NONBLOCK)?;
-        }
-        Ok(file)
+    fn is_program(&self, path: &Path) -> bool {
+        Access::is_program(path)
     }
 }
 
 impl Files {
-    /// `staging` is needed only where there are private directories.
-    pub fn new(access: Access, staging: Option<PathBuf>) -> Self {
-        Self { ledger: Mutex::new(Ledger::new(access.rules.ledger.clone())), access, staging }
-    }
-
-    pub(crate) fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Saves the record of what the skill created. Call it when nothing runs any more.
-    pub fn finish(&self) -> io::Result<()> {
-        self.ledger().save()
-    }
-
-    /// What a job has put in the private directories and added elsewhere, and whether some
-    /// directory could not be looked into.
-    pub fn bytes_written(&self, journal: &Journal) -> (u64, bool) {
-        let (mut total, mut has_blind_spot) = (journal.growth(), false);
-        let mut pending = self.access.private.clone();
-        while let Some(dir) = pending.pop() {
-            let can_list =
-                rustix::fs::access(&dir, rustix::fs::Access::READ_OK | rustix::fs::Access::EXEC_OK);
-            has_blind_spot |= can_list.is_err_and(|errno| errno != Errno::NOENT);
-            for entry in dir.read_dir().into_iter().flatten().flatten() {
-                let Ok(metadata) = entry.metadata() else { continue };
-                total = total.saturating_add(metadata.len().max(BYTES_PER_ENTRY));
-                pending.extend(metadata.is_dir().then(|| entry.path()));
-            }
+    /// `journal` is the call's.
+    pub fn new(access: Access, journal: Journal) -> Self {
+        Self {
+            access,
+            journal: Mutex::new(journal),
+            ledger: OnceLock::new(),
+            writers: Mutex::default(),
         }
-        (total, has_blind_spot)
+    }
+
+    pub(crate) fn journal(&self) -> MutexGuard<'_, Journal> {
+        self.journal.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// By how much the call has made the files outside the private directories grow.
+    pub fn growth(&self) -> u64 {
+        self.journal().growth()
+    }
+
+    /// The job's files that someone else has written to meanwhile.
+    pub fn written_by_others(&self) -> Vec<PathBuf> {
+        self.writers.lock().unwrap_or_else(PoisonError::into_inner).written_by_others()
+    }
+
+    fn is_in_ledger(&self, path: &Path) -> bool {
+        self.ledger.get_or_init(|| Ledger::read(self.access.rules.ledger.as_deref())).owns(path)
+    }
+
+    /// Whose the path was when the call began, or else whether it has been made since.
+    pub(crate) fn ownership(&self, journal: &Journal, path: &Path) -> Ownership {
+        match (journal.get(path), path.symlink_metadata().is_ok()) {
+            (Some(saved), _) if saved.before != State::Absent && !saved.was_owned => {
+                Ownership::Foreign
+            }
+            (_, false) => Ownership::Absent,
+            (Some(_), true) => Ownership::Owned,
+            (None, true) if self.is_in_ledger(path) => Ownership::Owned,
+            (None, true) => Ownership::Foreign,
+        }
+    }
+
+    /// Whether the call has made it, or it is the skill's own output.
+    pub fn owns(&self, path: &Path) -> bool {
+        self.ownership(&self.journal(), path) == Ownership::Owned
     }
 
     /// Whether the file may be read.
     pub fn may_read(&self, path: &Path) -> Result<(), FileReason> {
-        self.access.permits(path, FileUse::Read).or_else(|reason| {
+        self.access.may_read(path).or_else(|reason| {
             let could_be_own = reason == FileReason::Secret
-                || (reason == FileReason::NotGranted && self.access.rules.takes_new_files(path));
-            let is_own = could_be_own
-                && path
-                    .symlink_metadata()
-                    .is_ok_and(|metadata| self.ledger().owns(path, &metadata));
-            if is_own { Ok(()) } else { Err(reason) }
+                || (reason == FileReason::NotGranted
+                    && self.access.rules.in_temp_dir(path).is_some());
+            if could_be_own && self.owns(path) { Ok(()) } else { Err(reason) }
         })
     }
 
-    /// `open(2)`, for regular files and directories.
-    pub fn open(
+    /// Checks that `path` may become `after`. Gives whether the journal must know of it.
+    pub(crate) fn check(
         &self,
+        journal: &Journal,
         path: &Path,
-        flags: OFlags,
-        mode: Mode,
+        after: Shape<'_>,
+    ) -> Result<bool, Refusal> {
+        let rules = &self.access.rules;
+        if self.access.is_private(path) {
+            return Ok(false);
+        } else if rules.data_dir.as_ref().is_some_and(|dir| path.starts_with(dir) && path != dir) {
+            return rules.check_write_denials(path).map(|()| false).map_err(Refusal::write(path));
+        }
+        let change = PathChange { path, before: self.ownership(journal, path), after };
+        rules
+            .allows_during_call(change, &Facts { access: &self.access, journal })
+            .map(|()| true)
+            .map_err(Refusal::write(path))
+    }
+
+    /// Checks, and saves what is there.
+    pub(crate) fn prepare(
+        &self,
         journal: &mut Journal,
-    ) -> Result<File, Refusal> {
+        path: &Path,
+        after: Shape<'_>,
+        inode: Inode,
+    ) -> Result<(), Refusal> {
+        if self.check(journal, path, after)? {
+            journal.save(path, inode, || self.is_in_ledger(path))?;
+        }
+        Ok(())
+    }
+
+    /// For a change that every hard link to the file would show.
+    fn prepare_in_place(
+        &self,
+        journal: &mut Journal,
+        entry: &Entry<'_>,
+        after: Shape<'_>,
+    ) -> Result<(), Refusal> {
+        if self.check(journal, entry.path, after)?
+            && entry.is_hard_linked()
+            && self.ownership(journal, entry.path) == Ownership::Foreign
+        {
+            return Err(Refusal::write(entry.path)(FileReason::HardLinked));
+        }
+        self.prepare(journal, entry.path, after, Inode::Stays)
+    }
+
+    /// `open(2)`, for regular files and directories.
+    pub fn open(&self, path: &Path, flags: OFlags, mode: Mode) -> Result<File, Refusal> {
         let writes = flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
         if !writes
             && (!flags.contains(OFlags::CREATE) || (!flags.contains(OFlags::EXCL) && path.exists()))
         {
-            let entry = Entry::at(path)?;
-            entry.existing()?;
+            Entry::at(path)?.existing()?;
             self.may_read(path).map_err(Refusal::read(path))?;
-            return self.open_to_read(path, flags);
+            return Self::open_to_read(path, flags);
         }
-        let mut ledger = self.ledger();
+        let mut journal = self.journal();
         let entry = Entry::at(path)?;
-        let Some(metadata) = &entry.metadata else {
-            if !flags.contains(OFlags::CREATE) {
-                return Err(Errno::NOENT.into());
+        let file = match entry.file_type() {
+            None if flags.contains(OFlags::CREATE) => {
+                self.prepare(&mut journal, path, file_shape(mode), Inode::Stays)?;
+                entry.open(flags | OFlags::EXCL, mode & Mode::from_bits_truncate(0o777))?
             }
-            self.check_change(&mut ledger, path, None)?;
-            let file = entry.open(flags | OFlags::EXCL, mode & Mode::from_bits_truncate(0o777))?;
-            self.created(&mut ledger, path, &file.metadata()?, journal);
-            return Ok(file);
+            None => return Err(Errno::NOENT.into()),
+            Some(_) if flags.contains(OFlags::CREATE | OFlags::EXCL) => {
+                return Err(Errno::EXIST.into());
+            }
+            Some(FileType::Directory) => return Err(Errno::ISDIR.into()),
+            Some(FileType::Symlink) => return Err(Errno::LOOP.into()),
+            Some(FileType::RegularFile) => {
+                self.prepare_in_place(&mut journal, &entry, PLAIN_FILE)?;
+                let file = entry.open_existing(if flags.contains(OFlags::WRONLY) {
+                    flags
+                } else {
+                    flags | OFlags::RDWR
+                })?;
+                if flags.contains(OFlags::TRUNC) {
+                    file.set_len(0)?;
+                }
+                file
+            }
+            Some(_) => return Err(Refusal::write(path)(FileReason::Special)),
         };
-        if flags.contains(OFlags::CREATE | OFlags::EXCL) {
-            return Err(Errno::EXIST.into());
-        } else if metadata.is_dir() {
-            return Err(Errno::ISDIR.into());
-        }
-        entry.require_ordinary(Refusal::write(path))?;
-        self.check_change_in_place(&mut ledger, &entry)?;
-        // A local clone shares its objects with the original.
-        if metadata.nlink() > 1 && self.access.rules.is_git_data(path) {
-            return Err(Refusal::write(path)(FileReason::HardLinked));
-        }
-        let file = entry.open_existing(if flags.contains(OFlags::WRONLY) {
-            flags
-        } else {
-            flags | OFlags::RDWR
-        })?;
-        self.touched(path, metadata, journal);
-        if flags.contains(OFlags::TRUNC) {
-            file.set_len(0)?;
+        if journal.get(path).is_some() && !path.iter().any(|name| name == ".git") {
+            self.writers.lock().unwrap_or_else(PoisonError::into_inner).opened(path);
         }
         Ok(file)
     }
 
-    /// Opens a file that the caller has found readable.
-    pub fn open_to_read(&self, path: &Path, flags: OFlags) -> Result<File, Refusal> {
+    /// Opens a file or directory that the caller has found readable.
+    pub fn open_to_read(path: &Path, flags: OFlags) -> Result<File, Refusal> {
         let entry = Entry::at(path)?;
-        entry.require_ordinary(Refusal::read(path))?;
-        entry.open_existing(flags)
+        match entry.file_type().ok_or(Errno::NOENT)? {
+            FileType::Symlink => Err(Errno::LOOP.into()),
+            FileType::RegularFile | FileType::Directory => Ok(entry.open_existing(flags)?),
+            _ => Err(Refusal::read(path)(FileReason::Special)),
+        }
     }
 
-    /// A handle on a file whose mode, owner or times may be changed.
-    pub fn open_for_metadata(&self, path: &Path, journal: &mut Journal) -> Result<File, Refusal> {
-        let mut ledger = self.ledger();
+    /// A handle on a file whose owner or times may be changed, and whose mode may become `mode`.
+    pub fn open_for_metadata(&self, path: &Path, mode: Mode) -> Result<File, Refusal> {
+        let mut journal = self.journal();
         let entry = Entry::at(path)?;
-        self.check_change_in_place(&mut ledger, &entry)?;
-        self.touched(path, entry.existing()?, journal);
-        entry.open_existing(HANDLE_ONLY)
-    }
-
-    /// Checks a change, and gives the path's ownership. An owned file stays owned through it.
-    pub(crate) fn check_change(
-        &self,
-        ledger: &mut Ledger,
-        path: &Path,
-        metadata: Option<&Metadata>,
-    ) -> Result<Ownership, Refusal> {
-        let ownership = match metadata {
-            None => Ownership::Absent,
-            Some(metadata) if ledger.owns(path, metadata) => Ownership::Owned,
-            Some(_) => Ownership::Foreign,
+        let after = if entry.file_type().ok_or(Errno::NOENT)? == FileType::Directory {
+            Shape::Dir
+        } else {
+            file_shape(mode)
         };
-        let shared = RefCell::new(&mut *ledger);
-        let ownership_of = |other: &Path| match other.symlink_metadata() {
-            _ if other == path => ownership,
-            Err(_) => Ownership::Absent,
-            Ok(metadata) if shared.borrow_mut().owns(other, &metadata) => Ownership::Owned,
-            Ok(_) => Ownership::Foreign,
-        };
-        self.access.decide(path, FileUse::Write, &ownership_of).map_err(Refusal::write(path))?;
-        if let (Ownership::Owned, Some(metadata)) = (ownership, metadata) {
-            ledger.claim(path, metadata);
-        }
-        Ok(ownership)
+        self.prepare_in_place(&mut journal, &entry, after)?;
+        Ok(entry.open_existing(HANDLE_ONLY)?)
     }
+}
 
-    /// A change that every hard link to the file would show.
-    pub(crate) fn check_change_in_place(
-        &self,
-        ledger: &mut Ledger,
-        entry: &Entry<'_>,
-    ) -> Result<Ownership, Refusal> {
-        let metadata = entry.existing()?;
-        let ownership = self.check_change(ledger, entry.path, Some(metadata))?;
-        let is_shared =
-            ownership == Ownership::Foreign && metadata.is_file() && metadata.nlink() > 1;
-        if is_shared && self.is_recorded(entry.path) {
-            return Err(Refusal::write(entry.path)(FileReason::HardLinked));
-        }
-        Ok(ownership)
-    }
-
-    /// Whether ownership matters at this path.
-    pub(crate) fn is_recorded(&self, path: &Path) -> bool {
-        let in_data_dir =
-            self.access.rules.data_dir.as_ref().is_some_and(|dir| path.starts_with(dir));
-        !self.access.is_private(path) && !in_data_dir && !self.access.rules.is_git_data(path)
-    }
-
-    pub(crate) fn created(
-        &self,
-        ledger: &mut Ledger,
-        path: &Path,
-        metadata: &Metadata,
-        journal: &mut Journal,
-    ) {
-        if self.is_recorded(path) {
-            ledger.claim(path, metadata);
-        }
-        if !self.access.is_private(path) {
-            journal.touch(path, None);
-        }
-    }
-
-    pub(crate) fn touched(&self, path: &Path, before: &Metadata, journal: &mut Journal) {
-        if !self.access.is_private(path) {
-            journal.touch(path, Some(before.len()));
-        }
+pub(crate) fn file_shape(mode: Mode) -> Shape<'static> {
+    Shape::File {
+        is_executable: mode.intersects(Mode::XUSR | Mode::XGRP | Mode::XOTH),
+        is_hard_linked: false,
     }
 }

@@ -18,6 +18,13 @@ const MAX_COMPARED_BYTES: u64 = 64 << 20;
 pub(crate) struct Secrets(Mutex<HashMap<PathBuf, Option<Index>>>);
 
 impl Secrets {
+    /// Reads the project's index now, since in the brokered view the job may change it.
+    pub(crate) fn read_index(&self, rules: &FileRules) {
+        if let Some(project) = rules.project.as_ref().filter(|_| rules.writes_git) {
+            self.with_index(rules, &project.join("any"), |_, _| true);
+        }
+    }
+
     pub(crate) fn is_secret(&self, rules: &FileRules, path: &Path) -> bool {
         looks_secret(path)
             && rules.in_project(path)
@@ -27,30 +34,40 @@ impl Secrets {
 
     /// An index that cannot be read tracks nothing, so all such files stay hidden.
     pub(crate) fn is_tracked(&self, rules: &FileRules, path: &Path) -> bool {
+        self.with_index(rules, path, |index, relative| {
+            // What git has stored is readable anyway.
+            let is_stored = |id: &[u8]| {
+                path.metadata().is_ok_and(|file| file.len() <= MAX_COMPARED_BYTES)
+                    && std::fs::read(path).is_ok_and(|content| index.format.blob_id(&content) == id)
+            };
+            // People keep real values in a tracked placeholder by telling git to overlook it.
+            index.get(relative).any(|entry| {
+                !entry.is_only_announced() && (!entry.is_overlooked() || is_stored(&entry.id))
+            })
+        })
+    }
+
+    /// Asks the index of the work tree around `path`, with the path from there.
+    pub(crate) fn with_index(
+        &self,
+        rules: &FileRules,
+        path: &Path,
+        ask: impl FnOnce(&Index, &[u8]) -> bool,
+    ) -> bool {
         let mut dirs = path.ancestors().skip(1).take_while(|dir| rules.in_project(dir));
         let Some(work_tree) = dirs.find(|dir| dir.join(".git").exists()) else { return false };
         let relative = path.strip_prefix(work_tree).unwrap_or(path).as_os_str().as_encoded_bytes();
         let mut indexes = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let read = || Repository::at(work_tree)?.index();
-        let Some(index) = indexes.entry(work_tree.to_owned()).or_insert_with(read) else {
-            return false;
-        };
-        // Nothing records who has written the index of a nested repository.
-        let is_trusted = !rules.distrusts_git_index && rules.project.as_deref() == Some(work_tree);
-        // What git has stored is readable anyway.
-        let is_stored = |id: &[u8]| {
-            path.metadata().is_ok_and(|file| file.len() <= MAX_COMPARED_BYTES)
-                && std::fs::read(path).is_ok_and(|content| index.format.blob_id(&content) == id)
-        };
-        index
-            .get(relative)
-            .any(|entry| !entry.is_only_announced() && (is_trusted || is_stored(&entry.id)))
+        let index = indexes
+            .entry(work_tree.to_owned())
+            .or_insert_with(|| Repository::at(work_tree)?.index());
+        index.as_ref().is_some_and(|index| ask(index, relative))
     }
 }
 
 /// Whether this file is a secret unless git tracks it. A `.pem` is one only if it holds a key,
 /// since most are certificates that programs need.
-pub(crate) fn looks_secret(path: &Path) -> bool {
+pub fn looks_secret(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
     if !has_secret_name(name) || path.iter().any(|part| part == ".git") || !path.is_file() {
         return false;

@@ -10,6 +10,8 @@ const STAT_BYTES: usize = 40;
 const EXTENDED: u16 = 0x4000;
 const NAME_LENGTH: u16 = 0x0fff;
 const INTENT_TO_ADD: u16 = 0x2000;
+const STAGE: u16 = 0x3000;
+const MODE_AT: std::ops::Range<usize> = 24..28;
 
 /// How a repository names its objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +23,7 @@ pub enum ObjectFormat {
 }
 
 impl ObjectFormat {
-    fn id_bytes(self) -> usize {
+    pub(crate) fn id_bytes(self) -> usize {
         if self == Self::Sha1 { 20 } else { 32 }
     }
 
@@ -53,6 +55,21 @@ pub struct IndexEntry {
 }
 
 impl IndexEntry {
+    /// As in a tree.
+    pub fn mode(&self) -> u32 {
+        self.stat.get(MODE_AT).and_then(|bytes| bytes.try_into().ok()).map_or(0, u32::from_be_bytes)
+    }
+
+    /// Whether git is told not to look at the file, so that it may differ unseen.
+    pub fn is_overlooked(&self) -> bool {
+        self.flags & !STAGE != 0 || self.extended_flags & !INTENT_TO_ADD != 0
+    }
+
+    /// All but what git remembers of the file's times and inode.
+    pub fn meaning(&self) -> (&[u8], &[u8], u32, u16, u16) {
+        (&self.path, &self.id, self.mode(), self.flags, self.extended_flags)
+    }
+
     /// Whether `git add -N` has named it, with no content.
     pub fn is_only_announced(&self) -> bool {
         self.extended_flags & INTENT_TO_ADD != 0
@@ -81,6 +98,50 @@ impl Index {
             entries = merge_split(parse(&shared, format)?.0, entries, link)?;
         }
         Some(Self { entries, format })
+    }
+
+    /// In order of their paths.
+    pub fn entries(&self) -> &[IndexEntry] {
+        &self.entries
+    }
+
+    /// Whether it has this path, or one below it.
+    pub fn has_tree(&self, path: &[u8]) -> bool {
+        let folder = [path, b"/"].concat();
+        let first = self.entries.partition_point(|entry| entry.path < folder);
+        self.get(path).next().is_some()
+            || self.entries.get(first).is_some_and(|entry| entry.path.starts_with(&folder))
+    }
+
+    /// A whole index without extensions, which could say more than its entries. What git remembers of
+    /// a file is taken from `trusted`, and is otherwise left for git to find out.
+    pub fn encode(&self, trusted: Option<&Self>) -> Option<Vec<u8>> {
+        let version =
+            if self.entries.iter().any(|entry| entry.extended_flags != 0) { 3_u32 } else { 2 };
+        let count = u32::try_from(self.entries.len()).ok()?;
+        let mut bytes = [*b"DIRC", version.to_be_bytes(), count.to_be_bytes()].concat();
+        for entry in &self.entries {
+            let known = trusted.and_then(|index| {
+                index.get(&entry.path).find(|old| old.meaning() == entry.meaning())
+            });
+            let mut stat = known.map_or([0; STAT_BYTES], |old| old.stat);
+            stat.get_mut(MODE_AT)?.copy_from_slice(&entry.mode().to_be_bytes());
+            let length = u16::try_from(entry.path.len()).unwrap_or(u16::MAX).min(NAME_LENGTH);
+            let extended = (entry.extended_flags != 0).then_some(entry.extended_flags);
+            let start = bytes.len();
+            bytes.extend(stat.iter().chain(&entry.id));
+            bytes.extend((entry.flags | length | extended.map_or(0, |_| EXTENDED)).to_be_bytes());
+            bytes.extend(
+                extended.into_iter().flat_map(u16::to_be_bytes).chain(entry.path.iter().copied()),
+            );
+            bytes.resize(start + (bytes.len() - start + 1).next_multiple_of(8), 0);
+        }
+        // A sparse index must say that it is one.
+        if self.entries.iter().any(|entry| entry.path.ends_with(b"/")) {
+            bytes.extend(b"sdir\0\0\0\0");
+        }
+        let checksum = self.format.hash(&bytes);
+        Some([bytes, checksum].concat())
     }
 
     /// The entries for this path: one, or one for each side of a conflict.

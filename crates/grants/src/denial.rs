@@ -45,6 +45,8 @@ pub enum FileReason {
     GitData,
     /// It exists, and is not as the skill left it.
     NotOwned,
+    /// The change would be held, and the brokered view cannot hold one.
+    NotApplied,
     /// It has other names, which may lie outside every grant.
     HardLinked,
     /// A link would lead to this path, which is closed.

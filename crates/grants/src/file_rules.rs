@@ -30,18 +30,20 @@ pub struct FileRules {
     pub deny_write: Vec<DenyPattern>,
     /// A tree in which anything may be written.
     pub data_dir: Option<PathBuf>,
-    /// Whether new files may be created in the project.
+    /// Whether output in the project is applied unasked.
     pub creates_in_project: bool,
-    /// Whether new files may be created in `/tmp` and `/dev/shm`.
+    /// Whether the real `/tmp` and `/dev/shm` take new files.
     pub creates_in_temp: bool,
     /// The project's git directories.
     pub git_dirs: Vec<PathBuf>,
-    /// Whether their objects, refs, logs, index and state files may be written.
+    /// Whether changes to their data are applied unasked.
     pub writes_git: bool,
-    /// Whether a skill has had the chance to put a secret file's name into git's index.
-    pub distrusts_git_index: bool,
+    /// Those of the readable trees to whose programs a link may lead.
+    pub toolchains: Vec<PathBuf>,
     /// Protected, besides the names of [`crate::protected`].
     pub protected: BTreeSet<PathBuf>,
+    /// skillcage's own data, which no grant opens.
+    pub hidden: Vec<PathBuf>,
     /// Never writable.
     pub reserved: Vec<PathBuf>,
     /// The record of what this skill has created.

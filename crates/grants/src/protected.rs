@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use crate::names::{ends_with, is_one_of};
+use crate::names::{ends_with, is_one_of, starts_with};
 use crate::system::SCRATCH_PREFIX;
 
 /// Letter case does not matter.
@@ -16,6 +16,8 @@ pub const NAMES: &[&str] = &[
     ".gitmodules",
     ".githooks",
     ".husky",
+    ".hg",
+    ".lefthook.yaml",
     ".lefthook.yml",
     ".pre-commit-config.yaml",
     "lefthook.yml",
@@ -39,6 +41,10 @@ pub const NAMES: &[&str] = &[
     "AGENTS.override.md",
     "CLAUDE.local.md",
     "CLAUDE.md",
+    ".aider.conf.yml",
+    ".kiro",
+    ".roo",
+    "opencode.jsonc",
     "GEMINI.md",
     "opencode.json",
     "SKILL.md",
@@ -59,6 +65,7 @@ pub const NAMES: &[&str] = &[
     ".nvim.lua",
     ".profile",
     ".vscode",
+    ".zed",
     ".zlogin",
     ".zprofile",
     ".zshenv",
@@ -84,7 +91,6 @@ pub const NAMES: &[&str] = &[
     ".pnpmfile.cjs",
     ".yarnrc",
     ".yarnrc.yml",
-    "__pycache__",
     "build.rs",
     "conftest.py",
     "GNUmakefile",
@@ -99,56 +105,30 @@ pub const NAMES: &[&str] = &[
 pub const PREFIXES: &[&str] = &["sitecustomize", "usercustomize", SCRATCH_PREFIX];
 
 /// The endings of protected names.
-pub const SUFFIXES: &[&str] = &[".pth", ".mk"];
-
-const GIT_TREES: &[&str] = &["objects", "refs", "logs", "reftable"];
-const GIT_STATE_FILES: &[&str] = &[
-    "AUTO_MERGE",
-    "CHERRY_PICK_HEAD",
-    "COMMIT_EDITMSG",
-    "FETCH_HEAD",
-    "HEAD",
-    "MERGE_HEAD",
-    "MERGE_MODE",
-    "MERGE_MSG",
-    "MERGE_RR",
-    "ORIG_HEAD",
-    "REBASE_HEAD",
-    "REVERT_HEAD",
-    "SQUASH_MSG",
-    "TAG_EDITMSG",
-    "gc.pid",
-    "index",
-    "packed-refs",
-    "packed-refs.new",
-];
-const GIT_TEMPORARY_INDEXES: &[&str] = &["next-index-", "index.stash.", "sharedindex"];
+pub const SUFFIXES: &[&str] = &[".mk"];
+/// Under the home: what agents load.
+const AGENT_FOLDERS: &[&str] =
+    &[".agents", ".claude", ".claude.json", ".codex", ".config/opencode", ".cursor", ".gemini"];
 
 /// Whether any name in `path` is protected.
 pub fn has_protected_name(path: &Path) -> bool {
     path.iter().map(|name| name.as_encoded_bytes()).any(|name| {
         // A `HEAD` makes its directory a bare repository, with a configuration of its own.
-        name == b"HEAD"
-            || PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+        name.eq_ignore_ascii_case(b"HEAD")
+            || PREFIXES.iter().any(|prefix| starts_with(name, prefix))
             || is_one_of(name, NAMES)
             || SUFFIXES.iter().any(|suffix| ends_with(name, suffix))
-    })
+    }) || is_python_startup_file(path)
 }
 
-/// Whether this path within a git directory is data, which git never runs or takes settings from.
-pub fn is_git_data(relative: &Path) -> bool {
-    let name = relative.to_string_lossy();
-    let name = name.strip_suffix(".lock").unwrap_or(&name);
-    let is_alternates = relative.starts_with("objects/info") && name.ends_with("alternates");
-    (GIT_TREES.iter().any(|tree| relative.starts_with(tree)) && !is_alternates)
-        || GIT_STATE_FILES.contains(&name)
-        || name.starts_with("info/refs")
-        || (!name.contains('/')
-            && GIT_TEMPORARY_INDEXES.iter().any(|prefix| name.starts_with(prefix)))
+/// Elsewhere, a `.pth` is a model's weights.
+fn is_python_startup_file(path: &Path) -> bool {
+    let in_packages =
+        path.parent().is_some_and(|dir| ends_with(dir.as_os_str().as_encoded_bytes(), "-packages"));
+    in_packages && ends_with(path.as_os_str().as_encoded_bytes(), ".pth")
 }
 
-/// The `pyvenv.cfg` of the virtual environment, if `path` is the one `.pth` that `venv` installs.
-pub fn venv_of_startup_file(path: &Path) -> Option<std::path::PathBuf> {
-    path.ends_with("site-packages/distutils-precedence.pth")
-        .then(|| Some(path.ancestors().nth(4)?.join("pyvenv.cfg")))?
+/// Whether an agent loads what is at this path under the home.
+pub fn is_agents_folder(relative: &Path) -> bool {
+    AGENT_FOLDERS.iter().any(|folder| relative.starts_with(folder))
 }

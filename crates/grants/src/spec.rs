@@ -9,9 +9,29 @@ use crate::file_rules::FileRules;
 use crate::hosts::HostRules;
 use crate::limits::Limits;
 
+/// How a sandbox presents the files. What may be read, and what reaches the disk, is the same in both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum View {
+    /// Namespaces and a copy-on-write overlay, in which every write succeeds.
+    Private,
+    /// The real files, on which the supervisor refuses what would not be applied.
+    Brokered,
+}
+
+impl std::fmt::Display for View {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if *self == Self::Private { "private" } else { "brokered" })
+    }
+}
+
 /// One sandbox. Its jobs share a private `HOME` and temporary directory.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SandboxSpec {
+    /// Without one, the private view is used wherever it works.
+    pub required_view: Option<View>,
+    /// Links outside the readable trees that lead into them, each with its target as written.
+    pub links: BTreeMap<PathBuf, PathBuf>,
     /// What may be read and written.
     pub files: FileRules,
     /// What the private `HOME` starts with, by relative path: links to granted paths.

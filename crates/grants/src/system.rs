@@ -4,9 +4,9 @@ use std::path::Path;
 
 /// Programs and libraries. Landlock grants these, so their programs may start.
 pub const PROGRAM_TREES: &[&str] =
-    &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/snap"];
+    &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/gnu/store", "/nix/store", "/snap"];
 /// Configuration and facts about the machine. The supervisor checks each file.
-const DATA_TREES: &[&str] = &[
+pub const DATA_TREES: &[&str] = &[
     "/etc",
     "/opt",
     "/sys",
@@ -16,6 +16,9 @@ const DATA_TREES: &[&str] = &[
     "/var/cache/fontconfig",
     "/var/lib/ca-certificates",
     "/var/lib/dpkg",
+    "/var/lib/ghostscript",
+    "/var/lib/libreoffice",
+    "/var/lib/texmf",
     "/proc/cpuinfo",
     "/proc/filesystems",
     "/proc/loadavg",
@@ -31,7 +34,7 @@ const DATA_TREES: &[&str] = &[
 ];
 /// Open to every sandbox.
 pub const DEVICES: &[&str] =
-    &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+    &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/tty", "/dev/urandom"];
 /// Shared with the rest of the machine.
 pub const TEMP_DIRS: &[&str] = &["/tmp", "/dev/shm"];
 /// Starts the name of each sandbox's scratch directory.

@@ -76,6 +76,37 @@ impl Ceilings {
         Ok(())
     }
 
+    /// Fails if a ceiling would not let this change be granted. `rule` names it, for the message.
+    pub(crate) fn check_write(
+        &self,
+        rule: &Rule,
+        path: Option<&std::path::Path>,
+        machine: Machine<'_>,
+    ) -> Result<(), PolicyError> {
+        let Some(path) = path else {
+            let vouches = |(_, ceiling): &&Bound| {
+                ceiling.grants.iter().flatten().any(|name| name == "git-write")
+            };
+            let granting = Granting {
+                bounds: self.bounds.iter().filter(|bound| !vouches(bound)).collect(),
+                machine,
+            };
+            return granting.require_no_ceiling(rule, &[List::Grants, List::Write]);
+        };
+        let in_project = path.starts_with(&machine.places.project);
+        let vouches = |(_, ceiling): &&Bound| {
+            in_project && ceiling.grants.iter().flatten().any(|name| name == "project-write")
+        };
+        let granting = Granting {
+            bounds: self.bounds.iter().filter(|bound| !vouches(bound)).collect(),
+            machine,
+        };
+        granting.check(rule, List::Write, |limit| {
+            Ok(granted_path(limit, Anchor::Project, machine)?
+                .is_some_and(|limit| limit.matches(path)))
+        })
+    }
+
     fn definition(&self, rule: &Rule) -> Result<&(LayerFile, NamedGrant), PolicyError> {
         self.definitions.get(&rule.text).ok_or_else(|| {
             let known = self.definitions.keys().cloned().collect::<Vec<_>>().join(", ");

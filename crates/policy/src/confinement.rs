@@ -35,8 +35,8 @@ const CA_VARIABLES: &[&str] = &[
 pub struct Surroundings {
     /// The project's.
     pub git_dirs: Vec<PathBuf>,
-    /// Whether a skill has had the chance to write git's index.
-    pub was_index_written: bool,
+    /// The links on the way to what is readable, each with its target as written.
+    pub links: BTreeMap<PathBuf, PathBuf>,
     /// Toolchains, git's configuration, and what runs WASM helpers.
     pub readable: Vec<PathBuf>,
     /// Trees of which only the world-readable files may be read.
@@ -66,6 +66,7 @@ pub(crate) struct Confinement {
     pub creates_in_project: bool,
     pub creates_in_temp: bool,
     pub is_trial: bool,
+    pub required_view: Option<skillcage_grants::View>,
 }
 
 impl Confinement {
@@ -76,9 +77,14 @@ impl Confinement {
         let mut home_links = home_links(trees.map(PathBuf::as_path).chain(granted), machine);
         home_links.extend(found.home_links.clone());
         home_links.extend(self.personal_link(machine));
+        let from_variable =
+            (machine.places.env.get("SKILLCAGE_VIEW").is_some_and(|view| view == "brokered"))
+                .then_some(skillcage_grants::View::Brokered);
         let has_proxy = self.grants.hosts.reachable().next().is_some();
         let ca_variables = CA_VARIABLES.iter().filter(|_| has_proxy);
         SandboxSpec {
+            required_view: self.required_view.or(from_variable),
+            links: found.links.clone(),
             files,
             home_links,
             home_files: found.home_files.clone(),
@@ -128,7 +134,8 @@ impl Confinement {
             creates_in_temp: self.creates_in_temp,
             git_dirs: found.git_dirs.clone(),
             writes_git: self.grants.writes_git,
-            distrusts_git_index: found.was_index_written,
+            toolchains: found.readable.iter().chain(&found.system).cloned().collect(),
+            hidden: vec![disk.real_path(&places.state_dir())],
             protected,
             reserved: reserved.chain(found.executable.clone()).collect(),
             ledger: (!self.is_trial).then_some(ledger),

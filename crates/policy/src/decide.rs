@@ -101,6 +101,7 @@ impl SubjectRules<'_> {
             shell_text,
             exit_one_is_an_answer: exit_one_is_an_answer(&script.last_words),
             home_paths: home_paths(&script),
+            scripts: scripts.iter().map(|(_, (_, found))| found.path.clone()).collect(),
             helpers: helpers.map(|found| found.path.clone()).collect(),
             portable: portable.ok(),
             is_open: !script.hazards.is_empty() || words.any(|word| word.literal().is_none()),

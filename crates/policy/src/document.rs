@@ -22,6 +22,7 @@ pub(crate) struct Document {
     pub unapproved_skills: Option<bool>,
     pub broad_rules: Option<bool>,
     pub new_files: Option<bool>,
+    pub view: Option<skillcage_grants::View>,
     pub syslog: Option<std::path::PathBuf>,
     pub bundled_scripts: Option<bool>,
     pub validators: Vec<DeclaredValidator>,

@@ -12,11 +12,16 @@ const FIXED: &[(&str, &str)] = &[
     ("GIT_OPTIONAL_LOCKS", "0"),
     ("GIT_TERMINAL_PROMPT", "0"),
     // A skill can ship a bare repository whose configuration makes `git status` run a program.
-    ("GIT_CONFIG_COUNT", "2"),
+    ("GIT_CONFIG_COUNT", "4"),
     ("GIT_CONFIG_KEY_0", "safe.bareRepository"),
     ("GIT_CONFIG_VALUE_0", "explicit"),
     ("GIT_CONFIG_KEY_1", "core.fsmonitor"),
     ("GIT_CONFIG_VALUE_1", "false"),
+    // Repacking is the user's own affair, and would be dropped.
+    ("GIT_CONFIG_KEY_2", "gc.auto"),
+    ("GIT_CONFIG_VALUE_2", "0"),
+    ("GIT_CONFIG_KEY_3", "maintenance.auto"),
+    ("GIT_CONFIG_VALUE_3", "false"),
     ("PYTHONDONTWRITEBYTECODE", "1"),
     ("SHELL", "/bin/bash"),
     ("TERM", "dumb"),

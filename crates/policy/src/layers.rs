@@ -150,6 +150,13 @@ impl Sum<'_> {
                 .source(&["syslog"])
                 .error("only a managed policy can send records to syslog"));
         }
+        // The private view is the stronger, so a project that is not trusted can ask for no other.
+        if let Some(view) =
+            document.view.filter(|view| may_grant || *view == skillcage_grants::View::Private)
+            && policy.view.as_ref().is_none_or(|(_, earlier)| earlier.layer <= file.layer)
+        {
+            policy.view = Some((view, file.source(&["view"])));
+        }
         policy.syslog = document.syslog.or(policy.syslog.take());
         for rule in command_rules(file, "allow", &document.allow.commands)? {
             policy.add_allowed(file, rule);

@@ -63,6 +63,7 @@ pub struct PermittedLine {
     pub(crate) shell_text: String,
     pub(crate) exit_one_is_an_answer: bool,
     pub(crate) home_paths: Vec<String>,
+    pub(crate) scripts: Vec<PathBuf>,
     /// Whether only a run can tell some of its words.
     pub(crate) is_open: bool,
     pub(crate) helpers: Vec<PathBuf>,
@@ -73,6 +74,11 @@ impl PermittedLine {
     /// What `bash -c` is given.
     pub fn shell_text(&self) -> &str {
         &self.shell_text
+    }
+
+    /// The bundled scripts that it calls.
+    pub fn scripts(&self) -> &[PathBuf] {
+        &self.scripts
     }
 
     /// The WASM helpers that it calls.

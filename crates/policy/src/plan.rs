@@ -181,6 +181,7 @@ impl Policy {
             policy_files: self.files.clone(),
             creates_in_project: creates && subject.kind() != CallKind::Injection,
             creates_in_temp: creates && !is_trial,
+            required_view: self.view.as_ref().map(|(view, _)| *view),
             is_trial,
         }
     }

@@ -9,10 +9,13 @@ use skillcage_skill::{Skill, SourceFile};
 use crate::ceilings::Ceilings;
 use crate::coverage::Coverage;
 use crate::document::LayerFile;
+use crate::error::PolicyError;
 use crate::grants::Grants;
-use crate::rule::{CommandRule, Layer, Source};
+use crate::machine::Machine;
+use crate::rule::{CommandRule, Layer, Rule, Source};
 use crate::suppressions::Suppression;
 use crate::validators::ValidatorEntry;
+use skillcage_grants::Kind;
 
 /// Something that is on unless some layer turns it off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,6 +59,8 @@ pub struct Policy {
     pub validators: Vec<ValidatorEntry>,
     /// The findings of `check` that are accepted.
     pub suppressions: Vec<Suppression>,
+    /// The view that a layer requires.
+    pub view: Option<(skillcage_grants::View, Source)>,
     /// The socket that audit records also go to.
     pub syslog: Option<PathBuf>,
     /// The files that were read.
@@ -85,6 +90,24 @@ impl Policy {
         self.trusted
             .iter()
             .any(|trusted| trusted.path() == file.path() && trusted.text() == file.text())
+    }
+
+    /// Fails if no grant could apply this change, so that a person cannot either.
+    pub fn check_applying(
+        &self,
+        path: &std::path::Path,
+        kind: Kind,
+        machine: Machine<'_>,
+    ) -> Result<(), PolicyError> {
+        if kind == Kind::Output && self.switched_off(Switch::NewFiles).is_none() {
+            return Ok(());
+        }
+        let source = Source {
+            layer: Layer::User,
+            location: skillcage_base::Location::file("skillcage apply"),
+        };
+        let rule = Rule { text: path.display().to_string(), source };
+        self.ceilings.check_write(&rule, Some(path).filter(|_| kind != Kind::Git), machine)
     }
 
     /// What turned this off, if anything did.

@@ -86,6 +86,23 @@ impl Request {
         }
     }
 
+    /// Both together. The later timeout counts.
+    #[must_use]
+    pub fn with(mut self, later: Self) -> Self {
+        let lists = [
+            (&mut self.read, later.read),
+            (&mut self.write, later.write),
+            (&mut self.network, later.network),
+            (&mut self.env, later.env),
+            (&mut self.grants, later.grants),
+        ];
+        for (list, mut added) in lists {
+            added.retain(|item| !list.contains(item));
+            list.append(&mut added);
+        }
+        Self { seconds: later.seconds.or(self.seconds), ..self }
+    }
+
     /// The flags as the lock of `layer` keeps them: the same from any directory and for any user.
     pub fn from_flags(flags: &Overrides, layer: Layer, places: &Places) -> Self {
         let portable = |path: &String| {

@@ -48,8 +48,8 @@ impl Reviewed {
         };
         let earlier =
             Lock::read(&Lock::path(layer, places))?.approvals.into_iter().find(is_earlier);
-        if let Some(earlier) = earlier.filter(|_| pin.grants == Request::default()) {
-            pin.grants = earlier.grants;
+        if let Some(earlier) = earlier {
+            pin.grants = earlier.grants.with(pin.grants);
         }
         Ok(pin)
     }

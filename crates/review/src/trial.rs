@@ -198,7 +198,7 @@ fn observed(outcome: &Outcome, stage: &Path) -> Trial {
             .filter(|path| Path::new(path).starts_with(stage) && !path.contains("/.git"))
             .map(|path| shown(path))
             .collect(),
-        wrote: report.changes.iter().map(|change| shown(&change.path)).collect(),
+        wrote: outcome.changes.paths.iter().map(|path| shown(&path.to_string_lossy())).collect(),
         blocked: report.denials.iter().map(blocked).collect(),
         ..Trial::default()
     }

@@ -5,8 +5,28 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use skillcage_files::Change;
-use skillcage_grants::{Denial, Ending};
+
+use skillcage_grants::{Denial, Ending, View};
+
+/// What a sandbox starts from, besides its grants. Paths have no links.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setup {
+    /// How it presents the files.
+    pub view: View,
+    /// An empty folder, for the overlays or the journal.
+    pub dir: PathBuf,
+    /// The brokered view's `HOME`.
+    pub home: PathBuf,
+    /// `TMPDIR`.
+    pub temp: PathBuf,
+    /// What the private view shows over the real files, the topmost first.
+    pub layers: Vec<PathBuf>,
+    /// Those that a sandbox with a proxy trusts.
+    pub certificates: Option<String>,
+}
+
+/// Each overlay's root, with the folder that takes its changes.
+pub type Overlays = Vec<(PathBuf, PathBuf)>;
 
 /// One program to run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,8 +66,12 @@ pub struct Report {
     pub ending: Ending,
     /// What it was denied, without repeats or routine probes.
     pub denials: Vec<Denial>,
-    /// What it changed outside the private directories.
-    pub changes: Vec<Change>,
+    /// Paths that it looked for in vain, and that the view may be hiding.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub missed: Vec<String>,
+    /// Its files that someone outside has written to meanwhile.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub written_by_others: Vec<skillcage_files::StoredPath>,
     /// What it opened to read, beyond the system's files.
     pub reads: Vec<String>,
     /// The programs that it started, each once.
@@ -62,6 +86,9 @@ pub enum SandboxError {
     /// This system cannot enforce the guarantees.
     #[error("the sandbox is unavailable: {0}")]
     Unavailable(String),
+    /// The private view cannot be had here. The brokered one may.
+    #[error("the private view is unavailable: {0}")]
+    NoPrivateView(String),
     /// A step of setting up or tearing down failed.
     #[error("the sandbox could not {step}: {cause}")]
     Failed {

@@ -21,6 +21,6 @@ mod platform;
 #[path = "unsupported.rs"]
 mod platform;
 
-pub use job::{Capability, Connection, Job, Report, SandboxError, Stdio};
-pub use platform::{Launcher, Session, is_confined, probe};
+pub use job::{Capability, Connection, Job, Overlays, Report, SandboxError, Setup, Stdio};
+pub use platform::{Launcher, Session, is_confined, probe, probe_private_view};
 pub use resources::lower_limit;

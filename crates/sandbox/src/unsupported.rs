@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 use skillcage_grants::{ProgramGuard, SandboxSpec};
 
-use crate::job::{Capability, Connection, Job, Report, SandboxError, Stdio};
+use crate::job::{Capability, Connection, Job, Overlays, Report, SandboxError, Setup, Stdio};
 
 const CAUSE: &str = "native commands need Linux on x86-64";
 
@@ -36,8 +36,7 @@ impl Launcher {
         self,
         _: &SandboxSpec,
         _: &impl Serialize,
-        _: Option<String>,
-        _: &Path,
+        _: &Setup,
     ) -> Result<Session, SandboxError> {
         Err(SandboxError::Unavailable(CAUSE.into()))
     }
@@ -60,8 +59,8 @@ impl Session {
     }
 
     /// Cannot be called.
-    pub async fn close(self) -> Result<(), SandboxError> {
-        match self {}
+    pub fn overlays(&self) -> &Overlays {
+        match *self {}
     }
 }
 
@@ -77,4 +76,9 @@ pub fn probe(_: Option<&Path>, _: Option<u32>) -> Vec<Capability> {
         found: CAUSE.into(),
         remedy: Some("run skillcage in a Linux virtual machine or container"),
     }]
+}
+
+/// Says why there is none.
+pub fn probe_private_view(_: Option<&Path>) -> Result<(), String> {
+    Err(CAUSE.into())
 }

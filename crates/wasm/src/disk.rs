@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, Timestamps};
 use rustix::io::Errno;
-use skillcage_files::{Files, Journal, Refusal};
+use skillcage_files::{Denials, Files, Refusal};
 
 /// What is read there changes from run to run.
 const UNSTEADY_TREES: &[&str] = &["/dev", "/proc", "/sys"];
@@ -26,18 +26,18 @@ pub enum Disk {
 pub struct GuardedDisk {
     /// The rules.
     pub files: Arc<Files>,
-    journal: Mutex<Journal>,
+    denials: Mutex<Denials>,
 }
 
 impl GuardedDisk {
-    /// With an empty journal.
+    /// With no denial yet.
     pub fn new(files: Arc<Files>) -> Self {
-        Self { files, journal: Mutex::default() }
+        Self { files, denials: Mutex::default() }
     }
 
-    /// What has been changed and denied.
-    pub fn journal(&self) -> MutexGuard<'_, Journal> {
-        self.journal.lock().unwrap_or_else(PoisonError::into_inner)
+    /// What has been denied.
+    pub fn denials(&self) -> MutexGuard<'_, Denials> {
+        self.denials.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -49,67 +49,59 @@ impl Disk {
                 .into())
         };
         if path == Path::new("/dev/null") {
-            return self.either(directly, |_, _| directly());
+            return self.either(directly, |_| directly());
         } else if UNSTEADY_TREES.iter().any(|tree| path.starts_with(tree))
             && !path.starts_with("/dev/shm")
         {
             return Err(Errno::ACCESS);
         }
-        self.either(directly, |files, journal| files.open(path, flags, FILE_MODE, journal))
+        self.either(directly, |files| files.open(path, flags, FILE_MODE))
     }
 
     pub(crate) fn make_dir(&self, path: &Path) -> Result<(), Errno> {
-        self.either(
-            || Ok(fs::create_dir(path)?),
-            |files, journal| files.make_dir(path, DIR_MODE, journal),
-        )
+        self.either(|| Ok(fs::create_dir(path)?), |files| files.make_dir(path, DIR_MODE))
     }
 
     pub(crate) fn remove(&self, path: &Path, flags: AtFlags) -> Result<(), Errno> {
         self.either(
             || Ok(rustix::fs::unlinkat(CWD, path, flags)?),
-            |files, journal| files.remove(path, flags, journal),
+            |files| files.remove(path, flags),
         )
     }
 
     pub(crate) fn rename(&self, from: &Path, to: &Path) -> Result<(), Errno> {
         self.either(
             || Ok(fs::rename(from, to)?),
-            |files, journal| files.rename(from, to, RenameFlags::empty(), journal),
+            |files| files.rename(from, to, RenameFlags::empty()),
         )
     }
 
     pub(crate) fn link(&self, from: &Path, to: &Path) -> Result<(), Errno> {
-        self.either(|| Ok(fs::hard_link(from, to)?), |files, journal| files.link(from, to, journal))
+        self.either(|| Ok(fs::hard_link(from, to)?), |files| files.link(from, to))
     }
 
     pub(crate) fn symlink(&self, target: &Path, path: &Path) -> Result<(), Errno> {
-        self.either(
-            || Ok(rustix::fs::symlink(target, path)?),
-            |files, journal| files.symlink(target, path, journal),
-        )
+        self.either(|| Ok(rustix::fs::symlink(target, path)?), |files| files.symlink(target, path))
     }
 
     pub(crate) fn set_times(&self, path: &Path, times: &Timestamps) -> Result<(), Errno> {
         let set = || Ok(rustix::fs::utimensat(CWD, path, times, AtFlags::SYMLINK_NOFOLLOW)?);
-        self.either(set, |files, journal| {
-            files.open_for_metadata(path, journal).and_then(|_| set())
-        })
+        self.either(set, |files| files.open_for_metadata(path, Mode::empty()).and_then(|_| set()))
     }
 
     fn either<T>(
         &self,
         directly: impl FnOnce() -> Result<T, Refusal>,
-        guarded: impl FnOnce(&Files, &mut Journal) -> Result<T, Refusal>,
+        guarded: impl FnOnce(&Files) -> Result<T, Refusal>,
     ) -> Result<T, Errno> {
         let result = match self {
             Self::Confined => directly(),
-            Self::Guarded(disk) => guarded(&disk.files, &mut disk.journal()),
+            Self::Guarded(disk) => guarded(&disk.files),
         };
         result.map_err(|refusal| match (refusal, self) {
             (Refusal::Os(errno), _) => errno,
             (Refusal::Denied(denial), Self::Guarded(disk)) => {
-                disk.journal().deny(denial);
+                disk.denials().add(denial);
                 Errno::ACCESS
             }
             (Refusal::Denied(_), Self::Confined) => Errno::ACCESS,

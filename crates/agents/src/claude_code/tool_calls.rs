@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::Value;
 use skillcage_engine::base::{expand_home, real_path};
 use skillcage_engine::files::Access;
-use skillcage_engine::grants::{FileReason, FileUse};
+use skillcage_engine::grants::FileReason;
 use skillcage_engine::policy::{CommandVerdict, Objection, Switch, ToolRule};
 use skillcage_engine::{
     Action, ApprovalStatus, Error, Owner, Plan, Planner, ScriptCall, Skill, Subject,
@@ -299,8 +299,8 @@ fn file_objection(access: &Access, path: &Path, tool: FileTool) -> Option<FileRe
         }
     }
     [path, &tidied].map(real_path).iter().find_map(|path| match tool {
-        FileTool::Read => access.permits(path, FileUse::Read).err(),
-        FileTool::Search => access.permits_search(path).err(),
-        FileTool::Write => access.permits(path, FileUse::Write).err(),
+        FileTool::Read => access.may_read(path).err(),
+        FileTool::Search => access.may_search(path).err(),
+        FileTool::Write => access.may_write(path).err(),
     })
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use serde::Serialize;
-use skillcage_engine::grants::{FileUse, PathPattern};
+use skillcage_engine::grants::PathPattern;
 use skillcage_engine::policy::Visibility;
 use skillcage_engine::skill::{SkillKind, SourceFile, discover};
 use skillcage_engine::{
@@ -101,7 +101,7 @@ impl Catalogue<'_> {
         let is_bundled = |path: &PathBuf| {
             (skill.kind == SkillKind::Skill || skill.plugin.is_some())
                 && path.starts_with(skill.bundle_root())
-                && access.permits(path, FileUse::Read).is_ok()
+                && access.may_read(path).is_ok()
         };
         let path = skill.dir.join(relative).canonicalize().ok().filter(is_bundled);
         let decision = if path.is_some() { ReadDecision::Allowed } else { ReadDecision::Refused };

@@ -67,12 +67,9 @@ impl Server {
         let Self { launcher, overrides, loaded } = self.clone();
         let work = move || {
             let engine = Engine::new(launcher, Places::current()?, &overrides)?;
-            let finished = block_on(
-                context.ct.run_until_cancelled(job(Catalogue { engine: &engine, loaded: &loaded })),
-            );
-            finished
+            let work = job(Catalogue { engine: &engine, loaded: &loaded });
+            block_on(engine.until(context.ct.cancelled(), work))
                 .map_err(|error| Refusal(error.to_string()))?
-                .unwrap_or_else(|| Err(Refusal("cancelled".into())))
         };
         tokio::task::spawn_blocking(work)
             .await

@@ -103,9 +103,14 @@ fn describe(record: &Value) -> String {
                 listed("programs", &text),
                 listed("denials", &target),
                 listed("written", &target),
+                record["change"]
+                    .as_str()
+                    .map(|id| format!("; change {id} {}", text(&record["change_status"])))
+                    .unwrap_or_default(),
             ]
             .concat(),
         ),
+        "change" => (text(&record["action"]), text(&record["id"]) + &listed("written", &target)),
         "request" => (
             text(&record["decision"]),
             format!(

@@ -1,6 +1,5 @@
 //! `skillcage check`.
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use skillcage_engine::skill::{InputError, is_skill_folder};
@@ -14,9 +13,6 @@ use crate::args::{Check, CheckFormat, FailOn};
 use crate::status::{FAILED, FINE, Failure};
 use crate::{diagnostics, terminal};
 
-/// With fewer targets a check is over before a bar could be read.
-const PROGRESS_FROM: usize = 500;
-const PROGRESS_WIDTH: usize = 30;
 const FINDINGS_PER_WRITE: usize = 64;
 
 pub fn run(args: &Check) -> Result<u8, Failure> {
@@ -43,7 +39,7 @@ pub fn run(args: &Check) -> Result<u8, Failure> {
     let baseline = baseline_path.as_deref().map(Baseline::read).transpose()?.flatten();
     if args.write_baseline {
         return write_baseline(
-            &checker.check(&targets, show_progress)?,
+            &checker.check(&targets, terminal::show_progress)?,
             &places,
             &paths,
             baseline_path,
@@ -53,7 +49,7 @@ pub fn run(args: &Check) -> Result<u8, Failure> {
         return Err(InputError::in_file(path, "no such file; make it with --write-baseline").into());
     }
     let check = || -> Result<Checked, Failure> {
-        let mut checked = checker.check(&targets, show_progress)?;
+        let mut checked = checker.check(&targets, terminal::show_progress)?;
         baseline.iter().for_each(|baseline| baseline.apply(&mut checked, root));
         Ok(checked)
     };
@@ -145,20 +141,6 @@ fn diff(repair: &Repair, root: &Path) -> String {
     );
     let changes = similar::TextDiff::from_lines(repair.file.text(), &repair.text);
     mask(&changes.unified_diff().header(&format!("a/{path}"), &format!("b/{path}")).to_string())
-}
-
-fn show_progress(done: usize, total: usize) {
-    if total >= PROGRESS_FROM
-        && (done.is_multiple_of(total / 100) || done == total)
-        && std::io::stderr().is_terminal()
-    {
-        let bar = "=".repeat(done * PROGRESS_WIDTH / total);
-        terminal::overwrite_line(&if done == total {
-            String::new()
-        } else {
-            format!("[{bar:PROGRESS_WIDTH$}] {done}/{total}")
-        });
-    }
 }
 
 /// Where the files to check are, and which of them are named.

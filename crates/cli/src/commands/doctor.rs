@@ -42,6 +42,9 @@ pub fn run(launcher: Launcher, args: &Doctor) -> Result<u8, Failure> {
         },
     });
 
+    let view = engine.as_ref().ok().filter(|_| has_sandbox).map(view_check);
+    let has_sandbox = has_sandbox && view.as_ref().is_none_or(|check| check.remedy.is_none());
+    checks.extend(view);
     let protection = engine.as_ref().ok().and_then(|engine| protection::checks(engine));
     let is_protected =
         protection.as_ref().map(|checks| checks.iter().all(|check| check.remedy.is_none()));
@@ -92,4 +95,18 @@ fn sandbox_checks(launcher: Launcher, places: &Places) -> Result<Vec<Capability>
         });
     }
     Ok(checks)
+}
+
+fn view_check(engine: &Engine) -> Capability {
+    use skillcage_engine::grants::View;
+    let required = engine.policy.view.as_ref().map(|(view, _)| *view);
+    let (found, remedy) = match engine.private_view_objection(required) {
+        None => ("private: commands finish in a copy, and their changes can be held".into(), None),
+        Some(cause) => {
+            let remedy = (required == Some(View::Private))
+                .then_some("allow user namespaces, or remove `view: private` from the policy");
+            (format!("brokered, since {cause}"), remedy)
+        }
+    };
+    Capability { name: "view", found, remedy }
 }

@@ -24,7 +24,10 @@ pub fn stream(engine: &Engine, owner: Owner<'_>, plan: &Plan) -> Result<u8, Fail
     let (mut stdout, mut stderr) = (Stream::new(io::stdout()), Stream::new(io::stderr()));
     let streams =
         Streams { stdin: Box::new(io::stdin()), stdout: &mut stdout, stderr: Some(&mut stderr) };
-    Ok(finish(&skillcage_agents::block_on(engine.exec_planned(owner, plan, streams))??))
+    let (outcome, interrupted) =
+        super::interruptibly(engine, engine.exec_planned(owner, plan, streams))?;
+    let status = finish(&outcome?);
+    Ok(interrupted.unwrap_or(status))
 }
 
 /// Prints the notes.

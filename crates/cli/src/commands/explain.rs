@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde::Serialize;
 use serde_json::json;
-use skillcage_engine::grants::SandboxSpec;
+use skillcage_engine::grants::{SandboxSpec, View};
 use skillcage_engine::policy::{CallKind, CommandVerdict};
 use skillcage_engine::{Action, Engine, Launcher, Plan, ScriptCall, Skill, Subject, mask};
 
@@ -15,6 +15,7 @@ use crate::{diagnostics, terminal};
 /// The sandbox, in the words that a person needs.
 #[derive(Serialize)]
 struct SandboxSummary {
+    view: View,
     read: Vec<String>,
     hidden: Vec<String>,
     write: Vec<String>,
@@ -46,7 +47,7 @@ pub fn run(launcher: Launcher, args: &Explain) -> Result<u8, Failure> {
     let explanation = Explanation {
         engine: &engine,
         skill: &skill,
-        sandbox: SandboxSummary::of(&engine.sandbox_for(&plan)?, &plan),
+        sandbox: SandboxSummary::of(&engine, &engine.sandbox_for(&plan)?, &plan),
         runs_only_in_client: in_client.transpose()?.is_some_and(|plan| plan.permitted().is_ok()),
         plan,
     };
@@ -143,6 +144,7 @@ _ if refused > 0 => {
 impl SandboxSummary {
     fn rows(&self) -> Vec<String> {
         let rows = [
+            ("view", &vec![self.view.to_string()]),
             ("read", &self.read),
             ("hidden", &self.hidden),
             ("write", &self.write),
@@ -166,7 +168,7 @@ impl SandboxSummary {
         summary
     }
 
-    fn of(spec: &SandboxSpec, plan: &Plan) -> Self {
+    fn of(engine: &Engine, spec: &SandboxSpec, plan: &Plan) -> Self {
         fn strings(items: impl IntoIterator<Item = impl Display>) -> Vec<String> {
             items.into_iter().map(|item| item.to_string()).collect()
         }
@@ -185,6 +187,13 @@ impl SandboxSummary {
             .map(|path| path.display());
         let mib = |bytes: u64| bytes >> 20;
         Self {
+            view: if engine.private_view_objection(spec.required_view).is_none()
+                || spec.required_view == Some(View::Private)
+            {
+                View::Private
+            } else {
+                View::Brokered
+            },
             read: [
                 when(true, "world-readable system files"),
                 strings(trees),
@@ -197,14 +206,14 @@ impl SandboxSummary {
             ]
             .concat(),
             write: [
-                when(true, "a private HOME and TMPDIR"),
-                when(files.creates_in_temp, "new files in /tmp and /dev/shm"),
+                when(true, "a HOME and TMPDIR of its own"),
+                when(files.creates_in_temp, "new documents, pictures and data in /tmp"),
                 when(
                     files.creates_in_project && files.project.is_some(),
-                    "new files in the project, but for protected paths",
+                    "new documents, pictures and data in the project",
                 ),
                 strings(files.data_dir.iter().map(|dir| dir.display())),
-                when(files.writes_git, "git's objects, refs, logs and index"),
+                when(files.writes_git, "git's objects, branches, tags, stash and index"),
                 strings(&files.allow_write),
             ]
             .concat(),

@@ -2,6 +2,7 @@
 
 pub mod approve;
 pub mod audit;
+pub mod changes;
 pub mod check;
 pub mod doctor;
 pub mod exec;
@@ -39,5 +40,32 @@ fn plan(engine: &Engine, subject: Subject<'_>) -> Result<Plan, Error> {
 }
 
 fn report_written(outcome: &Outcome) {
-    outcome.written.iter().for_each(|line| terminal::diagnostic(&format!("skillcage: {line}")));
+    outcome
+        .changes
+        .lines
+        .iter()
+        .for_each(|line| terminal::diagnostic(&format!("skillcage: {line}")));
+}
+
+/// Runs `work`. A request to stop gives its commands a moment to clean up, and sets the status.
+fn interruptibly<T>(
+    engine: &Engine,
+    work: impl Future<Output = T>,
+) -> std::io::Result<(T, Option<u8>)> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let mut status = None;
+    let result = skillcage_agents::block_on(async {
+        let [mut hang_up, mut interrupt, mut terminate] = [
+            signal(SignalKind::hangup())?,
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        ];
+        let stop = async {
+            status = Some(
+                tokio::select! { _ = hang_up.recv() => 129, _ = interrupt.recv() => 130, _ = terminate.recv() => 143 },
+            );
+        };
+        Ok::<_, std::io::Error>(engine.until(stop, work).await)
+    })??;
+    Ok((result, status))
 }

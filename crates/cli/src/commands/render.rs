@@ -10,7 +10,12 @@ pub fn run(launcher: Launcher, args: &Render) -> Result<u8, Failure> {
     let engine = args.policy.engine(launcher)?;
     let (skill, arguments) = (engine.load(&args.skill)?, args.arguments.parse());
     let plan = super::plan(&engine, Subject::of(&skill, Action::Injections(&arguments)))?;
-    let rendered = skillcage_agents::block_on(engine.render_planned(&skill, &arguments, &plan))??;
+    let (rendered, interrupted) =
+        super::interruptibly(&engine, engine.render_planned(&skill, &arguments, &plan))?;
+    if let Some(status) = interrupted {
+        return Ok(status);
+    }
+    let rendered = rendered?;
     terminal::print_untrusted(&rendered.text)?;
     rendered.outcomes.iter().for_each(super::report_written);
     Ok(FINE)

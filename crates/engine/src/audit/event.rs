@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde::Serialize;
-use skillcage_files::Change;
-use skillcage_grants::{Denial, Ending};
+use skillcage_changes::{Status, Verb};
+use skillcage_grants::{Denial, Ending, View};
 use skillcage_policy::{ApprovalStatus, CallKind, CommandVerdict, Request, Source};
 use skillcage_proxy::RequestRecord;
 
@@ -22,7 +22,17 @@ pub enum Event<'a> {
         programs: &'a [String],
         denials: &'a [Denial],
         killed: &'a [String],
-        written: &'a [Change],
+        written: Vec<Written>,
+        written_count: usize,
+        view: View,
+        change: Option<&'a str>,
+        change_status: Option<Status>,
+    },
+    Change {
+        id: &'a str,
+        skill: &'a str,
+        action: &'a str,
+        written: Vec<Written>,
         written_count: usize,
     },
     Request {
@@ -55,6 +65,24 @@ pub enum Event<'a> {
         project: &'a Path,
     },
     HeadMissing,
+}
+
+#[derive(Serialize)]
+pub struct Written {
+    path: String,
+    kind: Verb,
+}
+
+impl Written {
+    const MAX_LISTED: usize = 1000;
+
+    pub(crate) fn list(change: &skillcage_changes::Change) -> Vec<Self> {
+        let written = |entry: &skillcage_changes::PathEntry| Self {
+            path: entry.path().display().to_string(),
+            kind: entry.verb(),
+        };
+        change.entries().take(Self::MAX_LISTED).map(written).collect()
+    }
 }
 
 /// Whether a model was given a file of a skill.

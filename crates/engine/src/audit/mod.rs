@@ -12,12 +12,19 @@ use skillcage_policy::{CallKind, CommandVerdict, Owner, Plan};
 use crate::approvals::logged_digest;
 use crate::error::Error;
 use crate::output::mask;
-pub(crate) use event::RecordedEnding;
 use event::{Decision, RecordedGrants};
 pub use event::{Event, ReadDecision};
+pub(crate) use event::{RecordedEnding, Written};
 pub use log::{AuditLog, ChainFault};
 
 const MAX_QUOTED_CHARACTERS: usize = 500;
+
+/// What ties the later records of a call to its decisions.
+pub struct Run {
+    pub(crate) id: String,
+    /// Of the owner's bundle, as it was judged.
+    pub(crate) digest: Option<String>,
+}
 
 /// Writes one session's events.
 #[derive(Clone)]
@@ -51,11 +58,11 @@ impl Recorder {
         owner: Owner<'_>,
         plan: &Plan,
         cwd: &Path,
-    ) -> Result<String, Error> {
+    ) -> Result<Run, Error> {
         let run = random_id();
         let decision = match (plan.permitted(), &plan.disabled_by) {
             (Err(_), _) => "refused",
-            _ if plan.lines.is_empty() => return Ok(run),
+            _ if plan.lines.is_empty() => return Ok(Run { id: run, digest: None }),
             (_, Some(_)) => "disabled",
             (_, None) => "allowed",
         };
@@ -95,7 +102,8 @@ impl Recorder {
                 grants: &grants,
             }))
         };
-        self.record((0..plan.lines.len().max(1)).map(event)).map(|()| run)
+        self.record((0..plan.lines.len().max(1)).map(event))?;
+        Ok(Run { id: run, digest: (digest_covers == "bundle").then_some(digest) })
     }
 }
 

@@ -41,7 +41,13 @@ pub(super) fn add_users(places: &Places, found: &mut Surroundings) -> Result<(),
             .home_files
             .extend(in_private_home(&file.path).filter(|_| anchored != text).zip(Some(anchored)));
     }
-    for path in paths.iter().filter(|path| path.is_file()) {
+    // A hook that git cannot find is skipped, and it may be the one that looks for secrets.
+    let hooks = config
+        .all("core", "hookspath")
+        .map(|one| skillcage_base::expand_home(one.path(), home, &places.project));
+    let hooks: Vec<_> =
+        hooks.filter(|dir| dir.is_dir() && !dir.starts_with(&places.project)).collect();
+    for path in paths.iter().filter(|path| path.is_file()).chain(&hooks) {
         let real = real_path(path);
         if places.is_grantable(&real) {
             found.home_links.extend(in_private_home(path).zip(Some(real.clone())));

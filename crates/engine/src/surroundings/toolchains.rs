@@ -4,13 +4,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use skillcage_base::{Places, real_path};
+use skillcage_base::{Last, Places, real_path, resolve};
 
-/// Where version managers and installers keep programs, relative to a home. None holds credentials.
+/// Where version managers and installers keep programs, relative to a home.
+/// Their download caches are here too, and their settings files are not.
 const KNOWN: &[&str] = &[
     ".asdf",
     ".bun/bin",
     ".cargo/bin",
+    ".cargo/git",
+    ".cargo/registry",
+    ".config/mise/config.toml",
+    ".gem/ruby",
+    ".gradle/caches/modules-2",
+    ".gradle/wrapper",
+    ".cache/ms-playwright",
+    ".cache/pre-commit",
+    ".local/share/gem",
+    ".m2/repository",
+    ".m2/wrapper",
     ".deno/bin",
     ".fnm",
     ".local/lib",
@@ -33,6 +45,7 @@ const KNOWN: &[&str] = &[
     ".tool-versions",
     ".volta",
     "go/bin",
+    "go/pkg/mod",
 ];
 /// Each names a toolchain, which must hold the file beside it to be believed.
 const ROOT_VARIABLES: &[(&str, &str)] = &[
@@ -50,6 +63,8 @@ const PREFIX_PARTS: &[&str] = &[
     "lib",
     "lib64",
     "libexec",
+    "etc/fonts",
+    "x86_64-conda-linux-gnu",
     "pkg",
     "share",
     "src/runtime",
@@ -65,6 +80,8 @@ pub(super) struct Toolchains {
     pub trees: Vec<PathBuf>,
     /// The same, but only where world-readable.
     pub system: Vec<PathBuf>,
+    /// The links on the way to them.
+    pub links: BTreeMap<PathBuf, PathBuf>,
     /// Every directory of `PATH`.
     pub path_dirs: Vec<PathBuf>,
 }
@@ -96,8 +113,27 @@ pub(super) fn find(places: &Places, env: &BTreeMap<String, String>) -> Toolchain
             && !project.is_some_and(|project| project.starts_with(tree))
             && !in_project(tree)
     };
-    let existing = trees.iter().filter(|tree| tree.symlink_metadata().is_ok());
-    found.trees = existing.filter_map(|tree| tree.canonicalize().ok()).filter(is_apart).collect();
+    let mut follow = |path: &PathBuf| {
+        let mut read_link = |link: &Path| {
+            link.read_link()
+                .ok()
+                .inspect(|target| drop(found.links.insert(link.to_owned(), target.clone())))
+        };
+        resolve(Path::new("/"), path, Last::Follow, &mut read_link).ok()
+    };
+    entries.iter().filter(|entry| !in_project(entry)).for_each(|entry| drop(follow(entry)));
+    let existing = trees.iter().filter(|tree| tree.exists());
+    let ends: Vec<_> = existing.filter_map(follow).filter(is_apart).collect();
+    // A link on `PATH` may lead into a conda prefix or a virtual environment, which its program needs.
+    let prefixes = ends.iter().filter(|end| end.is_file()).filter_map(|end| end.ancestors().nth(2));
+    let prefixes = prefixes.filter(|prefix| {
+        PREFIX_MARKS.iter().any(|mark| prefix.join(mark).exists())
+            && !places.home.join(".local").starts_with(prefix)
+    });
+    let parts = prefixes.flat_map(|prefix| {
+        PREFIX_PARTS.iter().filter_map(|part| prefix.join(part).canonicalize().ok())
+    });
+    found.trees = parts.filter(is_apart).chain(ends.iter().cloned()).collect();
     found.system.retain(|tree| !in_project(tree));
     // The sandbox gets no relative entries, but the user's own shell searches them.
     for relative in std::env::split_paths(places.env.get("PATH").map_or("", String::as_str))

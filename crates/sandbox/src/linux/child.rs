@@ -29,6 +29,16 @@ const STEPS: [(Step, &str); 4] = [
     (Step::Landlock, "apply Landlock"),
     (Step::Seccomp, "install the seccomp filter"),
 ];
+/// The brokered view cannot keep a cache in the project, and Java asks the user database for the home.
+const CACHES_IN_HOME: &[(&str, &str)] = &[
+    ("CARGO_TARGET_DIR", "~/.cache/cargo-target"),
+    ("COVERAGE_FILE", "~/.coverage"),
+    ("MAVEN_OPTS", "-Duser.home=~"),
+    ("GRADLE_USER_HOME", "~/.gradle"),
+    ("MYPY_CACHE_DIR", "~/.cache/mypy"),
+    ("PYTEST_ADDOPTS", "-o 'cache_dir=~/.cache/pytest'"),
+    ("RUFF_CACHE_DIR", "~/.cache/ruff"),
+];
 const NOT_STARTED: i32 = 127;
 
 /// Everything that the child needs, made beforehand because it must not allocate.
@@ -51,12 +61,21 @@ pub(super) fn spawn(
         |texts: Vec<String>| texts.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>();
     let mut env = job.env.clone();
     env.extend(
-        sandbox.spec.home_variables.iter().map(|(name, path)| {
-            (name.clone(), sandbox.scratch.home.join(path).display().to_string())
-        }),
+        sandbox
+            .spec
+            .home_variables
+            .iter()
+            .map(|(name, path)| (name.clone(), sandbox.home.join(path).display().to_string())),
     );
-    env.insert("HOME".into(), sandbox.scratch.home.display().to_string());
-    env.insert("TMPDIR".into(), sandbox.scratch.temp.display().to_string());
+    if sandbox.private_view.is_none() {
+        let home = sandbox.home.display().to_string();
+        let moved = CACHES_IN_HOME
+            .iter()
+            .map(|(name, value)| (name.to_string(), value.replace('~', &home)));
+        env = moved.chain(env).collect();
+    }
+    env.insert("HOME".into(), sandbox.home.display().to_string());
+    env.insert("TMPDIR".into(), sandbox.temp.display().to_string());
     let env = strings(env.iter().map(|(name, value)| format!("{name}={value}")).collect())
         .map_err(SandboxError::at("pass the environment"))?;
     let argv = strings(job.argv.clone()).map_err(SandboxError::at("pass the arguments"))?;
@@ -136,7 +155,6 @@ impl Launch<'_> {
         sys::reset_signals();
         rustix::process::umask(self.sandbox.umask);
         // A core limit of one byte also keeps dumps from a crash handler outside the sandbox.
-        lower_limit(Resource::Core, 1)?;
-        lower_limit(Resource::Fsize, self.sandbox.spec.limits.written_bytes)
+        lower_limit(Resource::Core, 1)
     }
 }

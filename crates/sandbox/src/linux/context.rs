@@ -1,19 +1,28 @@
 //! What the jobs of one sandbox share.
 
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::sync::RwLock;
 
 use rustix::fs::Mode;
-use skillcage_files::{Files, Scratch};
+use skillcage_files::Files;
 use skillcage_grants::{ProgramGuard, SandboxSpec};
 
 use super::landlock::Covered;
+use super::view::Layout;
 
 pub(super) struct Sandbox {
     pub spec: SandboxSpec,
     pub files: Files,
     pub guard: Box<dyn ProgramGuard>,
-    pub scratch: Scratch,
+    /// Missing in the brokered view.
+    pub private_view: Option<Layout>,
+    /// The overlays' upper folders.
+    pub uppers: Vec<OwnedFd>,
+    pub home: PathBuf,
+    pub temp: PathBuf,
+    /// When it was made, by the file system's clock.
+    pub start: (i64, i64),
     pub is_root_in_anothers_project: bool,
     pub landlock_abi: u32,
     pub ruleset: OwnedFd,

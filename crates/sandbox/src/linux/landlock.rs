@@ -16,6 +16,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
 use super::sys;
+use super::view::{Layout, Shown};
 use skillcage_files::Access;
 use skillcage_grants::PathPattern;
 use skillcage_grants::system::{self, DEVICES, PROGRAM_TREES, TEMP_DIRS};
@@ -98,6 +99,24 @@ impl Builder {
         Ok(true)
     }
 
+    /// Writes there go to an overlay, so all of them are granted.
+    fn grant_private_view(
+        &mut self,
+        view: &Layout,
+        holes: &BTreeSet<PathBuf>,
+        covered: &mut Covered,
+    ) -> io::Result<()> {
+        let writable =
+            view.trees.iter().filter(|(_, shown)| **shown != Shown::ReadOnly).map(|(tree, _)| tree);
+        for tree in writable.chain(&view.own) {
+            self.grant(tree, write_rights() & !read_rights())?;
+        }
+        // The others are only the folders above a grant, and may have the system's below them.
+        let is_plain =
+            |own: &&PathBuf| !system::trees().any(|tree| Path::new(tree).starts_with(own));
+        view.own.iter().filter(is_plain).try_for_each(|own| self.grant_around(own, holes, covered))
+    }
+
     /// Landlock cannot subtract, so a tree with holes is granted as the siblings of each hole.
     fn grant_around(
         &mut self,
@@ -157,10 +176,14 @@ fn device_rights() -> BitFlags<AccessFs> {
     AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev
 }
 
-pub(super) fn job_ruleset(abi: u32, access: &Access) -> io::Result<(OwnedFd, Covered)> {
+pub(super) fn job_ruleset(
+    abi: u32,
+    access: &Access,
+    view: Option<&Layout>,
+) -> io::Result<(OwnedFd, Covered)> {
     let mut ruleset = strict_ruleset();
     // seccomp already stops these. Landlock is the second check.
-    if abi >= ABI_WITH_TCP {
+    if abi >= ABI_WITH_TCP && view.is_none() {
         ruleset = ruleset
             .handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)
             .map_err(io::Error::other)?;
@@ -175,7 +198,10 @@ pub(super) fn job_ruleset(abi: u32, access: &Access) -> io::Result<(OwnedFd, Cov
 
     let closed_credentials =
         rules.credentials.iter().filter(|path| rules.is_closed_credential(path, &rules.allow_read));
-    let mut holes: BTreeSet<_> = access.closed_paths().cloned().collect();
+    let mut holes: BTreeSet<_> = view.map_or_else(
+        || access.closed_paths().chain(&rules.hidden).cloned().collect(),
+        |view| view.holes.clone(),
+    );
     let is_closed = |tree: &Path, holes: &BTreeSet<PathBuf>| {
         tree.ancestors().any(|above| holes.contains(above))
     };
@@ -185,9 +211,12 @@ pub(super) fn job_ruleset(abi: u32, access: &Access) -> io::Result<(OwnedFd, Cov
     let system: Vec<_> = system.filter(|tree| !is_closed(tree, &holes)).collect();
 
     // Whatever is granted, the supervisor keeps the say over other processes' files.
-    holes.extend(closed_credentials.cloned().chain(["/proc".into()]));
+    holes.extend(closed_credentials.filter(|_| view.is_none()).cloned().chain(["/proc".into()]));
     for tree in trees.into_iter().filter(|tree| !tree.starts_with("/proc")) {
         builder.grant_around(tree, &holes, &mut covered)?;
+    }
+    if let Some(view) = view {
+        builder.grant_private_view(view, &holes, &mut covered)?;
     }
     if let Some(project) = &rules.project {
         builder.grant(project, AccessFs::ReadDir.into())?;
@@ -208,7 +237,7 @@ pub(super) fn job_ruleset(abi: u32, access: &Access) -> io::Result<(OwnedFd, Cov
 }
 
 /// All that the supervisor may have to touch.  A fault in it reaches no other file.
-pub(super) fn supervisor_ruleset(abi: u32, access: &Access, scratch: &Path) -> io::Result<OwnedFd> {
+pub(super) fn supervisor_ruleset(abi: u32, access: &Access, journal: &Path) -> io::Result<OwnedFd> {
     let mut builder = Builder::new(abi, strict_ruleset())?;
     let rules = &access.rules;
     let existing_dir =
@@ -225,22 +254,19 @@ pub(super) fn supervisor_ruleset(abi: u32, access: &Access, scratch: &Path) -> i
     for base in globbed {
         builder.grant(&existing_dir(base), read_rights())?;
     }
-    for device in DEVICES {
+    for device in DEVICES.iter().chain(&["/dev/ptmx", "/dev/pts"]) {
         builder.grant(Path::new(device), device_rights())?;
     }
     let mut writable: Vec<PathBuf> =
         rules.allow_write.iter().map(|grant| existing_dir(grant.base())).collect();
     writable.extend(rules.data_dir.clone());
-    writable.extend(
-        rules.ledger.as_deref().and_then(Path::parent).and_then(|dir| dir.canonicalize().ok()),
-    );
-    writable.extend(rules.project.clone().filter(|_| rules.creates_in_project));
-    writable.extend(rules.git_dirs.iter().filter(|_| rules.writes_git).cloned());
+    builder.grant(rules.ledger.as_deref().unwrap_or(journal), read_rights())?;
+    writable.extend(rules.project.iter().chain(&rules.git_dirs).chain(&access.private).cloned());
     writable.extend(TEMP_DIRS.iter().filter(|_| rules.creates_in_temp).map(PathBuf::from));
-    writable.push(scratch.to_owned());
+    writable.push(journal.to_owned());
     for tree in writable {
         builder.grant(&tree, write_rights())?;
     }
-    builder.grant(scratch.parent().unwrap_or(scratch), AccessFs::RemoveDir.into())?;
+
     Ok(builder.ruleset)
 }

@@ -10,15 +10,35 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, WaitOptions, setpgid, waitpid};
 use rustix::stdio::{dup2_stdin, dup2_stdout};
 
-use super::sys;
+use super::{mounts, namespaces, sys};
 
+const PROBE_NAME: &str = "skillcage-probe";
+pub(super) const PROBE_PASSED: &str = "passed";
 const SUPERVISOR_NAME: &str = "skillcage-supervisor";
 
 /// Does not return if this process was started by [`execute`].
 pub(super) fn run_if_asked(supervise: fn() -> !) {
     if std::env::args_os().next().is_some_and(|name| name == SUPERVISOR_NAME) {
         supervise();
+    } else if std::env::args_os().next().is_some_and(|name| name == PROBE_NAME) {
+        let project = std::env::args_os().nth(1).map(std::path::PathBuf::from);
+        let tell = |result: io::Result<()>| {
+            let answer = result.map_or_else(|error| error.to_string(), |()| PROBE_PASSED.into());
+            i32::from(rustix::io::write(io::stdout(), answer.as_bytes()).is_err())
+        };
+        let first = namespaces::enter()
+            .and_then(|()| Ok(sys::fork(|| tell(mounts::try_overlay(project.as_deref())))?));
+        std::process::exit(
+            first.map_or_else(|error| tell(Err(error)), |first| i32::from(!reap(first))),
+        );
     }
+}
+
+/// Gives [`PROBE_PASSED`], or what went wrong.
+pub(super) fn try_private_view(project: Option<&std::path::Path>) -> io::Result<String> {
+    let output =
+        Command::new("/proc/self/exe").arg0(PROBE_NAME).args(project).env_clear().output()?;
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 /// Starts this executable again. `control` becomes its stdin.
@@ -49,7 +69,7 @@ pub(super) fn fork(control: OwnedFd, supervise: fn() -> !) -> io::Result<Pid> {
 }
 
 /// Whether it ended well.
-pub(super) fn reap(supervisor: Pid) -> bool {
-    let ended = rustix::io::retry_on_intr(|| waitpid(Some(supervisor), WaitOptions::empty()));
+pub(super) fn reap(child: Pid) -> bool {
+    let ended = rustix::io::retry_on_intr(|| waitpid(Some(child), WaitOptions::empty()));
     ended.ok().flatten().is_some_and(|(_, status)| status.exit_status() == Some(0))
 }

@@ -10,6 +10,7 @@ use super::sys::{self, ListenerRequest};
 use super::syscall::low_bits;
 
 /// A system call that waits for an answer.
+#[derive(Clone, Copy)]
 pub(super) struct Call {
     id: u64,
     pub task: i32,
@@ -22,6 +23,8 @@ pub(super) enum Answer {
     /// rests on registers alone, since the caller's memory may have changed.
     Continue,
     Done,
+    /// Another thread will answer.
+    Later,
     Fail(Errno),
     /// It returns this file as a new descriptor.
     Descriptor {
@@ -59,6 +62,11 @@ impl Listener {
         }
     }
 
+    /// Fails if the caller has died, so that what was read of it may be another process's.
+    pub(super) fn require_waiting(&self, call: &Call) -> Result<(), Errno> {
+        self.control(ListenerRequest::IsValid(&call.id))
+    }
+
     fn is_hung_up(&self) -> bool {
         let mut watched = [PollFd::new(&self.0, PollFlags::IN)];
         poll(&mut watched, Some(&Timespec::default())).is_ok()
@@ -70,6 +78,7 @@ impl Listener {
         let (error, flags) = match answer {
             Answer::Continue => (0, low_bits(libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE)),
             Answer::Done => (0, 0),
+            Answer::Later => return,
             Answer::Fail(errno) => (-errno.raw_os_error(), 0),
             Answer::Descriptor { file, open_flags } => {
                 match self.add_descriptor(

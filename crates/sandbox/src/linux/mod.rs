@@ -11,6 +11,8 @@ mod context;
 mod landlock;
 mod launch;
 mod listener;
+mod mounts;
+mod namespaces;
 mod probe;
 
 mod seccomp;
@@ -22,7 +24,8 @@ mod syscall_table;
 mod task;
 mod tracer;
 mod tree;
+mod view;
 mod watchdog;
 
-pub use probe::{is_confined, probe};
+pub use probe::{is_confined, probe, probe_private_view};
 pub use session::{Launcher, Session};

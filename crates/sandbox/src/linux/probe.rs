@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{landlock, sys};
+use super::{landlock, launch, namespaces, sys};
 use crate::job::Capability;
 
 /// File systems that make new inodes for the same file, so that Landlock loses track of it.
@@ -89,4 +89,16 @@ fn file_system(project: Option<&Path>) -> Capability {
         None => Ok("not one that Landlock is known to misjudge".into()),
     };
     capability("file system", state)
+}
+
+/// Makes the namespaces and an overlay of `project` in a process that then ends. The error says why not.
+pub fn probe_private_view(project: Option<&Path>) -> Result<(), String> {
+    let probe = || -> std::io::Result<String> {
+        namespaces::check_owner(project)?;
+        launch::try_private_view(project)
+    };
+    match probe().map_err(|error| error.to_string())? {
+        answer if answer == launch::PROBE_PASSED => Ok(()),
+        answer => Err(answer),
+    }
 }

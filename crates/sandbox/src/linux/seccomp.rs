@@ -35,6 +35,7 @@ pub(super) enum Test {
     IsOneOf(&'static [u32]),
     /// Of all 64 bits.
     IsNull,
+    FitsIn32Bits,
 }
 
 /// Calls that are not in `table`, the x32 ABI's among them, get ENOSYS, as on an older kernel.
@@ -85,6 +86,9 @@ fn act(action: &Action) -> Vec<sock_filter> {
         Test::HasAnyBit(mask) => branch(BPF_JSET, mask, then, otherwise),
         Test::IsOneOf(values) => {
             values.iter().fold(otherwise, |rest, value| branch(BPF_JEQ, *value, then.clone(), rest))
+        }
+        Test::FitsIn32Bits => {
+            [vec![load(offset + 4)], branch(BPF_JEQ, 0, then, otherwise)].concat()
         }
         Test::IsNull => {
             let high =

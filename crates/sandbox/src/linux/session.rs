@@ -4,19 +4,18 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
 
 use rustix::process::Pid;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, Interest};
 
 use serde::Serialize;
-use skillcage_files::Scratch;
+
 use skillcage_grants::{ProgramGuard, SandboxSpec};
 
 use super::probe::probe;
 use super::{channel, launch, supervisor};
-use crate::job::{Connection, Job, Report, SandboxError, Stdio};
+use crate::job::{Connection, Job, Overlays, Report, SandboxError, Setup, Stdio};
 
 /// Proof that this executable turns into a supervisor when it is started as one.
 #[derive(Clone, Copy, Debug)]
@@ -45,14 +44,12 @@ impl Launcher {
         Self { may_fork: false, ..self }
     }
 
-    /// Starts a sandbox whose private directories lie in `temp_dir`. `guard` must be of the
-    /// installed type. `certificates` are those that a sandbox with a proxy trusts.
+    /// Starts a sandbox, and waits until it is built. `guard` must be of the installed type.
     pub fn open(
         self,
         spec: &SandboxSpec,
         guard: &impl Serialize,
-        certificates: Option<String>,
-        temp_dir: &Path,
+        setup: &Setup,
     ) -> Result<Session, SandboxError> {
         let capabilities = probe(spec.files.project.as_deref(), spec.max_landlock_abi);
         if let Some(missing) =
@@ -60,18 +57,22 @@ impl Launcher {
         {
             return Err(SandboxError::Unavailable(format!("{}: {}", missing.name, missing.found)));
         }
-        let scratch = Scratch::new_path(temp_dir);
-        let start = || -> io::Result<Session> {
+
+        let start = || -> io::Result<Result<Session, SandboxError>> {
             let (control, far_end) = UnixStream::pair()?;
             let supervisor = match self.may_fork {
                 true => launch::fork(far_end.into(), self.supervise)?,
                 false => launch::execute(far_end.into())?,
             };
-            let session = Session { control, supervisor, scratch };
-            channel::write_frame(&session.control, &(spec, guard, certificates, &session.scratch))?;
-            Ok(session)
+            let mut session = Session { control, supervisor, overlays: Vec::new() };
+            channel::write_frame(&session.control, &(spec, guard, setup))?;
+            let built: Result<Overlays, SandboxError> = channel::read_frame(&session.control)?;
+            Ok(built.map(|overlays| {
+                session.overlays = overlays;
+                session
+            }))
         };
-        start().map_err(SandboxError::at("start its supervisor"))
+        start().map_err(SandboxError::at("start its supervisor"))?
     }
 }
 
@@ -80,11 +81,11 @@ impl Launcher {
 pub struct Session {
     control: UnixStream,
     supervisor: Pid,
-    scratch: PathBuf,
+    overlays: Overlays,
 }
 
 impl Session {
-    /// Runs a job to its end. It is killed when `cancelled` completes, or if the future is dropped.
+    /// Runs a job to its end. It is asked to stop when `cancelled` completes, and soon killed, as it is if the future is dropped.
     ///
     /// `connected` gets each connection that the job makes to a granted host.
     pub async fn run(
@@ -121,21 +122,20 @@ impl Session {
         exchange.await.map_err(SandboxError::at("hear from its supervisor"))?
     }
 
-    /// Waits until the record of created files is saved and the private directories are gone.
-    pub async fn close(self) -> Result<(), SandboxError> {
-        let exchange = async {
-            self.control.shutdown(Shutdown::Write)?;
-            read_frame(&mut asynchronous(self.control.try_clone()?)?).await
-        };
-        exchange.await.map_err(SandboxError::at("hear from its supervisor"))?
+    /// In the private view: where the changes go.
+    pub fn overlays(&self) -> &Overlays {
+        &self.overlays
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
         let _ = self.control.shutdown(Shutdown::Write);
-        if !launch::reap(self.supervisor) {
-            let _ = Scratch::remove(&self.scratch);
+        let supervisor = self.supervisor;
+        // The kernel takes some milliseconds over the namespaces, and nothing depends on that.
+        let reap_later = || std::thread::Builder::new().spawn(move || launch::reap(supervisor));
+        if self.overlays.is_empty() || reap_later().is_err() {
+            launch::reap(supervisor);
         }
     }
 }

@@ -4,7 +4,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, RwLock};
 use std::thread;
 
@@ -15,14 +15,18 @@ use rustix::thread::{
 };
 
 use serde::de::DeserializeOwned;
-use skillcage_files::{Access, Files, Scratch};
-use skillcage_grants::{Ending, Limit, ProgramGuard, SandboxSpec};
+use skillcage_files::{Access, Files, Journal, StoredPath, prepare_home};
+use skillcage_grants::{Ending, Limit, ProgramGuard, SandboxSpec, View};
 
 use super::broker::{self, Broker};
 use super::context::Sandbox;
 use super::tree::{JobState, lock};
-use super::{channel, child, landlock, seccomp, sys, syscall_table, tracer, watchdog};
-use crate::job::{Job, Report, SandboxError, Stdio};
+use super::view::Layout;
+use super::{
+    channel, child, landlock, launch, mounts, namespaces, seccomp, sys, syscall_table, tracer,
+    watchdog,
+};
+use crate::job::{Job, Overlays, Report, SandboxError, Setup, Stdio};
 
 pub(super) fn run<G: ProgramGuard + DeserializeOwned>() -> ! {
     // A thread that died alone would leave its job waiting. Ending the process kills every job.
@@ -39,79 +43,111 @@ fn serve<G: ProgramGuard + DeserializeOwned>() -> io::Result<()> {
     // So that `killall skillcage` leaves it to clean up.
     rustix::thread::set_name(c"cage-supervisor")?;
     let control = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let (spec, guard, certificates, scratch): (SandboxSpec, G, Option<String>, PathBuf) =
-        channel::read_frame(&control)?;
-    let sandbox = build(spec, Box::new(guard), certificates, &scratch).map(Arc::new);
+    sys::ignore_requests_to_stop();
+    let (spec, guard, setup): (SandboxSpec, G, Setup) = channel::read_frame(&control)?;
+    if setup.view == View::Brokered {
+        return serve_jobs(&control, build(spec, Box::new(guard), &setup));
+    }
+    if let Err(cause) =
+        namespaces::check_owner(spec.files.project.as_deref()).and_then(|()| namespaces::enter())
+    {
+        return serve_jobs(&control, Err(SandboxError::NoPrivateView(cause.to_string())));
+    }
+    // The child is the first process of the PID namespace, so every job ends with it.
+    let first = sys::fork(|| {
+        let _ =
+            rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
+        i32::from(serve_jobs(&control, build(spec, Box::new(guard), &setup)).is_err())
+    })?;
+    release_stderr()?;
+    if launch::reap(first) { Ok(()) } else { Err(io::ErrorKind::Other.into()) }
+}
 
+/// Whoever reads the caller's must not have to wait for the namespaces to go.
+fn release_stderr() -> io::Result<()> {
+    Ok(rustix::stdio::dup2_stderr(io::stdout())?)
+}
+
+fn serve_jobs(
+    control: &UnixStream,
+    built: Result<(Sandbox, Overlays), SandboxError>,
+) -> io::Result<()> {
+    channel::write_frame(control, &built.as_ref().map(|(_, overlays)| overlays))?;
+    let Ok((sandbox, _)) = built else { return Ok(()) };
+    let sandbox = &Arc::new(sandbox);
     thread::scope(|scope| {
-        while let Ok((1, descriptors)) = channel::receive(&control, &mut [0]) {
+        while let Ok((1, descriptors)) = channel::receive(control, &mut [0]) {
             let Ok([stdin, stdout, stderr, caller, gateway]) =
                 <[OwnedFd; 5]>::try_from(descriptors)
             else {
                 continue;
             };
-            let (sandbox, control) = (sandbox.clone(), &control);
             scope.spawn(move || {
                 let caller = UnixStream::from(caller);
                 let job = channel::read_frame(&caller)?;
                 let stdio = Stdio { stdin, stdout, stderr };
                 channel::write_frame(
                     &caller,
-                    &sandbox.and_then(|sandbox| {
-                        run_job(&sandbox, &job, stdio, gateway, [&caller, control])
-                    }),
+                    &run_job(sandbox, &job, stdio, gateway, [&caller, control]),
                 )
             });
         }
     });
 
-    let result = match sandbox {
-        Ok(sandbox) => {
-            let saved = sandbox
-                .files
-                .finish()
-                .map_err(SandboxError::at("record the files that the skill created"));
-            saved.and(
-                Scratch::remove(&scratch)
-                    .map_err(SandboxError::at("remove its private directories")),
-            )
-        }
-        Err(_) => Scratch::remove(&scratch).or(Ok(())),
-    };
-    channel::write_frame(&control, &result)
+    release_stderr()
 }
 
 fn build(
     spec: SandboxSpec,
     guard: Box<dyn ProgramGuard>,
-    certificates: Option<String>,
-    scratch: &Path,
-) -> Result<Sandbox, SandboxError> {
-    drop_privileges().map_err(SandboxError::at("drop its privileges"))?;
-    let scratch = Scratch::create(scratch, &spec, certificates)
-        .map_err(SandboxError::at("make its private directories"))?;
+    setup: &Setup,
+) -> Result<(Sandbox, Overlays), SandboxError> {
+    let is_private = setup.view == View::Private;
+    let made = rustix::fs::stat(&setup.dir).map_err(SandboxError::at("find its folder"))?;
+    let journal = Journal::open(&setup.dir).map_err(SandboxError::at("read its journal"))?;
+    let home = if is_private { spec.files.home.clone() } else { setup.home.clone() };
+    let (mut private_view, mut overlays, mut uppers) = (None, Vec::new(), Vec::new());
+    let access = if is_private {
+        let access = Access::new(spec.files.clone(), vec![setup.temp.clone()]);
+        let layout = private_view.insert(Layout::of(&access, &setup.temp, &spec.sockets));
+        (overlays, uppers) = mounts::enter(layout, &spec, setup)
+            .map_err(|cause| SandboxError::NoPrivateView(cause.to_string()))?;
+        drop_privileges().map_err(SandboxError::at("drop its privileges"))?;
+        access
+    } else {
+        drop_privileges().map_err(SandboxError::at("drop its privileges"))?;
+        prepare_home(&home, &spec, setup.certificates.as_deref())
+            .map_err(SandboxError::at("fill its home"))?;
+        Access::new(spec.files.clone(), vec![home.clone(), setup.temp.clone()])
+    };
     let landlock_abi = landlock::abi(spec.max_landlock_abi);
-    let access = Access::new(spec.files.clone(), vec![scratch.home.clone(), scratch.temp.clone()]);
-    let (ruleset, covered) = landlock::job_ruleset(landlock_abi, &access)
+    let (ruleset, covered) = landlock::job_ruleset(landlock_abi, &access, private_view.as_ref())
         .map_err(SandboxError::at("build its Landlock rules"))?;
-    let own = landlock::supervisor_ruleset(landlock_abi, &access, &scratch.root)
-        .map_err(SandboxError::at("build its Landlock rules"))?;
-    sys::landlock_restrict(own.as_fd()).map_err(SandboxError::at("confine its supervisor"))?;
+    if !is_private {
+        let own = landlock::supervisor_ruleset(landlock_abi, &access, &setup.dir)
+            .map_err(SandboxError::at("build its Landlock rules"))?;
+        sys::landlock_restrict(own.as_fd()).map_err(SandboxError::at("confine its supervisor"))?;
+    }
     let is_foreign =
         |project: &PathBuf| rustix::fs::stat(project).is_ok_and(|status| status.st_uid != 0);
-    Ok(Sandbox {
+    let sandbox = Sandbox {
         is_root_in_anothers_project: rustix::process::geteuid().is_root()
             && access.rules.project.iter().any(is_foreign),
-        files: Files::new(access, Some(scratch.root.join("staging"))),
+        files: Files::new(access, journal),
         guard,
         spec,
-        scratch,
+        private_view,
+        uppers,
+        home,
+        temp: setup.temp.clone(),
+        start: (made.st_mtime, made.st_mtime_nsec.cast_signed()),
         landlock_abi,
         ruleset,
         covered: RwLock::new(covered),
         filter: seccomp::compile(syscall_table::table(landlock_abi)),
         umask: rustix::process::umask(Mode::empty()),
-    })
+    };
+    Ok((sandbox, overlays))
 }
 
 /// Jobs inherit all of this. With no new privileges, not even root regains a capability at exec.
@@ -145,7 +181,7 @@ fn run_job(
     }
     // Not joined: before Linux 6.11 it stays blocked after the last process has gone.
     let broker = Broker::new(Arc::clone(sandbox), Arc::clone(&state), listener, gateway);
-    thread::spawn(move || broker::serve(&broker));
+    thread::spawn(move || broker::serve(&Arc::new(broker)));
     thread::scope(|scope| {
         scope.spawn(|| {
             watchdog::watch(sandbox, &state, finished.as_fd(), cancellers.map(AsFd::as_fd))
@@ -158,15 +194,16 @@ fn run_job(
     let overran = (watchdog::bytes_written(sandbox, &state, &[])
         > sandbox.spec.limits.written_bytes)
         .then_some(Limit::Written);
-    let journal = std::mem::take(&mut *lock(&state.journal));
+    let denials = std::mem::take(&mut *lock(&state.denials));
     let tree = std::mem::take(&mut *lock(&state.tree));
     let ending =
         tree.limit.or(overran).map(Ending::Stopped).or(tree.first_ended.map(|(ending, _)| ending));
     Ok(Report {
         ending: ending
             .ok_or_else(|| SandboxError::at("follow the command")("its exit was not seen"))?,
-        changes: journal.changes(),
-        denials: journal.denials,
+        missed: tree.missed.into_iter().collect(),
+        written_by_others: sandbox.files.written_by_others().into_iter().map(StoredPath).collect(),
+        denials: denials.0,
         reads: tree.reads.into_iter().collect(),
         programs: tree.programs.into_iter().collect(),
         killed: tree.killed.into_iter().collect(),

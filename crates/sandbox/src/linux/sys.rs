@@ -151,6 +151,7 @@ pub(super) enum ListenerRequest<'a> {
     Receive(&'a mut libc::seccomp_notif),
     Send(&'a libc::seccomp_notif_resp),
     AddDescriptor(&'a libc::seccomp_notif_addfd),
+    IsValid(&'a u64),
 }
 
 pub(super) fn seccomp_control(
@@ -165,6 +166,7 @@ pub(super) fn seccomp_control(
         match request {
             Receive(call) => libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_RECV, from_mut(call)),
             Send(answer) => libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_SEND, from_ref(answer)),
+            IsValid(id) => libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_ID_VALID, from_ref(id)),
             AddDescriptor(file) => {
                 libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_ADDFD, from_ref(file))
             }
@@ -241,4 +243,52 @@ pub(super) fn wait_for_tracee() -> Option<(i32, i32)> {
     // SAFETY: `status` is a valid place for the result.
     let wait = || checked(unsafe { libc::waitpid(-1, &raw mut status, OWN_TRACEES) });
     rustix::io::retry_on_intr(wait).ok().map(|task| (task, status))
+}
+
+/// For the supervisor, which must outlive a signal that is meant for its caller, to end the job.
+pub(super) fn ignore_requests_to_stop() {
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
+        // SAFETY: installs no handler.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
+}
+
+/// For a process with one thread.
+pub(super) fn unshare(namespaces: i32) -> Result<(), Errno> {
+    // SAFETY: takes no pointer, and no caller asks for a table of descriptors of its own.
+    checked(unsafe { libc::unshare(namespaces) }).map(drop)
+}
+
+/// Sets attributes of the mount at `path` and of all below it.
+pub(super) fn set_mount_attributes(path: &CStr, attributes: u64) -> Result<(), Errno> {
+    let change =
+        libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let (flags, size) = (libc::AT_RECURSIVE | libc::AT_SYMLINK_NOFOLLOW, size_of_val(&change));
+    // SAFETY: `path` ends in null, and the kernel only reads `size` bytes of `change`.
+    checked(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            libc::AT_FDCWD,
+            path.as_ptr(),
+            flags,
+            &raw const change,
+            size,
+        )
+    })
+    .map(drop)
+}
+
+/// `socket` is any socket of the network namespace.
+pub(super) fn bring_up_loopback(socket: BorrowedFd<'_>) -> Result<(), Errno> {
+    #[repr(C)]
+    struct Request {
+        name: [u8; 16],
+        flags: i32,
+        rest: [u8; 20],
+    }
+    let request =
+        Request { name: *b"lo\0\0\0\0\0\0\0\0\0\0\0\0\0\0", flags: libc::IFF_UP, rest: [0; 20] };
+    // SAFETY: `request` is as large as `ifreq`, and the kernel only reads it.
+    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &raw const request) })
+        .map(drop)
 }

@@ -146,13 +146,8 @@ pub(super) enum Syscall {
 }
 
 /// Their first argument is a process, where zero is the caller.
-pub(super) const ON_A_PROCESS: &[c_long] = &[
-    SYS_prlimit64,
-    SYS_sched_setaffinity,
-    SYS_sched_setparam,
-    SYS_sched_setscheduler,
-    SYS_sched_setattr,
-];
+pub(super) const ON_A_PROCESS: &[c_long] =
+    &[SYS_sched_setaffinity, SYS_sched_setparam, SYS_sched_setscheduler, SYS_sched_setattr];
 pub(super) const SIGNALLING: &[c_long] =
     &[SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo];
 
@@ -194,7 +189,8 @@ impl Syscall {
             SYS_sendto => Self::SendTo { address: address(e, f) },
             SYS_kill => Self::Signal { id: int(a) },
             SYS_fcntl => Self::Signal { id: int(c) },
-            SYS_pidfd_open => Self::OpenProcess { id: int(a) },
+            SYS_prlimit64 => Self::ChangeProcess { id: int(a) },
+SYS_pidfd_open => Self::OpenProcess { id: int(a) },
             SYS_setpriority if low_bits(a) == PRIO_PROCESS => Self::ChangeProcess { id: int(b) },
             _ if SIGNALLING.contains(&number) || ON_A_PROCESS.contains(&number) => Self::ChangeProcess { id: int(a) },
             _ => return None,

@@ -38,8 +38,8 @@ const ALLOWED: &[c_long] = &[
     SYS_exit, SYS_exit_group, SYS_set_tid_address, SYS_set_robust_list, SYS_rseq,
     SYS_getpid, SYS_getppid, SYS_gettid, SYS_getpgid, SYS_setpgid, SYS_getsid, SYS_setsid, SYS_getuid,
     SYS_geteuid, SYS_getresuid, SYS_getgid, SYS_getegid, SYS_getresgid, SYS_getgroups, SYS_setuid, SYS_setgid,
-    SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid, SYS_setfsuid, SYS_setfsgid, SYS_setgroups, SYS_capget,
-    SYS_getrlimit, SYS_setrlimit, SYS_getrusage, SYS_getpriority, SYS_sched_getaffinity, SYS_sched_getparam,
+    SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid, SYS_setfsuid, SYS_setfsgid, SYS_setgroups, SYS_capget, SYS_capset,
+    SYS_getrlimit,  SYS_getrusage, SYS_getpriority, SYS_sched_getaffinity, SYS_sched_getparam,
     SYS_sched_getscheduler, SYS_sched_getattr, SYS_sched_get_priority_max, SYS_sched_get_priority_min, SYS_getcpu,
     SYS_uname, SYS_sysinfo, SYS_getrandom, SYS_landlock_create_ruleset, SYS_landlock_add_rule,
     SYS_landlock_restrict_self,
@@ -79,8 +79,25 @@ const ESCAPING_CLONE_FLAGS: c_int = CLONE_NEWNS
     | CLONE_NEWPID
     | CLONE_NEWNET
     | CLONE_UNTRACED;
-const IOCTLS: &[u32] =
-    &[low_bits(FIONREAD), low_bits(FIONBIO), low_bits(FIOCLEX), low_bits(FIONCLEX)];
+/// The only terminals that a job can hold are its own. None of these types into one.
+#[rustfmt::skip]
+const IOCTLS: &[u32] = &[
+    low_bits(FIONREAD), low_bits(FIONBIO), low_bits(FIOCLEX), low_bits(FIONCLEX),
+    low_bits(TCGETS), low_bits(TCSETS), low_bits(TCSETSW), low_bits(TCSETSF), low_bits(TCGETS2), low_bits(TCSETS2),
+    low_bits(TCSETSW2), low_bits(TCSETSF2), low_bits(TCFLSH), low_bits(TCSBRK), low_bits(TCXONC), low_bits(TIOCGWINSZ),
+    low_bits(TIOCSWINSZ), low_bits(TIOCGPTN), low_bits(TIOCSPTLCK), low_bits(TIOCSCTTY), low_bits(TIOCNOTTY),
+    low_bits(TIOCGPGRP), low_bits(TIOCSPGRP), low_bits(TIOCGSID), low_bits(TIOCPKT), low_bits(TIOCOUTQ),
+    // These only tell of network interfaces.
+    low_bits(SIOCGIFNAME), low_bits(SIOCGIFINDEX), low_bits(SIOCGIFFLAGS), low_bits(SIOCGIFMTU),
+];
+/// At any other limit than one byte, the kernel hands a dump to a crash handler outside the sandbox.
+const CORE: super::seccomp::Test = IsOneOf(&[RLIMIT_CORE]);
+const OWN_PROCESS: Action = when(0, IsOneOf(&[0]), &Allow, &Notify);
+const PRLIMIT: Action = when(1, CORE, &PRLIMIT_CORE, &OWN_PROCESS);
+const PRLIMIT_CORE: Action = when(2, IsNull, &OWN_PROCESS, &Fail(0));
+/// More than 4 GiB at once would be taken before the next sample. Callers then write it instead.
+const FALLOCATE_SIZE: Action =
+    when(3, super::seccomp::Test::FitsIn32Bits, &Allow, &Fail(EOPNOTSUPP));
 const F_SETOWN_EX: u32 = 15;
 
 const fn when(
@@ -120,6 +137,8 @@ const FILTERED: &[(c_long, Action)] = &[
     (SYS_statx, when(2, HasAnyBit(IN_A_WALK), &Allow, &FROM_CWD)),
     (SYS_clone, when(0, HasAnyBit(ESCAPING_CLONE_FLAGS.cast_unsigned()), &Fail(EPERM), &Allow)),
     (SYS_unshare, Fail(EPERM)),
+    (SYS_setrlimit, when(0, CORE, &Fail(0), &Allow)),
+    (SYS_prlimit64, PRLIMIT),
     (SYS_ioctl, when(1, IsOneOf(IOCTLS), &Allow, &Fail(ENOTTY))),
     (SYS_fcntl, FCNTL),
     (SYS_prctl, PRCTL),
@@ -129,7 +148,7 @@ const FILTERED: &[(c_long, Action)] = &[
         when(
             1,
             IsOneOf(&[0, (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE).cast_unsigned()]),
-            &Allow,
+            &FALLOCATE_SIZE,
             &Fail(EOPNOTSUPP),
         ),
     ),
@@ -150,7 +169,7 @@ pub(super) fn table(landlock_abi: u32) -> Vec<(c_long, Action)> {
         (ALLOWED, Allow),
         (BROKERED, Notify),
         (EXTENDED_ATTRIBUTES, Fail(EOPNOTSUPP)),
-        (ON_A_PROCESS, when(0, IsOneOf(&[0]), &Allow, &Notify)),
+        (ON_A_PROCESS, OWN_PROCESS),
         (SIGNALLING, if scopes_signals { Allow } else { Notify }),
         (&[SYS_pidfd_send_signal], if scopes_signals { Allow } else { Fail(ENOSYS) }),
     ];
@@ -162,9 +181,15 @@ pub(super) fn table(landlock_abi: u32) -> Vec<(c_long, Action)> {
 
 /// Whether the supervisor may be what this call is waiting for.
 pub(super) fn may_be_notified(number: c_long) -> bool {
-    [BROKERED, arch::BROKERED, ON_A_PROCESS, SIGNALLING, &[SYS_newfstatat, SYS_statx]]
-        .iter()
-        .any(|group| group.contains(&number))
+    [
+        BROKERED,
+        arch::BROKERED,
+        ON_A_PROCESS,
+        SIGNALLING,
+        &[SYS_newfstatat, SYS_prlimit64, SYS_statx],
+    ]
+    .iter()
+    .any(|group| group.contains(&number))
 }
 
 #[cfg(test)]

@@ -63,9 +63,6 @@ pub(super) fn trace(sandbox: &Sandbox, state: &JobState, first: i32) {
             0 => {
                 let signal = libc::WSTOPSIG(status);
                 resume = TraceRequest::Resume { signal };
-                if signal == libc::SIGXFSZ {
-                    lock(&state.tree).stop(Limit::Written);
-                }
                 restart_notified_call(pid);
             }
             _ => {}
@@ -106,15 +103,19 @@ fn record_exit(state: &JobState, task: i32, status: i32, first: i32) {
 }
 
 fn check_program(sandbox: &Sandbox, state: &JobState, task: Task) {
-    let objection = sandbox.guard.restricts_programs().then(|| match task.started() {
-        Some(program) => sandbox.guard.objection(&program),
-        None => {
-            Some("its arguments cannot be read, so the rules on programs cannot be checked".into())
-        }
-    });
+    // A program that may not be read cannot be looked into, and its memory would not be counted.
+    let is_opaque = task
+        .entry("exe")
+        .read_link()
+        .is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied);
+    let objection =
+        (is_opaque || sandbox.guard.restricts_programs()).then(|| match task.started() {
+            Some(program) => sandbox.guard.objection(&program),
+            None => Some("it cannot be read, so the rules and limits cannot be checked".into()),
+        });
     if let Some(objection) = objection.flatten() {
         let command = task.argv_text().join(" ").chars().take(MAX_COMMAND_CHARACTERS).collect();
-        lock(&state.journal).deny(Denial::Program { command, objection });
+        lock(&state.denials).add(Denial::Program { command, objection });
         kill(task.0);
     } else if let Ok(executable) = task.entry("exe").read_link() {
         let programs = &mut lock(&state.tree).programs;

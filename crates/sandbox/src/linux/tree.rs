@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 
-use skillcage_files::Journal;
+use skillcage_files::Denials;
 use skillcage_grants::{Ending, Limit};
 
 const THREADS_PER_PROCESS: u64 = 8;
@@ -14,7 +14,9 @@ const THREADS_PER_PROCESS: u64 = 8;
 #[derive(Default)]
 pub(super) struct JobState {
     pub tree: Mutex<Tree>,
-    pub journal: Mutex<Journal>,
+    pub denials: Mutex<Denials>,
+    /// Until it is set, nothing needs measuring.
+    pub has_written: std::sync::atomic::AtomicBool,
 }
 
 #[derive(Default)]
@@ -25,6 +27,9 @@ pub(super) struct Tree {
     /// Dead, but holding their ids until their parents wait for them.
     pub exited: HashSet<i32>,
     pub reads: BTreeSet<String>,
+    pub missed: BTreeSet<String>,
+    /// The sizes of real files that an overlay has copied up, by inode.
+    pub copied: std::collections::HashMap<(u64, u64), u64>,
     pub programs: BTreeSet<String>,
     /// How and when the first process ended.
     pub first_ended: Option<(Ending, Instant)>,
@@ -38,6 +43,12 @@ impl Tree {
     pub(super) fn kill_all(&mut self) {
         self.is_ending = true;
         self.processes.iter().copied().for_each(kill);
+    }
+
+    pub(super) fn signal_all(&self, signal: Signal) {
+        for pid in self.processes.iter().filter_map(|&pid| Pid::from_raw(pid)) {
+            let _ = kill_process(pid, signal);
+        }
     }
 
     pub(super) fn stop(&mut self, limit: Limit) {

@@ -1,7 +1,7 @@
 //! Ends a job at its limits, when its caller goes away, and when only stragglers are left.
 
 use std::collections::HashMap;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -11,15 +11,18 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::context::Sandbox;
 use super::task::Task;
 use super::tree::{JobState, lock};
+use rustix::process::Signal;
 use skillcage_grants::Limit;
 
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 /// Helpers such as `tee >(…)` or a resource tracker end a moment after their parent.
 const GRACE: Duration = Duration::from_millis(300);
+/// Between SIGTERM and SIGKILL.
+const TIME_TO_CLEAN_UP: Duration = Duration::from_secs(1);
 /// Sampling takes at most about one part in this many of the time.
 const SAMPLING_SHARE: u32 = 20;
 
-/// Returns when `finished` closes. Any event on one of `cancellers` kills the job.
+/// Returns when `finished` closes. Any event on one of `cancellers` ends the job.
 pub(super) fn watch(
     sandbox: &Sandbox,
     state: &JobState,
@@ -28,29 +31,33 @@ pub(super) fn watch(
 ) {
     let started = Instant::now();
     let mut next_sample = started;
+    let mut asked_to_stop = None;
     loop {
         let mut watched = [finished, cancellers[0], cancellers[1]]
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::RDHUP));
-        let _ = poll(&mut watched, Some(&TICK));
+        let listened = if asked_to_stop.is_some() { 1 } else { watched.len() };
+        let _ = poll(watched.split_at_mut(listened).0, Some(&TICK));
         if !watched[0].revents().is_empty() {
             return;
         }
         let mut tree = lock(&state.tree);
-        if watched.iter().any(|fd| !fd.revents().is_empty()) {
-            return tree.kill_all();
-        }
-        if let Some((_, ended)) = tree.first_ended {
-            if ended.elapsed() >= GRACE {
-                let name = |&pid: &i32| {
-                    std::fs::read_to_string(Task(pid).entry("comm"))
-                        .ok()
-                        .map(|name| name.trim_end().to_owned())
-                };
-                tree.killed = tree.processes.iter().filter_map(name).collect();
+        let is_late = tree.first_ended.is_none() && started.elapsed() >= sandbox.spec.limits.time;
+        if let Some(asked) = asked_to_stop {
+            if Instant::elapsed(&asked) >= TIME_TO_CLEAN_UP {
                 return tree.kill_all();
             }
-        } else if started.elapsed() >= sandbox.spec.limits.time {
-            return tree.stop(Limit::Time);
+        } else if is_late || watched.iter().any(|fd| !fd.revents().is_empty()) {
+            tree.limit = tree.limit.or(is_late.then_some(Limit::Time));
+            [Signal::TERM, Signal::CONT].into_iter().for_each(|signal| tree.signal_all(signal));
+            asked_to_stop = Some(Instant::now());
+        } else if tree.first_ended.is_some_and(|(_, ended)| ended.elapsed() >= GRACE) {
+            let name = |&pid: &i32| {
+                std::fs::read_to_string(Task(pid).entry("comm"))
+                    .ok()
+                    .map(|name| name.trim_end().to_owned())
+            };
+            tree.killed = tree.processes.iter().filter_map(name).collect();
+            return tree.kill_all();
         }
         let processes: Vec<_> = tree.processes.iter().map(|&pid| Task(pid)).collect();
         drop(tree);
@@ -101,7 +108,19 @@ fn live_thread(process: Task) -> Task {
 /// The private directories, the growth of brokered files, and open files that have no name.
 pub(super) fn bytes_written(sandbox: &Sandbox, state: &JobState, processes: &[Task]) -> u64 {
     let entries = |dir: PathBuf| dir.read_dir().into_iter().flatten().flatten();
-    let (mut total, has_blind_spot) = sandbox.files.bytes_written(&lock(&state.journal));
+    let (mut total, mut has_blind_spot) = (0, false);
+    if state.has_written.load(std::sync::atomic::Ordering::Relaxed) {
+        let uppers = sandbox
+            .uppers
+            .iter()
+            .map(|upper| PathBuf::from(format!("/proc/self/fd/{}", upper.as_raw_fd())));
+        let access = &sandbox.files.access;
+        let dirs = uppers.chain(access.private.iter().chain(&access.rules.data_dir).cloned());
+        (total, has_blind_spot) = skillcage_files::bytes_changed_since(dirs, sandbox.start);
+        let copied =
+            lock(&state.tree).copied.values().fold(0, |sum: u64, size| sum.saturating_add(*size));
+        total = total.saturating_sub(copied).saturating_add(sandbox.files.growth());
+    }
     // The kernel's count takes in pipes too, so it is used only where files cannot be seen.
     if has_blind_spot {
         total = total.max(

@@ -84,10 +84,10 @@ pub(super) fn start(
 
 /// A resolver goes on to try the name with each search domain appended.
 fn deny(state: &JobState, name: &str) {
-    let mut journal = lock(&state.journal);
+    let mut denials = lock(&state.denials);
     let is_retry = |known: &Denial| matches!(known, Denial::Connect { host, .. } if name.strip_prefix(host).is_some_and(|rest| rest.starts_with('.')));
-    if !journal.denials.iter().any(is_retry) && !name.ends_with(".arpa") {
-        journal.deny(Denial::Connect { host: name.to_owned(), port: None });
+    if !denials.0.iter().any(is_retry) && !name.ends_with(".arpa") {
+        denials.add(Denial::Connect { host: name.to_owned(), port: None });
     }
 }
 

@@ -13,12 +13,11 @@ use rustix::io::Errno;
 
 use super::super::listener::Answer;
 use super::super::syscall::{Attribute, PathArgument, TimeUnit};
-use super::super::tree::lock;
+
 use super::paths::is_named;
 use super::request::{Answered, Request};
 use skillcage_base::Last;
 use skillcage_files::Refusal;
-use skillcage_grants::{Denial, FileReason};
 
 impl Request<'_> {
     pub(super) fn set_attribute(
@@ -41,14 +40,24 @@ impl Request<'_> {
     }
 
     fn change_path(&self, path: &Path, change: Attribute) -> Answered {
+        if super::super::tree::lock(&self.broker.terminals).contains_key(path) {
+            return Ok(Answer::Done);
+        }
         let files = &self.sandbox.files;
         // `tar` and `cp -a` restore the directory that they unpack into. New files move its times anyway.
         let is_moot = |dir: Metadata| match change {
             Attribute::Mode(mode) => mode.bits() == dir.mode() & 0o7777,
             Attribute::Owner { .. } | Attribute::Times(..) => true,
         };
-        match files.open_for_metadata(path, &mut lock(&self.broker.state.journal)) {
-            Err(Refusal::Denied(Denial::Write { reason: FileReason::NotOwned, .. }))
+        self.begin_change()?;
+        if let Some(view) = &self.sandbox.private_view {
+            self.check_writable(view, path)?;
+            return self
+                .apply(&skillcage_files::Entry::at(path)?.open_existing(OFlags::PATH)?, change);
+        }
+        let mode = if let Attribute::Mode(mode) = change { mode } else { Mode::empty() };
+        match files.open_for_metadata(path, mode) {
+            Err(Refusal::Denied(_))
                 if path
                     .symlink_metadata()
                     .is_ok_and(|metadata| metadata.is_dir() && is_moot(metadata)) =>
@@ -93,7 +102,9 @@ impl Request<'_> {
                     AtFlags::EMPTY_PATH,
                 ) {
                     // As root, `tar` takes this for a fault. The file stays root's, as with `--no-same-owner`.
-                    Err(Errno::PERM) if rustix::process::geteuid().is_root() => Ok(()),
+                    Err(Errno::PERM | Errno::INVAL) if rustix::process::geteuid().is_root() => {
+                        Ok(())
+                    }
                     result => result,
                 }
             }

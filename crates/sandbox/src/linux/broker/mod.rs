@@ -3,6 +3,7 @@
 //! The broker only adds access, and does so by carrying out the operation itself on its own copy
 //! of the arguments. Where it lets the kernel continue, Landlock still decides.
 
+mod copy_on_write;
 mod dns;
 mod entries;
 mod metadata;
@@ -12,6 +13,7 @@ mod paths;
 mod processes;
 mod request;
 mod routine;
+mod terminals;
 mod unix_sockets;
 
 use rustix::io::Errno;
@@ -25,7 +27,7 @@ pub(super) use request::Broker;
 use request::{Answered, Request};
 
 /// Returns when no process of the job is left.
-pub(super) fn serve(broker: &Broker) {
+pub(super) fn serve(broker: &std::sync::Arc<Broker>) {
     while let Some(call) = broker.listener.receive() {
         let request =
             Request { broker, sandbox: &broker.sandbox, call: &call, task: Task(call.task) };

@@ -34,6 +34,13 @@ impl Request<'_> {
     pub(super) fn socket(&self, family: i32, kind: i32, protocol: i32) -> Answered {
         match (family, kind & TYPE_MASK, protocol) {
             (libc::AF_UNIX, _, _) => self.socket_pair(family, kind),
+            // They reach only the call's own loopback and interfaces.
+            (libc::AF_INET | libc::AF_INET6, libc::SOCK_DGRAM, 0 | libc::IPPROTO_UDP)
+            | (libc::AF_NETLINK, _, libc::NETLINK_ROUTE)
+                if self.has_own_network() =>
+            {
+                Ok(Answer::Continue)
+            }
             (libc::AF_INET | libc::AF_INET6, libc::SOCK_STREAM, 0 | libc::IPPROTO_TCP) => {
                 Ok(Answer::Continue)
             }
@@ -76,6 +83,12 @@ impl Request<'_> {
     pub(super) fn connect(&self, socket: i32, address: AddressArgument) -> Answered {
         match self.read_address(address)? {
             Address::Unix(path) => self.connect_unix(socket, &path),
+            Address::Internet(address) if self.has_own_network() => {
+                self.connect_in_own_network(socket, address)
+            }
+            Address::Other if self.has_own_network() => {
+                Ok(rustix::net::connect_unspec(self.take_socket(socket)?).map(|()| Answer::Done)?)
+            }
             Address::Internet(address) if self.is_decoy(socket)? => {
                 self.connect_datagram(socket, address)
             }
@@ -85,6 +98,10 @@ impl Request<'_> {
     }
 
     pub(super) fn bind(&self, socket: i32, address: AddressArgument) -> Answered {
+        if self.has_own_network() {
+            // Landlock decides where a socket file may be made.
+            return self.begin_change().map(|()| Answer::Continue);
+        }
         match self.read_address(address)? {
             Address::Unix(path) => self.bind_unix(socket, &path),
             // Libraries find out whether there is IPv6 by binding to `::1`.
@@ -96,6 +113,13 @@ impl Request<'_> {
     }
 
     pub(super) fn listen(&self, socket: i32) -> Answered {
+        if self.has_own_network() {
+            // Whoever tried too early was waiting for this server, and not for one outside.
+            lock(&self.broker.state.denials).0.retain(
+                |denial| !matches!(denial, Denial::Connect { host, .. } if is_loopback(host)),
+            );
+            return Ok(Answer::Continue);
+        }
         match lock(&self.broker.sockets).listening.contains(&self.task.descriptor_path(socket)?) {
             true => Ok(Answer::Done),
             false => Err(Refusal::Denied(Denial::Listen)),
@@ -103,12 +127,69 @@ impl Request<'_> {
     }
 
     pub(super) fn send_to(&self, address: AddressArgument) -> Answered {
-        Err(match self.read_address(address)? {
-            Address::Internet(address) => {
-                Refusal::Denied(Denial::Udp { address: address.to_string() })
+        match self.read_address(address)? {
+            Address::Internet(address)
+                if !(self.has_own_network() && address.ip().is_loopback()) =>
+            {
+                Err(Refusal::Denied(Denial::Udp { address: address.to_string() }))
             }
-            _ => Errno::ACCESS.into(),
-        })
+            // No socket of the job's can send to a name in the file system.
+            _ if self.has_own_network() => Ok(Answer::Continue),
+            _ => Err(Errno::ACCESS.into()),
+        }
+    }
+
+    pub(super) fn has_own_network(&self) -> bool {
+        self.sandbox.private_view.is_some()
+    }
+
+    /// The job's very socket. Left to the kernel, a call could meet another socket and address by then.
+    pub(super) fn take_socket(&self, socket: i32) -> Result<std::os::fd::OwnedFd, Errno> {
+        use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+        let process = pidfd_open(
+            Pid::from_raw(self.task.process()).ok_or(Errno::SRCH)?,
+            PidfdFlags::empty(),
+        )?;
+        pidfd_getfd(process, socket, PidfdGetfdFlags::empty())
+    }
+
+    /// Connecting may have to wait for the job's own server, which may be waiting for the broker.
+    pub(super) fn answer_later(
+        &self,
+        connect: impl FnOnce() -> Result<(), Errno> + Send + 'static,
+    ) -> Answered {
+        let (broker, call) = (Arc::clone(self.broker), *self.call);
+        let answer = move || {
+            broker.listener.answer(&call, connect().map_or_else(Answer::Fail, |()| Answer::Done))
+        };
+        std::thread::Builder::new()
+            .spawn(answer)
+            .map(|_| Answer::Later)
+            .map_err(|_| Errno::AGAIN.into())
+    }
+
+    fn connect_in_own_network(&self, socket: i32, address: SocketAddr) -> Answered {
+        let (taken, ip, port) =
+            (self.take_socket(socket)?, address.ip().to_canonical(), address.port());
+        let is_stream = rustix::net::sockopt::socket_type(&taken)? == SocketType::STREAM;
+        let is_local = ip.is_loopback() || ip.is_unspecified();
+        let names = self.names_of(ip);
+        let has_own_server = is_local && is_stream && is_listening(port);
+        if !is_stream && (port == DNS_PORT || !is_local) {
+            return self.connect_datagram(socket, address);
+        } else if is_stream
+            && !has_own_server
+            && (!is_local
+                || names.iter().any(|name| self.sandbox.spec.hosts.allows(name, Some(port))))
+        {
+            return self.connect_stream(socket, address);
+        } else if is_stream && !has_own_server {
+            self.note(Denial::Connect {
+                host: names.first().cloned().unwrap_or_default(),
+                port: Some(port),
+            });
+        }
+        self.answer_later(move || rustix::net::connect(&taken, &address))
     }
 
     fn is_decoy(&self, socket: i32) -> Result<bool, Errno> {
@@ -178,8 +259,11 @@ impl Request<'_> {
             libc::AF_UNIX => {
                 // An abstract name keeps its leading NUL.
                 let name = bytes.get(2..length).unwrap_or_default();
-                let end =
-                    name.iter().skip(1).position(|&byte| byte == 0).map_or(name.len(), |at| at + 1);
+                let end = name
+                    .iter()
+                    .position(|&byte| byte == 0)
+                    .filter(|at| *at > 0)
+                    .unwrap_or(name.len());
                 Address::Unix(OsStr::from_bytes(name.split_at(end).0).into())
             }
             _ => Address::Other,
@@ -198,4 +282,22 @@ fn loopback_pair() -> std::io::Result<(TcpStream, TcpStream)> {
             return Ok((near, far));
         }
     }
+}
+
+fn is_loopback(host: &str) -> bool {
+    host.contains("localhost")
+        || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
+}
+
+/// In this process's network namespace.
+fn is_listening(port: u16) -> bool {
+    const LISTEN: &str = "0A";
+    let (ending, tables) = (format!(":{port:04X}"), ["/proc/self/net/tcp", "/proc/self/net/tcp6"]);
+    let is_match = |line: &str| {
+        let mut fields = line.split_whitespace().skip(1);
+        fields.next().is_some_and(|local| local.ends_with(&ending)) && fields.nth(1) == Some(LISTEN)
+    };
+    tables
+        .iter()
+        .any(|table| std::fs::read_to_string(table).is_ok_and(|text| text.lines().any(is_match)))
 }

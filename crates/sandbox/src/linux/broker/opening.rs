@@ -12,9 +12,9 @@ use super::super::tree::lock;
 use super::paths::Target;
 use super::request::{Answered, Request};
 use skillcage_base::Last;
-use skillcage_files::Refusal;
+use skillcage_files::{Files, Refusal};
 use skillcage_grants::system::{DEVICES, is_system};
-use skillcage_grants::{Denial, FileReason, FileUse};
+use skillcage_grants::{Denial, FileReason};
 
 const MAX_READS: usize = 2000;
 
@@ -39,61 +39,80 @@ impl Request<'_> {
         else {
             return Ok(Answer::Continue);
         };
-        let files = &self.sandbox.files;
+        let (path, access) = (&target.path, &self.sandbox.files.access);
         let only_reads = !can_write && !flags.intersects(OFlags::CREATE | OFlags::TRUNC);
         let is_watched =
             self.sandbox.spec.records_reads || self.sandbox.is_root_in_anothers_project;
         // Nearly every open ends here.
         if only_reads
             && !is_watched
-            && files.access.is_plainly_readable(&target.path)
-            && self.is_covered(&target.path)
+            && access.is_plainly_readable(path)
+            && !self.is_emptied(path)
+            && self.is_covered(path)
         {
             return Ok(Answer::Continue);
-        }
-        if target.is_missing && !flags.contains(OFlags::CREATE) {
-            self.note_if_only_in_real_home(&target.path);
-            return Ok(Answer::Continue);
-        }
-        if files.access.is_private(&target.path)
-            || DEVICES.iter().any(|device| target.path == Path::new(device))
+        } else if target.is_missing
+            && !(flags.contains(OFlags::CREATE) && path.parent().is_some_and(Path::exists))
         {
+            self.note_missed(path);
             return Ok(Answer::Continue);
+        } else if DEVICES.iter().any(|device| path == Path::new(device)) {
+            return Ok(Answer::Continue);
+        } else if let Some(answered) = self.open_terminal(path, flags) {
+            return answered;
         }
         if self.sandbox.is_root_in_anothers_project {
-            self.note_if_mode_forbids(
-                &target.path,
-                if only_reads { FileUse::Read } else { FileUse::Write },
-            );
+            self.note_if_mode_forbids(path, flags);
         }
         let flags = if target.must_be_dir { flags | OFlags::DIRECTORY } else { flags };
-        let file = if only_reads {
-            match self.check_read(&target.path).inspect(|()| self.record_read(&target.path)) {
-                Ok(()) if self.is_covered(&target.path) => return Ok(Answer::Continue),
-                Ok(())
-                    if flags.contains(OFlags::DIRECTORY)
-                        && files.access.rules.in_project(&target.path) =>
-                {
-                    return Ok(Answer::Continue);
-                }
-                Ok(()) => files.open_to_read(&target.path, flags)?,
-                Err(refusal) => {
-                    return Err(if target.path.symlink_metadata().is_ok() {
-                        refusal
-                    } else {
-                        Errno::NOENT.into()
-                    });
-                }
-            }
-        } else if flags.contains(OFlags::TMPFILE) {
-            // Callers fall back on a named file, which can be checked.
-            return Err(Errno::OPNOTSUPP.into());
+        if only_reads {
+            self.open_to_read(path, flags)
         } else {
-            let mode =
-                if flags.contains(OFlags::CREATE) { self.task.masked(mode) } else { Mode::empty() };
-            files.open(&target.path, flags, mode, &mut lock(&self.broker.state.journal))?
+            self.open_to_write(path, flags, mode)
+        }
+    }
+
+    fn is_emptied(&self, path: &Path) -> bool {
+        self.sandbox.private_view.as_ref().is_some_and(|view| view.emptied.contains(path))
+    }
+
+    fn open_to_read(&self, path: &Path, flags: OFlags) -> Answered {
+        let is_listing =
+            flags.contains(OFlags::DIRECTORY) && self.sandbox.files.access.rules.in_project(path);
+        let file = match self.check_read(path).inspect(|()| self.record_read(path)) {
+            Ok(()) if is_listing || self.is_covered(path) => return Ok(Answer::Continue),
+            Ok(()) => Files::open_to_read(path, flags)?.into(),
+            Err(_) if path.symlink_metadata().is_err() => return Err(Errno::NOENT.into()),
+            // Tools that look for a `.env` go on if it is empty, and stop if it is closed.
+            Err(Refusal::Denied(denial @ Denial::Read { reason: FileReason::Secret, .. })) => {
+                self.note(denial);
+                rustix::fs::memfd_create("empty", rustix::fs::MemfdFlags::CLOEXEC)?
+            }
+            Err(refusal) => return Err(refusal),
         };
-        Ok(Answer::Descriptor { file: file.into(), open_flags: flags })
+        Ok(Answer::Descriptor { file, open_flags: flags })
+    }
+
+    fn open_to_write(&self, path: &std::path::PathBuf, flags: OFlags, mode: Mode) -> Answered {
+        self.begin_change()?;
+        match &self.sandbox.private_view {
+            _ if path.starts_with("/proc") => Err(Refusal::write(path)(FileReason::Reserved)),
+            None if self.are_private([path])? => Ok(Answer::Continue),
+            // Callers fall back on a named file, which can be checked.
+            _ if flags.contains(OFlags::TMPFILE) => Err(Errno::OPNOTSUPP.into()),
+            Some(view) => self.open_in_copy(view, path, flags, mode),
+            None => {
+                let mode = if flags.contains(OFlags::CREATE) {
+                    self.task.masked(mode)
+                } else {
+                    Mode::empty()
+                };
+                Ok(Answer::Descriptor {
+                    file: self.sandbox.files.open(path, flags, mode)?.into(),
+                    open_flags: flags,
+                })
+            }
+        }
     }
 
     fn record_read(&self, path: &Path) {
@@ -103,14 +122,25 @@ impl Request<'_> {
         }
     }
 
-    fn check_read(&self, path: &Path) -> Result<(), Refusal> {
-        self.check_process_file(path)
-            .unwrap_or_else(|| self.sandbox.files.may_read(path).map_err(Refusal::read(path)))
+    pub(super) fn check_read(&self, path: &Path) -> Result<(), Refusal> {
+        let files = &self.sandbox.files;
+        let may_read = || match &self.sandbox.private_view {
+            None => files.may_read(path),
+            Some(view) if view.is_own(path) => Ok(()),
+            Some(_) => files.access.may_read(path).or_else(|reason| {
+                if reason == FileReason::Secret && lock(&self.broker.own_secrets).contains(path) {
+                    Ok(())
+                } else {
+                    Err(reason)
+                }
+            }),
+        };
+        self.check_process_file(path).unwrap_or_else(|| may_read().map_err(Refusal::read(path)))
     }
 
     /// Root is used to reading and writing other users' files, as in a container's bind mount.
-    fn note_if_mode_forbids(&self, path: &Path, file_use: FileUse) {
-        let only_reads = file_use == FileUse::Read;
+    fn note_if_mode_forbids(&self, path: &Path, flags: OFlags) {
+        let only_reads = !flags.intersects(OFlags::RWMODE | OFlags::CREATE | OFlags::TRUNC);
         let wanted =
             if only_reads { rustix::fs::Access::READ_OK } else { rustix::fs::Access::WRITE_OK };
         let decisive = if path.exists() { path } else { path.parent().unwrap_or(path) };
@@ -129,22 +159,32 @@ impl Request<'_> {
     /// `stat` and `access`, which are always allowed.
     pub(super) fn inspect(&self, argument: PathArgument) -> Answered {
         if let Ok(path) = self.task.read_path(argument.address)
-            && path.starts_with(&self.sandbox.scratch.home)
+            && path.starts_with(&self.sandbox.home)
             && !path.exists()
         {
-            self.note_if_only_in_real_home(&path);
+            self.note_missed(&path);
         }
         Ok(Answer::Continue)
     }
 
-    /// The private `HOME` says "no such file" where the truth is "not granted".
-    fn note_if_only_in_real_home(&self, path: &Path) {
-        let Ok(relative) = path.strip_prefix(&self.sandbox.scratch.home) else { return };
-        let real = self.sandbox.files.access.rules.home.join(relative);
-        if real.exists()
-            && let Err(reason) = self.sandbox.files.may_read(&real)
-        {
-            self.note(Denial::Read { path: real.display().to_string(), reason });
+    /// A view says "no such file" where the truth may be "not granted". Only the caller can tell.
+    pub(super) fn note_missed(&self, path: &Path) {
+        let (home, real_home) = (&self.sandbox.home, &self.sandbox.spec.files.home);
+        let real = match (&self.sandbox.private_view, path.strip_prefix(home)) {
+            (Some(view), _) if view.shown_at(path).is_none() && !path.starts_with("/proc") => {
+                path.to_owned()
+            }
+            (Some(view), _) if path.ancestors().any(|above| view.closed.contains(above)) => {
+                path.to_owned()
+            }
+            (None, Ok(relative)) => real_home.join(relative),
+            _ => return,
+        };
+        let path = real.display().to_string();
+        let denial = Denial::Read { path: path.clone(), reason: FileReason::NotGranted };
+        if !super::routine::is_routine(&denial, real_home, || self.task.argv_text()) {
+            let missed = &mut lock(&self.broker.state.tree).missed;
+            missed.extend((missed.len() < MAX_READS).then_some(path));
         }
     }
 
@@ -154,10 +194,15 @@ impl Request<'_> {
         if length > self.sandbox.spec.limits.written_bytes {
             return Err(Errno::FBIG.into());
         }
-        self.sandbox
-            .files
-            .open(&path, OFlags::WRONLY, Mode::empty(), &mut lock(&self.broker.state.journal))?
-            .set_len(length)?;
+        self.begin_change()?;
+        match &self.sandbox.private_view {
+            Some(view) => {
+                self.check_writable(view, &path)?;
+                skillcage_files::Entry::at(&path)?.open_existing(OFlags::WRONLY)?
+            }
+            None => self.sandbox.files.open(&path, OFlags::WRONLY, Mode::empty())?,
+        }
+        .set_len(length)?;
         Ok(Answer::Done)
     }
 
@@ -167,9 +212,13 @@ impl Request<'_> {
             return Ok(Answer::Continue);
         };
         if is_missing {
-            self.note_if_only_in_real_home(&path);
+            self.note_missed(&path);
         } else if path.is_file() && rustix::fs::access(&path, rustix::fs::Access::EXEC_OK).is_ok() {
-            let reason = match self.sandbox.files.may_read(&path) {
+            let readable = self.check_read(&path).map_err(|refusal| match refusal {
+                Refusal::Denied(Denial::Read { reason, .. }) => reason,
+                _ => FileReason::NotGranted,
+            });
+            let reason = match readable {
                 Ok(()) if self.is_covered(&path) => return Ok(Answer::Continue),
                 Ok(())
                     if is_system(&path) && !self.sandbox.files.access.rules.in_project(&path) =>

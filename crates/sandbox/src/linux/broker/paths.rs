@@ -101,16 +101,17 @@ impl Request<'_> {
 
     /// Landlock's rules belong to inodes, so whatever takes this name next has none.
     pub(super) fn uncover(&self, path: &Path) {
-        if !self.sandbox.files.access.is_private(path) {
+        let is_whole = self.sandbox.private_view.as_ref().is_some_and(|view| view.holes.is_empty());
+        if !is_whole && !self.sandbox.files.access.is_private(path) {
             let mut covered = self.sandbox.covered.write().unwrap_or_else(PoisonError::into_inner);
             covered.remove_tree(path);
         }
     }
 }
 
-/// Whether the text of a link under `/proc` is a path that still leads to its file.
+/// Whether the text of a link under `/proc`  is surely a path that still leads to its file.
 pub(super) fn is_named(target: &Path) -> bool {
-    let is_deleted = target.as_os_str().as_bytes().ends_with(b" (deleted)") && !target.exists();
+    let is_deleted = target.as_os_str().as_bytes().ends_with(b" (deleted)");
     target.is_absolute() && !is_deleted
 }
 

@@ -11,9 +11,6 @@ use super::request::{Answered, Request};
 use skillcage_files::Refusal;
 use skillcage_grants::{Denial, FileReason};
 
-/// Under a process's directory, these show the machine's sockets or give its memory.
-const CLOSED_ENTRIES: &[&str] = &["net", "mem"];
-
 impl Request<'_> {
     /// A process id is a register, so the kernel may continue.
     pub(super) fn act_on_process(&self, id: i32, if_exited: Answer) -> Answered {
@@ -53,11 +50,12 @@ impl Request<'_> {
         let Some(first) = parts.next() else { return Some(Ok(())) };
         let id: i32 = first.to_str()?.parse().ok()?;
         let tree = lock(&self.broker.state.tree);
-        Some(if tree.exited.contains(&id) {
+        let is_private = self.sandbox.private_view.is_some();
+        Some(if tree.exited.contains(&id) || (is_private && !tree.tasks.contains(&id)) {
             Err(Errno::NOENT.into())
         } else if !tree.tasks.contains(&id) {
             Err(Refusal::Denied(Denial::OtherProcess))
-        } else if parts.any(|part| CLOSED_ENTRIES.iter().any(|closed| part == *closed)) {
+        } else if parts.any(|part| part == "mem" || (part == "net" && !is_private)) {
             Err(Refusal::read(path)(FileReason::Reserved))
         } else {
             Ok(())

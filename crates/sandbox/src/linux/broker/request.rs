@@ -44,6 +44,10 @@ pub(in super::super) struct Broker {
     pub(super) gateway: OwnedFd,
     pub(super) sockets: Mutex<Sockets>,
     pub(super) names: Arc<Mutex<Names>>,
+    /// The pseudo-terminals that the job has made, each with a handle on that very one.
+    pub(super) terminals: Mutex<std::collections::HashMap<PathBuf, OwnedFd>>,
+    /// In the private view: the files with a secret's name that the job has made.
+    pub(super) own_secrets: Mutex<HashSet<PathBuf>>,
 }
 
 impl Broker {
@@ -53,21 +57,36 @@ impl Broker {
         listener: Listener,
         gateway: OwnedFd,
     ) -> Self {
-        Self { sandbox, state, listener, gateway, sockets: Mutex::default(), names: Arc::default() }
+        Self {
+            sandbox,
+            state,
+            listener,
+            gateway,
+            sockets: Mutex::default(),
+            names: Arc::default(),
+            terminals: Mutex::default(),
+            own_secrets: Mutex::default(),
+        }
     }
 }
 
 pub(super) struct Request<'a> {
-    pub broker: &'a Broker,
+    pub broker: &'a Arc<Broker>,
     pub sandbox: &'a Sandbox,
     pub call: &'a Call,
     pub task: Task,
 }
 
 impl Request<'_> {
+    /// Call it between reading a path and changing what is there.
+    pub(super) fn begin_change(&self) -> Result<(), Refusal> {
+        self.broker.state.has_written.store(true, std::sync::atomic::Ordering::Relaxed);
+        Ok(self.broker.listener.require_waiting(self.call)?)
+    }
+
     pub(super) fn note(&self, denial: Denial) {
         if !is_routine(&denial, &self.sandbox.spec.files.home, || self.task.argv_text()) {
-            lock(&self.broker.state.journal).deny(denial);
+            lock(&self.broker.state.denials).add(denial);
         }
     }
 }

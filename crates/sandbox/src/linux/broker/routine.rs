@@ -12,6 +12,14 @@ const ROUTINE_IN_HOME: &[&str] = &[
     ".bash_profile",
     ".bashrc",
     ".cache",
+    ".config/chromium",
+    ".config/fontconfig",
+    ".config/libreoffice",
+    ".fontconfig",
+    ".fonts",
+    ".fonts.conf",
+    ".local/share/fonts",
+    ".pki",
     ".config/curlrc",
     ".config/fd",
     ".config/go/telemetry",
@@ -39,6 +47,10 @@ const HOME_FOLDERS: &[&str] = &[".config", ".local", ".local/bin", ".local/share
 const ROUTINE_PATHS: &[&str] = &[
     "/dev/tty",
     "/dev/log",
+    "/dev/dri",
+    "/run/dbus",
+    "/run/udev",
+    "/var/run/dbus",
     "/run/nscd",
     "/var/run/nscd",
     "/run/systemd",
@@ -73,7 +85,7 @@ pub(crate) fn is_routine(denial: &Denial, home: &Path, argv: impl FnOnce() -> Ve
         let is_clone = |argv: Vec<String>| argv.iter().any(|word| word == "clone");
         return is_clone(argv());
     }
-    if is_write && path.ends_with("index.lock") {
+    if is_write && (path.ends_with("index.lock") || path.ends_with("index")) {
         return refreshes(argv());
     }
     let is_probe = HOME_FOLDERS.iter().any(|folder| !is_write && path == home.join(folder))

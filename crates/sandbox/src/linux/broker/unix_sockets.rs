@@ -20,12 +20,33 @@ const BACKLOG: i32 = 4096;
 
 impl Request<'_> {
     pub(super) fn connect_unix(&self, socket: i32, spelled: &Path) -> Answered {
-        let path = self.socket_path(spelled, Last::Follow)?;
-        let handle = pin(&path)?;
-        if !self.sandbox.files.access.is_private(&path)
-            && !self.sandbox.spec.sockets.contains(&path)
-        {
-            return Err(Refusal::Denied(Denial::UnixSocket { path: path.display().to_string() }));
+        let abstract_name = spelled.as_os_str().as_encoded_bytes().strip_prefix(b"\0");
+        if let Some(name) = abstract_name.filter(|_| self.has_own_network()) {
+            let (taken, address) =
+                (self.take_socket(socket)?, SocketAddrUnix::new_abstract_name(name)?);
+            return self.answer_later(move || connect(&taken, &address));
+        }
+        let (path, files) = (self.socket_path(spelled, Last::Follow)?, &self.sandbox.files);
+        let denial = Denial::UnixSocket { path: path.display().to_string() };
+        let handle = pin(&path).inspect_err(|_| self.note_missed(&path))?;
+        let is_own = match &self.sandbox.private_view {
+            // One that an overlay shows from the real disk is dead there.
+            Some(view) => {
+                view.is_writable(&path)
+                    && rustix::fs::fstat(&handle)?.st_ctime >= self.sandbox.start.0
+            }
+            None => files.access.is_private(&path) || files.owns(&path),
+        };
+        if !is_own && !self.sandbox.spec.sockets.contains(&path) {
+            return Err(Refusal::Denied(denial));
+        } else if self.has_own_network() {
+            let taken = self.take_socket(socket)?;
+            return self.answer_later(move || {
+                connect(
+                    &taken,
+                    &SocketAddrUnix::new(format!("/proc/self/fd/{}", handle.as_raw_fd()))?,
+                )
+            });
         }
         let connected = new_socket()?;
         connect(
@@ -38,16 +59,25 @@ impl Request<'_> {
     /// The new socket listens at once, since the broker cannot reach it after the swap.
     pub(super) fn bind_unix(&self, socket: i32, spelled: &Path) -> Answered {
         let path = self.socket_path(spelled, Last::Keep)?;
-        if !self.sandbox.files.access.is_private(&path) {
-            return Err(Refusal::Denied(Denial::Listen));
-        }
+        self.begin_change()?;
         let (address, listening) = (SocketAddrUnix::new(&path)?, new_socket()?);
         // Servers read their address back, so it must be the whole path, which the job could
         // redirect. A thread under the job's own Landlock rules cannot be led astray.
         let ruleset = self.sandbox.ruleset.as_fd();
         let confined_bind =
             || sys::landlock_restrict(ruleset).and_then(|()| bind(&listening, &address));
-        std::thread::scope(|scope| scope.spawn(confined_bind).join()).unwrap_or(Err(Errno::IO))?;
+        let files = &self.sandbox.files;
+        if files.access.is_private(&path) {
+            std::thread::scope(|scope| scope.spawn(confined_bind).join())
+                .unwrap_or(Err(Errno::IO))?;
+        } else if files.access.rules.in_temp_dir(&path).is_some() {
+            // There only the broker changes names for the job, and not during this.
+            files.make(&path, skillcage_grants::Shape::Special, |_| {
+                bind(&listening, &address).and_then(|()| rustix::fs::chmod(&path, Mode::RWXU))
+            })?;
+        } else {
+            return Err(Refusal::Denied(Denial::Listen));
+        }
         listen(&listening, BACKLOG)?;
         remember(&mut lock(&self.broker.sockets).listening, listening.as_fd())?;
         self.swap(socket, listening.as_fd())

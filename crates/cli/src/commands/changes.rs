@@ -1,0 +1,258 @@
+//! `skillcage changes`, `apply`, `discard` and `undo`.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+use skillcage_engine::base::InputError;
+use skillcage_engine::changes::{Change, Conflicts, Header, Status, Store};
+use skillcage_engine::policy::{Layer, Request};
+use skillcage_engine::{
+    Engine, Launcher, Overrides, Pin, Places, shown_path, smallest_grant, summarise,
+};
+use skillcage_review::{Checker, Reviewed};
+
+use crate::args::{Apply, ChangeChoice, Changes, Format, Undo};
+use crate::status::{FAILED, FINE, Failure};
+use crate::{diff, terminal};
+
+const MAX_NAMED: usize = 20;
+
+fn open(places: &Places) -> Result<Store, Failure> {
+    let store = Store::open(places)?;
+    store.clear_dead_calls()?;
+    Ok(store)
+}
+
+fn status_word(status: Status) -> String {
+    json!(status).as_str().unwrap_or_default().replace('-', " ")
+}
+
+/// The one with this id, or else the latest of that status.
+fn choose(
+    store: &Store,
+    id: Option<&str>,
+    status: Option<Status>,
+    places: &Places,
+) -> Result<(Header, Change), Failure> {
+    let (headers, errors) = store.list();
+    errors.iter().for_each(|error| terminal::warning(&error.to_string()));
+    let fits = |header: &Header| status.is_none_or(|status| header.status == status);
+    let found =
+        headers.into_iter().find(|header| id.map_or_else(|| fits(header), |id| header.id == id));
+    let message = match (found, id) {
+        (Some(header), _) if fits(&header) => return Ok((header.clone(), store.change(&header)?)),
+        (Some(header), _) => format!("the change {} is {}", header.id, status_word(header.status)),
+        (None, Some(id)) => format!("has no change {id}; `skillcage changes` lists them"),
+        (None, None) => format!("has no {} change", status.map(status_word).unwrap_or_default()),
+    };
+    Err(InputError::in_file(&places.project, message).into())
+}
+
+fn title(header: &Header) -> String {
+    let (time, command) =
+        (header.time.replace('T', " "), header.commands.last().map_or("", String::as_str));
+    let paths = format!("{} path{}", header.paths, if header.paths == 1 { "" } else { "s" });
+    terminal::line(&format!(
+        "{}  {:11}  {time:.16}  {}  {paths}  {command:.60}",
+        header.id,
+        status_word(header.status),
+        header.skill
+    )) + "\n"
+}
+
+pub fn list(args: &Changes) -> Result<u8, Failure> {
+    let places = Places::current()?;
+    let store = open(&places)?;
+    let Some(id) = &args.id else {
+        let (headers, errors) = store.list();
+        errors.iter().for_each(|error| terminal::warning(&error.to_string()));
+        match args.output.format {
+            Format::Json => terminal::print_json(&headers)?,
+            Format::Text if headers.is_empty() => {
+                terminal::diagnostic("no changes in this project")
+            }
+            Format::Text => terminal::print(&headers.iter().map(title).collect::<String>())?,
+        }
+        return Ok(FINE);
+    };
+    let (header, change) = choose(&store, Some(id), None, &places)?;
+    // A pager must not hold up the skills that run meanwhile.
+    drop(store);
+    match args.output.format {
+        Format::Json => {
+            terminal::print_json(&json!({"change": header, "paths": diff::json(&change)}))?
+        }
+        Format::Text => {
+            terminal::print(&title(&header)).and_then(|()| diff::print(&change, &places))?
+        }
+    }
+    Ok(FINE)
+}
+
+pub fn apply(launcher: Launcher, args: &Apply) -> Result<u8, Failure> {
+    let engine = Engine::new(
+        launcher,
+        Places::current()?,
+        &Overrides { policy: args.policy.clone(), ..Overrides::default() },
+    )?;
+    let (places, format) = (&engine.places, args.choice.output.format);
+    let store = open(places)?;
+    if let Some(header) = finished(&store, &args.choice, Status::Applied) {
+        return report(header, &[], format, places);
+    }
+    let (mut header, change) =
+        choose(&store, args.choice.id.as_deref(), Some(Status::Held), places)?;
+    engine.check_applying(&change)?;
+    let conflicts: Vec<_> = store.conflicts(&change)?.into_iter().collect();
+    drop(store);
+    if !conflicts.is_empty() && !args.skip_conflicts {
+        name_paths(&conflicts, "has changed meanwhile", places);
+        terminal::error(
+            "nothing was applied; run the skill again, or add --skip-conflicts to apply the rest",
+        );
+        return Ok(FAILED);
+    }
+    let pin = args.always.then(|| approval_for(&header, &change, places)).transpose()?;
+    if format == Format::Text {
+        terminal::print(&title(&header))?;
+        match args.consent.yes {
+            true => print_summary(&change, places)?,
+            false => diff::print(&change, places)?,
+        }
+    }
+    let approving =
+        pin.as_ref().map(|pin| format!(", and approve {} with {}", pin.name, pin.grants));
+    if !terminal::confirm(
+        &format!("Apply this change{}", approving.unwrap_or_default()),
+        args.consent,
+    )? {
+        return Ok(FAILED);
+    }
+    let store = reopen(&header, &change, places)?;
+    let conflicts = if args.skip_conflicts { Conflicts::Spare } else { Conflicts::Refuse };
+    let spared = engine.apply(&store, &mut header, &change, conflicts, &terminal::show_progress)?;
+    pin.map(|pin| engine.approve(Layer::User, pin)).transpose()?;
+    report(&header, &spared, format, places)
+}
+
+/// Of the very version that made the change.
+fn approval_for(header: &Header, change: &Change, places: &Places) -> Result<Pin, Failure> {
+    let subject = Reviewed::open(&header.skill_file.display().to_string(), places)?;
+    let report = Checker::for_review(places, None)?.review(&subject)?;
+    if header.digest.as_ref() != Some(&report.digest) {
+        return Err(InputError::in_file(
+            &header.skill_file,
+            "may have changed since it ran; look at it with `skillcage approve`",
+        )
+        .into());
+    }
+    let paths = change.entries().filter(|entry| !entry.follows && entry.objection.is_none());
+    let mut grant = smallest_grant(paths.map(|entry| (entry.path(), entry.kind)), places);
+    for path in &mut grant.allow_write {
+        *path = std::path::Path::new(path)
+            .strip_prefix(&places.project)
+            .map_or(path.clone(), |rest| rest.display().to_string());
+    }
+    let at_root = Places { cwd: places.project.clone(), ..places.clone() };
+    Ok(subject.pin(
+        &report,
+        Layer::User,
+        Request::from_flags(&grant, Layer::User, &at_root),
+        places,
+    )?)
+}
+
+pub fn undo(launcher: Launcher, args: &Undo) -> Result<u8, Failure> {
+    let engine = Engine::new(launcher, Places::current()?, &Overrides::default())?;
+    let (places, format) = (&engine.places, args.choice.output.format);
+    let store = open(places)?;
+    if let Some(header) = finished(&store, &args.choice, Status::Undone) {
+        return report(header, &[], format, places);
+    }
+    let (mut header, change) =
+        choose(&store, args.choice.id.as_deref(), Some(Status::Applied), places)?;
+    drop(store);
+    if format == Format::Text {
+        terminal::print(&title(&header)).and_then(|()| print_summary(&change, places))?;
+    }
+    if !terminal::confirm("Take this change back", args.consent)? {
+        return Ok(FAILED);
+    }
+    let spared = engine.undo(
+        &reopen(&header, &change, places)?,
+        &mut header,
+        &change,
+        &terminal::show_progress,
+    )?;
+    report(&header, &spared, format, places)
+}
+
+pub fn discard(launcher: Launcher, args: &ChangeChoice) -> Result<u8, Failure> {
+    let engine = Engine::new(launcher, Places::current()?, &Overrides::default())?;
+    let store = open(&engine.places)?;
+    let known = store.list().0.into_iter().find(|header| {
+        args.id.as_ref().map_or(header.status == Status::Held, |id| header.id == *id)
+    });
+    // One that is damaged has an id and no header.
+    let id = args.id.clone().or(known.as_ref().map(|header| header.id.clone())).unwrap_or_default();
+    if !engine.discard(&store, &id, known.as_ref().map_or("", |header| &header.skill))? {
+        return choose(&store, args.id.as_deref(), Some(Status::Held), &engine.places)
+            .map(|_| FAILED);
+    }
+    match args.output.format {
+        Format::Json => terminal::print_json(&json!({"id": id, "status": "discarded"}))?,
+        Format::Text => terminal::diagnostic(&format!("discarded {id}")),
+    }
+    Ok(FINE)
+}
+
+/// Whoever repeats a command that was killed means that one, and not the next change.
+fn finished<'a>(store: &'a Store, choice: &ChangeChoice, status: Status) -> Option<&'a Header> {
+    store.finished.as_ref().filter(|header| {
+        header.status == status && choice.id.as_ref().is_none_or(|id| *id == header.id)
+    })
+}
+
+/// A call may have added to the change while the question stood.
+fn reopen(header: &Header, change: &Change, places: &Places) -> Result<Store, Failure> {
+    let store = open(places)?;
+    match choose(&store, Some(&header.id), Some(header.status), places)? {
+        (_, now) if now == *change => Ok(store),
+        _ => Err(InputError::in_file(
+            &places.project,
+            "the change has just grown; nothing was done, so run this again",
+        )
+        .into()),
+    }
+}
+
+fn print_summary(change: &Change, places: &Places) -> std::io::Result<()> {
+    summarise(change, places).iter().try_for_each(|line| terminal::print(&format!("  {line}\n")))
+}
+
+fn name_paths(paths: &[PathBuf], remark: &str, places: &Places) {
+    let mut files = paths.iter().filter(|path| !path.iter().any(|name| name == "objects"));
+    files
+        .by_ref()
+        .take(MAX_NAMED)
+        .for_each(|path| terminal::diagnostic(&format!("{} {remark}", shown_path(path, places))));
+    Some(files.count())
+        .filter(|rest| *rest > 0)
+        .inspect(|rest| terminal::diagnostic(&format!("and {rest} more")));
+}
+
+fn report(
+    header: &Header,
+    spared: &[PathBuf],
+    format: Format,
+    places: &Places,
+) -> Result<u8, Failure> {
+    if format == Format::Json {
+        let spared: Vec<_> = spared.iter().map(|path| path.display().to_string()).collect();
+        terminal::print_json(&json!({"id": header.id, "status": header.status, "spared": spared}))?;
+    } else {
+        name_paths(spared, "has changed since, and stays as it is", places);
+        terminal::diagnostic(&format!("{} {}", status_word(header.status), header.id));
+    }
+    Ok(FINE)
+}

@@ -1,0 +1,139 @@
+//! Applies, undoes and discards changes for a person, within the ceilings and on the record.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use skillcage_base::Places;
+use skillcage_changes::{Change, Conflicts, Header, Progress, Store};
+use skillcage_grants::Kind;
+use skillcage_policy::Overrides;
+
+use crate::audit::{Event, Written};
+use crate::error::Error;
+use crate::planner::Planner;
+use crate::policy_files::machine;
+
+/// With more files than this in it, a folder is named instead.
+const MAX_FILES_NAMED: usize = 1;
+const MAX_GRANTS: usize = 3;
+
+impl Planner {
+    /// Fails if a ceiling or a deny rule forbids any of it.
+    pub fn check_applying(&self, change: &Change) -> Result<(), Error> {
+        for entry in change.entries().filter(|entry| !entry.follows) {
+            let mut denials =
+                self.policy.grants.deny_write.iter().chain(&self.policy.grants.deny_read);
+            if let Some(deny) = denials.find(|deny| deny.closes(entry.path())) {
+                return Err(skillcage_base::InputError::in_file(
+                    entry.path(),
+                    format!("is denied by {}", deny.rule),
+                )
+                .into());
+            }
+            self.policy.check_applying(entry.path(), entry.kind, machine(&self.places))?;
+        }
+        Ok(())
+    }
+
+    /// Gives the paths that were spared.
+    pub fn apply(
+        &self,
+        store: &Store,
+        header: &mut Header,
+        change: &Change,
+        conflicts: Conflicts,
+        progress: Progress<'_>,
+    ) -> Result<Vec<PathBuf>, Error> {
+        self.check_applying(change)?;
+        self.record_change("apply", header, Some(change))?;
+        Ok(store.apply(header, change, conflicts, progress)?)
+    }
+
+    /// Gives the paths that were edited since, and are spared.
+    pub fn undo(
+        &self,
+        store: &Store,
+        header: &mut Header,
+        change: &Change,
+        progress: Progress<'_>,
+    ) -> Result<Vec<PathBuf>, Error> {
+        self.record_change("undo", header, Some(change))?;
+        Ok(store.undo(header, change, progress)?)
+    }
+
+    /// Gives whether there was such a change.
+    pub fn discard(&self, store: &Store, id: &str, skill: &str) -> Result<bool, Error> {
+        let was_there = store.discard(id)?;
+        self.record(was_there.then_some(Event::Change {
+            id,
+            skill,
+            action: "discard",
+            written: Vec::new(),
+            written_count: 0,
+        }))?;
+        Ok(was_there)
+    }
+
+    fn record_change(
+        &self,
+        action: &str,
+        header: &Header,
+        change: Option<&Change>,
+    ) -> Result<(), Error> {
+        let written = change.map(Written::list).unwrap_or_default();
+        self.record([Event::Change {
+            id: &header.id,
+            skill: &header.skill,
+            action,
+            written,
+            written_count: header.paths,
+        }])
+    }
+}
+
+/// A glob that matches just this path.
+pub(crate) fn literal_glob(path: &str) -> String {
+    path.chars()
+        .flat_map(|c| if "*?[{".contains(c) { vec!['[', c, ']'] } else { vec![c] })
+        .collect()
+}
+
+/// The least that would have applied these paths unasked, as flags with absolute paths.
+pub fn smallest_grant<'a>(
+    paths: impl Iterator<Item = (&'a Path, Kind)>,
+    places: &Places,
+) -> Overrides {
+    let (mut edits, mut named, mut grants) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+    for (path, kind) in paths {
+        match kind {
+            Kind::Git => _ = grants.insert("git-write"),
+            Kind::Edit | Kind::Output if path.starts_with(&places.project) => {
+                edits.insert(path);
+            }
+            Kind::Cache => {}
+            _ => _ = named.insert(path),
+        }
+    }
+    if edits.len() > MAX_FILES_NAMED {
+        let depth = places.project.components().count();
+        edits = edits
+            .iter()
+            .filter_map(|path| {
+                path.ancestors().find(|above| above.components().count() == depth + 1)
+            })
+            .collect();
+    }
+    if edits.len() > MAX_GRANTS {
+        edits.clear();
+        grants.insert("project-write");
+    }
+    Overrides {
+        allow_write: edits
+            .iter()
+            .chain(&named)
+            .map(|path| literal_glob(&path.display().to_string()))
+            .collect(),
+        grants: grants.into_iter().map(str::to_owned).collect(),
+        ..Overrides::default()
+    }
+}

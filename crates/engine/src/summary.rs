@@ -1,0 +1,117 @@
+//! Says in a few lines what a change does.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use skillcage_base::{Places, printable};
+use skillcage_changes::{Change, PathEntry, Verb};
+use skillcage_grants::Kind;
+
+use crate::output::mask;
+
+const MAX_LINES: usize = 8;
+const MAX_PATH_CHARACTERS: usize = 300;
+
+/// As the user would give it to a flag, and safe to print.
+pub fn shown_path(path: &Path, places: &Places) -> String {
+    let under = |dir: &Path| {
+        path.strip_prefix(dir)
+            .ok()
+            .filter(|rest| !rest.as_os_str().is_empty() && dir.parent().is_some())
+    };
+    let in_cwd = under(&places.cwd)
+        .map(|rest| rest.display().to_string())
+        .filter(|rest| !rest.starts_with(['-', '~']));
+    let shown = in_cwd.or_else(|| under(&places.home).map(|rest| format!("~/{}", rest.display())));
+    let shown: String = shown
+        .unwrap_or_else(|| path.display().to_string())
+        .chars()
+        .take(MAX_PATH_CHARACTERS)
+        .collect();
+    printable(&mask(&shown), &[])
+}
+
+/// Such as `created out.html`, with protected paths first.
+pub fn summarise(change: &Change, places: &Places) -> Vec<String> {
+    let is_git = |entry: &&PathEntry| entry.kind == Kind::Git || entry.objection.is_some();
+    let (git, mut others): (Vec<_>, Vec<_>) =
+        change.entries().filter(|entry| !entry.follows).partition(is_git);
+    others.sort_by_key(|entry| entry.kind != Kind::Protected);
+    let line = |entry: &&PathEntry| {
+        let verb = match entry.verb() {
+            Verb::Created => "created",
+            Verb::Changed => "changed",
+            Verb::Removed => "removed",
+        };
+        format!(
+            "{verb} {}{}",
+            shown_path(entry.path(), places),
+            if entry.kind == Kind::Protected { ", a protected path" } else { "" }
+        )
+    };
+    let mut lines: Vec<_> = match others.len() <= MAX_LINES {
+        true => others.iter().map(line).collect(),
+        false => {
+            let protected = others
+                .iter()
+                .take(MAX_LINES / 2)
+                .take_while(|entry| entry.kind == Kind::Protected)
+                .count();
+            others[..protected]
+                .iter()
+                .map(line)
+                .chain(by_folder(&others[protected..], places, MAX_LINES - protected, line))
+                .collect()
+        }
+    };
+    if !git.is_empty() {
+        let objection = git.iter().find_map(|entry| entry.objection.as_deref());
+        lines.push(format!(
+            "changed git's data{}",
+            objection.map(|text| format!(": {}", printable(&mask(text), &[]))).unwrap_or_default()
+        ));
+    }
+    lines
+}
+
+fn by_folder(
+    entries: &[&PathEntry],
+    places: &Places,
+    max_lines: usize,
+    line: impl Fn(&&PathEntry) -> String,
+) -> Vec<String> {
+    let mut groups: BTreeMap<&Path, Vec<&PathEntry>> = BTreeMap::new();
+    for entry in entries {
+        let mut folders = entry.path().ancestors();
+        let top = folders.find(|dir| {
+            dir.parent().is_some_and(|above| {
+                above == places.project || above == places.home || above == Path::new("/")
+            })
+        });
+        groups.entry(top.unwrap_or(entry.path())).or_default().push(entry);
+    }
+    let describe = |(top, entries): (&&Path, &Vec<&PathEntry>)| match entries.as_slice() {
+        [only] => line(only),
+        _ => {
+            let count = |verb| entries.iter().filter(|entry| entry.verb() == verb).count();
+            let counts = [
+                (Verb::Created, "created"),
+                (Verb::Changed, "changed"),
+                (Verb::Removed, "removed"),
+            ];
+            let counts: Vec<_> = counts
+                .iter()
+                .filter(|(verb, _)| count(*verb) > 0)
+                .map(|(verb, word)| format!("{word} {}", count(*verb)))
+                .collect();
+            format!("{} in {}/", counts.join(", "), shown_path(top, places))
+        }
+    };
+    let rest: usize = groups.values().skip(max_lines - 1).map(Vec::len).sum();
+    groups
+        .iter()
+        .take(max_lines - 1)
+        .map(describe)
+        .chain((rest > 0).then(|| format!("and {rest} more")))
+        .collect()
+}

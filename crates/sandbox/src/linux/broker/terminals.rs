@@ -1,0 +1,44 @@
+//! Pseudo-terminals. A job can open only those that it has made.
+
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags, open};
+use rustix::io::Errno;
+
+use super::super::listener::Answer;
+use super::super::tree::lock;
+use super::request::{Answered, Request};
+
+const MAX_TERMINALS: usize = 256;
+
+impl Request<'_> {
+    /// `None` if the path is no terminal.
+    pub(super) fn open_terminal(&self, path: &Path, open_flags: OFlags) -> Option<Answered> {
+        let flags =
+            (open_flags & (OFlags::RWMODE | OFlags::NONBLOCK)) | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let mut terminals = lock(&self.broker.terminals);
+        let mut make = || {
+            let file = open(path, flags, Mode::empty())?;
+            let name = PathBuf::from(
+                rustix::pty::ptsname(&file, Vec::new())?.to_string_lossy().into_owned(),
+            );
+            if terminals.len() >= MAX_TERMINALS && !terminals.contains_key(&name) {
+                return Err(Errno::NOSPC);
+            }
+            // The number goes to someone else once this terminal is closed. The handle does not.
+            terminals
+                .insert(name.clone(), open(name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
+            Ok(file)
+        };
+        let file = match ["/dev/ptmx", "/dev/pts/ptmx"].map(Path::new).contains(&path) {
+            true => make(),
+            false => open(
+                format!("/proc/self/fd/{}", terminals.get(path)?.as_raw_fd()),
+                flags,
+                Mode::empty(),
+            ),
+        };
+        Some(file.map(|file| Answer::Descriptor { file, open_flags }).map_err(Into::into))
+    }
+}

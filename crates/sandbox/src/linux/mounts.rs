@@ -1,0 +1,313 @@
+//! Builds the private view's root: read-only binds, and overlays whose upper folders are the change.
+//!
+//! The topmost lower layer of each overlay is a tmpfs that only this code fills. It holds every mount
+//! point and stand-in, so nothing that a skill has left in a layer below can redirect a mount.
+
+use std::ffi::CString;
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind_recursive, mount_change};
+use skillcage_base::real_path;
+use skillcage_files::{Entry, copy_file};
+use skillcage_grants::SandboxSpec;
+use skillcage_grants::system::DEVICES;
+
+use super::sys;
+use super::view::{Layout, Shown};
+use crate::job::{Overlays, Setup};
+
+const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID;
+const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+const DEVICE_LINKS: &[(&str, &str)] = &[
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/ptmx", "pts/ptmx"),
+    ("/dev/stderr", "fd/2"),
+    ("/dev/stdin", "fd/0"),
+    ("/dev/stdout", "fd/1"),
+];
+
+struct Builder<'a> {
+    layout: &'a Layout,
+    setup: &'a Setup,
+    /// A tmpfs with the top layers, and the place of the new root.
+    stage: PathBuf,
+    overlays: Overlays,
+}
+
+/// Makes the view this process's root. Gives the overlays, and a handle on each upper folder.
+pub(super) fn enter(
+    layout: &Layout,
+    spec: &SandboxSpec,
+    setup: &Setup,
+) -> io::Result<(Overlays, Vec<OwnedFd>)> {
+    let roots = layout
+        .trees
+        .iter()
+        .filter(|(_, shown)| **shown == Shown::CopyOnWrite)
+        .map(|(root, _)| root.clone());
+    let roots = [PathBuf::from("/")].into_iter().chain(roots).enumerate();
+    let overlays =
+        roots.map(|(index, root)| (root, setup.dir.join(format!("upper{index}")))).collect();
+    let builder = Builder { layout, setup, stage: setup.dir.join("stage"), overlays };
+    // Nothing may reach the machine's own mounts, nor come from them later.
+    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    fs::create_dir(&builder.stage)?;
+    mount("tmpfs", &builder.stage, "tmpfs", PLAIN, c"mode=700").map_err(at(&builder.stage))?;
+    builder.fill_top_layers(spec)?;
+    builder.mount_all()?;
+    let handles =
+        builder.overlays.iter().map(|(_, upper)| open_dir(upper)).collect::<io::Result<_>>()?;
+    // A job can neither call chroot nor have the capability, so it cannot leave.
+    rustix::process::chroot(builder.in_root(Path::new("/")))?;
+    rustix::process::chdir("/")?;
+    Ok((builder.overlays, handles))
+}
+
+impl Builder<'_> {
+    fn in_root(&self, path: &Path) -> PathBuf {
+        self.stage.join("root").join(relative(path))
+    }
+
+    /// Where `path` lies in the top layer of the overlay around it. `None` within a bind.
+    fn in_top_layer(&self, path: &Path) -> Option<PathBuf> {
+        let above = path.parent().unwrap_or(path);
+        let (index, (root, _)) =
+            self.overlays.iter().enumerate().rfind(|(_, (root, _))| above.starts_with(root))?;
+        let is_bound =
+            matches!(self.layout.shown_at(above), Some(Shown::ReadOnly | Shown::Writable));
+        Some(self.stage.join(index.to_string()).join(path.strip_prefix(root).ok()?))
+            .filter(|_| !is_bound)
+    }
+
+    /// Makes a directory and those above it, each with the mode of the real one.
+    fn make_dir(&self, path: &Path) -> io::Result<()> {
+        let Some(place) = self.in_top_layer(path).filter(|place| place.symlink_metadata().is_err())
+        else {
+            return Ok(());
+        };
+        if let Some(parent) =
+            path.parent().filter(|parent| self.overlays.iter().all(|(root, _)| root != parent))
+        {
+            self.make_dir(parent)?;
+        }
+        make_dir_like(&place, path)
+    }
+
+    /// Has `create` make something in the top layer, unless that place is taken.
+    fn make(&self, path: &Path, create: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+        let Some(place) = self.in_top_layer(path).filter(|place| place.symlink_metadata().is_err())
+        else {
+            return Ok(());
+        };
+        if place.ancestors().take_while(|above| *above != self.stage).any(Path::is_symlink) {
+            return Ok(());
+        }
+        self.make_dir(path.parent().unwrap_or(path)).and_then(|()| create(&place)).map_err(at(path))
+    }
+
+    fn make_mount_point(&self, path: &Path) -> io::Result<()> {
+        if path.is_dir() {
+            self.make_dir(path).map_err(at(path))
+        } else {
+            self.make(path, |place| File::create(place).map(drop))
+        }
+    }
+
+    fn fill_top_layers(&self, spec: &SandboxSpec) -> io::Result<()> {
+        let (layout, home) = (self.layout, &spec.files.home);
+        fs::create_dir(self.stage.join("root"))?;
+        (0..self.overlays.len())
+            .try_for_each(|index| fs::create_dir(self.stage.join(index.to_string())))?;
+        layout
+            .own
+            .iter()
+            .map(PathBuf::as_path)
+            .chain(["/proc", "/dev/pts"].map(Path::new))
+            .try_for_each(|dir| self.make_dir(dir))?;
+        for (tree, shown) in &layout.trees {
+            match (tree.read_link(), shown) {
+                (Ok(target), _) => self.make(tree, |place| symlink(target, place))?,
+                (_, Shown::Copy) => {
+                    self.make(tree, |place| copy_file(&Entry::at(tree)?, &Entry::at(place)?))?
+                }
+                _ => self.make_mount_point(tree)?,
+            }
+        }
+        devices()
+            .chain(layout.closed.iter().chain(&layout.emptied).map(PathBuf::as_path))
+            .try_for_each(|path| self.make_mount_point(path))?;
+        if let Some(certificates) = &self.setup.certificates {
+            self.make(&home.join(SandboxSpec::CA_FILE), |place| fs::write(place, certificates))?;
+        }
+        let device_links =
+            DEVICE_LINKS.iter().map(|(link, target)| (PathBuf::from(link), PathBuf::from(target)));
+        let moved = spec
+            .home_links
+            .iter()
+            .map(|(relative, target)| (home.join(relative), target.clone()))
+            .filter(|(link, target)| link != target);
+        let links =
+            device_links.chain(spec.links.clone()).chain(self.links_into_view(home)).chain(moved);
+        for (link, target) in links.filter(|(link, _)| layout.shown_at(link).is_none()) {
+            self.make(&link, |place| symlink(target, place))?;
+        }
+        Ok(())
+    }
+
+    /// People reach what is granted through links at the top of the disk and of their home.
+    fn links_into_view(&self, home: &Path) -> Vec<(PathBuf, PathBuf)> {
+        let entries = [Path::new("/"), home]
+            .into_iter()
+            .flat_map(|dir| dir.read_dir().into_iter().flatten().flatten());
+        let links = entries
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
+            .map(|entry| entry.path());
+        let leads_in = |(_, end): &(PathBuf, PathBuf)| {
+            self.layout.shown_at(end).is_some()
+                || self
+                    .layout
+                    .trees
+                    .keys()
+                    .chain(&self.layout.own)
+                    .any(|tree| tree.starts_with(end))
+        };
+        links.map(|link| (link.clone(), real_path(&link))).filter(leads_in).collect()
+    }
+
+    fn mount_all(&self) -> io::Result<()> {
+        self.mount_overlay(0)?;
+        for (tree, shown) in self.layout.trees.iter().filter(|(tree, _)| !tree.is_symlink()) {
+            match (shown, self.overlays.iter().position(|(root, _)| root == tree)) {
+                (_, Some(index)) => self.mount_overlay(index)?,
+                (Shown::ReadOnly, _) => {
+                    self.bind(tree, tree, READ_ONLY | libc::MOUNT_ATTR_NODEV)?
+                }
+                (Shown::Writable, _) => {
+                    self.bind(tree, tree, libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV)?
+                }
+                _ => {}
+            }
+        }
+        devices().try_for_each(|device| self.bind(device, device, READ_ONLY))?;
+        self.mount_stand_ins()?;
+        let (proc, terminals) =
+            (self.in_root(Path::new("/proc")), self.in_root(Path::new("/dev/pts")));
+        let flags = PLAIN | MountFlags::NOEXEC | MountFlags::RDONLY;
+        mount("proc", &proc, "proc", flags, c"hidepid=ptraceable")
+            .map_err(at(Path::new("/proc")))?;
+        mount(
+            "devpts",
+            &terminals,
+            "devpts",
+            MountFlags::NOSUID | MountFlags::NOEXEC,
+            c"newinstance,ptmxmode=600",
+        )
+        .map_err(at(Path::new("/dev/pts")))
+    }
+
+    fn mount_stand_ins(&self) -> io::Result<()> {
+        let is_in_bind = |path: &&PathBuf| {
+            self.layout.trees.contains_key(*path) || self.in_top_layer(path).is_none()
+        };
+        let mut stand_ins: Vec<_> =
+            self.layout.emptied.iter().filter(is_in_bind).map(|path| (path, 0o400)).collect();
+        stand_ins.extend(self.layout.closed.iter().map(|path| (path, 0)));
+        for (index, (path, mode)) in stand_ins.into_iter().enumerate() {
+            let source = self.stage.join(format!("stand-in{index}"));
+            if path.is_dir() { fs::create_dir(&source) } else { fs::write(&source, "") }?;
+            // git lists every directory of the project, and an empty one tells nothing.
+            fs::set_permissions(
+                &source,
+                Permissions::from_mode(if path.is_dir() { 0o500 } else { mode }),
+            )?;
+            self.bind(&source, path, READ_ONLY)?;
+        }
+        Ok(())
+    }
+
+    fn bind(&self, source: &Path, path: &Path, attributes: u64) -> io::Result<()> {
+        let place = self.in_root(path);
+        mount_bind_recursive(source, &place).map_err(at(path))?;
+        sys::set_mount_attributes(&CString::new(place.as_os_str().as_bytes())?, attributes)
+            .map_err(at(path))
+    }
+
+    fn mount_overlay(&self, index: usize) -> io::Result<()> {
+        let Some((root, upper)) = self.overlays.get(index) else { return Ok(()) };
+        let work = self.setup.dir.join(format!("work{index}"));
+        make_dir_like(upper, root).and_then(|()| fs::create_dir(&work))?;
+        // A link that the skill has left in a layer must not bring in another folder.
+        let layers =
+            self.setup.layers.iter().filter_map(|layer| open_dir(&layer.join(relative(root))).ok());
+        let mut lower: Vec<_> =
+            [open_dir(&self.stage.join(index.to_string()))?].into_iter().chain(layers).collect();
+        lower.extend((index > 0).then(|| open_dir(root)).transpose()?);
+        let (upper, work) = (open_dir(upper)?, open_dir(&work)?);
+        let name = |dir: &OwnedFd| format!("/proc/self/fd/{}", dir.as_raw_fd());
+        let lower_names = lower.iter().map(name).collect::<Vec<_>>().join(":");
+        let options = format!(
+            "lowerdir={lower_names},upperdir={},workdir={},userxattr,volatile,index=off,xino=off",
+            name(&upper),
+            name(&work)
+        );
+        mount("overlay", self.in_root(root), "overlay", PLAIN, CString::new(options)?.as_c_str())
+            .map_err(|errno| {
+                io::Error::other(format!(
+                    "no overlay can be mounted on {} ({errno})",
+                    root.display()
+                ))
+            })
+    }
+}
+
+/// Whether an overlay can have `project` below it. Call it in namespaces that are then left.
+pub(super) fn try_overlay(project: Option<&Path>) -> io::Result<()> {
+    let stage = Path::new("/sys");
+    let lower = open_dir(project.unwrap_or(Path::new("/usr")))?;
+    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    mount("proc", "/proc", "proc", PLAIN | MountFlags::NOEXEC, c"hidepid=ptraceable")
+        .map_err(at(Path::new("/proc")))?;
+    mount("tmpfs", stage, "tmpfs", PLAIN, c"mode=700")?;
+    let options =
+        CString::new(format!("lowerdir=/sys:/proc/self/fd/{},userxattr", lower.as_raw_fd()))?;
+    mount("overlay", stage, "overlay", PLAIN, options.as_c_str()).map_err(|errno| {
+        io::Error::other(format!(
+            "no overlay can be mounted on the project, which may hold a mount ({errno})"
+        ))
+    })
+}
+
+fn devices<'a>() -> impl Iterator<Item = &'a Path> {
+    DEVICES.iter().map(Path::new).filter(|device| device.exists())
+}
+
+fn relative(path: &Path) -> &Path {
+    path.strip_prefix("/").unwrap_or(path)
+}
+
+fn open_dir(path: &Path) -> io::Result<OwnedFd> {
+    Ok(openat2(
+        CWD,
+        path,
+        OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )?)
+}
+
+/// An overlay shows the mode of the topmost directory.
+fn make_dir_like(place: &Path, real: &Path) -> io::Result<()> {
+    fs::create_dir(place)?;
+    let mode = real.metadata().map_or(0o755, |found| found.mode() & 0o3777 | 0o700);
+    fs::set_permissions(place, Permissions::from_mode(mode))
+}
+
+fn at<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> io::Error {
+    move |cause| io::Error::other(format!("{}: {}", path.display(), cause.into()))
+}

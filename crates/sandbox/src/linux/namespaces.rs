@@ -1,0 +1,44 @@
+//! The private view's user, mount, PID, IPC and network namespaces. The job gets none of its own.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::net::{AddressFamily, SocketType, socket};
+use rustix::process::{getegid, geteuid};
+
+use super::sys;
+
+const ALL: i32 = libc::CLONE_NEWUSER
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWNET;
+
+/// Only the user's own ids exist in there, and an overlay cannot copy up what belongs to another.
+pub(super) fn check_owner(project: Option<&Path>) -> io::Result<()> {
+    let own = (geteuid().as_raw(), getegid().as_raw());
+    match project
+        .and_then(|project| project.metadata().ok())
+        .is_none_or(|found| (found.uid(), found.gid()) == own)
+    {
+        true => Ok(()),
+        false => Err(io::Error::other("the project belongs to another user or group")),
+    }
+}
+
+/// For a process with one thread. Its next child is the first process of the new PID namespace.
+pub(super) fn enter() -> io::Result<()> {
+    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+    let enter = || -> io::Result<()> {
+        sys::unshare(ALL)?;
+        std::fs::write("/proc/self/setgroups", "deny")?;
+        std::fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+        std::fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
+        Ok(sys::bring_up_loopback(socket(AddressFamily::INET, SocketType::DGRAM, None)?.as_fd())?)
+    };
+    enter().map_err(|error| {
+        io::Error::other(format!("user namespaces are closed to this user ({error})"))
+    })
+}

@@ -1,0 +1,174 @@
+//! What the private view shows at each path. [`super::mounts`] builds it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use skillcage_files::Access;
+use skillcage_grants::system::{DATA_TREES, PROGRAM_TREES, TEMP_DIRS};
+use skillcage_grants::{FileRules, PathPattern};
+
+/// How a real file or tree is shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Shown {
+    ReadOnly,
+    /// Through an overlay, which takes the changes.
+    CopyOnWrite,
+    /// One file, as a copy in the new root.
+    Copy,
+    /// The skill's own, and written directly.
+    Writable,
+}
+
+/// The real paths that are shown. Everything else is the skill's own, or missing.
+#[derive(Debug, Default)]
+pub(super) struct Layout {
+    pub trees: BTreeMap<PathBuf, Shown>,
+    /// Where the skill may make files of its own, in the new root.
+    pub own: BTreeSet<PathBuf>,
+    /// Secret files, which are shown empty.
+    pub emptied: BTreeSet<PathBuf>,
+    /// What is shown as a stand-in that cannot be opened.
+    pub closed: BTreeSet<PathBuf>,
+    /// What only Landlock closes: git must see a tracked file's real size and times, and a glob is no tree.
+    pub holes: BTreeSet<PathBuf>,
+}
+
+impl Layout {
+    pub(super) fn of(access: &Access, temp: &Path, sockets: &[PathBuf]) -> Self {
+        let rules = &access.rules;
+        let own = TEMP_DIRS.iter().map(PathBuf::from).chain([rules.home.clone()]);
+        let mut layout = Self { own: own.collect(), ..Self::default() };
+        let system = PROGRAM_TREES
+            .iter()
+            .chain(DATA_TREES)
+            .map(Path::new)
+            .filter(|tree| !tree.starts_with("/proc"));
+        let bases = rules.allow_read.iter().map(PathPattern::base);
+        for tree in system
+            .chain(rules.readable_trees())
+            .chain(bases)
+            .chain(rules.system.iter().chain(sockets).map(PathBuf::as_path))
+        {
+            layout.add_read_only(tree);
+        }
+        layout.trees.extend(
+            rules
+                .project
+                .iter()
+                .chain(&rules.git_dirs)
+                .map(|dir| (dir.clone(), Shown::CopyOnWrite)),
+        );
+        rules.allow_write.iter().for_each(|grant| layout.add_write_grant(grant.base()));
+        layout.trees.extend(
+            rules
+                .data_dir
+                .iter()
+                .map(PathBuf::as_path)
+                .chain([temp])
+                .map(|dir| (dir.to_owned(), Shown::Writable)),
+        );
+        layout.drop_nested();
+        layout.add_closed(access);
+        layout
+    }
+
+    /// A tree around the home or `/tmp` is shown by its parts, which leaves room for the skill's own.
+    fn add_read_only(&mut self, tree: &Path) {
+        if ["/proc", "/dev"]
+            .iter()
+            .any(|made| tree.starts_with(made) && !tree.starts_with("/dev/shm"))
+        {
+        } else if self.own.iter().any(|own| own.starts_with(tree)) {
+            tree.read_dir()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .for_each(|entry| self.add_read_only(&entry.path()));
+        } else if tree.symlink_metadata().is_ok() {
+            self.trees.insert(tree.to_owned(), Shown::ReadOnly);
+        }
+    }
+
+    fn add_write_grant(&mut self, base: &Path) {
+        let is_real_dir =
+            |dir: &&Path| dir.canonicalize().is_ok_and(|real| real == **dir) && dir.is_dir();
+        let Some(dir) = base.ancestors().find(is_real_dir) else { return };
+        if dir == base || self.shown_at(dir).is_some() {
+            self.trees.insert(dir.to_owned(), Shown::CopyOnWrite);
+            return;
+        }
+        self.own.insert(dir.to_owned());
+        if base.parent() == Some(dir) && base.symlink_metadata().is_ok_and(|found| found.is_file())
+        {
+            self.trees.insert(base.to_owned(), Shown::Copy);
+        }
+    }
+
+    /// What lies in a tree that is shown at least as openly needs no mount of its own.
+    fn drop_nested(&mut self) {
+        for (path, shown) in std::mem::take(&mut self.trees) {
+            let is_covered = match (self.shown_at(&path), shown) {
+                (None, _) | (_, Shown::Writable) => false,
+                (Some(Shown::ReadOnly), _) => shown == Shown::ReadOnly,
+                (Some(_), _) => true,
+            };
+            self.trees.extend((!is_covered).then_some((path, shown)));
+        }
+    }
+
+    fn add_closed(&mut self, access: &Access) {
+        let rules = &access.rules;
+        let credentials = rules
+            .credentials
+            .iter()
+            .filter(|path| rules.is_closed_credential(path, &rules.allow_read));
+        for path in access.closed_paths().chain(credentials).chain(&rules.hidden) {
+            let is_inside_closed = || path.ancestors().any(|above| self.closed.contains(above));
+            if self.shown_at(path).is_none()
+                || is_inside_closed()
+                || !path.canonicalize().is_ok_and(|real| real == *path)
+            {
+                continue;
+            } else if rules.readable_trees().any(|tree| tree.starts_with(path))
+                || access.holds_tracked_file(path)
+            {
+                self.holes.insert(path.clone());
+            } else if access.secrets().contains(path) {
+                self.emptied.insert(path.clone());
+            } else {
+                self.closed.insert(path.clone());
+            }
+        }
+        let in_part = |tree: &&PathBuf| !is_wholly_readable(rules, tree);
+        let partly: Vec<_> = self
+            .trees
+            .iter()
+            .filter(|(_, shown)| **shown != Shown::Writable)
+            .map(|(tree, _)| tree)
+            .filter(in_part)
+            .cloned()
+            .collect();
+        self.holes.extend(
+            partly.into_iter().filter(|tree| self.own.iter().any(|own| tree.starts_with(own))),
+        );
+    }
+
+    /// `None` where the view has nothing real.
+    pub(super) fn shown_at(&self, path: &Path) -> Option<Shown> {
+        path.ancestors().find_map(|above| self.trees.get(above)).copied()
+    }
+
+    /// Whether all that is there is the skill's own.
+    pub(super) fn is_own(&self, path: &Path) -> bool {
+        self.shown_at(path).is_none() && self.own.iter().any(|own| path.starts_with(own))
+    }
+
+    pub(super) fn is_writable(&self, path: &Path) -> bool {
+        self.shown_at(path).map_or_else(|| self.is_own(path), |shown| shown != Shown::ReadOnly)
+    }
+}
+
+fn is_wholly_readable(rules: &FileRules, tree: &Path) -> bool {
+    let written = rules.allow_write.iter().filter(|grant| grant.is_tree()).map(PathPattern::base);
+    rules.readable_trees().chain(written).any(|readable| tree.starts_with(readable))
+}
