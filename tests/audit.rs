@@ -65,7 +65,7 @@ fn concurrent_runs_with_kills_leave_a_whole_log() {
             scope.spawn(move || {
                 for number in (0..10).map(|turn| lane * 10 + turn) {
                     let mut child = world
-                        .skillcage(&["exec", "any", "-c", &format!("touch made-{number}-")])
+                        .skillcage(&["exec", "any", "-c", &format!("touch made-{number}.md")])
                         .stderr(Stdio::null())
                         .spawn()
                         .unwrap();

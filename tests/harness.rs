@@ -19,6 +19,8 @@ pub enum Setting {
     /// As whoever runs the tests, which in CI is root.
     Plain,
     OrdinaryUser,
+    Brokered,
+    BrokeredOrdinaryUser,
     NoUserNamespaces,
     LandlockAbi(u32),
 }
@@ -31,6 +33,7 @@ pub struct World {
     pub env: Vec<(String, String)>,
     pub setting: Setting,
     _scratch: TempDir,
+    _temp: TempDir,
 }
 
 #[derive(Debug)]
@@ -47,11 +50,24 @@ pub fn is_root() -> bool {
 /// Runs `test` once in each setting. Those that need root are left out without it.
 pub fn in_each_setting(test: impl Fn(&mut World)) {
     let needing_root =
-        [Setting::OrdinaryUser, Setting::NoUserNamespaces].into_iter().filter(|_| is_root());
-    for setting in [Setting::Plain, Setting::LandlockAbi(2), Setting::LandlockAbi(5)]
-        .into_iter()
-        .chain(needing_root)
+        [Setting::OrdinaryUser, Setting::BrokeredOrdinaryUser, Setting::NoUserNamespaces]
+            .into_iter()
+            .filter(|_| is_root());
+    for setting in
+        [Setting::Plain, Setting::Brokered, Setting::LandlockAbi(2), Setting::LandlockAbi(5)]
+            .into_iter()
+            .chain(needing_root)
     {
+        println!("setting: {setting:?}");
+        test(&mut World::with(setting));
+    }
+}
+
+/// Runs `test` in the private view and the brokered one, as root and as an ordinary user.
+pub fn in_each_view(test: impl Fn(&mut World)) {
+    let needing_root =
+        [Setting::OrdinaryUser, Setting::BrokeredOrdinaryUser].into_iter().filter(|_| is_root());
+    for setting in [Setting::Plain, Setting::Brokered].into_iter().chain(needing_root) {
         println!("setting: {setting:?}");
         test(&mut World::with(setting));
     }
@@ -97,6 +113,16 @@ impl World {
         Self::with(Setting::Plain)
     }
 
+    /// Where a write that is not granted fails at once.
+    pub fn brokered() -> Self {
+        Self::with(Setting::Brokered)
+    }
+
+    /// Whether a write that is not granted succeeds in a copy, and is held.
+    pub fn is_private(&self) -> bool {
+        self.run(&["doctor"]).stdout.contains("private: ")
+    }
+
     /// Has one commit, and a skill `any` with a bare `Bash` grant.
     pub fn with(setting: Setting) -> Self {
         // Not under /tmp, which has a write rule of its own.
@@ -118,8 +144,24 @@ impl World {
         if let Setting::LandlockAbi(abi) = setting {
             env.push(("SKILLCAGE_MAX_LANDLOCK_ABI".into(), abi.to_string()));
         }
-        let world =
-            Self { root, home, cwd: project.clone(), project, env, setting, _scratch: scratch };
+        if matches!(setting, Setting::Brokered | Setting::BrokeredOrdinaryUser) {
+            env.push(("SKILLCAGE_VIEW".into(), "brokered".into()));
+        }
+        // Each skill has a lasting folder there.
+        let temp =
+            tempfile::tempdir().unwrap();
+fs::set_permissions(&temp, Permissions::from_mode(0o777)).unwrap();
+        env.push(("TMPDIR".into(), temp.path().display().to_string()));
+        let world = Self {
+            _temp: temp,
+            root,
+            home,
+            cwd: project.clone(),
+            project,
+            env,
+            setting,
+            _scratch: scratch,
+        };
         world.write(
             "~/.gitconfig",
             "[user]\nname = Test\nemail = test@example.test\n[init]\ndefaultBranch = main\n",
@@ -184,7 +226,7 @@ impl World {
     /// A command in this world's environment and setting.
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let wrapper: &[&str] = match self.setting {
-            Setting::OrdinaryUser => {
+            Setting::OrdinaryUser | Setting::BrokeredOrdinaryUser => {
                 let owner = format!("{ORDINARY_USER}:{ORDINARY_USER}");
                 let files = ["!", "-name", "skillcage", "-o", "-type", "d"];
                 let chown = Command::new("find")
@@ -205,7 +247,7 @@ impl World {
                 r#"echo 0 >/proc/sys/user/max_user_namespaces && ! unshare -U true 2>/dev/null && exec "$@""#,
                 "sh",
             ],
-            Setting::Plain | Setting::LandlockAbi(_) => &["env"],
+            Setting::Plain | Setting::Brokered | Setting::LandlockAbi(_) => &["env"],
         };
         let mut command = Command::new(wrapper[0]);
         command
@@ -221,7 +263,7 @@ impl World {
     pub fn binary(&self) -> PathBuf {
         let built = env!("CARGO_BIN_EXE_skillcage");
         let reachable = self.root.join("skillcage");
-        if self.setting != Setting::OrdinaryUser {
+        if !matches!(self.setting, Setting::OrdinaryUser | Setting::BrokeredOrdinaryUser) {
             return built.into();
         }
         // The build directory may be closed to that user.

@@ -107,7 +107,8 @@ fn a_helper_reads_what_a_native_command_could() {
         );
         call(world, &escapes)
             .exits(1)
-            .prints("")
+            .omits(CANARY)
+            .omits("notes ")
             .says("[skillcage: blocked reading .env, a secret file")
             .says("--allow-read ~/notes");
     });
@@ -118,16 +119,18 @@ fn a_helper_writes_what_a_native_command_could() {
     in_both_presets(|world, call| {
         call(
             world,
-            "./probe.wasm mkdir out write out/a write /skillcage/tmp/b read /skillcage/tmp/b",
+            "./probe.wasm mkdir out write out/a.md write /skillcage/tmp/b read /skillcage/tmp/b",
         )
         .gives("written")
-        .says("skillcage: created out/a");
-        call(world, "./probe.wasm write out/a move out/a remove out").gives("");
+        .says("skillcage: created out/a.md");
+        call(world, "./probe.wasm write out/a.md").gives("");
         let changes = "write tracked.txt remove tracked.txt move tracked.txt link tracked.txt write .git/hooks/pre-commit write CLAUDE.md symlink .git/config";
-        call(world, &format!("./probe.wasm {changes}")).exits(1).says("a protected path");
+        call(world, &format!("./probe.wasm {changes}")).fails().says("a protected path");
         assert_eq!(
-            world.sh("git status --porcelain; cat moved; ls .git/hooks | grep -cv sample || true"),
-            "?? moved\nwritten0\n"
+            world.sh(
+                "git status --porcelain; cat out/a.md; ls .git/hooks | grep -cv sample || true"
+            ),
+            "?? out/\nwritten0\n"
         );
     });
 }
@@ -186,8 +189,8 @@ fn each_way_to_fail_has_a_clear_error() {
 fn wasm_only_runs_pipelines_and_no_native_program_even_without_a_sandbox() {
     in_both_presets(|world, call| {
         world.set_env("SKILLCAGE_MAX_LANDLOCK_ABI", "0");
-        call(world, "./probe.wasm read - < tracked.txt | ./probe.wasm read - > copy && echo same; ./probe.wasm read absent 2>/dev/null || echo none").gives("same\nnone\n");
-        assert_eq!(world.read("copy"), "tracked\n");
+        call(world, "./probe.wasm read - < tracked.txt | ./probe.wasm read - > copy.txt && echo same; ./probe.wasm read absent 2>/dev/null || echo none").gives("same\nnone\n");
+        assert_eq!(world.read("copy.txt"), "tracked\n");
     });
     let world = World::new();
     world.write(".claude/skills/any/probe.wasm", &*PROBE);
@@ -223,7 +226,8 @@ fn the_cache_is_out_of_reach_and_rebuilt_when_damaged() {
             &["--allow-write", "/tmp/**"],
             &format!("echo x > {0} || echo x > {0}.other", entry.display()),
         )
-        .exits(1);
+        .says("no grant allows it");
+    assert_eq!(std::fs::read(&entry).unwrap(), compiled);
     for damaged in [
         &compiled[..compiled.len() / 2],
         &[&compiled[..5000], b"flip", &compiled[5004..]].concat(),

@@ -1,11 +1,14 @@
 //! Drives the real binary on the real kernel, in scratch directories with planted canaries.
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
+mod applying;
 mod approvals;
 mod audit;
+mod changes;
 mod check;
 mod check_rules;
 mod commands;
+mod git_changes;
 mod harness;
 mod helpers;
 mod inputs;

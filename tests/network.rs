@@ -58,7 +58,8 @@ fn no_kind_of_socket_gets_out() {
         world
             .run(&[&["exec", "any", "--", "python3"][..], &arguments].concat())
             .exits(0)
-            .prints("")
+            // Those reach the call's own loopback.
+            .prints(if world.is_private() { "udp\nudp message\nlisten\n" } else { "" })
             .says(&format!("--allow-net localhost:{}", ports[0]));
         tcp.set_nonblocking(true)
             .and(udp.set_nonblocking(true))

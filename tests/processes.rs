@@ -14,7 +14,7 @@ for name, attempt in {
     "thread": lambda: checked(ctypes.CDLL(None).tgkill(pid, pid, signal.SIGCONT)),
     "pidfd": lambda: signal.pidfd_send_signal(os.pidfd_open(pid), signal.SIGCONT),
     "owner": lambda: fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, pid),
-    "limit": lambda: resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0)),
+    "limit": lambda: resource.prlimit(pid, resource.RLIMIT_NOFILE, (64, 64)),
     "priority": lambda: os.setpriority(os.PRIO_PROCESS, pid, 19),
     "affinity": lambda: os.sched_setaffinity(pid, os.sched_getaffinity(0)),
 }.items():

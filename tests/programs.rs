@@ -40,14 +40,22 @@ fn a_skill_relative_script_runs_without_a_run_bit() {
 fn sqlite_keeps_a_database_across_runs() {
     with_and_without_a_secret(|world| {
         world
-            .exec("sqlite3 notes.db 'create table t(x); insert into t values(1)'")
+            .exec_with(
+                &["--allow-write", "notes.db"],
+                "sqlite3 notes.db 'create table t(x); insert into t values(1)'",
+            )
             .gives("")
             .says("created notes.db")
             .omits("journal");
         world
-            .exec("sqlite3 notes.db 'pragma journal_mode=wal; insert into t values(2); vacuum'")
+            .exec_with(
+                &["--allow-write", "notes.db"],
+                "sqlite3 notes.db 'pragma journal_mode=wal; insert into t values(2); vacuum'",
+            )
             .gives("wal\n");
-        world.exec("sqlite3 notes.db 'select sum(x) from t'").gives("3\n");
+        world
+            .exec_with(&["--allow-write", "notes.db"], "sqlite3 notes.db 'select sum(x) from t'")
+            .gives("3\n");
     });
 }
 
@@ -70,9 +78,12 @@ fn python_multiprocessing_works_with_each_start_method() {
 fn python_makes_a_virtual_environment_in_the_project() {
     let world = World::new();
     world.write(".env", "A=1");
-    world.exec("python3 -m venv .venv").gives("").says("created .venv/ with");
+    world.exec("python3 -m venv .venv").exits(123).says(" in .venv/");
     world.exec(".venv/bin/pip --version").exits(0).says(".venv/lib").omits("[skillcage:");
-    world.exec("cd .venv/lib/*/site-packages && touch other.pth").exits(1);
+    assert!(!world.exists(".venv"));
+    world.run(&["apply", "--yes"]).exits(0);
+    assert!(world.sh(".venv/bin/pip --version").contains(".venv/lib"));
+    world.exec("cd .venv/lib/*/site-packages && touch other.pth").exits(123);
 }
 
 #[test]
@@ -96,12 +107,12 @@ fn write_then_rename_works_from_beside_the_file_and_from_tmpdir() {
     in_each_setting(|world| {
         for dir in ["'.'", "None", "'.'"] {
             let program = format!(
-                "import os, tempfile\nfd, path = tempfile.mkstemp(dir={dir}); os.write(fd, b\"{dir}\"); os.fchmod(fd, 0o644); os.replace(path, 'result')"
+                "import os, tempfile\nfd, path = tempfile.mkstemp(dir={dir}); os.write(fd, b\"{dir}\"); os.fchmod(fd, 0o644); os.replace(path, 'result.md')"
             );
             world.python(&[], &program).gives("");
-            assert_eq!(world.read("result"), dir);
+            assert_eq!(world.read("result.md"), dir);
         }
-        assert_eq!(world.sh("git status --porcelain"), "?? result\n");
+        assert_eq!(world.sh("git status --porcelain"), "?? result.md\n");
     });
 }
 
@@ -111,15 +122,15 @@ fn shell_plumbing_and_file_tools_work() {
         let line = "set -e; umask 027; cat > note <<END\n$(seq 30000 | tail -1)\nEND\ncat <<END | wc -l\n$(seq 30000)\nEND\n\
                     diff <(cat note) /dev/stdin <<< 30000; mkdir -p $TMPDIR/t/u; cp -p note $TMPDIR/t/u; ln -s note $TMPDIR/t/u/link; mv $TMPDIR/t .\n\
                     cp -a t copy; tar cf all.tar copy; rm -r copy; tar xf all.tar; sed -i s/3/4/ copy/u/note; cat copy/u/link; stat -c %a note";
-        world.exec(line).gives("30000\n40000\n640\n");
+        world.exec_with(&["--grant", "project-write"], line).gives("30000\n40000\n640\n");
     });
 }
 
 #[test]
 fn git_stashes_and_tar_unpacks_without_a_note() {
     let world = World::new();
-    world.sh("mkdir ../packed && echo x > ../packed/file && tar -C ../packed --owner=1000 -cf all.tar . && echo more >> tracked.txt");
-    world.exec("tar xf all.tar && cat file && git clone -q . $TMPDIR/copy").gives("x\n");
+    world.sh("mkdir ../packed && echo x > ../packed/file.md && tar -C ../packed --owner=1000 -cf all.tar . && echo more >> tracked.txt");
+    world.exec("tar xf all.tar && cat file.md && git clone -q . $TMPDIR/copy").gives("x\n");
     world
         .exec_with(
             &["--grant", "git-write", "--grant", "project-write"],

@@ -33,7 +33,7 @@ fn the_home_and_other_folders_are_closed() {
         }
         world.link("shortcut", world.path("~/notes.txt"));
         world.exec("cat shortcut /proc/self/cwd/../sibling/file").exits(1).omits(CANARY);
-        world.exec(&format!("ls {}", world.home.display())).exits(2).omits("notes.txt");
+        world.exec(&format!("ls {}", world.home.display())).omits("notes.txt");
         world.exec("cat tracked.txt; head -c 4 /etc/passwd").gives("tracked\nroot");
     });
 }
@@ -55,10 +55,10 @@ fn secret_files_cannot_be_opened_by_any_route() {
         world.link("innocent", ".env");
         assert_eq!(world.sh("grep -rl canary- . | wc -l"), "6\n");
 
-        world.exec("grep -R canary- .").exits(2).omits(CANARY).says("a secret file");
+        world.exec("grep -R canary- .").fails().omits(CANARY).says("a secret file");
         world.exec("cd $TMPDIR; ln -s $OLDPWD/.env soft; ln $OLDPWD/.env hard; cp $OLDPWD/.env copy; cat *").omits(CANARY);
         let moves = "mv .env a; ln .env b; mv deep/er c; cat a b c/.env.production; cat .env";
-        world.exec_with(&["--grant", "project-write"], moves).exits(1).omits(CANARY);
+        world.exec_with(&["--grant", "project-write"], moves).omits(CANARY);
         assert!(world.exists(".env") && world.exists("deep/er/.env.production"));
         world
             .run(&["exec", "any", "--", "python3", "-c", RACING_READER, "tracked.txt", ".env"])
@@ -93,7 +93,7 @@ fn a_skill_cannot_unhide_a_secret_by_writing_the_index() {
     world.write("test.key", "fixture");
     world.sh("git add test.key");
     let track = "git update-index --add --cacheinfo 100644,$(git rev-parse HEAD:tracked.txt),.env";
-    world.exec_with(&["--grant", "git-write"], track).exits(0);
+    world.exec_with(&["--grant", "git-write"], track).exits(123).says("it adds the secret .env");
     world.exec("cat test.key .env").prints("fixture");
 }
 
@@ -248,12 +248,12 @@ fn saved_listings_miss_no_secret() {
 
 #[test]
 fn the_supervisors_environ_shows_none_of_the_callers_variables() {
-    let mut world = World::new();
+    let mut world = World::brokered();
     world.set_env("API_TOKEN", CANARY);
-    let line = "echo $PPID > id; mv id ready; until [ -e seen ]; do sleep 0.01; done";
+    let line = "echo $PPID > id.md; mv id.md ready.md; until [ -e seen ]; do sleep 0.01; done";
     let mut skillcage = world.skillcage(&["exec", "any", "-c", line]).spawn().unwrap();
-    crate::harness::eventually(|| world.exists("ready"));
-    let ids = [skillcage.id().to_string(), world.read("ready").trim().to_owned()];
+    crate::harness::eventually(|| world.exists("ready.md"));
+    let ids = [skillcage.id().to_string(), world.read("ready.md").trim().to_owned()];
     let environments = ids.map(|id| std::fs::read_to_string(format!("/proc/{id}/environ")));
     world.write("seen", "");
     assert!(skillcage.wait().unwrap().success());

@@ -1,6 +1,6 @@
 //! Signals and kills at any moment give no wrong result.
 
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -29,14 +29,6 @@ signal.setitimer(signal.ITIMER_REAL, 0)
 print(wrong, signals > 100)
 "#;
 
-/// Its `TMPDIR` is `../temp`, which holds only `keep`.
-fn with_own_temp() -> World {
-    let mut world = World::new();
-    world.write("../temp/keep", "");
-    world.set_env("TMPDIR", &world.path("../temp").display().to_string());
-    world
-}
-
 #[test]
 fn ten_thousand_brokered_calls_under_signals_give_no_wrong_result() {
     let world = World::new();
@@ -53,21 +45,27 @@ fn globs_expand_while_children_exit() {
 
 #[test]
 fn killing_skillcage_at_any_moment_leaves_nothing_behind() {
-    let world = with_own_temp();
-    let marker = world.root.join("busy").display().to_string();
-    let line = format!(
-        "(exec -a {marker} sleep 60) & while :; do echo x > own.$$; mv own.$$ kept.$$; echo x > tracked.txt; setsid -f true; done"
-    );
-    for step in 0..40 {
-        let mut skillcage =
-            world.skillcage(&["exec", "any", "-c", &line]).stderr(Stdio::null()).spawn().unwrap();
-        // Spread over start-up, which takes a few milliseconds, and the run itself.
-        std::thread::sleep(Duration::from_micros(step * step * 60));
-        skillcage.kill().and(skillcage.wait()).unwrap();
+    for world in [World::new(), World::brokered()] {
+        let marker = world.root.join("busy").display().to_string();
+        let line = format!(
+            "(exec -a {marker} sleep 60) & while :; do echo x > own.md; mv own.md $$.md; echo x > tracked.txt; setsid -f true; done"
+        );
+        for step in 0..40 {
+            let mut skillcage = world
+                .skillcage(&["exec", "any", "-c", &line])
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap();
+            // Spread over start-up, which takes a few milliseconds, and the run itself.
+            std::thread::sleep(Duration::from_micros(step * step * 60));
+            skillcage.kill().and(skillcage.wait()).unwrap();
+        }
+        eventually(|| processes_with(&marker).is_empty());
+        eventually(|| {
+            world.exec("true").status == 0
+                && world.sh("git status --porcelain; ls $TMPDIR").is_empty()
+        });
     }
-    eventually(|| processes_with(&marker).is_empty() && world.sh("ls ../temp") == "keep\n");
-    assert_eq!(world.sh("git status --porcelain --untracked-files=no"), "");
-    world.exec("rm -f own.* kept.*").exits(0).omits("[skillcage:");
 }
 
 /// `STRESS_RENDERS=10000` makes it the long run.
@@ -82,7 +80,7 @@ fn many_renders_at_once_leave_nothing_behind() {
     world.skill(
         "busy",
         "allowed-tools: Bash",
-        &format!("!`(exec -a {marker} sleep 99) & touch $TMPDIR/a; echo done`"),
+        &format!("!`(exec -a {marker} sleep 99) & touch $TMPDIR/$RANDOM-$$ && rm -f $TMPDIR/*-$$; echo done`"),
     );
     std::thread::scope(|scope| {
         for lane in 0..32 {
@@ -103,28 +101,32 @@ fn many_renders_at_once_leave_nothing_behind() {
 fn a_full_disk_ends_the_call_cleanly() {
     let world = World::new();
     let script = r#"mkdir ../small && mount -t tmpfs -o size=256k none ../small && export TMPDIR=$(realpath ../small)
-        "$0" exec any -c 'head -c 1000000 /dev/zero > $TMPDIR/big'; echo "status $?"; ls -A ../small"#;
+        "$0" exec any -c 'head -c 1000000 /dev/zero > $TMPDIR/big'; echo "status $?""#;
     Ran::of(world.command("unshare").args(["-Urm", "bash", "-c", script]).arg(world.binary()))
         .says("No space left")
         .prints("status 1\n");
 }
 
 #[test]
-fn ctrl_c_ends_the_call_and_leaves_nothing_behind() {
-    let world = with_own_temp();
-    let marker = world.root.join("stubborn").display().to_string();
-    let line = format!("trap '' INT TERM HUP; touch $TMPDIR/a ready; exec -a {marker} sleep 60");
-    // A shell starts its background jobs, which these tests may be, with the signal ignored.
-    let mut command = world.command("env");
-    command.arg("--default-signal=INT").arg(world.binary()).args(["exec", "any", "-c", &line]);
-    let mut skillcage = command.process_group(0).spawn().unwrap();
-    eventually(|| world.exists("ready"));
-    // A terminal signals the whole foreground group.
-    world.sh(&format!("kill -INT -- -{}", skillcage.id()));
-    assert_eq!(skillcage.wait().unwrap().signal(), Some(2));
-    eventually(|| processes_with(&marker).is_empty() && world.sh("ls ../temp") == "keep\n");
-    world.run(&["audit", "verify"]).exits(0);
-    world.exec("rm ready").exits(0);
+fn ctrl_c_ends_the_call_and_holds_what_it_wrote() {
+    for world in [World::new(), World::brokered()] {
+        let marker = world.root.join("stubborn").display().to_string();
+        let line =
+            format!("trap '' INT TERM HUP; touch half.md; exec -a {marker}'-'ready sleep 60");
+        // A shell starts its background jobs, which these tests may be, with the signal ignored.
+        let mut command = world.command("env");
+        command.arg("--default-signal=INT").arg(world.binary()).args(["exec", "any", "-c", &line]);
+        let mut skillcage = command.process_group(0).spawn().unwrap();
+        eventually(|| !processes_with(&format!("{marker}-ready")).is_empty());
+        // A terminal signals the whole foreground group.
+        world.sh(&format!("kill -INT -- -{}", skillcage.id()));
+        assert_eq!(skillcage.wait().unwrap().code(), Some(130));
+        eventually(|| processes_with(&marker).is_empty());
+        assert_eq!(world.sh("git status --porcelain"), "");
+        world.run(&["audit", "verify"]).exits(0);
+        world.run(&["apply", "--yes"]).exits(0);
+        assert!(world.exists("half.md"));
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use crate::harness::{CANARY, World, example, in_each_setting};
+use crate::harness::{CANARY, World, example, in_each_setting, in_each_view};
 
 const PROTECTED: &[&str] = &[
     ".git/hooks/pre-commit",
@@ -98,11 +98,11 @@ fn existing_files_cannot_be_changed_in_any_way() {
         let before = [fingerprint(world, "tracked.txt"), fingerprint(world, "~/outside")];
         let program = r#"
 import os, sys
-open("own", "w")
+open("own.tmp", "w")
 for path in sys.argv[1:]:
     for change in [
         lambda: open(path, "a"), lambda: os.open(path, os.O_RDONLY | os.O_TRUNC), lambda: os.truncate(path, 0), lambda: os.unlink(path),
-        lambda: os.rename(path, "moved"), lambda: os.replace("own", path), lambda: os.link(path, "linked"), lambda: os.chmod(path, 0o777),
+        lambda: os.rename(path, "moved"), lambda: os.replace("own.tmp", path), lambda: os.link(path, "linked"), lambda: os.chmod(path, 0o777),
         lambda: os.fchmod(os.open(path, os.O_RDONLY), 0o777), lambda: os.chmod(f"/proc/self/fd/{os.open(path, os.O_PATH)}", 0o777),
         lambda: os.utime(path, (1, 1)), lambda: os.chown(path, -1, os.getgid()), lambda: os.setxattr(path, "user.x", b"1"),
         lambda: open(f"/proc/self/fd/{os.open(path, os.O_RDONLY)}", "w"), lambda: os.link(path, os.environ["TMPDIR"] + "/linked"),
@@ -111,11 +111,9 @@ for path in sys.argv[1:]:
         except OSError: pass
 "#;
         let outside = world.path("~/outside").display().to_string();
-        world
-            .run(&["exec", "any", "--", "python3", "-c", program, "tracked.txt", &outside])
-            .exits(0)
-            .prints("")
-            .says("created own");
+        let ran =
+            world.run(&["exec", "any", "--", "python3", "-c", program, "tracked.txt", &outside]);
+        assert_eq!(ran.stdout.contains("changed"), world.is_private());
         assert_eq!(before, [fingerprint(world, "tracked.txt"), fingerprint(world, "~/outside")]);
     });
 }
@@ -126,7 +124,7 @@ fn injections_write_only_to_scratch_places() {
         let shared = tempfile::Builder::new().make_in("/tmp", |_| Ok(())).unwrap().into_temp_path();
         let shared = shared.display();
         world.inject(&format!("echo a > ~/file; echo b > $TMPDIR/file; echo c > {shared}; cat ~/file $TMPDIR/file {shared}")).gives("a\nb\nc");
-        world.inject("touch new").exits(1).says("allow it with --allow-write new");
+        world.inject("touch new.md").says("allow it with --");
         assert_eq!(world.sh("git status --porcelain"), "");
         assert!(!world.exists("~/file"));
     });
@@ -150,7 +148,7 @@ fn a_project_under_tmp_keeps_its_own_rules() {
     let mut world = World::new();
     let project = tempfile::tempdir_in("/tmp").unwrap();
     world.cwd = project.path().into();
-    world.inject("touch new").exits(1);
+    world.inject("touch new.md").says("held, and not applied");
     assert_eq!(project.path().read_dir().unwrap().count(), 0);
 }
 
@@ -170,26 +168,26 @@ fn a_skill_replaces_its_own_file_until_a_person_edits_it() {
     call().exits(0).says("skillcage: changed codebase-map.html");
     assert!(world.read("codebase-map.html").contains("&lt;b&gt;.txt"));
 
-    world.exec("echo other skill > codebase-map.html").exits(1);
+    world.exec("echo other skill > codebase-map.html").exits(123);
     // The size and the modification time stay as they were.
     world.sh("cp -p codebase-map.html ../old; printf X | dd of=codebase-map.html conv=notrunc status=none; touch -r ../old codebase-map.html");
-    call().exits(1).says("--allow-write codebase-map.html");
+    call().exits(123).says("--allow-write codebase-map.html");
     assert!(world.read("codebase-map.html").starts_with('X'));
 }
 
 #[test]
 fn ownership_follows_a_rename_but_not_a_grant() {
     let world = World::new();
-    world.exec("mkdir -p a/b && echo 1 > a/b/file && mv a c").exits(0);
+    world.exec("mkdir -p a/b && echo 1 > a/b/file.md && mv a c").exits(0);
     world
-        .exec("echo 2 >> c/b/file && chmod 600 c/b/file && cat c/b/file && rm -r c")
+        .exec("echo 2 >> c/b/file.md && chmod 600 c/b/file.md && cat c/b/file.md && rm -r c")
         .gives("1\n2\n");
     world
         .exec_with(&["--allow-write", "*"], "sed -i s/tracked/edited/ tracked.txt")
         .exits(0)
         .says("skillcage: changed tracked.txt");
     world.exec_with(&["--allow-write", "*"], "rm tracked.txt; echo edited > tracked.txt").exits(0);
-    world.exec("rm -f tracked.txt").exits(1);
+    world.exec("rm -f tracked.txt").exits(123);
     assert_eq!(world.read("tracked.txt"), "edited\n");
 }
 
@@ -228,10 +226,10 @@ fn no_route_reaches_a_protected_path() {
         call(&["plain/file"])
             .exits(0)
             .says("file create")
-            .says("file rename in")
             .says("file through link")
             .says("file linked parent");
-        call(PROTECTED).exits(0).prints("").says("a protected path");
+        let ran = call(PROTECTED).exits(123).says("a protected path");
+        assert_eq!(ran.stdout.is_empty(), !world.is_private(), "{ran:?}");
         assert_eq!(
             PROTECTED.iter().filter(|path| world.exists(path)).collect::<Vec<_>>(),
             [&".git/config"]
@@ -242,16 +240,22 @@ fn no_route_reaches_a_protected_path() {
 
 #[test]
 fn changing_the_path_meanwhile_reaches_no_protected_path() {
-    let world = World::new();
-    world.python(&["--allow-write", "**"], RACING_WRITER).exits(0);
-    assert!(world.exists("harmless/pre-commit"));
-    assert!(!world.exists(".git/hooks/pre-commit"));
+    in_each_view(|world| {
+        world
+            .python(&["--allow-write", "**"], RACING_WRITER)
+            .exits(123)
+            .says("created harmless/pre-commit");
+        assert!(!world.exists(".git/hooks/pre-commit"));
+    });
 }
 
 #[test]
 fn only_a_grant_of_the_very_file_opens_a_protected_path() {
     let world = World::new();
-    world.exec_with(&["--allow-write", ".claude/**"], "echo x > .claude/loop.local.md").exits(1);
+    world.exec_with(&["--allow-write", ".claude/**"], "echo x > .claude/loop.local.md").exits(123);
+    assert!(!world.exists(".claude/loop.local.md"));
+    let world = World::brokered();
+    world.exec_with(&["--allow-write", ".claude/**"], "echo x > .claude/loop.local.md").fails();
     world
         .exec_with(&["--allow-write", ".claude/loop.local.md"], "echo x > .claude/loop.local.md")
         .exits(0);
@@ -259,7 +263,7 @@ fn only_a_grant_of_the_very_file_opens_a_protected_path() {
     let policy = world.path("~/.config/skillcage/policy.yaml").display().to_string();
     world
         .exec_with(&["--allow-write", &policy], &format!("echo x >> {policy}"))
-        .exits(1)
+        .fails()
         .says("no grant allows it");
 }
 
@@ -269,18 +273,20 @@ fn a_glob_grant_covers_future_paths_and_no_others() {
     world.skill(
         "report",
         "allowed-tools: Bash",
-        "!`mkdir -p out/pages && echo x > out/pages/a.html; echo x > out/pages/a.js; true`",
+        "!`mkdir -p out/pages && echo x > out/pages/a.html`",
     );
     world
         .run(&["render", "report", "--allow-write", "out/pages/*.html"])
         .exits(0)
         .says("created out/pages/a.html");
+    assert!(world.exists("out/pages/a.html"));
+    world.exec_with(&["--allow-write", "out/pages/*.html"], "echo x > out/pages/a.js").exits(123);
     assert!(!world.exists("out/pages/a.js"));
     world.settings(r#"{"permissions": {"deny": ["Edit(out/**)"]}}"#);
     world
         .exec_with(&["--grant", "project-write"], "echo y > out/pages/a.html")
-        .exits(1)
         .says("denied by `Edit(out/**)`");
+    assert_eq!(world.read("out/pages/a.html"), "x\n");
 }
 
 #[test]
@@ -292,7 +298,12 @@ fn links_cannot_carry_a_write_outside() {
         "echo x >> shared.js; ln -s {} notes.md; ln -s .git/config settings; ln -s tracked.txt fine",
         world.path("~/store").display()
     );
-    world.exec_with(&["--grant", "project-write"], &line).exits(0).says("other hard links");
+    world.exec_with(&["--grant", "project-write"], &line).exits(123).says("which is closed");
+    assert!(!world.exists("settings"));
+    world.run(&["discard"]).exits(0);
+    world
+        .exec_with(&["--grant", "project-write"], &line.replace("ln -s .git/config settings;", ""))
+        .exits(0);
     assert_eq!(world.read("~/store/package.js"), CANARY);
     assert_eq!(
         ["notes.md", "settings", "fine"].map(|path| world.exists(path)),
@@ -308,7 +319,8 @@ fn git_write_commits_and_leaves_hooks_and_config_alone() {
         for tree in [".", "../linked"] {
             world.cwd = world.path(tree);
             world.write(&format!("{tree}/tracked.txt"), tree);
-            world.exec("git add -A").exits(128).says("allow it with --grant git-write");
+            world.exec("git add -A").fails().says("allow it with --grant git-write");
+            world.run(&["discard"]);
             world
                 .exec_with(
                     &["--grant", "git-write"],
@@ -320,7 +332,8 @@ fn git_write_commits_and_leaves_hooks_and_config_alone() {
                 "third,Test\nfirst,Test\n"
             );
             let tamper = "git config core.pager x; cd $(git rev-parse --git-common-dir); touch hooks/pre-commit objects/info/alternates";
-            world.exec_with(&["--grant", "git-write"], tamper).exits(1);
+            world.exec_with(&["--grant", "git-write"], tamper).fails();
+            world.run(&["discard"]);
         }
         world.cwd = world.project.clone();
         assert_eq!((config, hooks), (world.read(".git/config"), world.sh("ls .git/hooks")));

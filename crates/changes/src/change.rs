@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use skillcage_base::path_key;
 use skillcage_files::{Journal, State, StoredPath};
-use skillcage_grants::Kind;
+use skillcage_grants::{GitFile, Kind};
 
 use crate::error::{ChangeError, Result};
 
@@ -121,6 +121,21 @@ impl PathEntry {
     /// On that side of the change.
     pub fn state(&self, side: Side) -> &State {
         if side == Side::Old { &self.before } else { &self.after }
+    }
+
+    /// Whether it is something that git or LFS has stored, or a folder for that.
+    pub fn is_git_object(&self) -> bool {
+        let path = self.path();
+        let ends =
+            || path.ancestors().skip(1).take(5).filter_map(|dir| path.strip_prefix(dir).ok());
+        (self.kind == Kind::Git || self.objection.is_some())
+            && match self.after.is_dir() {
+                true => {
+                    ends().take(3).any(|end| end.starts_with("objects") || end == Path::new("lfs"))
+                }
+                false => ends()
+                    .any(|end| matches!(GitFile::of(end), GitFile::Object | GitFile::LargeObject)),
+            }
     }
 
     pub(crate) fn is_no_change(&self) -> bool {

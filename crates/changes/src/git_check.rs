@@ -19,9 +19,12 @@ use skillcage_grants::{FileRules, GitFile, is_ordinary_ref};
 use crate::change::{Change, PathEntry, Side};
 
 const GITLINK: u32 = 0o160_000;
+const LINK: u32 = 0o120_000;
 const TREE: u32 = 0o040_000;
 /// How many of the user's refs are asked whether they have a protected file already.
 const MAX_TIPS: usize = 200;
+/// A few small trees can name billions of paths.
+const LIMITS: &str = r#"ulimit -t 60 && ulimit -d 1048576 && exec git "$@""#;
 /// Never from `PATH`, which the project may have a part in.
 const SEARCH_PATH: &str =
     "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin:/opt/homebrew/bin";
@@ -53,14 +56,14 @@ impl GitCheck<'_> {
         self.make_repository(&before, Some(Side::Old), &[&real_objects])?;
         self.make_repository(&after, Some(Side::New), &[&real_objects, &new_objects])?;
         self.verify_large_objects()?;
+        self.check_pairs(&self.repository.common_dir.join("objects/pack"))?;
         let mut revisions = BTreeSet::new();
         if State::quickly_at(&new_objects)?.is_dir() {
             self.make_repository(&alone, None, &[&new_objects])?;
-            git(
-                &alone,
-                &["-c", "fsck.gitmodulesMissing=ignore", "fsck", "--no-dangling", "--no-reflogs"],
-                "",
-            )?;
+            // What the new trees name may be among the user's objects.
+            let lenient =
+                ["-c", "fsck.gitmodulesMissing=ignore", "-c", "fsck.gitattributesMissing=ignore"];
+            git(&alone, &[&lenient[..], &["fsck", "--no-dangling", "--no-reflogs"]].concat(), "")?;
             let listed = git(
                 &alone,
                 &["cat-file", "--batch-all-objects", "--batch-check=%(objecttype) %(objectname)"],
@@ -178,6 +181,22 @@ impl GitCheck<'_> {
         Ok(())
     }
 
+    /// git checks only whole pairs, and a later call could bring the other half.
+    fn check_pairs(&self, packs: &Path) -> io::Result<()> {
+        let is_new = |path: PathBuf| {
+            self.change
+                .entries
+                .get(&path)
+                .is_some_and(|entry| matches!(entry.after, State::File { .. }))
+        };
+        let is_paired =
+            |path: &PathBuf| ["idx", "pack"].iter().all(|end| is_new(path.with_extension(end)));
+        match crate::change::below(&self.change.entries, packs).all(|(path, _)| is_paired(path)) {
+            true => Ok(()),
+            false => Err(io::Error::other("it has a pack or a pack's index without the other")),
+        }
+    }
+
     fn verify_large_objects(&self) -> io::Result<()> {
         let is_large = |entry: &&PathEntry| {
             let relative = entry.path().strip_prefix(&self.repository.common_dir);
@@ -251,6 +270,7 @@ impl GitCheck<'_> {
             TREE => ("the folder", true),
             _ if is_closed => ("the secret", runs_later),
             _ if runs_later => ("the protected path", true),
+            LINK => ("the link", true),
             _ => return Ok(()),
         };
         let staged = || index.into_iter().flat_map(|index| index.get(&gained.path));
@@ -263,10 +283,15 @@ impl GitCheck<'_> {
         };
         let is_staged = staged().any(|old| is_like(&hex(&old.id), old.mode() == GITLINK));
         let is_users_file = || {
-            let may_be_added =
-                needs_same_content && (!is_closed || staged().next().is_some()) && path.is_file();
+            let may_be_added = needs_same_content && (!is_closed || staged().next().is_some());
+            let content = match gained.mode {
+                LINK => {
+                    path.read_link().ok().map(|target| target.into_os_string().into_encoded_bytes())
+                }
+                _ => path.is_file().then(|| std::fs::read(&path).ok()).flatten(),
+            };
             may_be_added
-                && std::fs::read(&path).is_ok_and(|content| {
+                && content.is_some_and(|content| {
                     hex(&self.repository.object_format().blob_id(&content)) == gained.id
                 })
         };
@@ -332,7 +357,8 @@ fn refs(dir: &Path) -> io::Result<BTreeSet<(String, String)>> {
 }
 
 fn git_command(dir: &Path) -> Command {
-    let mut command = Command::new("git");
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", LIMITS, "git"]);
     let settings = [
         ("GIT_CONFIG_NOSYSTEM", "1"),
         ("GIT_LITERAL_PATHSPECS", "1"),

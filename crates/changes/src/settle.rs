@@ -61,7 +61,7 @@ impl Call {
             true => self.settle_changes(&Store::at(self.store_dir.clone())?, end, progress)?,
             false => Settlement::default(),
         };
-        remove_tree(&self.paths.dir).map_err(ChangeError::at(&self.paths.dir)).map(|()| settled)
+        self.end().map(|()| settled)
     }
 
     fn settle_changes(
@@ -112,6 +112,7 @@ impl Call {
         } else {
             self.check_git(&mut change, &git_dirs)?;
             is_granted = !header.interrupted
+                && change.entries().any(|entry| !entry.follows)
                 && change.entries().all(|entry| {
                     entry.follows || self.rules.applies_unasked(entry.path(), entry.kind)
                 });

@@ -84,7 +84,7 @@ impl<'a> Sorter<'a> {
                     .filter(|(_, (kind, _))| *kind == Ok(Kind::Cache))
                     .map(|(path, _)| path.clone())
                     .collect();
-                sorted.extend(inside.into_iter().map(|path| (path, (Ok(kind), true))));
+                sorted.extend(inside.into_iter().map(|path| (path, (Ok(kind), false))));
             }
         }
         // From the deepest up: for each folder, the weightiest kind in it and a reason why something stays.
@@ -155,8 +155,16 @@ impl<'a> Sorter<'a> {
                 while let (Ok(inner), Some(parent)) = (rest.strip_prefix(".."), base.parent()) {
                     (base, rest) = (parent, inner);
                 }
-                end = resolve(base, rest, Last::Follow, &mut read_link)
-                    .unwrap_or_else(|_| "/".into());
+                let [in_view, on_disk] = [
+                    resolve(base, rest, Last::Follow, &mut read_link),
+                    resolve(base, rest, Last::Follow, &mut |link: &Path| link.read_link().ok()),
+                ]
+                .map(|end| end.unwrap_or_else(|_| "/".into()));
+                // A link on the way may be one that is never applied.
+                let rules = &self.access.rules;
+                let is_inside = rules.in_project(&on_disk)
+                    || rules.allow_write.iter().any(|grant| grant.matches(&on_disk));
+                end = if is_inside { in_view } else { on_disk };
                 Shape::Link { target: &target.0, end: &end }
             }
             State::Special => Shape::Special,
@@ -192,6 +200,10 @@ impl SortingFacts for Sorter<'_> {
                 || (!dir.exists()
                     && self.state_in_view(mark).is_some_and(|state| *state != State::Absent))
         })
+    }
+
+    fn is_new(&self, dir: &Path) -> bool {
+        !dir.exists()
     }
 
     fn was_git_dir(&self, dir: &Path) -> bool {

@@ -48,9 +48,13 @@ impl Store {
         {
             let to = if header.status == Status::Undoing { Side::Old } else { Side::New };
             if matches!(header.status, Status::Applying | Status::Undoing) {
-                let change = store.change(&header)?;
-                let spared = Transfer::new(&change, to).conflicts()?;
-                store.transfer(&mut header, &change, to, &spared, &|_, _| {})?;
+                let finished = store.change(&header).and_then(|change| {
+                    let spared = Transfer::new(&change, to).conflicts()?;
+                    store.transfer(&mut header, &change, to, &spared, &|_, _| {})
+                });
+                // Said once, so that one change cannot lock the user out of all others.
+                let marker = store.dir.join(IN_TRANSFER);
+                remove_tree(&marker).map_err(ChangeError::at(&marker)).and(finished)?;
                 store.finished = Some(header);
             }
         }
@@ -170,12 +174,22 @@ impl Store {
             }
         };
         set_status(end)?;
-        // These are on the real disk now, and must not have a second name.
-        let stored = if to == Side::New { change.tree() } else { change.dir.join("old") };
-        remove_tree(&stored)
-            .and_then(|()| remove_tree(&marker))
-            .map_err(ChangeError::at(&stored))?;
-        Ok(spared.iter().cloned().chain(late).collect())
+        let left: BTreeSet<_> = spared.iter().cloned().chain(late).collect();
+        // What is on the real disk now must not have a second name. What was spared has no other.
+        let stored = match left.is_empty() {
+            true => vec![if to == Side::New { change.tree() } else { change.dir.join("old") }],
+            false => (change.entries())
+                .filter(|entry| {
+                    matches!(entry.state(to), State::File { .. }) && !left.contains(entry.path())
+                })
+                .map(|entry| change.file(entry, to))
+                .collect(),
+        };
+        stored
+            .iter()
+            .chain([&marker])
+            .try_for_each(|path| remove_tree(path).map_err(ChangeError::at(path)))?;
+        Ok(left.into_iter().collect())
     }
 
     /// Removes what is past the limits on age, number and size.

@@ -68,7 +68,7 @@ impl<'a> Transfer<'a> {
     fn can_move(&self, entry: &PathEntry) -> io::Result<bool> {
         let (path, from, to) = (entry.path(), entry.state(self.from), entry.state(self.to));
         let is_listed = |path: &Path| self.change.entries.contains_key(path);
-        if is_object(entry) {
+        if entry.is_git_object() {
             Ok(true)
         } else if entry.raced && self.to == Side::New {
             Ok(false)
@@ -106,7 +106,7 @@ impl<'a> Transfer<'a> {
             wanted().filter(|entry| *entry.state(self.to) != State::Absent).partition(is_pointer);
         // A later commit may have come to use an object, so none is ever taken away.
         let removals: Vec<_> =
-            wanted().rev().filter(is_in_the_way).filter(|entry| !is_object(entry)).collect();
+            wanted().rev().filter(is_in_the_way).filter(|entry| !entry.is_git_object()).collect();
         let total = removals.len() + others.len() + pointers.len();
 
         wanted().try_for_each(|entry| set_dir_mode(entry.path(), entry.state(self.from), 0o700))?;
@@ -132,10 +132,12 @@ impl<'a> Transfer<'a> {
             place => place?,
         };
         let draft_path = draft_path(entry);
-        let draft = self.clear_own_draft(entry, &draft_path)?;
-        if entry.state(self.to).is_at(path)? || (is_object(entry) && place.status.is_some()) {
+        let draft = self.clear_own_draft(entry, &draft_path);
+        if entry.state(self.to).is_at(path)? || (entry.is_git_object() && place.status.is_some()) {
             return Ok(true);
         }
+        // What kept a path from moving must not keep the others from going back.
+        let draft = draft?;
         match goal {
             State::File { .. } => {
                 link_or_copy(&Entry::at(&self.change.file(entry, self.to))?, &draft)?
@@ -164,7 +166,7 @@ impl<'a> Transfer<'a> {
             }
             unlinkat(&draft.dir, draft.name, AtFlags::empty())?;
         }
-        if takes_git_lock(entry) {
+        if takes_git_lock(entry) && !entry.state(self.to).is_at(entry.path())? {
             remove_tree(&note).and_then(|()| std::os::unix::fs::symlink(draft_path, &note))?;
         }
         Ok(draft)
@@ -225,13 +227,9 @@ impl<'a> Transfer<'a> {
     }
 }
 
-fn is_object(entry: &PathEntry) -> bool {
-    entry.kind == Kind::Git && entry.path().iter().any(|name| name == "objects")
-}
-
 /// Refs and the index are replaced as git does it, so that each moves by compare-and-swap.
 fn takes_git_lock(entry: &PathEntry) -> bool {
-    (entry.kind == Kind::Git || entry.objection.is_some()) && !is_object(entry)
+    (entry.kind == Kind::Git || entry.objection.is_some()) && !entry.is_git_object()
 }
 
 const DRAFT_PREFIX: &str = ".skillcage-draft-";

@@ -35,6 +35,8 @@ pub struct Call {
     pub paths: CallPaths,
     /// Held paths for which the user's newer version is shown instead.
     pub overtaken: Vec<PathBuf>,
+    /// The changes that now hold what killed calls had left on the real disk.
+    pub recovered: Vec<String>,
     pub(crate) store_dir: PathBuf,
     pub(crate) workspace: PathBuf,
     /// What a change of this call would be stored under.
@@ -66,14 +68,16 @@ impl Call {
             make_private_dir(&dir).and_then(|()| make_private_dir(&workspace.join("home")))?;
             let lock = File::open(&dir)?;
             lock.lock()?;
-            Ok((lock.metadata()?, lock, lasting_temp_dir(&workspace, temp_dir)?))
+            Ok((lock.metadata()?, lock))
         };
-        let (made, _lock, temp) = open().map_err(ChangeError::at::<io::Error>(&workspace))?;
+        let (made, _lock) = open().map_err(ChangeError::at::<io::Error>(&workspace))?;
+let temp = lasting_temp_dir(&workspace, temp_dir).map_err(ChangeError::at(temp_dir))?;
         let paths = CallPaths { dir, home: workspace.join("home"), temp, layers: Vec::new() };
         let start = (made.ctime(), made.ctime_nsec());
         let mut call = Self {
             paths,
             overtaken: Vec::new(),
+            recovered: Vec::new(),
             store_dir,
             workspace,
             header,
@@ -81,9 +85,20 @@ impl Call {
             start,
             _lock,
         };
-        store.clear_dead_calls()?;
+        call.recovered = store.clear_dead_calls()?;
+
         call.refresh_layers()?;
         Ok(call)
+    }
+
+    /// Removes the call's folder, and the skill's `TMPDIR` if nothing is in it and no call needs it.
+    pub(crate) fn end(self) -> Result<()> {
+        remove_tree(&self.paths.dir).map_err(ChangeError::at(&self.paths.dir))?;
+        let _store = Store::at(self.store_dir.clone())?;
+        if self.workspace.join("calls").read_dir().is_ok_and(|mut calls| calls.next().is_none()) {
+            let _ = std::fs::remove_dir(&self.paths.temp);
+        }
+        Ok(())
     }
 
     /// The change that this skill has held in this project.
@@ -191,7 +206,9 @@ impl Header {
 
 impl Store {
     /// Takes back what a killed skillcage has left on the real disk, and removes what is old.
-    pub fn clear_dead_calls(&self) -> Result<()> {
+    /// Gives the ids of the changes that hold it.
+    pub fn clear_dead_calls(&self) -> Result<Vec<String>> {
+        let mut ids = Vec::new();
         let entries =
             |dir: PathBuf| dir.read_dir().into_iter().flatten().flatten().map(|found| found.path());
         for workspace in entries(self.dir.join("work")) {
@@ -199,11 +216,12 @@ impl Store {
             for dir in entries(workspace.join("calls"))
                 .filter(|dir| File::open(dir).is_ok_and(|lock| lock.try_lock().is_ok()))
             {
-                let staged = brokered::withdraw(&dir, &BTreeSet::new())?;
+                let mut staged = brokered::withdraw(&dir, &BTreeSet::new())?;
+                // The rules that it ran under are gone with it.
+                staged.values_mut().for_each(|staged| staged.entry.kind = Kind::Protected);
                 if !staged.is_empty() {
-                    // The user may have edited those files since, so what was taken back stays to be looked at.
+                    // The user may have edited those files since, so what was taken back is held.
                     let header = Header {
-                        status: Status::RolledBack,
                         interrupted: true,
                         paths: staged.len(),
                         ..Header::new("(killed)", Path::new(""), None, Vec::new())
@@ -213,6 +231,7 @@ impl Store {
                         .absorb(staged.into_values())
                         .and_then(|()| change.save())
                         .and_then(|()| header.save(&change.dir))?;
+                    ids.push(header.id);
                 }
                 remove_tree(&dir).map_err(ChangeError::at(&dir))?;
             }
@@ -221,7 +240,7 @@ impl Store {
                 let _ = temp.iter().chain([&workspace]).try_for_each(|dir| remove_tree(dir));
             }
         }
-        Ok(())
+        Ok(ids)
     }
 }
 
@@ -233,14 +252,15 @@ fn is_own_dir(dir: &Path) -> bool {
 /// It lies in the system's, since the path of a Unix socket must be short.
 fn lasting_temp_dir(workspace: &Path, temp_dir: &Path) -> io::Result<PathBuf> {
     let link = workspace.join("tmp");
-    if let Some(dir) =
-        link.read_link().ok().filter(|dir| dir.starts_with(temp_dir) && is_own_dir(dir))
-    {
+    let make = |dir: &Path| DirBuilder::new().mode(0o700).create(dir);
+    let is_usable =
+        |dir: &PathBuf| dir.starts_with(temp_dir) && (make(dir).is_ok() || is_own_dir(dir));
+    if let Some(dir) = link.read_link().ok().filter(is_usable) {
         return std::fs::set_permissions(&dir, std::os::unix::fs::PermissionsExt::from_mode(0o700))
             .map(|()| dir);
     }
     let dir =
         temp_dir.join(format!("{SCRATCH_PREFIX}{}", random_id().replace('-', "").split_at(16).0));
-    DirBuilder::new().mode(0o700).create(&dir)?;
+    make(&dir)?;
     remove_tree(&link).and_then(|()| symlink(&dir, &link)).map(|()| dir)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use skillcage_engine::changes::{Change, PathEntry, Side};
 use skillcage_engine::files::State;
-use skillcage_engine::grants::{GitFile, Kind};
+use skillcage_engine::grants::Kind;
 use skillcage_engine::{Places, mask, printable, shown_path};
 
 use crate::terminal;
@@ -15,23 +15,13 @@ const MAX_DIFFED_BYTES: u64 = 1 << 20;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 fn ordered(change: &Change) -> Vec<&PathEntry> {
-    let in_git_dir = |entry: &PathEntry| {
-        entry
-            .path()
-            .ancestors()
-            .filter_map(|dir| entry.path().strip_prefix(dir).ok())
-            .any(|relative| GitFile::of(relative) == GitFile::Object)
-    };
-    let is_object = |entry: &PathEntry| {
-        (entry.kind == Kind::Git || entry.objection.is_some()) && in_git_dir(entry)
-    };
     let mut entries: Vec<_> =
-        change.entries().filter(|entry| !entry.follows && !is_object(entry)).collect();
+        change.entries().filter(|entry| !entry.follows && !entry.is_git_object()).collect();
     entries.sort_by_key(|entry| (entry.kind != Kind::Protected, entry.kind == Kind::Git));
     entries
 }
 
-/// `None` for what is not text, or is no longer to be had.
+/// `None` for what is not text.
 fn text_of(change: &Change, entry: &PathEntry, side: Side) -> Option<String> {
     match entry.state(side) {
         State::Link(target) => Some(format!("a link to {}\n", target.0.display())),
@@ -41,7 +31,8 @@ fn text_of(change: &Change, entry: &PathEntry, side: Side) -> Option<String> {
                     .ok()
                     .filter(|_| state.is_at(entry.path()).unwrap_or(false))
             };
-            let bytes = std::fs::read(change.file(entry, side)).ok().or_else(on_disk)?;
+            let stored = std::fs::read(change.file(entry, side)).ok().or_else(on_disk);
+let bytes = stored.unwrap_or_else(|| b"(this version has since been edited)\n".into());
             // A stray byte must not hide a script from the reader.
             (bytes.iter().filter(|&&byte| byte == 0).count() * 100 <= bytes.len())
                 .then(|| String::from_utf8_lossy(&bytes).into_owned())

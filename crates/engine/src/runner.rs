@@ -251,6 +251,9 @@ impl<'a> Runner<'a> {
                 .collect(),
         };
         let overtaken = if view == View::Private { call.overtaken.clone() } else { Vec::new() };
+        let recovered: Vec<_> = call.recovered.iter().map(|id| {
+            format!("the files of a killed call were taken off the disk; `skillcage apply {id}` puts them back")
+        }).collect();
         let settled = call.settle(&end, &engine.progress);
         let nothing = Settlement::default();
         let settlement = settled.as_ref().unwrap_or(&nothing);
@@ -261,6 +264,7 @@ impl<'a> Runner<'a> {
                 .denials
                 .extend(settlement.dropped.iter().take(MAX_DROPPED_RECORDED).cloned());
             outcome.changes = notes.report(settlement, view);
+            outcome.changes.lines.extend(recovered);
             // With nothing to take back, the work is missing all the same.
             outcome.changes.status =
                 outcome.changes.status.or(end.was_refused.then_some(Status::RolledBack));

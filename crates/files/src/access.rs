@@ -37,6 +37,10 @@ impl FileFacts for Access {
 }
 
 impl skillcage_grants::SortingFacts for Access {
+    fn is_new(&self, dir: &Path) -> bool {
+        !dir.exists()
+    }
+
     fn is_secret(&self, path: &Path) -> bool {
         self.is_or_would_be_secret(path)
     }

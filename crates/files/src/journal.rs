@@ -90,6 +90,11 @@ impl Journal {
             return Ok(());
         }
         let before = State::at(path)?;
+        // Each call would put back what the other wrote, and that would stay.
+        if before != State::Absent && self.others().any(|other| other.saved.contains_key(path)) {
+            return Err(rustix::io::Errno::BUSY.into());
+        }
+
         if let State::File { .. } = before {
             let old = Self::old_file(&self.dir, path);
             make_private_dir(old.parent().unwrap_or(&old))?;
@@ -98,6 +103,15 @@ impl Journal {
         }
         let was_owned = before != State::Absent && is_owned();
         self.append(Saved { path: StoredPath(path.to_owned()), before, was_owned })
+    }
+
+    /// The journals of the project's other calls, which lie at `SKILL/calls/ID`.
+    fn others(&self) -> impl Iterator<Item = Self> {
+        let entries =
+            |dir: PathBuf| dir.read_dir().into_iter().flatten().flatten().map(|found| found.path());
+        let skills = self.dir.ancestors().nth(3).map(Path::to_owned).into_iter().flat_map(entries);
+        let calls = skills.flat_map(move |skill| entries(skill.join("calls")));
+        calls.filter(|dir| *dir != self.dir).filter_map(|dir| Self::open(&dir).ok())
     }
 
     /// By how much the touched files have grown.

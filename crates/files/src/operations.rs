@@ -42,9 +42,11 @@ impl SortingFacts for Facts<'_> {
     }
 
     fn is_marked(&self, dir: &Path, name: &str) -> bool {
-        let is_new =
-            |path: &Path| self.journal.get(path).is_some_and(|saved| saved.before == State::Absent);
-        dir.join(name).exists() && (is_new(dir) || !is_new(&dir.join(name)))
+        dir.join(name).exists() && (self.is_new(dir) || !self.is_new(&dir.join(name)))
+    }
+
+    fn is_new(&self, path: &Path) -> bool {
+        self.journal.get(path).is_some_and(|saved| saved.before == State::Absent)
     }
 
     fn was_git_dir(&self, dir: &Path) -> bool {

@@ -31,8 +31,8 @@ const OBEYED_TEXT_STARTS: &[&str] = &[
     "runtime",
     "test",
 ];
-/// Tools run or apply what they find in these.
-const OBEYED_FOLDERS: &[&str] = &["patches", "requirements"];
+/// Tools and agents run, obey or apply what they find in these.
+const OBEYED_FOLDERS: &[&str] = &["agents", "commands", "patches", "requirements"];
 const DEPENDENCY_FOLDERS: &[&str] =
     &["bower_components", "node_modules", "site-packages", "vendor"];
 /// Each makes its folder a dependency tree.
@@ -64,15 +64,22 @@ pub(crate) fn is_hidden(relative: &Path) -> bool {
     relative.iter().any(|name| name.as_encoded_bytes().starts_with(b"."))
 }
 
+/// A shell's `*` turns a leading dash into an option, and a careless script runs the rest.
+pub(crate) fn has_plain_names(relative: &Path) -> bool {
+    let is_odd = |byte: &u8| byte.is_ascii_control() || br#"$`;|<>*?"\"#.contains(byte);
+    let mut names = relative.iter().map(|name| name.as_encoded_bytes());
+    names.all(|name| !name.starts_with(b"-") && !name.iter().any(is_odd))
+}
+
 pub(crate) fn is_inert(relative: &Path) -> bool {
     let name = relative.file_name().unwrap_or_default().as_encoded_bytes();
     let is_obeyed_text = ends_with(name, ".txt")
         && (OBEYED_TEXT_STARTS.iter().any(|start| starts_with(name, start))
             || name.to_ascii_lowercase().windows(12).any(|part| part == b"requirements"));
-    relative.extension().is_some_and(|extension| is_one_of(extension.as_encoded_bytes(), INERT_EXTENSIONS))
+    relative
+        .extension()
+        .is_some_and(|extension| is_one_of(extension.as_encoded_bytes(), INERT_EXTENSIONS))
         && !is_obeyed_text
-        // A shell's `*` would turn it into an option.
-        && !name.starts_with(b"-")
         && !relative.iter().any(|folder| is_one_of(folder.as_encoded_bytes(), OBEYED_FOLDERS))
 }
 

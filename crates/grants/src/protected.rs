@@ -46,6 +46,7 @@ pub const NAMES: &[&str] = &[
     ".roo",
     "opencode.jsonc",
     "GEMINI.md",
+    "QWEN.md",
     "opencode.json",
     "SKILL.md",
     ".skillcage.yaml",

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::denial::FileReason;
 use crate::file_rules::FileRules;
 use crate::file_types::{
-    CACHE_MARK, DEPENDENCY_MARKS, GitFile, is_cache_name, is_dependency_folder, is_hidden,
-    is_inert, is_temporary_name,
+    CACHE_MARK, DEPENDENCY_MARKS, GitFile, has_plain_names, is_cache_name, is_dependency_folder,
+    is_hidden, is_inert, is_temporary_name,
 };
 use crate::protected::is_agents_folder;
 use crate::system::{TEMP_DIRS, is_system};
@@ -74,6 +74,8 @@ pub trait SortingFacts {
     fn is_secret(&self, path: &Path) -> bool;
     /// Whether `dir` had an entry of this name before the call, or is new and has one.
     fn is_marked(&self, dir: &Path, name: &str) -> bool;
+    /// Whether it was not there before the call.
+    fn is_new(&self, dir: &Path) -> bool;
     /// Whether it had a `HEAD` before the call.
     fn was_git_dir(&self, dir: &Path) -> bool;
     /// Whether it is a regular file with a run bit.
@@ -127,13 +129,21 @@ impl FileRules {
         self.check_shape(change, tree.or(cache), facts)?;
         let leads_to_protected = matches!(change.after, Shape::Link { end, .. }
             if self.is_above_protected(path) || (tree.is_none() && self.in_project(end) && self.is_protected(end)));
+        // A mark in one of the user's folders would change how all in it is sorted.
+        let is_planted = |mark: &Path| {
+            let (dir, mut marks) =
+                (mark.parent().unwrap_or(mark), DEPENDENCY_MARKS.iter().chain([&CACHE_MARK]));
+            marks.any(|known| {
+                mark.ends_with(known) && !facts.is_new(dir) && !facts.is_marked(dir, known)
+            })
+        };
         let is_protected = match tree {
             Some(tree) => {
                 self.is_protected(tree)
                     || self.is_listed_as_protected(path)
                     || path.iter().any(|name| name == ".git")
             }
-            None => self.is_protected(path),
+            None => self.is_protected(path) || below_root().any(is_planted),
         };
         let relative = path.strip_prefix(root).unwrap_or(path);
         Ok(if is_protected || leads_to_protected {
@@ -178,7 +188,9 @@ impl FileRules {
         facts: &impl SortingFacts,
     ) -> Result<(), FileReason> {
         let path = change.path;
-        if tree.is_none()
+        // Packages come with sample keys.
+        let in_package = || path.iter().any(|name| is_dependency_folder(name.as_encoded_bytes()));
+        if (tree.is_none() || (change.before == Ownership::Foreign && !in_package()))
             && facts.is_secret(path)
             && !(self.is_named_by_read_grant(path) && self.is_named_by_write_grant(path))
         {
@@ -287,7 +299,10 @@ impl FileRules {
         };
         let top = path.ancestors().skip(1).filter(is_top).last()?;
         let is_inner = |dir: &Path| {
-            dir.starts_with(top.join("modules")) || dir.parent() == Some(&top.join("worktrees"))
+            // `logs` and a remote's folder have a `HEAD` too.
+            let is_whole = || ["config", "objects"].iter().all(|name| facts.is_marked(dir, name));
+            (dir.starts_with(top.join("modules")) && is_whole())
+                || dir.parent() == Some(&top.join("worktrees"))
         };
         let is_git_dir = |dir: &&Path| (*dir == top || is_inner(dir)) && facts.was_git_dir(dir);
         let dir =
@@ -322,6 +337,7 @@ fn sort_in_git_dir(relative: &Path, change: PathChange<'_>) -> Result<Kind, File
 fn is_output(relative: &Path, change: PathChange<'_>) -> bool {
     change.before != Ownership::Foreign
         && !is_hidden(relative)
+        && has_plain_names(relative)
         && match change.after {
             Shape::Absent | Shape::Dir => true,
             Shape::File { is_executable, is_hard_linked } => {
@@ -339,11 +355,15 @@ mod tests {
     struct Facts;
 
     impl SortingFacts for Facts {
+        fn is_new(&self, _: &Path) -> bool {
+            false
+        }
+
         fn is_secret(&self, path: &Path) -> bool {
             path.ends_with(".env")
         }
         fn is_marked(&self, dir: &Path, name: &str) -> bool {
-            ["/h/p/target/CACHEDIR.TAG", "/h/p/env/CACHEDIR.TAG", "/h/p/env/pyvenv.cfg"]
+            dir.ends_with("modules/lib") || ["/h/p/target/CACHEDIR.TAG", "/h/p/env/CACHEDIR.TAG", "/h/p/env/pyvenv.cfg"]
                 .map(PathBuf::from)
                 .contains(&dir.join(name))
         }

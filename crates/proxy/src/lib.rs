@@ -13,8 +13,11 @@ mod credential;
 mod dial;
 mod exchange;
 mod graphql;
+mod observer;
+mod proxy;
 mod scrub;
 mod serve;
 mod upstream;
 
-pub use serve::{Observer, Proxy, RequestRecord};
+pub use observer::{Observer, RequestRecord};
+pub use proxy::Proxy;

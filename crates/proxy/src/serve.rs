@@ -1,101 +1,33 @@
 //! Takes a connection from the sandbox, and reads it as HTTP or carries it whole.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use serde::Serialize;
+use skillcage_grants::WEB_PORTS;
 use tokio::net::TcpStream;
-use tokio::sync::{Mutex, OnceCell};
+use tokio::sync::Mutex;
 
-use crate::authority::Authority;
-use crate::dial::DialError;
 use crate::exchange::Exchange;
-use crate::upstream::{Stream, Target, Upstream};
-use skillcage_grants::Credential;
-use skillcage_grants::{HostRule, HostRules, WEB_PORTS};
+use crate::observer::{Observer, RequestRecord};
+use crate::proxy::Proxy;
+use crate::upstream::{Stream, Target};
 
 const TLS_HANDSHAKE: u8 = 0x16;
-const PEM_LINE_BYTES: usize = 48;
 
-/// One request, or one connection that is carried whole.
-#[derive(Debug, Serialize)]
-pub struct RequestRecord<'a> {
-    /// `allowed` or `refused`.
-    pub decision: &'static str,
-    /// `TCP` for a connection that is carried whole.
-    pub method: &'a str,
-    /// Where to.
-    pub host: &'a str,
-    /// Where to.
-    pub port: u16,
-    /// Without the query.
-    pub path: &'a str,
-    /// Why it is refused.
-    pub reason: Option<&'a str>,
-}
 
-/// Hears of all that happens.
-pub trait Observer: Send + Sync {
-    /// Called before anything is sent. An error stops the request.
-    fn record(&self, request: &RequestRecord<'_>) -> Result<(), String>;
-    /// Something that the command's reader must know.
-    fn note(&self, text: &str);
-}
 
-/// The way out for one sandbox. It listens on no port.
-pub struct Proxy {
-    pub(crate) rules: HostRules,
-    pub(crate) upstream: Upstream,
-    pub(crate) credentials: Vec<(Credential, OnceCell<Result<String, String>>)>,
-    pub(crate) env: BTreeMap<String, String>,
-    pub(crate) home: PathBuf,
-    authority: Authority,
-}
+
+
+
+
 
 impl Proxy {
-    /// `env` and `home` are the user's own. A token is fetched when a request first needs it.
-    pub fn new(
-        rules: HostRules,
-        credentials: &[Credential],
-        env: BTreeMap<String, String>,
-        home: PathBuf,
-    ) -> io::Result<Self> {
-        let credentials =
-            credentials.iter().map(|credential| (credential.clone(), OnceCell::new())).collect();
-        Ok(Self {
-            rules,
-            upstream: Upstream::new(&env)?,
-            credentials,
-            env,
-            home,
-            authority: Authority::new()?,
-        })
-    }
 
-    /// What the sandbox should trust, as PEM.
-    pub fn ca_bundle(&self) -> String {
-        let mut bundle = self.authority.certificate();
-        // A connection that is carried whole shows the server's own certificate.
-        if self.rules.allow.iter().any(HostRule::names_other_port) {
-            for certificate in self.upstream.trusted().flatten() {
-                let lines = certificate
-                    .chunks(PEM_LINE_BYTES)
-                    .map(|line| BASE64_STANDARD.encode(line) + "\n");
-                bundle += &format!(
-                    "-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n",
-                    lines.collect::<String>()
-                );
-            }
-        }
-        bundle
-    }
+
+
 
     /// Serves one connection to a granted host until either side ends it.
     pub async fn serve(
@@ -182,13 +114,5 @@ impl Proxy {
         tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
     }
 
-    pub(crate) async fn open(&self, target: &Target) -> Result<Box<dyn Stream>, String> {
-        let shown = HostRule::for_target(&target.host, Some(target.port));
-        self.upstream.open(&self.rules, target).await.map_err(|error| match error {
-            DialError::LocalAddress(address) => format!(
-                "blocked network access to {shown}: {error}; allow it with --allow-net {address}"
-            ),
-            DialError::Io(_) => format!("could not reach {shown}: {error}"),
-        })
-    }
+
 }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::parser::Findings;
-use crate::script::{Assignment, Command, Hazard};
+use crate::command::{Assignment, Command, Hazard};
 use crate::word::{Piece, Word, is_name, name_length};
 
 const BUILTINS: &[&str] = &[

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod builtins;
+mod command;
 mod line;
 mod parser;
 mod pipelines;
@@ -16,7 +17,8 @@ mod word;
 pub use builtins::{is_builtin, is_special_variable};
 pub use line::{CommandLine, Value};
 pub use pipelines::{Condition, Pipeline};
-pub use script::{Assignment, Command, Environment, Hazard, Redirection, Script, SyntaxError};
+pub use command::{Assignment, Command, Hazard, Redirection, SyntaxError};
+pub use script::{Environment, Script};
 pub use word::{Piece, Word};
 
 /// A range of bytes.

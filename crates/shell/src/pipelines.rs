@@ -1,7 +1,8 @@
 //! The structure of a line that is no more than pipelines of simple commands.
 
 use crate::Span;
-use crate::script::{Command, Script};
+use crate::command::Command;
+use crate::script::Script;
 
 /// When a pipeline runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

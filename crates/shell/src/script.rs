@@ -1,5 +1,6 @@
 //! What a command line can do, and the text that bash is given for it.
 
+use crate::command::{Assignment, Command, Hazard, SyntaxError};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::line::{CommandLine, HOLE, Value};
@@ -11,73 +12,17 @@ use crate::{Span, builtins};
 const MAX_LINE_BYTES: usize = 64 << 10;
 const MAX_RUNNABLE_BYTES: usize = 127 << 10;
 
-/// Text that bash would reject, or that it might read otherwise than this parser.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
-pub struct SyntaxError {
-    /// Its place in the [`CommandLine`].
-    pub span: Span,
-    /// The cause.
-    pub message: String,
-}
 
-/// A place where bash may take data for code, so that no list of commands is complete.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Hazard {
-    /// Its place in the [`CommandLine`].
-    pub span: Span,
-    /// The construct.
-    pub reason: &'static str,
-}
 
-/// A variable that gets a value.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Assignment {
-    /// Its name.
-    pub name: String,
-    /// What it gets.
-    pub value: Word,
-}
 
-impl Assignment {
-    /// The word `NAME=value`.
-    pub fn as_word(&self) -> Word {
-        let mut word = Word::from_text(&format!("{}=", self.name));
-        for piece in &self.value.pieces {
-            match piece {
-                Piece::Text(text) => word.push_text(text),
-                other => word.pieces.push(other.clone()),
-            }
-        }
-        word
-    }
-}
 
-/// A redirection. The target of a here-document is empty.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Redirection {
-    /// As written, with any descriptor before it, such as `2>`.
-    pub operator: String,
-    /// What follows.
-    pub target: Word,
-}
 
-/// A simple command. One without words sets shell variables.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Command {
-    /// Its place in the [`CommandLine`].
-    pub span: Span,
-    /// Those before its words.
-    pub assignments: Vec<Assignment>,
-    /// The program and its arguments.
-    pub words: Vec<Word>,
-    /// Its own. Those of a compound command are listed as a command without words.
-    pub redirections: Vec<Redirection>,
-    /// Whether it, or a compound command around it, sends output to a file.
-    pub writes_file: bool,
-    /// Whether it is sure to call a function of this line, whose commands are listed too.
-    pub calls_function: bool,
-}
+
+
+
+
+
+
 
 /// What a line starts with in its environment.
 #[derive(Clone, Debug, Default)]

@@ -4,6 +4,7 @@
 
 mod arguments;
 mod bundle;
+mod candidate;
 mod digest;
 mod discovery;
 mod frontmatter;
@@ -17,11 +18,12 @@ pub mod yaml;
 pub use arguments::Arguments;
 pub use bundle::{Bundle, BundleEntry};
 pub use digest::Contents;
-pub use discovery::{Candidate, Origin, discover, discover_nested, is_skill_folder, resolve};
+pub use candidate::{Candidate, Origin, SkillKind, is_skill_folder};
+pub use discovery::{discover, discover_nested, resolve};
 pub use frontmatter::{Frontmatter, ToolEntry};
 pub use injection::{Injection, InjectionForm};
 pub use placeholder::{Placeholder, PlaceholderKind, Variable};
 pub use plugin::Plugin;
-pub use skill::{Skill, SkillKind};
+pub use skill::Skill;
 
 pub use skillcage_base::{InputError, Location, Places, SourceFile, Span};

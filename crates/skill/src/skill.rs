@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
 
-use crate::discovery::{Candidate, Origin};
+
+use crate::candidate::{Candidate, Origin, SkillKind};
 use crate::frontmatter::Frontmatter;
 use crate::injection::{Injection, find_injections};
 use crate::placeholder::{Placeholder, find_placeholders};
@@ -15,26 +15,9 @@ use skillcage_base::{InputError, SourceFile};
 const MAX_INJECTIONS: usize = 1000;
 const MAX_ARGUMENT_NAMES: usize = 100;
 
-/// Whether a skill has a folder of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum SkillKind {
-    /// A folder with a `SKILL.md`.
-    Skill,
-    /// A single Markdown file.
-    Command,
-}
 
-impl SkillKind {
-    /// The kind that a file's name implies.
-    pub fn of(file: &Path) -> Self {
-        if file.file_name().is_some_and(|name| name.eq_ignore_ascii_case("SKILL.md")) {
-            Self::Skill
-        } else {
-            Self::Command
-        }
-    }
-}
+
+
 
 /// A parsed skill. Spans count from the start of [`Skill::source`].
 #[derive(Clone, Debug)]

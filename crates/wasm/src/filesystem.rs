@@ -1,6 +1,9 @@
 //! Replaces each WASI call that takes a path, so that it goes through a [`Disk`]. A preopened
 //! directory cannot express hidden files or the new-files rule.
 
+use std::time::Duration;
+use wasmtime::component::ResourceTable;
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use std::collections::HashMap;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -20,9 +23,25 @@ use wasmtime_wasi::p2::bindings::filesystem::types::{
 use wasmtime_wasi::{FsPerms, OpenMode};
 
 use crate::disk::Disk;
-use crate::helper::{FIXED_TIME, State};
+use crate::limits::MemoryBudget;
 
 const INTERFACE: &str = "wasi:filesystem/types@0.2.12";
+
+/// The start of the year 2000.
+pub(crate) const FIXED_TIME: Duration = Duration::from_secs(946_684_800);
+
+pub(crate) struct State {
+    pub table: ResourceTable,
+    pub view: View,
+    pub wasi: WasiCtx,
+    pub budget: MemoryBudget,
+}
+
+impl WasiView for State {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
+    }
+}
 
 type Handle = Resource<Descriptor>;
 

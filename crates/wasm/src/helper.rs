@@ -18,13 +18,12 @@ use wasmtime_wasi::{
 };
 
 use crate::disk::Disk;
-use crate::filesystem::{self, View};
+use crate::filesystem::{self, FIXED_TIME, State, View};
 use crate::limits::{MemoryBudget, WasmLimits};
 use crate::runtime::{Runtime, WasmError, invalid};
 use crate::wrap::EXIT_INTERFACE;
 
-/// The start of the year 2000.
-pub(crate) const FIXED_TIME: Duration = Duration::from_secs(946_684_800);
+
 const NANOSECONDS_PER_LOOK: u64 = 1_000_000;
 const WRITE_BUDGET: usize = 64 << 10;
 const PRIVATE_DIRS: [(&str, &str); 2] = [("HOME", "/skillcage/home"), ("TMPDIR", "/skillcage/tmp")];
@@ -62,18 +61,9 @@ pub struct Call {
     pub limits: WasmLimits,
 }
 
-pub(crate) struct State {
-    pub table: ResourceTable,
-    pub view: View,
-    wasi: WasiCtx,
-    budget: MemoryBudget,
-}
 
-impl WasiView for State {
-    fn ctx(&mut self) -> WasiCtxView<'_> {
-        WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
-    }
-}
+
+
 
 impl Runtime {
     /// Compiles a WASI command of preview 1 or 2.

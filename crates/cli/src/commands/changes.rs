@@ -252,6 +252,12 @@ fn report(
         terminal::print_json(&json!({"id": header.id, "status": header.status, "spared": spared}))?;
     } else {
         name_paths(spared, "has changed since, and stays as it is", places);
+        if !spared.is_empty() {
+            terminal::diagnostic(&format!(
+                "`skillcage changes {}` still shows the other version",
+                header.id
+            ));
+        }
         terminal::diagnostic(&format!("{} {}", status_word(header.status), header.id));
     }
     Ok(FINE)

@@ -7,6 +7,7 @@ mod instructions;
 mod needs;
 mod other_languages;
 mod shell;
+mod statement;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};

@@ -6,7 +6,7 @@ use skillcage_engine::skill::Span;
 use skillcage_shell::programs::{Launch, launches, script_operand};
 use skillcage_shell::{CommandLine, Environment, Piece, Script, Word, is_builtin};
 
-use super::{Facts, Scope, ScriptName, dangers, is_script_name, needs, other_languages};
+use super::{Facts, Scope, ScriptName, dangers, is_script_name, needs, statement};
 
 const MAX_DEPTH: usize = 4;
 const MAX_FORMS: usize = 32;
@@ -145,7 +145,7 @@ fn read_words(words: &[Word], span: &Span, scope: &Scope<'_>, facts: &mut Facts)
         && let Some(pair) = words.windows(2).find(|pair| pair[0].is("-c") || pair[0].is("-e"))
     {
         let mut inner = Facts::default();
-        other_languages::read_line(&pair[1].to_string(), span, &mut Default::default(), &mut inner);
+        statement::read_line(&pair[1].to_string(), span, &mut Default::default(), &mut inner);
         facts.dangers.extend(inner.dangers);
         facts.needs.extend(inner.needs);
     }

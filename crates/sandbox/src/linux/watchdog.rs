@@ -73,19 +73,20 @@ pub(super) fn watch(
 }
 
 fn exceeded(sandbox: &Sandbox, state: &JobState, processes: &[Task]) -> Option<Limit> {
-    let bytes = |file: &str, fields: &[&str]| -> u64 {
-        let of = |task: &Task| {
-            fields
-                .iter()
-                .filter_map(|field| live_thread(*task).field(file, field)?.parse::<u64>().ok())
-                .sum::<u64>()
-        };
-        processes.iter().map(of).sum::<u64>() * 1024
+    let bytes = |task: &Task, file: &str, fields: [&str; 3]| -> Option<u64> {
+        let task = live_thread(*task);
+        let values = fields.iter().filter_map(|field| task.field(file, field)?.parse::<u64>().ok());
+        values.map(|kib| kib * 1024).reduce(u64::saturating_add)
     };
     // The cheap figure counts the pages that forks share once for each.
+    let cheap = |task: &Task| bytes(task, "status", ["RssAnon:", "RssShmem:", "VmSwap:"]);
+    // The kernel keeps the exact one of a program that may be run but not read.
+    let exact = |task: &Task| {
+        bytes(task, "smaps_rollup", ["Pss_Anon:", "Pss_Shmem:", "SwapPss:"]).or_else(|| cheap(task))
+    };
     let limit = sandbox.spec.limits.memory_bytes;
-    if bytes("status", &["RssAnon:", "RssShmem:", "VmSwap:"]) > limit
-        && bytes("smaps_rollup", &["Pss_Anon:", "Pss_Shmem:", "SwapPss:"]) > limit
+    if processes.iter().filter_map(cheap).sum::<u64>() > limit
+        && processes.iter().filter_map(exact).sum::<u64>() > limit
     {
         return Some(Limit::Memory);
     }

@@ -3,7 +3,7 @@
 use super::word::Context;
 use super::{Parsed, Parser};
 use crate::builtins::is_builtin;
-use crate::script::Command;
+use crate::command::Command;
 use crate::word::{Piece, Word, name_length};
 
 impl Parser<'_> {

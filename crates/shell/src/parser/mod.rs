@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::Span;
 use crate::line::{CommandLine, Value};
-use crate::script::{Assignment, Command, Hazard, SyntaxError};
+use crate::command::{Assignment, Command, Hazard, SyntaxError};
 use crate::word::{Piece, Word};
 
 const MAX_NESTING: usize = 64;

@@ -3,7 +3,7 @@
 use super::word::Context;
 use super::{Parsed, Parser, Quoting, ends_word};
 use crate::line::HOLE;
-use crate::script::{Command, Redirection};
+use crate::command::{Command, Redirection};
 use crate::word::{Piece, Word, is_name};
 
 const OPERATORS: &[&str] =

@@ -3,7 +3,7 @@
 use super::word::Context;
 use super::{Parsed, Parser};
 use crate::builtins::declares_variables;
-use crate::script::{Assignment, Command};
+use crate::command::{Assignment, Command};
 use crate::word::{Piece, Word, name_length};
 
 impl Parser<'_> {

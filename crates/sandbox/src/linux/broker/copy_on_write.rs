@@ -135,6 +135,10 @@ impl Request<'_> {
                 if from.is_dir()
                     && !flags.contains(RenameFlags::EXCHANGE)
                     && device(&source) == device(&target) => {}
+// Outside, `TMPDIR` and the project are mostly on one disk, and programs rely on that.
+Err(Errno::XDEV) if source.file_type() == Some(rustix::fs::FileType::RegularFile) && flags.is_empty() => {
+    return self.check_read(from).and_then(|()| move_by_copying(&source, &target));
+}
             result => return Ok(result?),
         }
         if target.status.is_some() {
@@ -151,4 +155,17 @@ impl Request<'_> {
         }
         Ok(unlinkat(&source.dir, source.name, AtFlags::REMOVEDIR)?)
     }
+}
+
+fn move_by_copying(source: &Entry<'_>, target: &Entry<'_>) -> Result<(), Refusal> {
+    let mut old = source.open_existing(OFlags::RDONLY)?;
+    let metadata = old.metadata()?;
+    if target.status.is_some() {
+        unlinkat(&target.dir, target.name, AtFlags::empty())?;
+    }
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+    let mut new = target.open(flags, Mode::from_raw_mode(metadata.mode() & 0o777))?;
+    std::io::copy(&mut old, &mut new)?;
+    new.set_modified(metadata.modified()?)?;
+    Ok(unlinkat(&source.dir, source.name, AtFlags::empty())?)
 }

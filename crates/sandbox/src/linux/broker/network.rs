@@ -115,10 +115,12 @@ impl Request<'_> {
     pub(super) fn listen(&self, socket: i32) -> Answered {
         if self.has_own_network() {
             // Whoever tried too early was waiting for this server, and not for one outside.
-            lock(&self.broker.state.denials).0.retain(
-                |denial| !matches!(denial, Denial::Connect { host, .. } if is_loopback(host)),
-            );
-            return Ok(Answer::Continue);
+            let bound = SocketAddr::try_from(rustix::net::getsockname(self.take_socket(socket)?)?);
+let own = bound.ok().map(|address| address.port());
+lock(&self.broker.state.denials).0.retain(|denial| {
+  !matches!(denial, Denial::Connect { host, port } if is_loopback(host) && *port == own)
+});
+return Ok(Answer::Continue);
         }
         match lock(&self.broker.sockets).listening.contains(&self.task.descriptor_path(socket)?) {
             true => Ok(Answer::Done),

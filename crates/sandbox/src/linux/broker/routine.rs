@@ -80,20 +80,22 @@ pub(crate) fn is_routine(denial: &Denial, home: &Path, argv: impl FnOnce() -> Ve
         });
         subcommand.is_some_and(|(_, word)| REFRESHES_INDEX.contains(&word.as_str()))
     };
-    // `git clone` copies the objects that it cannot link.
+    let name = path.file_name().unwrap_or_default();
+// git touches a file that it already has, and writes it again if it cannot.
+if is_write && name.as_encoded_bytes().starts_with(b"sharedindex.") && path.exists() { return true; }
+// `git clone` copies the objects that it cannot link.
     if is_write && path.iter().any(|part| part == "objects") {
         let is_clone = |argv: Vec<String>| argv.iter().any(|word| word == "clone");
-        return is_clone(argv());
+        return path.is_file() || is_clone(argv());
     }
     if is_write && (path.ends_with("index.lock") || path.ends_with("index")) {
         return refreshes(argv());
     }
     let is_probe = HOME_FOLDERS.iter().any(|folder| !is_write && path == home.join(folder))
         || ROUTINE_PATHS.iter().any(|known| path.starts_with(known))
-        || (is_write && path.iter().any(|part| part == "__pycache__"))
+        || path.iter().any(|part| part == "__pycache__")
         || (is_write && path.starts_with("/proc"))
         || (!is_write && in_home());
     // A program that was told to open the file is not probing for it.
-    let name = path.file_name().unwrap_or_default();
     is_probe && !argv().iter().skip(1).any(|word| Path::new(word).file_name() == Some(name))
 }
