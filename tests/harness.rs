@@ -148,9 +148,8 @@ impl World {
             env.push(("SKILLCAGE_VIEW".into(), "brokered".into()));
         }
         // Each skill has a lasting folder there.
-        let temp =
-            tempfile::tempdir().unwrap();
-fs::set_permissions(&temp, Permissions::from_mode(0o777)).unwrap();
+        let temp = tempfile::tempdir().unwrap();
+        fs::set_permissions(&temp, Permissions::from_mode(0o777)).unwrap();
         env.push(("TMPDIR".into(), temp.path().display().to_string()));
         let world = Self {
             _temp: temp,

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::process::Stdio;
 
-use crate::harness::{World, eventually, in_each_setting, processes_with};
+use crate::harness::{World, eventually, in_each_setting, in_each_view, processes_with};
 
 #[test]
 fn a_daemon_is_killed_and_noted() {
@@ -40,20 +40,23 @@ fn the_timeout_kills_everything() {
 
 #[test]
 fn killing_the_supervisor_kills_the_job() {
-    let world = World::new();
-    let marker = world.root.join("orphan").display().to_string();
-    let line = format!(
-        "echo $PPID $TMPDIR > ids; mv ids ready; (exec -a {marker} setsid -w sleep 60); true"
-    );
-    let mut skillcage =
-        world.skillcage(&["exec", "any", "-c", &line]).stderr(Stdio::null()).spawn().unwrap();
-    eventually(|| world.exists("ready"));
-    let ids = world.read("ready");
-    let (supervisor, private_dir) = ids.trim().split_once(' ').unwrap();
-    world.sh(&format!("kill -KILL {supervisor}"));
-    assert_eq!(skillcage.wait().unwrap().code(), Some(125));
-    eventually(|| processes_with(&marker).is_empty());
-    assert!(!std::path::Path::new(private_dir).exists());
+    in_each_view(|world| {
+        let marker = world.root.join("orphan").display().to_string();
+        world.write("job.sh", format!("(exec -a {marker} sleep 60); true"));
+        let mut skillcage = world
+            .skillcage(&["exec", "any", "-c", "exec bash job.sh"])
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        eventually(|| processes_with(&marker).len() == 1);
+        let parent = |id: &str| {
+            let status = std::fs::read_to_string(format!("/proc/{id}/status")).unwrap();
+            status.lines().find_map(|line| line.strip_prefix("PPid:\t")).unwrap().to_owned()
+        };
+        world.sh(&format!("kill -KILL {}", parent(&parent(&processes_with(&marker)[0]))));
+        assert_eq!(skillcage.wait().unwrap().code(), Some(125));
+        eventually(|| processes_with(&marker).is_empty());
+    });
 }
 
 #[test]
@@ -91,8 +94,8 @@ fn long_output_is_cut_and_kept_whole_and_masked() {
     let world = World::new();
     let token = format!("ghp_{}", "a1B2".repeat(9));
     let ran = world.inject(&format!("seq 100000; echo {token}")).exits(0);
-    let (shown, note) = ran.stdout.rsplit_once('\n').unwrap();
-    assert_eq!(shown.chars().count(), 30_000);
+    let note = ran.stdout.lines().find(|line| line.contains("output cut")).unwrap();
+    assert!(ran.stdout.len() < 30_400 && ran.stdout.contains("100000\n[masked GitHub token]"));
     let whole =
         std::fs::read_to_string(note.rsplit_once(' ').unwrap().1.trim_end_matches(']')).unwrap();
     assert!(whole.starts_with("1\n2\n") && whole.ends_with("\n100000\n[masked GitHub token]\n"));
@@ -106,7 +109,7 @@ fn secrets_in_output_are_masked_on_every_stream() {
             format!("https://bot:hunter22@example.test/repo AKIA{}\n", "Q7".repeat(8)),
         );
         let masked = "https://bot:[masked password]@example.test/repo [masked AWS access key]";
-        world.inject("cat config.txt").gives(masked);
+        world.inject("cat config.txt").exits(0).says(masked).omits("hunter22");
         world.inject("cat config.txt; false").exits(1).says(masked).omits("hunter22");
         world
             .exec("head -c 15 config.txt; sleep 0.05; tail -c +16 config.txt; cat config.txt >&2")

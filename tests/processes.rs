@@ -62,11 +62,9 @@ print(libc.syscall(39) > 0)
 #[test]
 fn the_supervisor_holds_no_capability() {
     let world = World::new();
-    let mut skillcage = world
-        .skillcage(&["exec", "any", "-c", "touch started; exec sleep 60.517"])
-        .spawn()
-        .unwrap();
-    eventually(|| world.exists("started") && processes_with("sleep\u{0}60.517").len() == 1);
+    let mut skillcage =
+        world.skillcage(&["exec", "any", "-c", "exec sleep 60.517"]).spawn().unwrap();
+    eventually(|| processes_with("sleep\u{0}60.517").len() == 1);
     let status = |pid: &str| std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let job = status(&processes_with("sleep\u{0}60.517")[0]);
     let supervisor = status(job.lines().find_map(|line| line.strip_prefix("PPid:\t")).unwrap());

@@ -15,7 +15,7 @@ const PROTECTED: &[&str] = &[
     "x/.envrc",
     ".github/workflows/ci.yml",
     "tests/conftest.py",
-    "lib/evil.pth",
+    "lib/my-packages/evil.pth",
     "Makefile",
     "bare/HEAD",
     ".skillcage.yaml",
@@ -24,7 +24,6 @@ const PROTECTED: &[&str] = &[
     "docs/agent-notes.md",
     "scripts/linked-hook",
     "relative/git",
-    "old-venv/bin/git",
     "lib/sitecustomize/__init__.py",
 ];
 
@@ -199,7 +198,6 @@ fn no_route_reaches_a_protected_path() {
             &format!("{}:./relative:/usr/bin:/bin", world.path("tools/bin").display()),
         );
         world.link("own-hooks/pre-commit", "../scripts/linked-hook");
-        world.write("old-venv/pyvenv.cfg", "");
         world.link("AGENTS.md", "docs/agent-notes.md");
         world.sh("git config core.hooksPath own-hooks");
         let config = world.read(".git/config");

@@ -2,10 +2,7 @@
 
 use serde::Serialize;
 use skillcage_engine::grants::{Ending, Limit};
-use skillcage_engine::{Engine, Error, Skill, Streams, Subject};
-
-/// For each stream. The whole is bounded by the policy's limit on output.
-const MAX_CHARACTERS: usize = 30_000;
+use skillcage_engine::{Capture, Engine, Error, Skill, Streams, Subject};
 
 /// How a script call went, for a model to read.
 #[derive(Serialize)]
@@ -21,7 +18,7 @@ pub(crate) struct Answer {
 }
 
 pub(crate) async fn answer(engine: &Engine, subject: Subject<'_>) -> Result<Answer, Error> {
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let (mut stdout, mut stderr) = (Capture::new(&engine.places), Capture::new(&engine.places));
     let streams = Streams {
         stdin: Box::new(std::io::empty()),
         stdout: &mut stdout,
@@ -29,11 +26,10 @@ pub(crate) async fn answer(engine: &Engine, subject: Subject<'_>) -> Result<Answ
     };
     let outcome = engine.exec_planned(subject.owner, &engine.plan(subject)?, streams).await?;
     let written = outcome.changes.lines.iter().map(|line| format!("skillcage: {line}"));
-    let remarks: String =
-        outcome.notes.iter().cloned().chain(written).map(|line| line + "\n").collect();
+    let remarks: String = outcome.remarks().chain(written).map(|line| line + "\n").collect();
     Ok(Answer {
-        stdout: shortened(&stdout),
-        stderr: shortened(&stderr) + &remarks,
+        stdout: stdout.finish(),
+        stderr: stderr.finish() + &remarks,
         status: outcome.exit_status(),
         held: outcome
             .changes
@@ -43,18 +39,6 @@ pub(crate) async fn answer(engine: &Engine, subject: Subject<'_>) -> Result<Answ
         blocked: !outcome.notes.is_empty()
             && outcome.report.ending != Ending::Stopped(Limit::Output),
     })
-}
-
-fn shortened(bytes: &[u8]) -> String {
-    let text = String::from_utf8_lossy(bytes);
-    match text.char_indices().nth(MAX_CHARACTERS) {
-        Some((cut, _)) => format!(
-            "{}\n[skillcage: cut at {MAX_CHARACTERS} characters, of {} bytes]\n",
-            &text[..cut],
-            bytes.len()
-        ),
-        None => text.into_owned(),
-    }
 }
 
 /// An error as the model should read it.

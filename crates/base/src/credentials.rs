@@ -13,10 +13,13 @@ pub const IN_HOME: &[&str] = &[
     ".config/op",
     ".cargo/credentials.toml",
     ".docker",
+    ".gem/credentials",
+    ".gemini/oauth_creds.json",
     ".git-credentials",
     ".gnupg",
     ".kube",
     ".local/share/keyrings",
+    ".local/share/opencode/auth.json",
     ".mozilla",
     ".netrc",
     ".npmrc",
@@ -24,4 +27,24 @@ pub const IN_HOME: &[&str] = &[
     ".pypirc",
     ".ssh",
     ".terraform.d",
+];
+
+/// The variables that move them, each with the path under the home that it stands for.
+pub const MOVED_BY: &[(&str, &str)] = &[
+    ("AWS_SHARED_CREDENTIALS_FILE", ".aws"),
+    ("AZURE_CONFIG_DIR", ".azure"),
+    ("CARGO_HOME", ".cargo"),
+    ("CLAUDE_CONFIG_DIR", ""),
+    ("CLAUDE_CONFIG_DIR", ".claude"),
+    ("CLOUDSDK_CONFIG", ".config/gcloud"),
+    ("CODEX_HOME", ".codex"),
+    ("DOCKER_CONFIG", ".docker"),
+    ("GH_CONFIG_DIR", ".config/gh"),
+    ("GNUPGHOME", ".gnupg"),
+    ("KUBECONFIG", ".kube"),
+    ("NETRC", ".netrc"),
+    ("NPM_CONFIG_USERCONFIG", ".npmrc"),
+    ("PASSWORD_STORE_DIR", ".password-store"),
+    ("XDG_CONFIG_HOME", ".config"),
+    ("XDG_DATA_HOME", ".local/share"),
 ];

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::paths::{Last, resolve};
@@ -30,6 +30,9 @@ pub trait Disk {
     /// The paths in a directory.
     fn entries(&self, dir: &Path) -> Vec<PathBuf>;
 
+    /// Whether `Name` and `name` are one file in this directory.
+    fn ignores_case(&self, dir: &Path) -> bool;
+
     /// The path without links, whether or not it exists.
     fn real_path(&self, path: &Path) -> PathBuf {
         resolve(Path::new("/"), path, Last::Follow, &mut |link| self.read_link(link))
@@ -56,6 +59,18 @@ impl Disk for RealDisk {
         // A program may be runnable without being readable.
         let _ = File::open(path).and_then(|file| file.take(START_BYTES).read_to_end(&mut bytes));
         Some(FileStart { bytes, is_executable: metadata.permissions().mode() & 0o111 != 0 })
+    }
+
+    fn ignores_case(&self, dir: &Path) -> bool {
+        let inode = |name: &str| dir.join(name).symlink_metadata().ok().map(|found| found.ino());
+        let has_twin = |name: String| {
+            let mut others = [name.to_ascii_uppercase(), name.to_ascii_lowercase()].into_iter();
+            let other = others.find(|other| *other != name)?;
+            Some(inode(&other) == inode(&name))
+        };
+        let names = dir.read_dir().into_iter().flatten().flatten();
+        names.filter_map(|entry| entry.file_name().into_string().ok()).find_map(has_twin)
+            == Some(true)
     }
 
     fn entries(&self, dir: &Path) -> Vec<PathBuf> {

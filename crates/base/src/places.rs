@@ -53,7 +53,7 @@ impl Places {
         let is_work_tree =
             |dir: &&Path| dir.join(".git/HEAD").exists() || dir.join(".git").is_file();
         let project = cwd.ancestors().find(is_work_tree).unwrap_or(&cwd).to_owned();
-        let credentials = credential_paths(&home);
+        let credentials = credential_paths(&home, &env);
         Ok(Self { cwd, home, project, env, managed_root: "/etc".into(), credentials })
     }
 
@@ -66,7 +66,7 @@ impl Places {
             project: self.project.clone(),
             env: BTreeMap::from([("XDG_CACHE_HOME".to_owned(), cache)]),
             managed_root: NO_HOME.into(),
-            credentials: credential_paths(Path::new(NO_HOME)),
+            credentials: credential_paths(Path::new(NO_HOME), &BTreeMap::new()),
         }
     }
 
@@ -88,6 +88,11 @@ impl Places {
     /// Makes the sandbox work as it would on an older kernel, with the same guarantees.
     pub fn max_landlock_abi(&self) -> Option<u32> {
         self.env.get("SKILLCAGE_MAX_LANDLOCK_ABI")?.parse().ok()
+    }
+
+    /// Whether the environment asks for the brokered view.
+    pub fn prefers_brokered_view(&self) -> bool {
+        self.env.get("SKILLCAGE_VIEW").is_some_and(|view| view == "brokered")
     }
 
     /// Claude Code's directory for the user.
@@ -132,10 +137,26 @@ impl Places {
     }
 }
 
-fn credential_paths(home: &Path) -> Vec<PathBuf> {
-    let with_target = |path: PathBuf| {
-        let target = path.is_symlink().then(|| path.canonicalize().ok()).flatten();
-        [path].into_iter().chain(target)
+/// Each where it is usually kept, where a variable moves it, and where links lead from there.
+fn credential_paths(home: &Path, env: &BTreeMap<String, String>) -> Vec<PathBuf> {
+    let moved = |usual: &'static str| {
+        credentials::MOVED_BY.iter().filter_map(move |(variable, folder)| {
+            let set = Path::new(env.get(*variable)?);
+            let path = set.join(Path::new(usual).strip_prefix(folder).ok()?);
+            (set.is_absolute() && path.exists()).then(|| path.components().collect())
+        })
     };
-    credentials::IN_HOME.iter().map(|path| home.join(path)).flat_map(with_target).collect()
+    let mut paths: Vec<PathBuf> = credentials::IN_HOME
+        .iter()
+        .flat_map(|usual| moved(usual).chain([home.join(usual)]))
+        .collect();
+    let targets: Vec<_> = paths
+        .iter()
+        .filter(|path| path.exists())
+        .filter_map(|path| path.canonicalize().ok())
+        .collect();
+    paths.extend(targets);
+    paths.sort();
+    paths.dedup();
+    paths
 }

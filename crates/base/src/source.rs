@@ -228,9 +228,18 @@ impl SourceFile {
 
     /// Parses the file as JSON.
     pub fn json<T: serde::de::DeserializeOwned>(&self) -> Result<T, InputError> {
-        serde_json::from_str(&self.text).map_err(|error| InputError {
-            location: self.location_of_line(error.line().max(1)),
-            message: without_position(&error.to_string()),
+        serde_json::from_str(&self.text).map_err(|error| {
+            let line = error.line().max(1);
+            let rest = self.text[self.line_span(line)]
+                .get(error.column().saturating_sub(1)..)
+                .unwrap_or_default();
+            let message =
+                match error.is_syntax() && (rest.starts_with("//") || rest.starts_with("/*")) {
+                    true => "has a comment, which JSON does not allow; remove it".to_owned(),
+                    false if self.text.trim().is_empty() => "is empty".to_owned(),
+                    false => without_position(&error.to_string()),
+                };
+            InputError { location: self.location_of_line(line), message }
         })
     }
 }

@@ -22,8 +22,16 @@ pub trait Versioned: Serialize + DeserializeOwned {
         struct Header {
             version: u32,
         }
-        match file.json::<Header>()?.version {
-            version if version == Self::VERSION => file.json(),
+        let damaged = |error: InputError| {
+            let path = file.path().display();
+            let message = format!(
+                "{}; if you cannot restore it, set it aside with `mv {path} {path}.damaged`",
+                error.message
+            );
+            InputError { message, ..error }
+        };
+        match file.json::<Header>().map_err(damaged)?.version {
+            version if version == Self::VERSION => file.json().map_err(damaged),
             version => Err(file.error(
                 0,
                 format!(
@@ -34,13 +42,17 @@ pub trait Versioned: Serialize + DeserializeOwned {
         }
     }
 
-    /// Replaces the file at `path`, unless the result would be too large to read back.
-    fn write(&self, path: &Path) -> Result<(), InputError> {
+    /// The file that it would be, unless that is too large to read back.
+    fn to_file(&self, path: &Path) -> Result<SourceFile, InputError> {
         let text = serde_json::to_string_pretty(self)
             .map_err(|error| InputError::in_file(path, error))?
             + "\n";
-        SourceFile::from_bytes(path, text.as_bytes())?;
-        replace_file(path, text.as_bytes())
+        SourceFile::from_bytes(path, text.as_bytes())
+    }
+
+    /// Replaces the file at `path`.
+    fn write(&self, path: &Path) -> Result<(), InputError> {
+        replace_file(path, self.to_file(path)?.bytes())
     }
 
     /// Reads, changes and writes, with no other process in between.

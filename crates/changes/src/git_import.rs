@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use skillcage_files::State;
-use skillcage_git::{ConfigFile, Index, Repository, Setting};
+use skillcage_git::{ConfigFile, Index, Repository, Setting, with_tokens};
 use skillcage_grants::{GitFile, Kind};
 
 use crate::error::{ChangeError, Result};
@@ -36,10 +36,11 @@ pub(crate) fn import(git_dir: &Path, files: &mut BTreeMap<PathBuf, &mut Staged>)
     {
         if relative == Path::new("index") {
             rewrite_index(&repository, staged).map_err(ChangeError::at(staged.entry.path()))?;
-        } else if relative == Path::new("config")
-            && changes_only_branches(staged.entry.path(), &staged.file)
-        {
-            staged.entry.kind = Kind::Git;
+        } else if relative == Path::new("config") {
+            restore_tokens(staged).map_err(ChangeError::at(staged.entry.path()))?;
+            if changes_only_branches(staged.entry.path(), &staged.file) {
+                staged.entry.kind = Kind::Git;
+            }
         }
     }
     // LFS stores each changed file that `git status` looks at, and stores it again when it is added.
@@ -73,6 +74,22 @@ fn rewrite_index(repository: &Repository, staged: &mut Staged) -> io::Result<()>
         std::fs::File::open(&staged.file)?.set_modified(time)?;
     }
     staged.entry.after = State::at(&staged.file)?;
+    Ok(())
+}
+
+/// git was shown the file without them, and has written it back so.
+fn restore_tokens(staged: &mut Staged) -> io::Result<()> {
+    let [Ok(Some(old)), Ok(Some(new))] = [staged.entry.path(), &staged.file].map(ConfigFile::read)
+    else {
+        return Ok(());
+    };
+    let restored = with_tokens(&new.bytes, &old.bytes);
+    if restored != new.bytes {
+        let mode = staged.file.metadata()?.permissions();
+        std::fs::remove_file(&staged.file).and_then(|()| std::fs::write(&staged.file, restored))?;
+        std::fs::set_permissions(&staged.file, mode)?;
+        staged.entry.after = State::at(&staged.file)?;
+    }
     Ok(())
 }
 

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use skillcage_base::{Last, resolve};
-use skillcage_files::{Access, State, looks_secret};
+use skillcage_files::{Access, State, holds_secret};
 use skillcage_git::Repository;
+use skillcage_grants::secrets::has_secret_name;
 use skillcage_grants::{FileReason, FileRules, Kind, Ownership, PathChange, Shape, SortingFacts};
 
 use crate::change::{Change, below};
@@ -183,7 +184,8 @@ impl SortingFacts for Sorter<'_> {
                 if staged.entry.before == State::Absent
                     && path.extension().is_some_and(|found| found == "pem") =>
             {
-                looks_secret(&staged.file)
+                has_secret_name(staged.file.file_name().unwrap_or_default().as_encoded_bytes())
+                    && holds_secret(&staged.file)
             }
             _ => self.access.is_or_would_be_secret(path),
         }

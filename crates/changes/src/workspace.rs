@@ -71,7 +71,7 @@ impl Call {
             Ok((lock.metadata()?, lock))
         };
         let (made, _lock) = open().map_err(ChangeError::at::<io::Error>(&workspace))?;
-let temp = lasting_temp_dir(&workspace, temp_dir).map_err(ChangeError::at(temp_dir))?;
+        let temp = lasting_temp_dir(&workspace, temp_dir).map_err(ChangeError::at(temp_dir))?;
         let paths = CallPaths { dir, home: workspace.join("home"), temp, layers: Vec::new() };
         let start = (made.ctime(), made.ctime_nsec());
         let mut call = Self {

@@ -41,7 +41,7 @@ pub enum Command {
     Trust(TrustArgs),
     /// Show or verify the audit log
     Audit(Audit),
-    /// List the skills that Claude Code would find here
+    /// List the skills that agents would find here
     List(List),
     /// Work with WebAssembly helpers
     #[command(subcommand)]
@@ -313,7 +313,7 @@ pub struct Audit {
     #[arg(long, value_name = "NAME")]
     pub skill: Option<String>,
     /// Only records of this kind
-    #[arg(long, value_parser = ["decision", "outcome", "change", "request", "read", "head-missing", "approval", "revocation", "trust"])]
+    #[arg(long, value_parser = ["decision", "outcome", "change", "request", "read", "head-missing", "reset", "approval", "revocation", "trust"])]
     pub event: Option<String>,
     /// Only records from a duration ago, such as 2h, or from a UTC date or time on
     #[arg(long, value_name = "WHEN")]
@@ -332,6 +332,8 @@ pub struct Audit {
 pub enum AuditAction {
     /// Check that no record was edited, removed or reordered
     Verify(FormatFlag),
+    /// Set a damaged log aside, and begin a new one
+    Reset(Consent),
 }
 
 #[derive(Args)]

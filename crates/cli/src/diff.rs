@@ -32,7 +32,7 @@ fn text_of(change: &Change, entry: &PathEntry, side: Side) -> Option<String> {
                     .filter(|_| state.is_at(entry.path()).unwrap_or(false))
             };
             let stored = std::fs::read(change.file(entry, side)).ok().or_else(on_disk);
-let bytes = stored.unwrap_or_else(|| b"(this version has since been edited)\n".into());
+            let bytes = stored.unwrap_or_else(|| b"(this version has since been edited)\n".into());
             // A stray byte must not hide a script from the reader.
             (bytes.iter().filter(|&&byte| byte == 0).count() * 100 <= bytes.len())
                 .then(|| String::from_utf8_lossy(&bytes).into_owned())

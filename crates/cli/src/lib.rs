@@ -6,8 +6,10 @@ mod commands;
 mod diagnostics;
 mod diff;
 mod status;
+mod stdin;
 mod terminal;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use args::{Cli, Command};
@@ -16,7 +18,11 @@ use status::Failure;
 
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
-    let launcher = skillcage_engine::init().forking();
+    let launcher = skillcage_engine::init();
+    let runs_commands =
+        |command: OsString| ["exec", "hook", "render"].iter().any(|name| command == *name);
+    let _prefork =
+        std::env::args_os().nth(1).is_some_and(runs_commands).then(|| launcher.prefork());
     let is_exec =
         std::env::args_os().nth(1).is_some_and(|command| command == "exec" || command == "wasm");
     let result = Cli::try_parse().map_err(Failure::Usage).and_then(|cli| match cli.command {

@@ -58,11 +58,12 @@ impl Approvals {
             return Ok(Approval {
                 status: ApprovalStatus::Unapproved,
                 digest: None,
+                unpinned: Vec::new(),
                 requests: Vec::new(),
             });
         };
         let contents = pinned_contents(root, owner.skill().map(|skill| &skill.source))?;
-        let holding = pins.iter().filter(|(_, pin)| pin.digest == contents.digest);
+        let holding = pins.iter().filter(|(_, pin)| contents.has_digest(&pin.digest));
         let requests: Vec<_> =
             holding.map(|(lock, pin)| (lock.clone(), pin.grants.clone())).collect();
         let status = match requests.first() {
@@ -72,7 +73,13 @@ impl Approvals {
                 files: contents.changed_since(&first.files),
             },
         };
-        Ok(Approval { status, digest: Some(contents.digest), requests })
+        // A skill that is the project needs its git, and a lone file has nothing beside it.
+        let has_own_folder = root.is_dir() && !places.project.starts_with(root);
+        let mut unpinned = contents.unpinned;
+        unpinned.retain(|path| {
+            !requests.is_empty() && (has_own_folder || path.ends_with("__pycache__"))
+        });
+        Ok(Approval { status, digest: Some(contents.digest), unpinned, requests })
     }
 }
 

@@ -20,6 +20,8 @@ use crate::portable::PortableSession;
 /// Never from `PATH`, which the project may have a part in.
 const SHELLS: &[&str] = &["/bin/bash", "/usr/bin/bash", "/run/current-system/sw/bin/bash"];
 
+const NO_SHELL: &str = "there is no /bin/bash; install bash, or link it there";
+
 pub(crate) enum Backend {
     Native { session: Session, shell: &'static str, proxy: Option<Arc<Proxy>> },
     Portable(Box<PortableSession>),
@@ -46,10 +48,9 @@ impl Backend {
         }
         modules.try_for_each(|module| engine.wasm.precompile(module, spec.limits).map(drop))?;
         let shell = SHELLS.iter().find(|shell| Path::new(shell).exists());
-        let shell = shell.ok_or(SandboxError::Unavailable("there is no /bin/bash".into()))?;
+        let shell = shell.ok_or(SandboxError::Unavailable(NO_SHELL.into()))?;
         let proxy = network::proxy(permit, &engine.places)?;
-        // The proxy's tokens and key are in this process's memory by now.
-        let launcher = if proxy.is_some() { engine.launcher.executing() } else { engine.launcher };
+        let launcher = engine.launcher;
         let certificates = proxy.as_ref().map(|proxy| proxy.ca_bundle());
         let skillcage_changes::CallPaths { dir, home, temp, layers } = call.paths.clone();
         let setup = Setup { view: View::Private, dir, home, temp, layers, certificates };

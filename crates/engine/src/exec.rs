@@ -1,6 +1,6 @@
 //! Runs one script call on a skill's behalf.
 
-use std::io::Read;
+use std::io::{PipeReader, Read};
 
 use skillcage_policy::{Owner, Plan, ScriptCall};
 use skillcage_sandbox::SandboxError;
@@ -10,6 +10,7 @@ use tokio::io::AsyncWrite;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::outcome::Outcome;
+use crate::output::Reader;
 use crate::runner::{Runner, Sinks};
 
 /// A script call's standard streams. The command itself only ever holds pipes.
@@ -40,23 +41,31 @@ impl Engine {
         plan: &Plan,
         streams: Streams<'_>,
     ) -> Result<Outcome, Error> {
+        let Streams { mut stdin, stdout, stderr } = streams;
+        let (stdin_end, mut feeder) = std::io::pipe().map_err(SandboxError::at("make pipes"))?;
+        // The command sees the end of its input, whichever side failed.
+        std::thread::spawn(move || std::io::copy(&mut stdin, &mut feeder));
+        self.exec_piped(owner, plan, stdin_end, Sinks { stdout, stderr, reader: Reader::Text })
+            .await
+    }
+
+    /// The same for a caller that fills the command's input itself.
+    pub async fn exec_piped(
+        &self,
+        owner: Owner<'_>,
+        plan: &Plan,
+        stdin: PipeReader,
+        sinks: Sinks<'_>,
+    ) -> Result<Outcome, Error> {
         let run = self.record_decisions(owner, plan)?;
         let permit = self.permit(plan)?;
         if permit.lines().len() != 1 {
             return Err(plan.text.error(0, "is not one command").into());
         }
         let runner = Runner::open(self, plan, &permit, run)?;
-        let Streams { mut stdin, stdout, stderr } = streams;
-        let (stdin_end, mut feeder) = std::io::pipe().map_err(SandboxError::at("make pipes"))?;
-        std::thread::spawn(move || feed(&mut stdin, &mut feeder));
-        match runner.run(0, stdin_end, Sinks { stdout, stderr }).await {
+        match runner.run(0, stdin, sinks).await {
             Ok(ended) => Ok(runner.finish(vec![ended], None)?.remove(0)),
             Err(error) => runner.finish(Vec::new(), Some(&error)).and(Err(error)),
         }
     }
-}
-
-fn feed(stdin: &mut dyn Read, pipe: &mut dyn std::io::Write) {
-    // The command sees the end of its input, whichever side failed.
-    let _ = std::io::copy(stdin, pipe);
 }

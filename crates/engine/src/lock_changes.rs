@@ -1,6 +1,6 @@
 //! Adds approvals to a lock and takes them out, with the record and the trust that go with that.
 
-use skillcage_base::{InputError, Places, SourceFile, Versioned};
+use skillcage_base::{InputError, Places, SourceFile, Versioned, lock_dir};
 use skillcage_policy::Layer;
 
 use crate::audit::Event;
@@ -24,12 +24,17 @@ impl Planner {
     pub fn approve(&self, layer: Layer, pin: Pin) -> Result<LockTrust, Error> {
         let Pin { name, source, digest, grants, .. } = &pin;
         let lock = &Lock::path(layer, &self.places);
-        self.record([Event::Approval { skill: name, source, digest, grants, lock }])?;
-        Ok(change_lock(layer, &self.places, |lock| {
+        let add = |lock: &mut Lock| {
             lock.approvals.retain(|earlier| !earlier.is_for_same(&pin, &self.places));
-            lock.approvals.push(pin);
+            lock.approvals.push(pin.clone());
             lock.approvals.sort_by(|a, b| (&a.source, &a.skill).cmp(&(&b.source, &b.skill)));
-        })?)
+        };
+        // No approval counts without its record, and none is recorded that does not fit.
+        let mut trial = Lock::read(lock)?;
+        add(&mut trial);
+        trial.to_file(lock)?;
+        self.record([Event::Approval { skill: name, source, digest, grants, lock }])?;
+        Ok(change_lock(layer, &self.places, add)?)
     }
 
     /// Takes out the approvals that `is_meant` picks. `name` is what the user called them.
@@ -56,13 +61,19 @@ fn change_lock(
     change: impl FnOnce(&mut Lock),
 ) -> Result<LockTrust, InputError> {
     let path = Lock::path(layer, places);
-    let trust = Trust::read(places)?;
-    let was_trusted = SourceFile::read_optional(&path)?.is_none_or(|file| trust.covers(&file));
-    Lock::update(&path, || Lock::read(&path), change)?;
-    match layer {
-        Layer::Project if was_trusted => Trust::accept(places, &[SourceFile::read(&path)?])?,
-        Layer::Project => return Ok(LockTrust::NeedsTrust),
-        _ => {}
+    let _alone = lock_dir(path.parent().unwrap_or(&path))?;
+    let old = SourceFile::read_optional(&path)?;
+    let mut lock = Lock::read(&path)?;
+    change(&mut lock);
+    if layer != Layer::Project {
+        return lock.write(&path).map(|()| LockTrust::Counts);
     }
-    Ok(LockTrust::Counts)
+    let trust = Trust::read(places)?;
+    if !old.iter().all(|file| trust.covers(file)) {
+        return lock.write(&path).map(|()| LockTrust::NeedsTrust);
+    }
+    let new = lock.to_file(&path)?;
+    Trust::accept(places, old.as_slice()).and_then(|()| Trust::accept_next(places, &new))?;
+    lock.write(&path)?;
+    Trust::accept(places, &[new]).map(|()| LockTrust::Counts)
 }

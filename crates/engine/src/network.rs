@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use skillcage_base::{Places, real_path};
+use skillcage_base::{InputError, Places, expand_home, real_path};
 use skillcage_policy::Permit;
 use skillcage_proxy::{Observer, Proxy, RequestRecord};
 use skillcage_sandbox::SandboxError;
@@ -28,6 +28,20 @@ pub(crate) fn proxy(permit: &Permit, places: &Places) -> Result<Option<Arc<Proxy
                     || real_path(Path::new(dir)).starts_with(project)
             })
     };
+    for word in permit.credentials().iter().flat_map(|credential| &credential.from_command) {
+        let path = real_path(&expand_home(
+            word.rsplit('=').next().unwrap_or(word),
+            &places.home,
+            &places.home,
+        ));
+        if path.exists()
+            && (spec.files.in_project(&path)
+                || spec.files.allow_write.iter().any(|grant| grant.matches(&path)))
+        {
+            let cause = "a token's `from-command` runs it unconfined, and a skill could change it or what it loads; keep it outside the project and every write grant";
+            return Err(InputError::in_file(path, cause).into());
+        }
+    }
     let mut env = places.env.clone();
     env.entry("PATH".into()).and_modify(|path| {
         *path = path.split(':').filter(is_outside).collect::<Vec<_>>().join(":")

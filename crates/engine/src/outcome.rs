@@ -12,6 +12,8 @@ pub struct Outcome {
     pub report: Report,
     /// One line for each denial, killed process and limit, starting with `[skillcage:`.
     pub notes: Vec<String>,
+    /// The kinds of secret that were masked in its output.
+    pub masked: std::collections::BTreeSet<&'static str>,
     /// What became of its changes. Of a render, the last line's outcome tells it for all.
     pub changes: ChangeReport,
 }
@@ -44,6 +46,13 @@ impl Outcome {
     pub const HELD: u8 = 123;
     /// As `timeout(1)` has it.
     pub const TIMED_OUT: u8 = 124;
+
+    /// Its notes, and one on what was masked.
+    pub fn remarks(&self) -> impl Iterator<Item = String> {
+        let kinds = Vec::from_iter(self.masked.iter().copied()).join(", ");
+        let masked = format!("[skillcage: the output is changed, since it held a secret: {kinds}]");
+        self.notes.iter().cloned().chain((!kinds.is_empty()).then_some(masked))
+    }
 
     /// The status that a shell would give.
     pub fn exit_status(&self) -> u8 {

@@ -139,7 +139,7 @@ impl Planner {
     }
 
     fn surroundings(&self, plan: &Plan) -> Result<Surroundings, Error> {
-        let mut found = surroundings::find(&self.places, plan.env())?;
+        let mut found = surroundings::find(&self.places, plan.env(), plan.grants())?;
         let lines = plan.permitted().unwrap_or_default();
         for module in lines.iter().flat_map(|line| line.helpers()) {
             found
@@ -160,6 +160,9 @@ impl Planner {
     ) -> Option<String> {
         match required {
             Some(skillcage_grants::View::Brokered) => Some("the brokered view is required".into()),
+            None if self.places.prefers_brokered_view() => {
+                Some("SKILLCAGE_VIEW asks for it".into())
+            }
             _ => skillcage_sandbox::probe_private_view(self.places.granted_project()).err(),
         }
     }

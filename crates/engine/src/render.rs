@@ -9,12 +9,15 @@ use skillcage_skill::{Arguments, InjectionForm, PlaceholderKind, Skill, Span};
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::outcome::Outcome;
-use crate::output::{Capture, mask};
+use crate::output::{Capture, Reader, mask};
 use crate::runner::{Ended, Runner, Sinks};
 
 /// What takes each injection's place when shell execution is off.
 pub const DISABLED_PLACEHOLDER: &str = "[shell command execution disabled by policy]";
-const MAX_CONCURRENT_INJECTIONS: usize = 16;
+const NO_OUTPUT: &str = "(Bash completed with no output)";
+const MAX_CONCURRENT_INJECTIONS: u64 = 16;
+/// An injection holds about half as many, here or in the supervisor.
+const DESCRIPTORS_PER_INJECTION: u64 = 32;
 
 /// A skill as the model should read it.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -97,10 +100,15 @@ impl Engine {
 
     async fn inject(&self, runner: &Runner<'_>, index: usize) -> Result<(String, Ended), Error> {
         let (empty_stdin, _) = std::io::pipe().map_err(SandboxError::at("make pipes"))?;
-        let mut capture = Capture::new(self.places.state_dir().join("output"));
-        let ended =
-            runner.run(index, empty_stdin, Sinks { stdout: &mut capture, stderr: None }).await?;
-        Ok((capture.finish().map_err(SandboxError::at("save the output"))?, ended))
+        let mut capture = Capture::new(&self.places);
+        let ended = runner
+            .run(
+                index,
+                empty_stdin,
+                Sinks { stdout: &mut capture, stderr: None, reader: Reader::Text },
+            )
+            .await?;
+        Ok((as_injected(&capture.finish()), ended))
     }
 
     /// The model must not take for done what is only held.
@@ -109,12 +117,24 @@ impl Engine {
         let held = held.map(|id| format!("[skillcage: what these commands wrote has not reached the project; `skillcage changes {id}` shows it]"));
         let output = [output]
             .into_iter()
-            .chain(outcome.notes.iter().cloned())
+            .chain(outcome.remarks())
             .chain(held)
             .collect::<Vec<_>>()
             .join("\n");
         if self.defuses_mentions { defuse_mentions(&output) } else { output }
     }
+}
+
+/// The text as Claude Code would put it into a skill.
+fn as_injected(output: &str) -> String {
+    let text = output.replace('\0', " ");
+    let first_line = text
+        .find(|c: char| !c.is_whitespace())
+        .map_or(0, |at| text[..at].rfind('\n').map_or(0, |at| at + 1));
+    Some(text[first_line..].trim_end())
+        .filter(|text| !text.is_empty())
+        .unwrap_or(NO_OUTPUT)
+        .to_owned()
 }
 
 /// Puts a backslash before each `@` that could start a mention of a file.
@@ -161,8 +181,10 @@ async fn run_concurrently<T>(
     let is_over = std::sync::OnceLock::new();
     let started = futures.into_iter().enumerate().take_while(|_| is_over.get().is_none());
     let numbered = started.map(|(index, future)| async move { (index, future.await) });
-    let mut running =
-        futures_util::stream::iter(numbered).buffer_unordered(MAX_CONCURRENT_INJECTIONS);
+    let descriptors =
+        rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
+    let at_once = (descriptors / DESCRIPTORS_PER_INJECTION).clamp(1, MAX_CONCURRENT_INJECTIONS);
+    let mut running = futures_util::stream::iter(numbered).buffer_unordered(at_once as usize);
     let (mut results, mut failed, mut error) = (std::collections::BTreeMap::new(), None, None);
     while let Some((index, result)) = running.next().await {
         match result {

@@ -20,7 +20,7 @@ use crate::error::Error;
 use crate::network::Requests;
 use crate::notes::Notes;
 use crate::outcome::{ChangeReport, Outcome};
-use crate::output::{Interruption, mask, pump};
+use crate::output::{Interruption, Pump, Reader, mask};
 use crate::surroundings;
 
 const MAX_DROPPED_RECORDED: usize = 100;
@@ -37,10 +37,14 @@ pub(crate) struct Runner<'a> {
     is_cancelled: watch::Sender<bool>,
 }
 
-/// Where a job's output goes. Without a second sink, stderr is merged into the first in order.
-pub(crate) struct Sinks<'a> {
+/// Where a command's output goes, masked.
+pub struct Sinks<'a> {
+    /// Gets the output.
     pub stdout: &'a mut (dyn AsyncWrite + Unpin + Send),
+    /// Gets the error output. Without one, that is merged into `stdout` in order.
     pub stderr: Option<&'a mut (dyn AsyncWrite + Unpin + Send)>,
+    /// Who reads them.
+    pub reader: Reader,
 }
 
 /// A line that has ended, before the call's changes are settled.
@@ -119,6 +123,7 @@ impl<'a> Runner<'a> {
         let (stdout, stderr, stdio) = pipes().map_err(SandboxError::at("make pipes"))?;
         let validators = self.engine.validators()?;
         let budget = AtomicU64::new(self.permit.sandbox().limits.output_bytes);
+        let pump = Pump { budget, validators, reader: sinks.reader, masked: Default::default() };
         let requests = Requests::new(
             self.engine.recorder.clone(),
             format!("{}/{index}", self.run_id),
@@ -126,7 +131,7 @@ impl<'a> Runner<'a> {
         );
         let (mut nowhere, stop) = (tokio::io::sink(), Notify::new());
         let carry = async |pipe, sink| {
-            let interruption = pump(pipe, sink, &budget, validators).await.err();
+            let interruption = pump.copy(pipe, sink).await.err();
             interruption
                 .filter(|cause| !matches!(cause, Interruption::ReaderGone))
                 .inspect(|_| stop.notify_one())
@@ -159,7 +164,12 @@ impl<'a> Runner<'a> {
         let was_cancelled = *self.is_cancelled.borrow() || *self.engine.is_interrupted.borrow();
         Ok(Ended {
             index,
-            outcome: Outcome { notes, report, changes: ChangeReport::default() },
+            outcome: Outcome {
+                notes,
+                masked: pump.masked.into_inner().unwrap_or_default(),
+                report,
+                changes: ChangeReport::default(),
+            },
             was_cancelled,
         })
     }
@@ -287,6 +297,7 @@ impl<'a> Runner<'a> {
                 programs,
                 denials,
                 killed,
+                masked: &line.outcome.masked,
                 written: applied.map(|(_, change)| Written::list(change)).unwrap_or_default(),
                 written_count: applied.map_or(0, |(header, _)| header.paths),
                 view,

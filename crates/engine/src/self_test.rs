@@ -24,10 +24,9 @@ impl Engine {
         let engine = Self::with_planner(launcher, planner);
         let file = planted.path().join("trial");
         let owner = Owner::Path(&file);
-        let script =
-            r#"echo control >"$TMPDIR/file" && cat "$TMPDIR/file" && ! cat "$0" 2>/dev/null"#;
+        let script = r#"echo control >"$TMPDIR/file" && read -r x <"$TMPDIR/file" && echo "$x" && ! (: <"$0") 2>/dev/null"#;
         let call = ScriptCall::Words(
-            ["sh", "-c", script, &canary.to_string_lossy()].map(str::to_owned).into(),
+            ["/bin/sh", "-c", script, &canary.to_string_lossy()].map(str::to_owned).into(),
         );
 
         let mut output = Vec::new();

@@ -1,7 +1,7 @@
 //! The project files whose grants the user has accepted, each bound to its content.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,17 @@ impl Versioned for Trust {
 
 fn path(places: &Places) -> PathBuf {
     places.state_dir().join("trusted.json")
+}
+
+fn next_version(file: &Path) -> PathBuf {
+    file.with_added_extension("next")
+}
+
+/// A repository further down is another project, and so is any folder below one that has no git.
+fn is_projects(file: &Path, places: &Places) -> bool {
+    let dir = file.ancestors().skip(1).find(|dir| !dir.ends_with(".claude")).unwrap_or(file);
+    let work_tree = dir.ancestors().find(|above| above.join(".git").exists());
+    work_tree.unwrap_or(dir) == places.project
 }
 
 /// From the project's root down to the current directory.
@@ -60,14 +71,32 @@ impl Trust {
 
     /// Whether the user has accepted this very text at this place.
     pub fn covers(&self, file: &SourceFile) -> bool {
-        self.files.get(file.path()) == Some(&sha256_hex(file.text().as_bytes()))
+        let digest = sha256_hex(file.text().as_bytes());
+        [file.path(), &next_version(file.path())]
+            .iter()
+            .any(|path| self.files.get(*path) == Some(&digest))
     }
 
     /// Accepts these texts.
     pub fn accept(places: &Places, files: &[SourceFile]) -> Result<(), InputError> {
         let digests =
             files.iter().map(|file| (file.path().to_owned(), sha256_hex(file.text().as_bytes())));
-        Self::update(&path(places), || Self::read(places), |trust| trust.files.extend(digests))
+        Self::update(
+            &path(places),
+            || Self::read(places),
+            |trust| {
+                trust.files.retain(|known, _| {
+                    files.iter().all(|file| *known != next_version(file.path()))
+                });
+                trust.files.extend(digests);
+            },
+        )
+    }
+
+    /// Accepts the text that a file is about to get, beside the one that it has. A kill then loses no trust.
+    pub(crate) fn accept_next(places: &Places, file: &SourceFile) -> Result<(), InputError> {
+        let entry = (next_version(file.path()), sha256_hex(file.text().as_bytes()));
+        Self::update(&path(places), || Self::read(places), |trust| trust.files.extend([entry]))
     }
 
     /// Forgets all of this project's files.
@@ -75,7 +104,7 @@ impl Trust {
         Self::update(
             &path(places),
             || Self::read(places),
-            |trust| trust.files.retain(|file, _| !file.starts_with(&places.project)),
+            |trust| trust.files.retain(|file, _| !is_projects(file, places)),
         )
     }
 }

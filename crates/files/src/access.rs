@@ -3,11 +3,15 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use skillcage_grants::secrets::has_secret_name;
-use skillcage_grants::{FileFacts, FileReason, FileRules, Ownership, PathChange, Shape};
+use skillcage_grants::secrets::{has_secret_name, has_secret_path};
+use skillcage_grants::{
+    DenyPattern, FileFacts, FileReason, FileRules, Ownership, PathChange, Shape,
+};
 
 use crate::secrets::Secrets;
 use crate::survey::Survey;
+
+const MAX_WALKS: usize = 8;
 
 /// [`FileRules`] applied to the files as they are.
 #[derive(Debug)]
@@ -64,6 +68,21 @@ impl Access {
         let secrets = Secrets::default();
         secrets.read_index(&rules);
         let mut survey = Survey::of(&rules, &secrets);
+        // What a rule names behind a link must be walked for, too.
+        for _ in 0..MAX_WALKS {
+            let is_new = |known: &[DenyPattern], found: &DenyPattern| {
+                known.iter().all(|deny| deny.pattern != found.pattern)
+            };
+            survey.denied_targets.retain(|found| is_new(&rules.deny_read, found));
+            survey.unchangeable_targets.retain(|found| is_new(&rules.deny_write, found));
+            let is_complete = survey.denied_targets.is_empty();
+            rules.deny_read.append(&mut survey.denied_targets);
+            rules.deny_write.append(&mut survey.unchangeable_targets);
+            if is_complete {
+                break;
+            }
+            survey = Survey::of(&rules, &secrets);
+        }
         rules.deny_read.append(&mut survey.denied_targets);
         rules.protected.append(&mut survey.protected_targets);
         Self { rules, private, survey, secrets }
@@ -107,6 +126,11 @@ impl Access {
         path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
     }
 
+    /// A folder of the user's that can be entered and not listed, so that a link in it may hide a secret.
+    pub fn unlisted_folder(&self) -> Option<&Path> {
+        self.survey.unlisted.as_deref()
+    }
+
     /// The secrets that the walk has found.
     pub fn secrets(&self) -> &std::collections::BTreeSet<PathBuf> {
         &self.survey.secrets
@@ -141,8 +165,8 @@ impl Access {
         let project =
             self.rules.project.as_ref().map(|project| project.as_os_str().as_encoded_bytes());
         let within = project.and_then(|project| bytes.strip_prefix(project)?.strip_prefix(b"/"));
-        let name = within.and_then(|within| within.rsplit(|&byte| byte == b'/').next());
-        name.is_some_and(|name| !has_secret_name(name))
+        within.is_some_and(|within| !has_secret_path(within))
+            && !self.rules.filtered.contains(path)
             && self.rules.check_read_denials(path).is_ok()
     }
 }
@@ -151,7 +175,7 @@ impl Access {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-    use skillcage_grants::{DenyPattern, PathPattern};
+    use skillcage_grants::PathPattern;
 
     use super::*;
 

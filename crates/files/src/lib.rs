@@ -24,6 +24,7 @@ mod secrets;
 mod state;
 mod survey;
 mod trees;
+mod wanted_files;
 mod writers;
 
 pub use access::Access;
@@ -33,6 +34,6 @@ pub use ledger::Ledger;
 pub use operations::Files;
 pub use private_home::prepare_home;
 pub use refusal::{Denials, Refusal};
-pub use secrets::looks_secret;
+pub use secrets::holds_secret;
 pub use state::{State, StoredPath};
 pub use trees::{bytes_changed_since, copy_file, link_or_copy, remove_tree};

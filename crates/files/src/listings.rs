@@ -14,7 +14,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use skillcage_base::cache_file;
-use skillcage_grants::secrets::has_secret_name;
+
+use crate::wanted_files::WantedFiles;
 
 /// ext4, XFS, Btrfs, tmpfs, F2FS and ZFS. Others may leave a change time as it is, as overlayfs does
 /// when a lower layer changes.
@@ -55,7 +56,7 @@ impl Listing {
         Self::read(dir, |_| true)
     }
 
-    fn read(dir: &Path, wants_file: impl Fn(&[u8]) -> bool) -> io::Result<Self> {
+    fn read(dir: &Path, wants_file: impl Fn(&OsStr) -> bool) -> io::Result<Self> {
         let mut names = Vec::new();
         for entry in dir.read_dir()? {
             let entry = entry?;
@@ -63,7 +64,7 @@ impl Listing {
             names.push(match entry.file_type()? {
                 kind if kind.is_dir() => DIRECTORY,
                 kind if kind.is_symlink() => LINK,
-                _ if wants_file(name.as_bytes()) => FILE,
+                _ if wants_file(&name) => FILE,
                 _ => continue,
             });
             names.extend(name.as_bytes());
@@ -90,31 +91,26 @@ impl Listing {
 pub(crate) struct Listings {
     store: Option<Store>,
     saved: HashMap<Stamp, Vec<u8>>,
+    pub wanted: WantedFiles,
 }
 
 struct Store {
     file: PathBuf,
     /// The project's, whose file system is known to be exact.
     device: u64,
-    /// Another build may take other names for secrets.
-    build: Stamp,
+    /// Another build, or other rules, may want other names.
+    header: Vec<u8>,
     settled_before: i64,
 }
 
 impl Listings {
-    pub(crate) fn open(file: &Path, project: &Path) -> Option<Self> {
-        let file_system = u32::try_from(rustix::fs::statfs(project).ok()?.f_type).ok()?;
-        let now = SystemTime::UNIX_EPOCH.elapsed().ok()?.as_secs().cast_signed();
-        let store = EXACT_FILE_SYSTEMS.contains(&file_system).then_some(Store {
-            file: file.to_owned(),
-            device: project.metadata().ok()?.dev(),
-            build: stamp(&Path::new("/proc/self/exe").metadata().ok()?),
-            settled_before: now - SETTLED_SECONDS,
-        })?;
-        Some(Self { saved: store.load().unwrap_or_default(), store: Some(store) })
+    /// `store` is the file that keeps them, and the project.
+    pub(crate) fn open(store: Option<(&Path, &Path)>, wanted: WantedFiles) -> Self {
+        let store = store.and_then(|(file, project)| Store::at(file, project, &wanted));
+        Self { saved: store.as_ref().and_then(Store::load).unwrap_or_default(), store, wanted }
     }
 
-    /// The directories and links in `dir`, and the files with a secret's name.
+    /// The directories and links in `dir`, and the wanted files.
     pub(crate) fn of(&self, dir: &Path) -> io::Result<Listing> {
         // Taken before the names are read, so that a change in between spoils the stamp.
         let stamp = self.store.as_ref().and_then(|store| {
@@ -126,7 +122,7 @@ impl Listings {
         });
         Ok(match stamp.and_then(|stamp| self.saved.get(&stamp)) {
             Some(names) => Listing { stamp, is_new: false, names: names.clone() },
-            None => Listing { stamp, ..Listing::read(dir, has_secret_name)? },
+            None => Listing { stamp, ..Listing::read(dir, |name| self.wanted.has(name))? },
         })
     }
 
@@ -140,9 +136,21 @@ impl Listings {
 }
 
 impl Store {
+    fn at(file: &Path, project: &Path, wanted: &WantedFiles) -> Option<Self> {
+        let file_system = u32::try_from(rustix::fs::statfs(project).ok()?.f_type).ok()?;
+        let now = SystemTime::UNIX_EPOCH.elapsed().ok()?.as_secs().cast_signed();
+        let build = stamp(&Path::new("/proc/self/exe").metadata().ok()?);
+        EXACT_FILE_SYSTEMS.contains(&file_system).then_some(Self {
+            file: file.to_owned(),
+            device: project.metadata().ok()?.dev(),
+            header: [build.as_flattened(), wanted.key.as_bytes()].concat(),
+            settled_before: now - SETTLED_SECONDS,
+        })
+    }
+
     fn load(&self) -> Option<HashMap<Stamp, Vec<u8>>> {
         let content = cache_file::read(&self.file)?;
-        let mut rest = content.strip_prefix(self.build.as_flattened())?;
+        let mut rest = content.strip_prefix(self.header.as_slice())?;
         let mut saved = HashMap::new();
         while let Some((stamp, after)) = rest.split_first_chunk::<32>() {
             let stamp: &Stamp = stamp.as_chunks().0.try_into().ok()?;
@@ -154,7 +162,7 @@ impl Store {
     }
 
     fn save(&self, listings: &[Listing]) -> io::Result<()> {
-        let mut content = self.build.as_flattened().to_vec();
+        let mut content = self.header.clone();
         for listing in listings {
             if let Some(stamp) = listing.stamp {
                 content.extend(

@@ -1,6 +1,8 @@
 //! Opens files on a job's behalf, on the real disk. [`crate::entries`] has the operations on names.
 
 use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -176,7 +178,13 @@ impl Files {
         {
             Entry::at(path)?.existing()?;
             self.may_read(path).map_err(Refusal::read(path))?;
+            if self.access.rules.filtered.contains(path) {
+                return Self::open_filtered(path);
+            }
             return Self::open_to_read(path, flags);
+        }
+        if self.access.rules.filtered.contains(path) && !flags.contains(OFlags::WRONLY) {
+            return Err(Refusal::write(path)(FileReason::Reserved));
         }
         let mut journal = self.journal();
         let entry = Entry::at(path)?;
@@ -219,6 +227,23 @@ impl Files {
             FileType::RegularFile | FileType::Directory => Ok(entry.open_existing(flags)?),
             _ => Err(Refusal::read(path)(FileReason::Special)),
         }
+    }
+
+    /// A copy of one of git's configuration files, without its tokens.
+    pub fn open_filtered(path: &Path) -> Result<File, Refusal> {
+        let mut bytes = Vec::new();
+        Self::open_to_read(path, OFlags::RDONLY)?.read_to_end(&mut bytes)?;
+        Self::in_memory(&skillcage_git::without_tokens(&bytes))
+    }
+
+    /// A file without a name that holds `bytes`.
+    pub fn in_memory(bytes: &[u8]) -> Result<File, Refusal> {
+        #[cfg(target_os = "linux")]
+        let file = File::from(rustix::fs::memfd_create("copy", rustix::fs::MemfdFlags::CLOEXEC)?);
+        #[cfg(not(target_os = "linux"))]
+        let file = tempfile::tempfile()?;
+        file.write_all_at(bytes, 0)?;
+        Ok(file)
     }
 
     /// A handle on a file whose owner or times may be changed, and whose mode may become `mode`.

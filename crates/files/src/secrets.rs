@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use skillcage_git::{Index, Repository};
 use skillcage_grants::FileRules;
-use skillcage_grants::secrets::has_secret_name;
+use skillcage_grants::secrets::has_secret_path;
 
 const SNIFFED_BYTES: u64 = 64 << 10;
 const MAX_COMPARED_BYTES: u64 = 64 << 20;
@@ -26,8 +26,7 @@ impl Secrets {
     }
 
     pub(crate) fn is_secret(&self, rules: &FileRules, path: &Path) -> bool {
-        looks_secret(path)
-            && rules.in_project(path)
+        looks_secret(rules, path)
             && !rules.is_named_by_read_grant(path)
             && !self.is_tracked(rules, path)
     }
@@ -67,9 +66,16 @@ impl Secrets {
 
 /// Whether this file is a secret unless git tracks it. A `.pem` is one only if it holds a key,
 /// since most are certificates that programs need.
-pub fn looks_secret(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-    if !has_secret_name(name) || path.iter().any(|part| part == ".git") || !path.is_file() {
+pub(crate) fn looks_secret(rules: &FileRules, path: &Path) -> bool {
+    let relative = rules.project.as_ref().and_then(|project| path.strip_prefix(project).ok());
+    relative.is_some_and(|relative| has_secret_path(relative.as_os_str().as_encoded_bytes()))
+        && !path.iter().any(|part| part == ".git")
+        && holds_secret(path)
+}
+
+/// The same for a file that has such a name.
+pub fn holds_secret(path: &Path) -> bool {
+    if !path.is_file() {
         return false;
     }
     if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("pem")) {

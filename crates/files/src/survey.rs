@@ -1,21 +1,26 @@
 //! One walk before a run, to find what must be kept out of Landlock's grants.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use skillcage_base::{Last, real_path, resolve};
-use skillcage_grants::secrets::has_secret_name;
+use skillcage_grants::secrets::{has_secret_name, is_secrets_folder};
 use skillcage_grants::system::PROGRAM_TREES;
 use skillcage_grants::{DenyPattern, FileReason, FileRules, PathPattern};
 
 use crate::listings::{Kind, Listing, Listings};
 use crate::secrets::{Secrets, looks_secret};
+use crate::wanted_files::WantedFiles;
 
 /// Below this many directories a thread costs more than it saves.
 const DIRECTORIES_PER_THREAD: usize = 32;
 
 /// Past this many links behind links, every link counts as protected.
 const MAX_LINK_ROUNDS: usize = 16;
+
+/// What matches this name matches any.
+const ANY_NAME: &str = "\u{1}";
 
 #[derive(Debug, Default)]
 pub(crate) struct Survey {
@@ -25,6 +30,9 @@ pub(crate) struct Survey {
     pub closed: BTreeSet<PathBuf>,
     /// Where the links that deny rules name lead.
     pub denied_targets: Vec<DenyPattern>,
+    /// The same for rules against changes.
+    pub unchangeable_targets: Vec<DenyPattern>,
+    pub unlisted: Option<PathBuf>,
     /// Where protected links lead, and each link on the way.
     pub protected_targets: BTreeSet<PathBuf>,
     links: Vec<PathBuf>,
@@ -66,8 +74,7 @@ impl Survey {
             .map(|root| root.to_path_buf())
             .collect();
         let store = rules.listings.as_deref().zip(rules.project.as_deref());
-        let saved =
-            store.and_then(|(file, project)| Listings::open(file, project)).unwrap_or_default();
+        let saved = Listings::open(store, WantedFiles::of(rules));
         let mut listings = Vec::new();
         while !level.is_empty() {
             level =
@@ -142,25 +149,46 @@ impl Survey {
             self.secrets.extend(found.secrets);
             self.closed.extend(found.closed);
             self.denied_targets.extend(found.denied_targets);
+            self.unchangeable_targets.extend(found.unchangeable_targets);
+            self.unlisted = self.unlisted.take().or(found.unlisted);
             self.links.extend(found.links);
             next.extend(below);
         }
         next
     }
 
-    /// Gives the listing, if it is of the kind that is saved.
+    /// Gives the listing, if there is one.
     fn visit(&mut self, walk: &Walk<'_>, dir: &Path, below: &mut Vec<PathBuf>) -> Option<Listing> {
         let Walk { rules, secrets, saved } = walk;
         let has_rules = rules.deny_read.iter().any(|deny| dir.starts_with(deny.pattern.base()));
-        let Ok(listing) = (if has_rules { Listing::whole(dir) } else { saved.of(dir) }) else {
+        let in_project = rules.project.as_ref().and_then(|project| dir.strip_prefix(project).ok());
+        let needs_all = in_project.is_some_and(|relative| {
+            relative.iter().any(|name| is_secrets_folder(name.as_encoded_bytes()))
+        }) || (has_rules && rules.check_read_denials(&dir.join(ANY_NAME)).is_err());
+        let Ok(listing) = (if needs_all { Listing::whole(dir) } else { saved.of(dir) }) else {
+            let is_own = dir
+                .metadata()
+                .is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw());
+            if in_project.is_some()
+                && is_own
+                && rustix::fs::access(dir, rustix::fs::Access::EXEC_OK).is_ok()
+            {
+                self.unlisted = Some(dir.to_owned());
+            }
             self.closed.insert(dir.to_owned());
             return None;
         };
         for (kind, name) in listing.entries() {
             let path = dir.join(name);
+            // The folder is open, so only a name that some rule ends in can be closed.
+            let may_be_denied = has_rules && (needs_all || saved.wanted.may_be_denied(name));
             if kind == Kind::Link {
-                self.follow(walk, &path);
-            } else if has_rules && rules.check_read_denials(&path).is_err() {
+                self.follow(
+                    walk,
+                    &path,
+                    may_be_denied.then(|| rules.check_read_denials(&path).err()).flatten(),
+                );
+            } else if may_be_denied && rules.check_read_denials(&path).is_err() {
                 self.closed.insert(path);
             } else if kind == Kind::Directory {
                 below.extend((name != "objects" || !dir.ends_with(".git")).then_some(path));
@@ -168,32 +196,44 @@ impl Survey {
                 self.secrets.insert(path);
             }
         }
-        (!has_rules).then_some(listing)
+        Some(listing)
     }
 
-    /// A link's name says what its target is used as.
-    fn follow(&mut self, walk: &Walk<'_>, link: &Path) {
+    /// A link's name says what its target is used as. `denial` is that of the link itself.
+    fn follow(&mut self, walk: &Walk<'_>, link: &Path, denial: Option<FileReason>) {
         let Walk { rules, secrets, .. } = walk;
-        let in_project = rules.project.as_ref().and_then(|project| link.strip_prefix(project).ok());
-        self.links.extend(in_project.map(|_| link.to_owned()));
-        let is_secret =
-            in_project.is_some() && looks_secret(link) && !rules.is_named_by_read_grant(link);
-        let denial = rules.check_read_denials(link).err();
-        let Some(target) = (is_secret || denial.is_some()).then(|| real_path(link)) else {
-            return;
-        };
-        if is_secret
-            && target.is_file()
+        let in_project = rules.in_project(link);
+        self.links.extend(in_project.then(|| link.to_owned()));
+        let target = std::cell::LazyCell::new(|| real_path(link));
+        if looks_secret(rules, link)
+            && !rules.is_named_by_read_grant(link)
             && !is_sample(&target)
             && !rules.is_named_by_read_grant(&target)
             && !secrets.is_tracked(rules, &target)
         {
             self.secrets.insert(target.clone());
         }
-        if let (Some(FileReason::Rule(rule)), Ok(pattern)) = (denial, PathPattern::new(&target, ""))
-        {
-            self.closed.insert(target.clone());
-            self.denied_targets.push(DenyPattern { pattern, rule });
+        let name = link.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        let unchangeable = rules.deny_write.iter().find(|deny| deny.closes(link));
+        let lists = [
+            (&rules.deny_read, denial, &mut self.denied_targets),
+            (
+                &rules.deny_write,
+                unchangeable.map(|deny| FileReason::Rule(deny.rule.clone())),
+                &mut self.unchangeable_targets,
+            ),
+        ];
+        for (denials, own, found) in lists {
+            if let Some(FileReason::Rule(rule)) = own {
+                found.extend(
+                    PathPattern::new(&target, "").map(|pattern| DenyPattern { pattern, rule }),
+                );
+            }
+            for deny in denials.iter().filter(|deny| deny.pattern.mentions(name)) {
+                let beyond = deny.pattern.through_link(link, &target).into_iter();
+                found
+                    .extend(beyond.map(|pattern| DenyPattern { pattern, rule: deny.rule.clone() }));
+            }
         }
     }
 }

@@ -12,7 +12,11 @@
 mod config;
 mod index;
 mod repository;
+mod stash;
+mod tokens;
 
 pub use config::{Config, ConfigFile, Setting};
 pub use index::{Index, IndexEntry, ObjectFormat};
 pub use repository::Repository;
+pub use stash::{Stash, StashedFile};
+pub use tokens::{with_tokens, without_tokens};

@@ -6,6 +6,7 @@ use crate::denial::FileReason;
 use crate::file_rules::FileRules;
 use crate::pattern::{DenyPattern, PathPattern};
 use crate::protected::has_protected_name;
+use crate::secrets::is_tool_settings;
 use crate::system::{DEVICES, is_system};
 
 /// What the decision needs to know about the files as they are.
@@ -32,7 +33,7 @@ impl FileRules {
         self.check_read_denials(path).or_else(|reason| {
             if in_project && facts.is_dir(path) { Ok(()) } else { Err(reason) }
         })?;
-        if facts.is_secret(path) {
+        if facts.is_secret(path) || self.is_toolchains_settings(path) {
             return Err(FileReason::Secret);
         } else if in_project {
             return Ok(());
@@ -47,6 +48,12 @@ impl FileRules {
             true => Ok(()),
             false => Err(FileReason::NotGranted),
         }
+    }
+
+    fn is_toolchains_settings(&self, path: &Path) -> bool {
+        is_tool_settings(path.file_name().unwrap_or_default().as_encoded_bytes())
+            && within(&self.toolchains, path)
+            && !self.is_named_by_read_grant(path)
     }
 
     /// Whether it lies in the project.

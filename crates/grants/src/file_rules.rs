@@ -42,8 +42,10 @@ pub struct FileRules {
     pub toolchains: Vec<PathBuf>,
     /// Protected, besides the names of [`crate::protected`].
     pub protected: BTreeSet<PathBuf>,
-    /// skillcage's own data, which no grant opens.
+    /// skillcage's own data, and what an approval does not pin. No grant opens them.
     pub hidden: Vec<PathBuf>,
+    /// git's configuration files that hold a token, which is taken out as they are read.
+    pub filtered: BTreeSet<PathBuf>,
     /// Never writable.
     pub reserved: Vec<PathBuf>,
     /// The record of what this skill has created.

@@ -34,7 +34,7 @@ pub use file_types::{GitFile, is_ordinary_ref};
 pub use host::{HostRule, WEB_PORTS};
 pub use hosts::HostRules;
 pub use limits::{Ending, Limit, Limits};
-pub use pattern::{DenyPattern, PathPattern, PatternError};
+pub use pattern::{Case, DenyPattern, PathPattern, PatternError};
 pub use programs::{ProgramGuard, StartedProgram};
 pub use route::{GraphqlAccess, Route};
 pub use sorting::{Kind, Ownership, PathChange, Shape, SortingFacts};

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use globset::{Glob, GlobBuilder, GlobSet};
 use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
 
 use skillcage_base::{Disk, Last, resolve};
 
@@ -17,6 +18,14 @@ impl fmt::Display for PatternError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
+}
+
+/// Whether a file system tells names apart by letter case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum Case {
+    Matters,
+    Ignored,
 }
 
 /// A pattern of a deny rule.
@@ -40,6 +49,8 @@ impl DenyPattern {
 pub struct PathPattern {
     base: PathBuf,
     glob: Option<String>,
+    #[serde(default)]
+    ignores_case: bool,
     #[serde(skip)]
     compiled: OnceLock<Option<GlobSet>>,
 }
@@ -65,10 +76,48 @@ impl PathPattern {
         }
         let glob = Some(rest.to_string_lossy().into_owned()).filter(|glob| !glob.is_empty());
         glob.as_deref()
-            .map(parse)
+            .map(|glob| parse(glob, Case::Matters))
             .transpose()
             .map_err(|error| PatternError(error.kind().to_string()))?;
-        Ok(Self { base, glob, compiled: OnceLock::new() })
+        Ok(Self { base, glob, ignores_case: false, compiled: OnceLock::new() })
+    }
+
+    /// The same paths below `anchor` in every Unicode form, and in any letter case if `case` says so.
+    /// `None` if they have only the one spelling.
+    pub fn in_any_spelling(&self, anchor: &Path, case: Case) -> Option<Self> {
+        let fixed = self.base.strip_prefix(anchor).ok()?.to_str()?;
+        let parts = [globset::escape(fixed), self.glob.clone().unwrap_or_default()];
+        let glob: String = parts.join("/").trim_matches('/').nfc().collect();
+        let ignores_case = case == Case::Ignored;
+        (!glob.is_empty() && (ignores_case || !glob.is_ascii())).then(|| Self {
+            base: anchor.to_owned(),
+            glob: Some(glob),
+            ignores_case,
+            compiled: OnceLock::new(),
+        })
+    }
+
+    /// What it matches by way of a link to a folder that its glob names, as paths under `target`.
+    pub fn through_link(&self, link: &Path, target: &Path) -> Vec<Self> {
+        let parts: Vec<_> = self.glob.iter().flat_map(|glob| glob.split('/')).collect();
+        let beyond = |count: usize| {
+            let (to_link, rest) = parts.split_at(count);
+            let is_named = link.ends_with(to_link.last()?)
+                && Self::new(&self.base, &to_link.join("/")).ok()?.matches(link);
+            is_named.then(|| Self::new(target, &rest.join("/")).ok())?
+        };
+        (1..parts.len()).filter_map(beyond).collect()
+    }
+
+    /// Whether its glob spells out this name.
+    pub fn mentions(&self, name: &str) -> bool {
+        self.glob.iter().any(|glob| glob.split('/').any(|part| part == name))
+    }
+
+    /// The glob for the last name of what it matches, or `None` if that cannot be told apart.
+    pub fn last_name(&self) -> Option<&str> {
+        let glob = self.glob.as_deref().filter(|glob| !glob.contains('{') && glob.is_ascii());
+        glob.filter(|_| !self.ignores_case)?.rsplit('/').find(|name| *name != "**")
     }
 
     /// The same, with the links in its fixed part followed, except those inside `untrusted`.
@@ -117,21 +166,32 @@ impl PathPattern {
             None => Some(true),
             Some(_) if self.is_tree() => Some(candidates.next().is_some()),
             Some(glob) => {
-                let compile = || GlobSet::builder().add(parse(glob).ok()?).build().ok();
+                let case = if self.ignores_case { Case::Ignored } else { Case::Matters };
+                let compile = || GlobSet::builder().add(parse(glob, case).ok()?).build().ok();
                 let set = self.compiled.get_or_init(compile).as_ref()?;
-                Some(candidates.any(|candidate| set.is_match(candidate)))
+                let composed = |path: &Path| {
+                    path.to_str()
+                        .filter(|text| !text.is_ascii())
+                        .map(|text| text.nfc().collect::<String>())
+                };
+                Some(candidates.any(|candidate| {
+                    set.is_match(candidate)
+                        || composed(candidate).is_some_and(|text| set.is_match(text))
+                }))
             }
         }
     }
 }
 
-fn parse(glob: &str) -> Result<Glob, globset::Error> {
-    GlobBuilder::new(glob).literal_separator(true).build()
+fn parse(glob: &str, case: Case) -> Result<Glob, globset::Error> {
+    GlobBuilder::new(glob).literal_separator(true).case_insensitive(case == Case::Ignored).build()
 }
 
 impl PartialEq for PathPattern {
     fn eq(&self, other: &Self) -> bool {
-        self.base == other.base && self.glob == other.glob
+        self.base == other.base
+            && self.glob == other.glob
+            && self.ignores_case == other.ignores_case
     }
 }
 
@@ -165,6 +225,16 @@ mod tests {
         assert_eq!(glob.try_match(path), None);
         assert!(!glob.matches(path));
         assert!(DenyPattern { pattern: glob, rule: String::new() }.closes(path));
+    }
+
+    #[test]
+    fn a_denial_can_hold_in_every_spelling() {
+        let any = |text, case| pattern(text).in_any_spelling(Path::new("/p[1]"), case);
+        let composed = any("cafe\u{301}/k[1]", Case::Matters).unwrap();
+        assert!(composed.matches(Path::new("/p[1]/caf\u{e9}/k1")));
+        assert!(composed.matches(Path::new("/p[1]/cafe\u{301}/k1")));
+        assert!(any("key.txt", Case::Ignored).unwrap().matches(Path::new("/p[1]/KEY.txt")));
+        assert_eq!(any("key.txt", Case::Matters), None);
     }
 
     #[test]

@@ -363,9 +363,10 @@ mod tests {
             path.ends_with(".env")
         }
         fn is_marked(&self, dir: &Path, name: &str) -> bool {
-            dir.ends_with("modules/lib") || ["/h/p/target/CACHEDIR.TAG", "/h/p/env/CACHEDIR.TAG", "/h/p/env/pyvenv.cfg"]
-                .map(PathBuf::from)
-                .contains(&dir.join(name))
+            dir.ends_with("modules/lib")
+                || ["/h/p/target/CACHEDIR.TAG", "/h/p/env/CACHEDIR.TAG", "/h/p/env/pyvenv.cfg"]
+                    .map(PathBuf::from)
+                    .contains(&dir.join(name))
         }
         fn is_program(&self, path: &Path) -> bool {
             path.starts_with("/usr/bin")

@@ -4,19 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use skillcage_base::{Places, path_key};
-use skillcage_grants::{FileRules, SandboxSpec};
+use skillcage_grants::{DenyPattern, FileRules, SandboxSpec};
 
 use crate::grants::Grants;
 use crate::machine::Machine;
 
-/// Under the home: what starts programs at login, besides the shell's own files.
-const PROTECTED_IN_HOME: &[&str] = &[
-    ".config/autostart",
-    ".config/environment.d",
-    ".config/fish",
-    ".config/git",
-    ".config/systemd",
-];
+/// Under `~/.config`: what starts programs at login, besides the shell's own files.
+const PROTECTED_IN_CONFIG: &[&str] = &["autostart", "environment.d", "fish", "git", "systemd"];
 /// Between them these reach OpenSSL, curl, git, Go, Python, Node, Deno, cargo and the AWS tools.
 const CA_VARIABLES: &[&str] = &[
     "AWS_CA_BUNDLE",
@@ -43,6 +37,10 @@ pub struct Surroundings {
     pub system: Vec<PathBuf>,
     /// What the user's own tools run unasked.
     pub runs_later: Vec<PathBuf>,
+    /// git's configuration files that hold a token.
+    pub filtered: BTreeSet<PathBuf>,
+    /// The copies of closed files that git's stash holds.
+    pub closed: Vec<DenyPattern>,
     /// This program.
     pub executable: Option<PathBuf>,
     /// Where no checkout can have brought a cache with it.
@@ -60,6 +58,8 @@ pub(crate) struct Confinement {
     pub owner_name: String,
     pub owner_path: PathBuf,
     pub bundle_root: PathBuf,
+    /// What lies in the bundle, and its approval does not pin.
+    pub unpinned: Vec<PathBuf>,
     /// A tree that is all the owner's.
     pub data_dir: Option<PathBuf>,
     pub policy_files: Vec<PathBuf>,
@@ -78,8 +78,7 @@ impl Confinement {
         home_links.extend(found.home_links.clone());
         home_links.extend(self.personal_link(machine));
         let from_variable =
-            (machine.places.env.get("SKILLCAGE_VIEW").is_some_and(|view| view == "brokered"))
-                .then_some(skillcage_grants::View::Brokered);
+            machine.places.prefers_brokered_view().then_some(skillcage_grants::View::Brokered);
         let has_proxy = self.grants.hosts.reachable().next().is_some();
         let ca_variables = CA_VARIABLES.iter().filter(|_| has_proxy);
         SandboxSpec {
@@ -104,7 +103,14 @@ impl Confinement {
             .filter(|root| places.is_grantable(root))
             .unwrap_or(&self.owner_path);
         let readable: Vec<_> = found.readable.iter().chain([bundle]).cloned().collect();
-        let in_home = PROTECTED_IN_HOME.iter().map(|path| places.home.join(path));
+        let config = places.directory("XDG_CONFIG_HOME", ".config");
+        let in_home = [places.home.join(".config"), config].into_iter().flat_map(|config| {
+            let real = disk.real_path(&config);
+            PROTECTED_IN_CONFIG.iter().map(move |name| {
+                let path = real.join(name);
+                if disk.read_link(&path).is_some() { disk.real_path(&path) } else { path }
+            })
+        });
         let mut protected: BTreeSet<_> =
             found.runs_later.iter().chain(&readable).cloned().chain(in_home).collect();
         protected.insert(disk.real_path(&places.claude_dir()));
@@ -126,7 +132,7 @@ impl Confinement {
             system: found.system.clone(),
             credentials: places.credentials.clone(),
             allow_read: self.grants.read.clone(),
-            deny_read: self.grants.deny_read.clone(),
+            deny_read: self.grants.deny_read.iter().chain(&found.closed).cloned().collect(),
             allow_write: self.grants.write.clone(),
             deny_write: self.grants.deny_write.clone(),
             data_dir: self.data_dir.as_ref().map(|dir| disk.real_path(dir)),
@@ -135,7 +141,13 @@ impl Confinement {
             git_dirs: found.git_dirs.clone(),
             writes_git: self.grants.writes_git,
             toolchains: found.readable.iter().chain(&found.system).cloned().collect(),
-            hidden: vec![disk.real_path(&places.state_dir())],
+            hidden: self
+                .unpinned
+                .iter()
+                .cloned()
+                .chain([disk.real_path(&places.state_dir())])
+                .collect(),
+            filtered: found.filtered.clone(),
             protected,
             reserved: reserved.chain(found.executable.clone()).collect(),
             ledger: (!self.is_trial).then_some(ledger),

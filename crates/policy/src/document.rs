@@ -183,8 +183,12 @@ impl LayerFile {
     pub(crate) fn document(&self) -> Result<Document, InputError> {
         let at_line =
             |line, message| InputError { location: self.file.location_of_line(line), message };
+        let is_blank =
+            |line: &str| matches!(line.trim(), "" | "---") || line.trim().starts_with('#');
+        let text =
+            if self.file.text().lines().all(is_blank) { "version: 1" } else { self.file.text() };
         let document: Document =
-            yaml::parse(self.file.text()).map_err(|error| at_line(error.line, error.message))?;
+            yaml::parse(text).map_err(|error| at_line(error.line, error.message))?;
         if document
             .limits
             .values()

@@ -52,7 +52,7 @@ pub struct Grants {
     /// The named grants in force.
     pub named: BTreeSet<String>,
     pub(crate) env: Vec<String>,
-    deny_env: Vec<String>,
+    pub(crate) deny_env: Vec<String>,
     pub(crate) limits: LimitSettings,
 }
 

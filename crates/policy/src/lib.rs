@@ -9,6 +9,7 @@
 mod broad;
 mod bundled;
 mod ceilings;
+mod client_sandbox;
 mod confinement;
 mod coverage;
 mod decide;

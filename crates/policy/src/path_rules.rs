@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use skillcage_base::{InputError, strip_home};
-use skillcage_grants::{DenyPattern, PathPattern};
+use skillcage_grants::{Case, DenyPattern, PathPattern};
 
 use crate::document::Anchor;
 use crate::machine::Machine;
@@ -57,8 +57,10 @@ pub(crate) fn denied_paths(
         (vec![&places.home], rest)
     } else if let Some(rest) = specifier.strip_prefix('/') {
         // People write this for an absolute path, too.
-        let could_be_absolute =
-            !rest.starts_with('*') && !rest.is_empty() && rule.source.layer != Layer::Project;
+        let could_be_absolute = !rest.starts_with('*')
+            && !rest.starts_with("./")
+            && !rest.is_empty()
+            && rule.source.layer != Layer::Project;
         (could_be_absolute.then_some(Path::new("/")).into_iter().chain([base]).collect(), rest)
     } else if !name.contains('/') && !matches!(name, "." | "..") {
         (vec![&places.project], &any_depth)
@@ -68,7 +70,13 @@ pub(crate) fn denied_paths(
     let mut denied: Vec<DenyPattern> = Vec::new();
     for anchor in anchors {
         let spelled = pattern(rule, anchor, glob)?;
-        for pattern in [spelled.resolved(machine.disk, None), spelled] {
+        let real = spelled.resolved(machine.disk, None);
+        let mut tops = [&places.project, &places.home].into_iter();
+        let respelled = tops.find(|top| real.base().starts_with(top)).and_then(|top| {
+            let case = if machine.disk.ignores_case(top) { Case::Ignored } else { Case::Matters };
+            real.in_any_spelling(top, case)
+        });
+        for pattern in [real, spelled].into_iter().chain(respelled) {
             if denied.iter().all(|known| known.pattern != pattern) {
                 denied.push(DenyPattern { pattern, rule: rule.to_string() });
             }

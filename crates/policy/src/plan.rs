@@ -44,6 +44,8 @@ pub struct Approval {
     pub status: ApprovalStatus,
     /// Of its bundle, if a lock knows it.
     pub digest: Option<String>,
+    /// What the digest leaves out, and so must not be read.
+    pub unpinned: Vec<PathBuf>,
     /// The grants that hold, each with its lock.
     pub requests: Vec<(Source, Request)>,
 }
@@ -122,8 +124,17 @@ impl Policy {
     ) -> Result<Plan, E> {
         let PlanInputs { machine, variables, approval, .. } = &inputs;
         let rules = SubjectRules::new(self, subject, variables, &approval.requests, *machine)?;
-        let confinement = self.confinement(&rules);
+        let confinement =
+            Confinement { unpinned: approval.unpinned.clone(), ..self.confinement(&rules) };
         let mut env = environment(machine.places, &rules.grants, variables);
+        // Last, as in the client, so that a plugin's program cannot stand in for one that a rule names.
+        let programs = subject.owner.plugin().map(|plugin| plugin.root.join("bin"));
+        if let Some((path, dir)) = env
+            .get_mut("PATH")
+            .zip(programs.filter(|dir| machine.disk.existing(dir).as_ref() == Some(dir)))
+        {
+            *path = format!("{path}:{}", dir.display());
+        }
         let caches = cache_dir(&rules);
         env.extend(
             rules
@@ -179,6 +190,7 @@ impl Policy {
             bundle_root: subject.owner.bundle_root().to_owned(),
             data_dir: data_dir.or_else(|| (!grants.caches.is_empty()).then(|| cache_dir(rules))),
             policy_files: self.files.clone(),
+            unpinned: Vec::new(),
             creates_in_project: creates && subject.kind() != CallKind::Injection,
             creates_in_temp: creates && !is_trial,
             required_view: self.view.as_ref().map(|(view, _)| *view),

@@ -1,10 +1,12 @@
 //! Claude Code's settings files: the keys that bear on skills.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::Deserialize;
 use skillcage_base::InputError;
 
+use crate::client_sandbox::ClientSandbox;
 use crate::document::LayerFile;
 use crate::machine::Machine;
 use crate::policy::{Policy, Switch, Visibility};
@@ -14,6 +16,7 @@ use crate::rule::{CommandRule, Layer, ToolRule};
 #[serde(default, rename_all = "camelCase", expecting = "a JSON object")]
 struct Settings {
     permissions: Permissions,
+    sandbox: ClientSandbox,
     disable_skill_shell_execution: bool,
     allow_managed_permission_rules_only: bool,
     skill_overrides: BTreeMap<String, Visibility>,
@@ -74,6 +77,7 @@ impl Policy {
                 self.disabled_plugins.remove(&id);
             }
         }
+        settings.sandbox.restrict(&mut self.grants, file, base_of(file, machine), machine)?;
         self.add_permissions(file, &settings.permissions, machine)
     }
 
@@ -83,7 +87,6 @@ impl Policy {
         permissions: &Permissions,
         machine: Machine<'_>,
     ) -> Result<(), InputError> {
-        let places = machine.places;
         for rule in file.rules(&["permissions", "allow"], &permissions.allow) {
             let specifier =
                 ToolRule::parse(&rule.text).and_then(|parsed| parsed.granted_commands());
@@ -96,15 +99,19 @@ impl Policy {
         }
         for (key, items) in [("ask", &permissions.ask), ("deny", &permissions.deny)] {
             for rule in file.rules(&["permissions", key], items) {
-                let base = if file.layer == Layer::Project {
-                    &places.project
-                } else {
-                    file.file.path().parent().unwrap_or(&places.home)
-                };
+                let base = base_of(file, machine);
                 let commands = self.grants.restrict_tool(&rule, base, machine, &BTreeMap::new())?;
                 if key == "ask" { self.ask.extend(commands) } else { self.deny.extend(commands) }
             }
         }
         Ok(())
+    }
+}
+
+/// What the client takes a file's paths from.
+fn base_of<'a>(file: &'a LayerFile, Machine { places, .. }: Machine<'a>) -> &'a Path {
+    match file.layer {
+        Layer::Project => &places.project,
+        _ => file.file.path().parent().unwrap_or(&places.home),
     }
 }

@@ -12,9 +12,9 @@ use tokio::sync::Mutex;
 
 use crate::credential::{fetch_token, token_slot};
 use crate::graphql;
-use crate::scrub::{Scrubbed, Scrubber};
 use crate::observer::{Observer, RequestRecord};
 use crate::proxy::Proxy;
+use crate::scrub::{Scrubbed, Scrubber};
 use crate::upstream::Target;
 use skillcage_grants::HostRule;
 

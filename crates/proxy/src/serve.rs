@@ -17,18 +17,7 @@ use crate::upstream::{Stream, Target};
 
 const TLS_HANDSHAKE: u8 = 0x16;
 
-
-
-
-
-
-
-
 impl Proxy {
-
-
-
-
     /// Serves one connection to a granted host until either side ends it.
     pub async fn serve(
         self: Arc<Self>,
@@ -113,6 +102,4 @@ impl Proxy {
             .map_err(io::Error::other)?;
         tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
     }
-
-
 }

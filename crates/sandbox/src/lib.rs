@@ -22,5 +22,5 @@ mod platform;
 mod platform;
 
 pub use job::{Capability, Connection, Job, Overlays, Report, SandboxError, Setup, Stdio};
-pub use platform::{Launcher, Session, is_confined, probe, probe_private_view};
+pub use platform::{Launcher, Prefork, Session, is_confined, probe, probe_private_view};
 pub use resources::lower_limit;

@@ -20,15 +20,8 @@ impl Launcher {
     }
 
     /// Changes nothing here.
-    #[must_use]
-    pub fn forking(self) -> Self {
-        self
-    }
-
-    /// Changes nothing here.
-    #[must_use]
-    pub fn executing(self) -> Self {
-        self
+    pub fn prefork(self) -> Prefork {
+        Prefork(())
     }
 
     /// Always fails here.
@@ -82,3 +75,7 @@ pub fn probe(_: Option<&Path>, _: Option<u32>) -> Vec<Capability> {
 pub fn probe_private_view(_: Option<&Path>) -> Result<(), String> {
     Err(CAUSE.into())
 }
+
+/// Holds nothing here.
+#[derive(Debug)]
+pub struct Prefork(());

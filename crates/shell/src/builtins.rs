@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use crate::parser::Findings;
 use crate::command::{Assignment, Command, Hazard};
+use crate::parser::Findings;
 use crate::word::{Piece, Word, is_name, name_length};
 
 const BUILTINS: &[&str] = &[

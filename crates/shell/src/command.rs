@@ -70,4 +70,3 @@ pub struct Command {
     /// Whether it is sure to call a function of this line, whose commands are listed too.
     pub calls_function: bool,
 }
-

@@ -15,9 +15,9 @@ mod script;
 mod word;
 
 pub use builtins::{is_builtin, is_special_variable};
+pub use command::{Assignment, Command, Hazard, Redirection, SyntaxError};
 pub use line::{CommandLine, Value};
 pub use pipelines::{Condition, Pipeline};
-pub use command::{Assignment, Command, Hazard, Redirection, SyntaxError};
 pub use script::{Environment, Script};
 pub use word::{Piece, Word};
 

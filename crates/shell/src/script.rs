@@ -1,28 +1,16 @@
 //! What a command line can do, and the text that bash is given for it.
 
-use crate::command::{Assignment, Command, Hazard, SyntaxError};
+use crate::command::{Command, Hazard, SyntaxError};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::line::{CommandLine, HOLE, Value};
 use crate::parser::{self, Quoting};
-use crate::word::{Piece, Word};
+use crate::word::Word;
 use crate::{Span, builtins};
 
 /// With its values, a line must fit in the one argument that bash takes it in.
 const MAX_LINE_BYTES: usize = 64 << 10;
 const MAX_RUNNABLE_BYTES: usize = 127 << 10;
-
-
-
-
-
-
-
-
-
-
-
-
 
 /// What a line starts with in its environment.
 #[derive(Clone, Debug, Default)]

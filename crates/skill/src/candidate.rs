@@ -93,4 +93,3 @@ pub(crate) fn entries(dir: &Path) -> Vec<PathBuf> {
 pub(crate) fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
-

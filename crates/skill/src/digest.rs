@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
@@ -11,16 +11,24 @@ use skillcage_base::{InputError, SourceFile};
 
 /// A project that is a plugin keeps its approvals inside the very folder that they pin.
 const LOCK_FILE: &str = "skillcage.lock";
+/// Python writes it whenever a skill is run outside.
+const BYTECODE_FOLDER: &str = "__pycache__";
 const MAX_LINKS_FOLLOWED: usize = 100;
 /// With more files than this, the parts are folders, to keep a lock small.
 const MAX_PARTS: usize = 1000;
 const PART_DIGITS: usize = 16;
+
+type HashFile<'a> = dyn Fn(&Path, &mut Sha256) -> io::Result<u64> + Sync + 'a;
 
 /// What a bundle holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Contents {
     /// `sha256:…`, over each path with its bytes. Modes and times do not count.
     pub digest: String,
+    /// The same with Python's bytecode, as approvals of version 0.1 have it.
+    pub digest_with_bytecode: String,
+    /// What `digest` leaves out, as absolute paths.
+    pub unpinned: Vec<PathBuf>,
     /// A short digest for each file. These only serve to name what has changed.
     pub parts: BTreeMap<String, String>,
 }
@@ -40,7 +48,33 @@ impl Bundle {
 
     /// `loaded` stands for its file, so that what is hashed is the very text that will be used.
     pub fn contents(&self, loaded: Option<&SourceFile>) -> Result<Contents, InputError> {
-        let mut whole = Sha256::new();
+        self.contents_by(loaded, &|relative, hasher| {
+            let mut reader =
+                self.reader(relative).map_err(|error| io::Error::other(error.message))?;
+            io::copy(&mut reader, hasher)
+        })
+    }
+
+    /// The same with each CRLF read as LF, as git stores what `core.autocrlf` checks out.
+    pub fn contents_with_lf(&self) -> Result<Contents, InputError> {
+        self.contents_by(None, &|relative, hasher| {
+            let bytes = self.read(relative).map_err(|error| io::Error::other(error.message))?;
+            match String::from_utf8(bytes) {
+                Ok(text) => hasher.update(text.replace("\r\n", "\n")),
+                Err(binary) => hasher.update(binary.as_bytes()),
+            }
+            Ok(0)
+        })
+    }
+
+    fn contents_by(
+        &self,
+        loaded: Option<&SourceFile>,
+        hash_file: &HashFile<'_>,
+    ) -> Result<Contents, InputError> {
+        let (mut whole, mut with_bytecode) = (Sha256::new(), Sha256::new());
+        let mut unpinned = [".git", LOCK_FILE].map(|name| self.root.join(name)).to_vec();
+        unpinned.retain(|path| self.entries.iter().all(|(relative, _)| !path.ends_with(relative)));
         let mut parts: BTreeMap<String, Sha256> = BTreeMap::new();
         for (relative, entry) in &self.entries {
             let path = self.root.join(relative);
@@ -57,9 +91,7 @@ impl Bundle {
                 entry,
             ) {
                 (Some(source), _) => io::copy(&mut source.bytes(), &mut hasher),
-                (None, BundleEntry::File { .. }) => {
-                    io::copy(&mut self.reader(relative)?, &mut hasher)
-                }
+                (None, BundleEntry::File { .. }) => hash_file(relative, &mut hasher),
                 (None, BundleEntry::Link(_)) => {
                     self.hash_link_target(&path, &mut hasher, &mut Vec::new())
                 }
@@ -67,6 +99,14 @@ impl Bundle {
             copied.map_err(|error| InputError::in_file(&path, error))?;
             let line =
                 [relative.as_os_str().as_encoded_bytes(), b"\0", &hasher.finalize()].concat();
+            with_bytecode.update(&line);
+            if let Some(folder) =
+                relative.ancestors().skip(1).filter(|dir| dir.ends_with(BYTECODE_FOLDER)).last()
+            {
+                unpinned.push(self.root.join(folder));
+                unpinned.dedup();
+                continue;
+            }
             whole.update(&line);
             let depth = if self.entries.len() > MAX_PARTS { 1 } else { usize::MAX };
             parts
@@ -86,6 +126,8 @@ impl Bundle {
         };
         Ok(Contents {
             digest: format!("sha256:{:x}", whole.finalize()),
+            digest_with_bytecode: format!("sha256:{:x}", with_bytecode.finalize()),
+            unpinned,
             parts: parts.into_iter().map(short).collect(),
         })
     }
@@ -98,10 +140,11 @@ impl Bundle {
         followed: &mut Vec<std::path::PathBuf>,
     ) -> io::Result<u64> {
         let is_hashed = |target: &Path| {
-            target
-                .strip_prefix(&self.root)
-                .is_ok_and(|inside| !inside.starts_with(".git") && inside != Path::new(LOCK_FILE))
-                || followed.iter().any(|earlier| target.starts_with(earlier))
+            target.strip_prefix(&self.root).is_ok_and(|inside| {
+                !inside.starts_with(".git")
+                    && !inside.iter().any(|name| name == BYTECODE_FOLDER)
+                    && inside != Path::new(LOCK_FILE)
+            }) || followed.iter().any(|earlier| target.starts_with(earlier))
         };
         let Some(target) = link
             .canonicalize()
@@ -142,6 +185,11 @@ fn is_lock(path: &Path) -> bool {
 }
 
 impl Contents {
+    /// Whether an approval of `digest` is one of these contents.
+    pub fn has_digest(&self, digest: &str) -> bool {
+        self.digest == digest || self.digest_with_bytecode == digest
+    }
+
     /// The parts that were added, removed or changed since `earlier`.
     pub fn changed_since(&self, earlier: &BTreeMap<String, String>) -> Vec<String> {
         let changed = self

@@ -1,40 +1,73 @@
-//! Where Claude Code looks for skills, and which one wins a name.
+//! Where agents look for skills, and which one wins a name.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use skillcage_base::{InputError, Places};
 
-
+use crate::candidate::{Candidate, Origin, entries, file_name, skill_file_in};
 use crate::plugin::Plugin;
 use crate::skill::Skill;
-use crate::candidate::{Candidate, Origin, entries, file_name, skill_file_in};
-use skillcage_base::InputError;
-use skillcage_base::Places;
 
 const MAX_COMMAND_DEPTH: usize = 8;
+/// In a project: the shared folder, then those of Codex, Gemini CLI and OpenCode.
+const OTHER_AGENTS: &[&str] = &[".agents", ".codex", ".gemini", ".opencode"];
 
+/// The folders of one owner that hold skills and commands.
+struct Root {
+    origin: Origin,
+    prefix: String,
+    skills: Vec<PathBuf>,
+    commands: Vec<PathBuf>,
+}
 
+impl Root {
+    fn at(origin: Origin, dir: &Path) -> Self {
+        let in_dir = |names: [&str; 2]| {
+            // OpenCode also takes the singular.
+            let count = if file_name(dir).ends_with("opencode") { 2 } else { 1 };
+            names.iter().take(count).map(|name| dir.join(name)).collect()
+        };
+        Self {
+            origin,
+            prefix: String::new(),
+            skills: in_dir(["skills", "skill"]),
+            commands: in_dir(["commands", "command"]),
+        }
+    }
 
-
-
-
-
-
+    fn of(plugin: &Plugin) -> Self {
+        let mut root =
+            Self { prefix: format!("{}:", plugin.name), ..Self::at(Origin::Plugin, &plugin.root) };
+        let (skills, commands) = plugin.declared_paths();
+        root.skills.extend(skills);
+        root.commands.extend(commands);
+        root
+    }
+}
 
 /// Every skill that a name can invoke. Of two with the same name, the one with precedence stays.
 pub fn discover(places: &Places) -> Result<Vec<Candidate>, InputError> {
-    let mut roots = roots(places);
-    let plugins = Plugin::installed(places)?;
-    roots.extend(
-        plugins
-            .into_iter()
-            .map(|plugin| (Origin::Plugin, format!("{}:", plugin.name), plugin.root)),
-    );
-
-    let mut found = candidates_in(&roots);
+    let mut found = discover_all(places)?;
     let mut names = HashSet::new();
     found.retain(|candidate| names.insert(candidate.name.clone()));
     Ok(found)
+}
+
+/// The same with those that lose their name, since another agent may prefer them.
+pub fn discover_all(places: &Places) -> Result<Vec<Candidate>, InputError> {
+    let mut roots = claude_roots(places);
+    roots.extend(Plugin::installed(places)?.iter().map(Root::of));
+    let mut found = candidates_in(&roots);
+    found.extend(candidates_in(&other_roots(places)));
+    let mut files = HashSet::new();
+    found.retain(|candidate| files.insert(candidate.file.clone()));
+    Ok(found)
+}
+
+/// The skills and commands of one plugin.
+pub fn discover_in_plugin(plugin: &Plugin) -> Vec<Candidate> {
+    candidates_in(&[Root::of(plugin)])
 }
 
 /// The skills of `.claude` folders below the project, which a client picks up as it reads files there.
@@ -43,7 +76,7 @@ pub fn discover_nested(places: &Places) -> Vec<Candidate> {
     while let Some(dir) = pending.pop() {
         for entry in dir.read_dir().into_iter().flatten().flatten() {
             if entry.file_name() == ".claude" {
-                roots.push((Origin::Project, String::new(), entry.path()));
+                roots.push(Root::at(Origin::Project, &entry.path()));
             }
             if entry.file_name() != ".git" && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 pending.push(entry.path());
@@ -53,9 +86,9 @@ pub fn discover_nested(places: &Places) -> Vec<Candidate> {
     candidates_in(&roots)
 }
 
-fn candidates_in(roots: &[(Origin, String, PathBuf)]) -> Vec<Candidate> {
+fn candidates_in(roots: &[Root]) -> Vec<Candidate> {
     let mut found = Vec::new();
-    for (origin, prefix, root) in roots {
+    for Root { origin, prefix, skills, .. } in roots {
         let skill = |dir: PathBuf| {
             Some(Candidate {
                 name: format!("{prefix}{}", file_name(&dir)),
@@ -63,11 +96,22 @@ fn candidates_in(roots: &[(Origin, String, PathBuf)]) -> Vec<Candidate> {
                 file: skill_file_in(&dir)?,
             })
         };
-        found.extend(entries(&root.join("skills")).into_iter().filter_map(skill));
+        // A manifest may name one skill's own folder.
+        let own = skills.iter().skip(1).filter(|_| *origin == Origin::Plugin).cloned();
+        found.extend(skills.iter().flat_map(|dir| entries(dir)).chain(own).filter_map(skill));
     }
     // Any skill beats a command of the same name.
-    for (origin, prefix, root) in roots {
-        find_commands(&root.join("commands"), prefix, *origin, &mut HashSet::new(), &mut found);
+    for Root { origin, prefix, commands, .. } in roots {
+        for path in commands {
+            let paths = if path.is_file() { vec![path.clone()] } else { entries(path) };
+            find_commands(
+                paths,
+                prefix,
+                *origin,
+                &mut path.canonicalize().into_iter().collect(),
+                &mut found,
+            );
+        }
     }
     found
 }
@@ -77,14 +121,15 @@ pub fn resolve(argument: &str, places: &Places) -> Result<Skill, InputError> {
     let path = places.cwd.join(argument);
     let by_path = || {
         let mut candidate = Candidate::at(&path)?;
-        let under = |(_, _, root): &(Origin, String, PathBuf)| {
-            let file = candidate.file.canonicalize().unwrap_or_default();
-            ["skills", "commands"]
+        let file = candidate.file.canonicalize().unwrap_or_default();
+        let holds_it = |root: &Root| {
+            root.skills
                 .iter()
-                .any(|dir| root.join(dir).canonicalize().is_ok_and(|dir| file.starts_with(dir)))
+                .chain(&root.commands)
+                .any(|dir| dir.canonicalize().is_ok_and(|dir| file.starts_with(dir)))
         };
-        candidate.origin =
-            roots(places).into_iter().find(under).map_or(Origin::Path, |root| root.0);
+        let mut roots = claude_roots(places).into_iter().chain(other_roots(places));
+        candidate.origin = roots.find(holds_it).map_or(Origin::Path, |root| root.origin);
         Skill::load(&candidate, places)
     };
     // A bare word is a name first, so that a folder in a project cannot pose as a personal skill.
@@ -116,42 +161,52 @@ pub fn resolve(argument: &str, places: &Places) -> Result<Skill, InputError> {
     })
 }
 
-fn roots(places: &Places) -> Vec<(Origin, String, PathBuf)> {
-    let project = places.cwd.ancestors().take_while(|dir| dir.starts_with(&places.project));
-    [
-        (Origin::Managed, places.managed_claude_dir().join(".claude")),
-        (Origin::Personal, places.claude_dir()),
-    ]
-    .into_iter()
-    .chain(project.map(|dir| (Origin::Project, dir.join(".claude"))))
-    .map(|(origin, root)| (origin, String::new(), root))
-    .collect()
+fn project_dirs(places: &Places) -> impl Iterator<Item = &Path> {
+    places.cwd.ancestors().take_while(|dir| dir.starts_with(&places.project))
+}
+
+fn claude_roots(places: &Places) -> Vec<Root> {
+    let operators = [
+        Root::at(Origin::Managed, &places.managed_claude_dir().join(".claude")),
+        Root::at(Origin::Personal, &places.claude_dir()),
+    ];
+    let project = project_dirs(places).map(|dir| Root::at(Origin::Project, &dir.join(".claude")));
+    operators.into_iter().chain(project).collect()
+}
+
+fn other_roots(places: &Places) -> Vec<Root> {
+    let personal = [
+        places.home.join(".agents"),
+        places.directory("CODEX_HOME", ".codex"),
+        places.home.join(".gemini"),
+        places.directory("XDG_CONFIG_HOME", ".config").join("opencode"),
+    ];
+    let project =
+        project_dirs(places).flat_map(|dir| OTHER_AGENTS.iter().map(|name| dir.join(name)));
+    [Root::at(Origin::Managed, &places.managed_root.join("codex"))]
+        .into_iter()
+        .chain(personal.iter().map(|dir| Root::at(Origin::Personal, dir)))
+        .chain(project.map(|dir| Root::at(Origin::Project, &dir)))
+        .collect()
 }
 
 fn find_commands(
-    dir: &Path,
+    paths: Vec<PathBuf>,
     prefix: &str,
     origin: Origin,
     seen: &mut HashSet<PathBuf>,
     found: &mut Vec<Candidate>,
 ) {
-    if prefix.matches(':').count() > MAX_COMMAND_DEPTH
-        || !dir.canonicalize().is_ok_and(|dir| seen.insert(dir))
-    {
-        return;
-    }
-    for path in entries(dir) {
+    for path in paths {
         let name = format!("{prefix}{}", file_name(&path));
         if path.is_dir() {
-            find_commands(&path, &format!("{name}:"), origin, seen, found);
+            if prefix.matches(':').count() < MAX_COMMAND_DEPTH
+                && path.canonicalize().is_ok_and(|dir| seen.insert(dir))
+            {
+                find_commands(entries(&path), &format!("{name}:"), origin, seen, found);
+            }
         } else if let Some(name) = name.strip_suffix(".md") {
             found.push(Candidate { name: name.to_owned(), origin, file: path });
         }
     }
 }
-
-
-
-
-
-

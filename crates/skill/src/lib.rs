@@ -17,9 +17,9 @@ pub mod yaml;
 
 pub use arguments::Arguments;
 pub use bundle::{Bundle, BundleEntry};
-pub use digest::Contents;
 pub use candidate::{Candidate, Origin, SkillKind, is_skill_folder};
-pub use discovery::{discover, discover_nested, resolve};
+pub use digest::Contents;
+pub use discovery::{discover, discover_all, discover_in_plugin, discover_nested, resolve};
 pub use frontmatter::{Frontmatter, ToolEntry};
 pub use injection::{Injection, InjectionForm};
 pub use placeholder::{Placeholder, PlaceholderKind, Variable};

@@ -44,6 +44,10 @@ struct Installation {
 #[derive(Deserialize)]
 struct Manifest {
     name: Option<String>,
+    #[serde(default)]
+    skills: serde_json::Value,
+    #[serde(default)]
+    commands: serde_json::Value,
 }
 
 impl Plugin {
@@ -51,6 +55,7 @@ impl Plugin {
     pub fn installed(places: &Places) -> Result<Vec<Self>, InputError> {
         let Some(source) =
             SourceFile::read_optional(&places.claude_dir().join("plugins/installed_plugins.json"))?
+                .filter(|file| !file.text().trim().is_empty())
         else {
             return Ok(Vec::new());
         };
@@ -68,6 +73,21 @@ impl Plugin {
         Ok(source.json::<Registry>()?.plugins.into_iter().filter_map(plugin).collect())
     }
 
+    /// The further places for skills, then for commands, that its manifest names within it.
+    pub(crate) fn declared_paths(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        let manifest =
+            SourceFile::read(&self.root.join(MANIFEST)).and_then(|file| file.json::<Manifest>());
+        let paths = |value: &serde_json::Value| {
+            let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            let real =
+                items.iter().filter_map(|item| self.root.join(item.as_str()?).canonicalize().ok());
+            real.filter(|path| path.starts_with(&self.root)).collect()
+        };
+        manifest
+            .map(|manifest| (paths(&manifest.skills), paths(&manifest.commands)))
+            .unwrap_or_default()
+    }
+
     /// The plugin that `file` belongs to.
     pub(crate) fn around(file: &Path, places: &Places) -> Result<Option<Self>, InputError> {
         if let Some(plugin) =
@@ -76,7 +96,10 @@ impl Plugin {
             return Ok(Some(plugin));
         }
         // A repository that is a plugin may also keep skills of its own under `.claude`.
-        let mut ancestors = file.ancestors().skip(1).take_while(|dir| !dir.ends_with(".claude"));
+        let mut ancestors = file
+            .ancestors()
+            .skip(1)
+            .take_while(|dir| !dir.ends_with(".claude") && !dir.ends_with(".agents"));
         ancestors.find_map(|dir| Self::at(dir).transpose()).transpose()
     }
 

@@ -2,8 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-
-
 use crate::candidate::{Candidate, Origin, SkillKind};
 use crate::frontmatter::Frontmatter;
 use crate::injection::{Injection, find_injections};
@@ -14,10 +12,6 @@ use skillcage_base::{InputError, SourceFile};
 
 const MAX_INJECTIONS: usize = 1000;
 const MAX_ARGUMENT_NAMES: usize = 100;
-
-
-
-
 
 /// A parsed skill. Spans count from the start of [`Skill::source`].
 #[derive(Clone, Debug)]
@@ -64,7 +58,25 @@ impl Skill {
                 "is not a Markdown (.md) skill file, or links to a file that is not",
             ));
         }
+        // A stranger's link must not show the model the user's notes, but may lead to another skill.
+        let is_shared_skill = SkillKind::of(&target) == SkillKind::Skill
+            || target.ancestors().any(|dir| dir.ends_with("commands"));
         let plugin = Plugin::around(&file, places)?;
+        let own_trees = [
+            Some(&dir),
+            places.granted_project().map(|_| &places.project),
+            plugin.as_ref().map(|plugin| &plugin.root),
+        ];
+        let stays_inside = own_trees.into_iter().flatten().any(|tree| target.starts_with(tree));
+        let is_operators = matches!(candidate.origin, Origin::Managed | Origin::Personal);
+        let leaves_by_folder =
+            candidate.origin == Origin::Project && !target.starts_with(&places.project);
+        if (!stays_inside || leaves_by_folder) && !is_operators && !is_shared_skill {
+            return Err(InputError::in_file(
+                &candidate.file,
+                format!("links to {}, which lies outside it and is no skill", target.display()),
+            ));
+        }
         Self::parse(SourceFile::read(&file)?, candidate, plugin)
     }
 

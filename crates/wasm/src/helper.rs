@@ -12,17 +12,13 @@ use wasmtime::component::{Linker, ResourceTable};
 use wasmtime::{Store, StoreContextMut};
 use wasmtime_wasi::cli::{AsyncStdinStream, AsyncStdoutStream};
 use wasmtime_wasi::p2::bindings::CommandPre;
-use wasmtime_wasi::{
-    FsPerms, HostMonotonicClock, HostWallClock, I32Exit, WasiCtx, WasiCtxBuilder, WasiCtxView,
-    WasiView,
-};
+use wasmtime_wasi::{FsPerms, HostMonotonicClock, HostWallClock, I32Exit, WasiCtxBuilder};
 
 use crate::disk::Disk;
 use crate::filesystem::{self, FIXED_TIME, State, View};
-use crate::limits::{MemoryBudget, WasmLimits};
+use crate::limits::WasmLimits;
 use crate::runtime::{Runtime, WasmError, invalid};
 use crate::wrap::EXIT_INTERFACE;
-
 
 const NANOSECONDS_PER_LOOK: u64 = 1_000_000;
 const WRITE_BUDGET: usize = 64 << 10;
@@ -60,10 +56,6 @@ pub struct Call {
     /// The caller keeps time, by dropping the future.
     pub limits: WasmLimits,
 }
-
-
-
-
 
 impl Runtime {
     /// Compiles a WASI command of preview 1 or 2.

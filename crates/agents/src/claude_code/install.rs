@@ -69,22 +69,43 @@ impl Installation {
             )
         };
         let receipt_path = places.state_dir().join("claude-code-install.json");
-        let found = Self {
+        let mut found = Self {
             mod_dir: mod_dir(&places.data_dir()),
             settings: read(places.claude_dir().join("settings.json"))?,
             policy: read(places.config_dir().join("policy.yaml"))?,
             receipt: SourceFile::read_optional(&receipt_path)?
+                .filter(|file| file.json::<serde_json::Value>().is_ok())
                 .as_ref()
                 .map(Receipt::from_file)
                 .transpose()?,
             receipt_path,
         };
+        found.receipt = found
+            .receipt
+            .take()
+            .map_or_else(|| found.inferred_receipt(), |receipt| Ok(Some(receipt)))?;
         let mut edited = found.receipt.iter().flat_map(|receipt| receipt.originals.keys());
         if let Some(other) = edited.find(|path| found.edited_file(path).is_none()) {
             let advice = "was edited by an earlier install; uninstall with the same CLAUDE_CONFIG_DIR and XDG_CONFIG_HOME first";
             return Err(InputError::in_file(other, advice));
         }
         Ok(found)
+    }
+
+    /// For an installation whose receipt is lost: the files as they are, without skillcage's settings.
+    fn inferred_receipt(&self) -> Result<Option<Receipt>, InputError> {
+        let dirs = settings::plugin_dirs(&settings::parse(&self.settings)?);
+        if !dirs.iter().any(|dir| Path::new(dir) == self.mod_dir) {
+            return Ok(None);
+        }
+        let blank = SourceFile::new(self.settings.path(), "");
+        let originals = [
+            (&self.settings, settings::disconnected(&self.settings, &blank, &self.mod_dir)?),
+            (&self.policy, settings::undelegated(&self.policy)),
+        ];
+        let originals =
+            originals.map(|(file, text)| (file.path().to_owned(), Some(file.encode(&text))));
+        Ok(Some(Receipt { version: Receipt::VERSION, originals: originals.into() }))
     }
 
     /// The user's own file at `path`, if installing edits it.
@@ -178,7 +199,11 @@ impl Installation {
             fs::remove_dir_all(&self.mod_dir)
                 .map_err(|error| InputError::in_file(&self.mod_dir, error))?;
         }
-        apply(&[(self.receipt_path.clone(), None)])
+        if self.receipt_path.exists() {
+            apply(&[(self.receipt_path.clone(), None)])
+        } else {
+            Ok(())
+        }
     }
 
     fn require_unchanged(&self) -> Result<(), InputError> {

@@ -13,7 +13,7 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Value, json};
-use skillcage_engine::{Engine, Launcher, Overrides, Places};
+use skillcage_engine::{Engine, Launcher, Overrides, Places, read_saved_output};
 
 use self::catalogue::{Catalogue, Loaded, Refusal};
 use crate::invoker::Invoker;
@@ -40,6 +40,11 @@ const TOOLS: &[(&str, &str, &[&str])] = &[
         "run_skill_command",
         "Runs a bash command line for a loaded skill, in its sandbox.",
         &["name", "command"],
+    ),
+    (
+        "read_output",
+        "Reads on in an output that was cut, by the file that its note names and a byte offset.",
+        &["file", "offset?"],
     ),
 ];
 
@@ -147,6 +152,21 @@ impl ServerHandler for Server {
                 "read_skill_file" => CallToolResult::success(vec![ContentBlock::text(
                     catalogue.read(&required("name")?, &required("path")?)?,
                 )]),
+                "read_output" => {
+                    let offset = arguments.get("offset").map_or(Some(0), |offset| {
+                        offset.as_u64().or_else(|| offset.as_str()?.parse().ok())
+                    });
+                    let offset =
+                        offset.ok_or_else(|| Refusal("`offset` must be a whole number".into()))?;
+                    let part = read_saved_output(
+                        &catalogue.engine.places,
+                        required("file")?.as_ref(),
+                        offset,
+                    );
+                    let (text, next) =
+                        part.map_err(|error| Refusal(format!("that output is not kept: {error}")))?;
+                    CallToolResult::structured(json!({"text": text, "next_offset": next}))
+                }
                 "run_skill_command" => {
                     match catalogue.run(&required("name")?, &required("command")?).await? {
                         answer if answer.status == 0 => CallToolResult::structured(json!(answer)),

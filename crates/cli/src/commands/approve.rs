@@ -1,5 +1,6 @@
 //! `skillcage approve`.
 
+use skillcage_engine::base::InputError;
 use skillcage_engine::policy::{Layer, Request};
 
 use skillcage_engine::{Engine, Launcher, Lock, LockTrust, Pin, timestamp};
@@ -52,15 +53,39 @@ pub fn run(launcher: Launcher, args: &Approve) -> Result<u8, Failure> {
 fn revoke(engine: &Engine, layer: Layer, subject: &str) -> Result<u8, Failure> {
     let places = &engine.places;
     let found = Reviewed::open(subject, places).ok().filter(|_| !subject.contains("://"));
-    let is_meant = |pin: &Pin| {
-        let is_found =
-            found.as_ref().is_some_and(|found| pin.is_about(&found.root, &found.name, places));
-        is_found
-            || pin.name == subject
-            || pin.source == subject
-            || places.project.join(&pin.source) == places.cwd.join(subject)
-    };
     let path = Lock::path(layer, places);
+    let is_at_place = |pin: &Pin| {
+        pin.source == subject
+            || places.project.join(&pin.source) == places.cwd.join(subject)
+            || found.as_ref().is_some_and(|found| {
+                pin.is_about(&found.root, &found.name, places)
+                    && (found.skill.as_os_str().is_empty() || pin.skill == found.skill)
+            })
+    };
+    let approvals = Lock::read(&path)?.approvals;
+    let namesakes: Vec<_> =
+        approvals.iter().filter(|pin| pin.name == subject).map(|pin| pin.source.as_str()).collect();
+    let goes_by_name = found.is_none() && !approvals.iter().any(is_at_place);
+    // A skill of that name that still lies elsewhere is another project's.
+    let is_meant = |pin: &Pin| {
+        is_at_place(pin)
+            || (goes_by_name
+                && pin.name == subject
+                && (pin.anywhere || !places.project.join(&pin.source).exists()))
+    };
+    if goes_by_name
+        && !namesakes.is_empty()
+        && approvals.iter().filter(|pin| is_meant(pin)).count() != 1
+    {
+        return Err(InputError::in_file(
+            &path,
+            format!(
+                "{subject} is not here; name the approval by its place: {}",
+                namesakes.join(", ")
+            ),
+        )
+        .into());
+    }
     warn_if_untrusted(engine.revoke(layer, subject, is_meant)?);
     terminal::diagnostic(&terminal::line(&format!("revoked {subject} in {}", path.display())));
     Ok(FINE)

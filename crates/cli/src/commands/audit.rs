@@ -12,13 +12,15 @@ use crate::terminal;
 
 pub fn run(args: &Audit) -> Result<u8, Failure> {
     let log = AuditLog::new(Places::current()?.state_dir(), None);
-    if let Some(AuditAction::Verify(output)) = &args.action {
-        return verify(&log, output.format);
+    match &args.action {
+        Some(AuditAction::Verify(output)) => return verify(&log, output.format),
+        Some(AuditAction::Reset(consent)) => return reset(&log, *consent),
+        None => {}
     }
     let since = args.since.as_deref().map(start_time).transpose()?.unwrap_or_default();
     let mut shown_runs = HashSet::new();
     let mut is_first = true;
-    log.read(|record| {
+    let damaged = log.read(|record| {
         let is_denied = record["decision"] == "refused"
             || record["denials"].as_array().is_some_and(|denials| !denials.is_empty());
         let is = |key: &str, wanted: &Option<String>| {
@@ -43,6 +45,12 @@ pub fn run(args: &Audit) -> Result<u8, Failure> {
         }
         .map_err(Failure::from)
     })?;
+    if let Some(first) = damaged.first() {
+        terminal::warning(&format!(
+            "{first} is not a record ({} such lines in all); see `skillcage audit verify`",
+            damaged.len()
+        ));
+    }
     if args.output.format == Format::Json {
         terminal::print(if is_first { "[]\n" } else { "\n]\n" })?;
     }
@@ -121,7 +129,10 @@ fn describe(record: &Value) -> String {
                 text(&record["path"])
             ),
         ),
-        other => (other.to_owned(), ["digest", "files"].map(|key| text(&record[key])).concat()),
+        other => (
+            other.to_owned(),
+            ["digest", "files", "archive"].map(|key| text(&record[key])).concat(),
+        ),
     };
     format!(
         "{}  {:9} {}  {}",
@@ -130,6 +141,14 @@ fn describe(record: &Value) -> String {
         text(&record["skill"]),
         detail.trim_start()
     )
+}
+
+fn reset(log: &AuditLog, consent: terminal::Consent) -> Result<u8, Failure> {
+    if !terminal::confirm("Set the audit log aside and begin a new one", consent)? {
+        return Ok(FAILED);
+    }
+    terminal::diagnostic(&terminal::line(&format!("the old log is in {}", log.reset()?.display())));
+    Ok(FINE)
 }
 
 fn verify(log: &AuditLog, format: Format) -> Result<u8, Failure> {
@@ -141,7 +160,10 @@ fn verify(log: &AuditLog, format: Format) -> Result<u8, Failure> {
         (Format::Text, Ok(count)) => {
             terminal::print(&format!("{count} records, and the chain is intact\n"))
         }
-        (Format::Text, Err(fault)) => terminal::print(&(terminal::line(&fault.to_string()) + "\n")),
+        (Format::Text, Err(fault)) => terminal::print(
+            &(terminal::line(&fault.to_string())
+                + "\n`skillcage audit reset` sets this log aside and begins a new one\n"),
+        ),
     }?;
     Ok(if result.is_ok() { FINE } else { FAILED })
 }

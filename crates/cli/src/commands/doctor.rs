@@ -2,8 +2,8 @@
 
 use serde_json::json;
 use skillcage_agents::claude_code::protection;
-use skillcage_engine::sandbox::{Capability, probe};
-use skillcage_engine::{Engine, Launcher, Overrides, Places};
+use skillcage_engine::sandbox::{Capability, SandboxError, probe};
+use skillcage_engine::{Engine, Error, Launcher, Overrides, Places, readable_through_git};
 
 use crate::args::{Doctor, Format};
 use crate::status::{BAD_INPUT, FAILED, FINE, Failure, NO_SANDBOX};
@@ -42,6 +42,7 @@ pub fn run(launcher: Launcher, args: &Doctor) -> Result<u8, Failure> {
         },
     });
 
+    checks.extend(engine.as_ref().ok().and_then(history_check));
     let view = engine.as_ref().ok().filter(|_| has_sandbox).map(view_check);
     let has_sandbox = has_sandbox && view.as_ref().is_none_or(|check| check.remedy.is_none());
     checks.extend(view);
@@ -86,15 +87,47 @@ fn sandbox_checks(launcher: Launcher, places: &Places) -> Result<Vec<Capability>
     let mut checks = probe(Some(&places.project), places.max_landlock_abi());
     if checks.iter().all(|check| check.remedy.is_none()) {
         checks.push(match skillcage_agents::block_on(Engine::try_sandbox(launcher, places))? {
-            Ok(()) => Capability { name: "trial run", found: "a confined command ran, and could not read a planted file".into(), remedy: None },
+            Ok(()) => Capability {
+                name: "trial run",
+                found: "a confined command ran, and could not read a planted file".into(),
+                remedy: None,
+            },
             Err(error) => Capability {
                 name: "trial run",
                 found: error.to_string(),
-                remedy: Some("run skillcage outside any debugger or other seccomp supervisor, with ptrace allowed and a writable /tmp and home"),
+                remedy: Some(remedy_for(&error)),
             },
         });
     }
     Ok(checks)
+}
+
+fn remedy_for(error: &Error) -> &'static str {
+    match error {
+        Error::Audit(_) => {
+            "make that folder writable and free some space, or run `skillcage audit reset`"
+        }
+        Error::Sandbox(SandboxError::Unavailable(cause)) if cause.starts_with("ptrace") => {
+            "run skillcage outside any debugger, in a container profile that allows ptrace"
+        }
+        _ => "remove the cause that is named here",
+    }
+}
+
+/// git's packs cannot be closed file by file.
+fn history_check(engine: &Engine) -> Option<Capability> {
+    const MAX_NAMED: usize = 5;
+    let project =
+        engine.places.granted_project().filter(|project| project.join(".git").exists())?;
+    let files = readable_through_git(project, &engine.policy.grants);
+    let found = match files.chunks(MAX_NAMED).next() {
+        None => "a secret that was ever committed stays readable in git's packed history".into(),
+        Some(named) => format!(
+            "git's packed history cannot be hidden, so skills can read {}",
+            named.join(", ")
+        ),
+    };
+    Some(Capability { name: "git history", found, remedy: None })
 }
 
 fn view_check(engine: &Engine) -> Capability {

@@ -1,9 +1,9 @@
 //! `skillcage exec`.
 
-use std::io;
+use std::io::{self, IsTerminal};
 
 use skillcage_engine::{
-    Action, Engine, Launcher, Outcome, Owner, Plan, ScriptCall, Streams, Subject,
+    Action, Engine, Launcher, Outcome, Owner, Plan, Reader, ScriptCall, Sinks, Subject,
 };
 
 use crate::args::Exec;
@@ -22,17 +22,22 @@ pub fn run(launcher: Launcher, args: &Exec) -> Result<u8, Failure> {
 /// Runs a call on this process's own streams.
 pub fn stream(engine: &Engine, owner: Owner<'_>, plan: &Plan) -> Result<u8, Failure> {
     let (mut stdout, mut stderr) = (Stream::new(io::stdout()), Stream::new(io::stderr()));
-    let streams =
-        Streams { stdin: Box::new(io::stdin()), stdout: &mut stdout, stderr: Some(&mut stderr) };
+    let sinks = Sinks {
+        stdout: &mut stdout,
+        stderr: Some(&mut stderr),
+        reader: if io::stdout().is_terminal() { Reader::Text } else { Reader::Bytes },
+    };
+    let (stdin, feeder) = crate::stdin::feed()?;
     let (outcome, interrupted) =
-        super::interruptibly(engine, engine.exec_planned(owner, plan, streams))?;
+        super::interruptibly(engine, engine.exec_piped(owner, plan, stdin, sinks))?;
+    let _ = feeder.join();
     let status = finish(&outcome?);
     Ok(interrupted.unwrap_or(status))
 }
 
 /// Prints the notes.
 fn finish(outcome: &Outcome) -> u8 {
-    outcome.notes.iter().for_each(|note| terminal::diagnostic(note));
+    outcome.remarks().for_each(|note| terminal::diagnostic(&note));
     super::report_written(outcome);
     outcome.exit_status()
 }

@@ -22,6 +22,8 @@ pub enum Event<'a> {
         programs: &'a [String],
         denials: &'a [Denial],
         killed: &'a [String],
+        #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+        masked: &'a BTreeSet<&'static str>,
         written: Vec<Written>,
         written_count: usize,
         view: View,
@@ -65,6 +67,10 @@ pub enum Event<'a> {
         project: &'a Path,
     },
     HeadMissing,
+    Reset {
+        archive: &'a Path,
+        fault: Option<String>,
+    },
 }
 
 #[derive(Serialize)]

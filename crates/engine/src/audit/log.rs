@@ -145,6 +145,14 @@ impl AuditLog {
             self.rotate(&mut head, &head_file)?;
             file = open(self.current(), true)?;
         }
+        // What a call records on its way reaches the disk with its outcome.
+        let is_on_the_way = |event: &Value| {
+            event["event"] == "request"
+                || (event["event"] == "decision" && event["decision"] == "allowed")
+        };
+        let must_last =
+            lost_head.is_some() || head.version == 0 || !events.iter().all(is_on_the_way);
+        let is_new = file.metadata()?.len() == 0;
         let mut text = String::new();
         for event in lost_head.into_iter().chain(events) {
             head.seq += 1;
@@ -160,11 +168,19 @@ impl AuditLog {
             text.push_str(&format!("{body}{HASH_FIELD}{}\"}}\n", head.hash));
         }
         file.write_all(text.as_bytes())?;
-        write_head(&head_file, &head).map(|()| text)
+        if is_new {
+            File::open(&self.dir)?.sync_all()?;
+        }
+        // The head follows only what has lasted, so a power cut cannot leave it ahead of the log.
+        if must_last {
+            file.sync_data().and_then(|()| write_head(&head_file, &head))?;
+        }
+        Ok(text)
     }
 
     /// Each step leaves a log that verifies, since the process may be killed after any.
     fn rotate(&self, head: &mut Head, head_file: &File) -> io::Result<()> {
+        File::open(self.current())?.sync_data()?;
         let rotated = self.rotated();
         let surplus = &rotated[..(rotated.len() + 1).saturating_sub(KEPT_FILES)];
         head.dropped = surplus.last().map_or(head.dropped, |(last, _)| *last);
@@ -214,19 +230,52 @@ impl AuditLog {
         Ok(head)
     }
 
-    /// Calls `visit` with each record, oldest first.
+    /// Calls `visit` with each record, oldest first. Gives the places of the lines that are none.
     pub fn read<E: From<InputError>>(
         &self,
         mut visit: impl FnMut(Value) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let unreadable = |location| InputError {
-            location,
-            message: "is not a record; see `skillcage audit verify`".into(),
+    ) -> Result<Vec<Location>, E> {
+        let mut damaged = Vec::new();
+        self.each_line(|line, location| match serde_json::from_slice(line) {
+            Ok(record) => visit(record),
+            Err(_) => {
+                damaged.push(location);
+                Ok(())
+            }
+        })?;
+        Ok(damaged)
+    }
+
+    /// Moves the log to a folder beside it, and begins a new chain that says so. Gives that folder.
+    pub fn reset(&self) -> Result<PathBuf, InputError> {
+        let fault = self.verify().map_or_else(
+            |error| Some(error.to_string()),
+            |result| result.err().map(|fault| fault.to_string()),
+        );
+        let archive = self.dir.join(format!("audit-until-{}", timestamp().replace(':', "")));
+        let set_aside = || -> io::Result<()> {
+            make_private_dir(&archive)?;
+            let head_path = self.dir.join("audit.head");
+            let head = OpenOptions::new()
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .mode(0o600)
+                .open(&head_path)?;
+            head.lock()?;
+            fs::copy(&head_path, archive.join("audit.head"))?;
+            let files = self.rotated().into_iter().map(|(_, path)| path).chain([self.current()]);
+            for path in files.filter(|path| path.exists()) {
+                fs::rename(&path, archive.join(path.file_name().unwrap_or_default()))?;
+            }
+            head.set_len(0)
         };
-        self.each_line(|line, location| {
-            visit(serde_json::from_slice(line).map_err(|_| unreadable(location))?)
-        })
-        .map(drop)
+        set_aside().map_err(|error| InputError::in_file(&self.dir, error))?;
+        self.append(vec![serde_json::json!(super::event::Event::Reset {
+            archive: &archive,
+            fault
+        })])?;
+        Ok(archive)
     }
 
     /// The number of records, or the first fault.
@@ -288,7 +337,9 @@ fn read_head(file: &File) -> io::Result<Head> {
         0 => Ok(Head::default()),
         length => match serde_json::from_slice(&bytes[..length]) {
             Ok(head @ Head { version: VERSION, .. }) => Ok(head),
-            _ => Err(io::Error::other("audit.head beside it is damaged, or from a later release")),
+            Ok(_) => Err(io::Error::other("audit.head beside it is from a later release")),
+            // It is then as good as missing, which the log records.
+            Err(_) => Ok(Head::default()),
         },
     }
 }

@@ -1,14 +1,19 @@
 //! Masks well-known token shapes, private keys and passwords in URLs, in a stream.
 
 use skillcage_token_shapes::{SHAPES, could_open};
+use std::collections::BTreeSet;
 
 /// A match is decided within this many bytes, so that no more is ever held back.
 const WINDOW: usize = 8192;
 const KEY_HEADER_END: &[u8] = b"PRIVATE KEY";
 /// A key's lines are this long or longer, but for the last.
 const KEY_RUN: usize = 16;
+/// The first is, too. A name in source code is shorter.
+const FIRST_KEY_RUN: usize = 24;
 /// After this many bytes without such a line, a key's header was only a mention.
 const KEY_PATIENCE: usize = 256;
+
+const PLACEHOLDER_PASSWORDS: &[&str] = &["pass", "password", "pwd"];
 
 /// Whether more bytes could change what is found.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +43,13 @@ pub struct Masker {
     before: [u8; 3],
     /// Within a private key: how many more bytes may pass without a line of it.
     key_patience: usize,
+    /// Whether a line of that key has come.
+    is_in_key_body: bool,
+    /// How many bytes have gone before `held`.
+    position: usize,
+    /// No JSON Web Token starts before this position. It keeps the search linear.
+    no_web_token_until: usize,
+    masked: BTreeSet<&'static str>,
 }
 
 /// Masks a whole text.
@@ -51,6 +63,11 @@ impl Masker {
     pub fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
         self.held.extend_from_slice(bytes);
         self.drain(Rest::Partial)
+    }
+
+    /// The kinds of secret that it has masked so far.
+    pub fn masked(&self) -> &BTreeSet<&'static str> {
+        &self.masked
     }
 
     /// The rest.
@@ -80,11 +97,22 @@ impl Masker {
                 continue;
             }
             let rest = &input[at..input.len().min(at + WINDOW)];
+            let is_web_token = rest.starts_with(b"eyJ") && self.key_patience == 0;
+            if is_web_token && self.position + at < self.no_web_token_until {
+                at += 1;
+                continue;
+            }
             let rest_is = if rest.len() == WINDOW { Rest::Whole } else { held_is };
             let found = match self.outside_key(rest, before(at), rest_is) {
                 Found::Nothing if self.key_patience > 0 => self.in_key(rest, rest_is),
                 found => found,
             };
+            if is_web_token && matches!(found, Found::Nothing) && starts_word(before(at)) {
+                let run = rest
+                    .iter()
+                    .take_while(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(byte));
+                self.no_web_token_until = self.position + at + run.count().min(WINDOW / 2);
+            }
             match found {
                 Found::Nothing => at += 1,
                 Found::Plain(length) => at += length,
@@ -92,6 +120,7 @@ impl Masker {
                 Found::Secret { kept, hidden, kind } => {
                     output.extend_from_slice(&input[passed..at + kept]);
                     output.extend_from_slice(format!("[masked {kind}]").as_bytes());
+                    self.masked.insert(kind);
                     at += kept + hidden;
                     passed = at;
                 }
@@ -99,16 +128,12 @@ impl Masker {
         }
         output.extend_from_slice(&input[passed..at]);
         self.before = before(at);
+        self.position += at;
         self.held = input[at..].to_vec();
         output
     }
 
     fn outside_key(&mut self, rest: &[u8], before: [u8; 3], rest_is: Rest) -> Found {
-        // A word also starts after `\n` in JSON, `%3D` in a URL and `[1m` in coloured text.
-        let starts_word = !before[2].is_ascii_alphanumeric()
-            || b"\\[".contains(&before[1])
-            || before[0] == b'%'
-            || (before[2] == b'm' && !before[1].is_ascii_alphabetic());
         match rest[0] {
             b':' => url_password(rest, rest_is),
             b'-' => after_prefix(
@@ -117,6 +142,7 @@ impl Masker {
                 |byte| byte.is_ascii_uppercase() || byte == b' ',
                 rest_is,
                 |label| {
+                    self.is_in_key_body = false;
                     self.key_patience =
                         if label.windows(KEY_HEADER_END.len()).any(|part| part == KEY_HEADER_END) {
                             KEY_PATIENCE
@@ -126,13 +152,23 @@ impl Masker {
                     Found::Plain("-----BEGIN ".len() + label.len())
                 },
             ),
-            _ if starts_word => token(rest, rest_is),
+            _ if starts_word(before) => token(rest, rest_is),
             _ => Found::Nothing,
         }
     }
 
     /// Keys come with diff marks, line numbers or `\n` between their lines, so each run is masked.
     fn in_key(&mut self, rest: &[u8], rest_is: Rest) -> Found {
+        // An escape stays whole, or JSON would break. `\/` is a part of the line.
+        match rest {
+            [b'\\'] if rest_is == Rest::Partial => return Found::Undecided,
+            [b'\\', b'u', ..] if rest.len() < 6 && rest_is == Rest::Partial => {
+                return Found::Undecided;
+            }
+            [b'\\', b'u', _, _, _, _, ..] => return Found::Plain(6),
+            [b'\\', _, ..] => return Found::Plain(2),
+            _ => {}
+        }
         let run = rest
             .iter()
             .take_while(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte))
@@ -140,13 +176,46 @@ impl Masker {
         if run == rest.len() && rest_is == Rest::Partial {
             return Found::Undecided;
         }
-        if run >= KEY_RUN || (run >= 4 && rest[run - 1] == b'=') {
+        let is_line = match self.is_in_key_body {
+            true => run >= KEY_RUN || (run >= 4 && rest[run - 1] == b'='),
+            false => run >= FIRST_KEY_RUN && !is_identifier(&rest[..run]),
+        };
+        if is_line {
+            self.is_in_key_body = true;
             self.key_patience = KEY_PATIENCE;
             return Found::Secret { kept: 0, hidden: run, kind: "private key" };
         }
         self.key_patience = if &rest[..run] == b"END" { 0 } else { self.key_patience - 1 };
         Found::Nothing
     }
+}
+
+/// Letters in long lower-case words, as in `UnsupportedAlgorithmException`.
+fn is_identifier(run: &[u8]) -> bool {
+    run.iter().all(u8::is_ascii_alphabetic)
+        && run.iter().filter(|byte| byte.is_ascii_uppercase()).count() * 4 < run.len()
+}
+
+/// A word also starts after `\n` in JSON, `%3D` in a URL and `[1m` in coloured text.
+fn starts_word(before: [u8; 3]) -> bool {
+    !before[2].is_ascii_alphanumeric()
+        || b"\\[".contains(&before[1])
+        || before[0] == b'%'
+        || (before[2] == b'm' && !before[1].is_ascii_alphabetic())
+}
+
+/// Whether `user:password@host` holds a password, and is not a template, a list or an image's digest.
+fn is_password(user: &[u8], password: &[u8], host: &[u8]) -> bool {
+    let is_placeholder =
+        matches!(password, [b'$' | b'[', ..] | [b'%', b's' | b'v' | b'd'] | [b'%', .., b'%'])
+            || password.iter().all(|byte| b"*.xX".contains(byte))
+            || PLACEHOLDER_PASSWORDS
+                .iter()
+                .any(|word| password.eq_ignore_ascii_case(word.as_bytes()));
+    let after_port = password.iter().find(|byte| !byte.is_ascii_digit());
+    let is_list = user.contains(&b',')
+        || (password[0].is_ascii_digit() && matches!(after_port, Some(b',' | b'?' | b'#')));
+    !is_placeholder && !is_list && user != password && !host.starts_with(b"sha256:")
 }
 
 fn after_prefix(
@@ -207,16 +276,22 @@ fn url_password(rest: &[u8], rest_is: Rest) -> Found {
         |authority| {
             let user_end = authority.iter().position(|&byte| byte == b':');
             let runs_on = authority.iter().filter(|&&byte| byte == b'&').count() > 1;
-            match user_end
-                .zip(authority.iter().rposition(|&byte| byte == b'@'))
-                .filter(|_| !runs_on)
-            {
+            match user_end.zip(authority.iter().rposition(|&byte| byte == b'@')).filter(
+                |&(colon, at)| {
+                    !runs_on
+                        && colon + 1 < at
+                        && is_password(
+                            &authority[..colon],
+                            &authority[colon + 1..at],
+                            &authority[at + 1..],
+                        )
+                },
+            ) {
                 Some((colon, at))
-                    if colon + 1 < at
-                        && !SHAPES
-                            .iter()
-                            .flat_map(|shape| shape.prefixes)
-                            .any(|prefix| authority.starts_with(prefix.as_bytes())) =>
+                    if !SHAPES
+                        .iter()
+                        .flat_map(|shape| shape.prefixes)
+                        .any(|prefix| authority.starts_with(prefix.as_bytes())) =>
                 {
                     Found::Secret {
                         kept: "://".len() + colon + 1,
@@ -225,7 +300,7 @@ fn url_password(rest: &[u8], rest_is: Rest) -> Found {
                     }
                 }
                 // The token is the user name here.
-                Some((colon, at)) if colon + 1 < at => {
+                Some((_, at)) => {
                     Found::Secret { kept: "://".len(), hidden: at, kind: "credentials" }
                 }
                 _ => Found::Nothing,
@@ -265,6 +340,16 @@ mod tests {
             "http://host:8080/a@b",
             "git@host:a/b",
             "ghp_short",
+            "docker://alpine:3.19@sha256:c5b1",
+            "http://localhost:3000,alice@example.com,admin",
+            "https://example.com,2024-01-01T10:00:00,bob@example.com",
+            "postgres://$PGUSER:$PGPASSWORD@localhost",
+            "postgresql://%s:%s@%s",
+            "postgres://postgres:postgres@db/app",
+            concat!(
+                "if t.startswith('-----BEGIN PRIVATE",
+                " KEY-----'):\n  raise UnsupportedAlgorithmException()"
+            ),
             "ASIAN_MARKETS_AND_MORE_WORDS",
             "é\0",
         ] {
@@ -282,6 +367,16 @@ mod tests {
         assert!(
             mask(&text).ends_with("u:[masked password]@h \u{1b}[m\u{1b}[K[masked GitHub token]")
         );
+    }
+
+    #[test]
+    fn masked_json_stays_json() {
+        let (label, line) = (["PRIVATE", "KEY"].join(" "), "a1B2".repeat(9));
+        let text = format!(
+            r#"{{"k":"-----BEGIN {label}-----\n{line}\r\n{line}\u003d\n-----END {label}-----"}}"#
+        );
+        let masked: serde_json::Value = serde_json::from_str(&mask(&text)).unwrap();
+        assert_eq!(masked["k"].as_str().unwrap().lines().nth(1), Some("[masked private key]"));
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod capture;
 mod mask;
 mod pump;
 
-pub(crate) use capture::Capture;
+pub use capture::{Capture, read_saved_output};
 pub use mask::{Masker, mask};
-pub(crate) use pump::{Interruption, pump};
+pub use pump::Reader;
+pub(crate) use pump::{Interruption, Pump};

@@ -1,7 +1,9 @@
 //! Copies a command's output to its sink: counted, masked and filtered.
 
+use std::collections::BTreeSet;
 use std::io::{self, PipeReader};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 use skillcage_sandbox::SandboxError;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -14,6 +16,8 @@ use crate::validators::Validators;
 const CHUNK_BYTES: usize = 64 << 10;
 /// A longer line reaches the validators in pieces.
 const MAX_LINE_BYTES: usize = 1 << 20;
+/// Archives, pictures and programs give themselves away within this many bytes.
+const SNIFFED_BYTES: usize = 512;
 
 /// Why a command must be killed.
 pub(crate) enum Interruption {
@@ -32,47 +36,76 @@ impl From<io::Error> for Interruption {
     }
 }
 
-/// `budget` is how many bytes the command may still print, on all of its streams.
-pub(crate) async fn pump(
-    pipe: PipeReader,
-    sink: &mut (dyn AsyncWrite + Unpin + Send),
-    budget: &AtomicU64,
-    validators: &Validators,
-) -> Result<(), Interruption> {
-    let mut pipe = Receiver::from_owned_fd(pipe.into())?;
-    let (mut masker, mut chunk, mut pending) =
-        (Masker::default(), Vec::with_capacity(CHUNK_BYTES), Vec::new());
-    let filters = validators.filter_output();
-    loop {
-        let is_end = pipe.read_buf(&mut chunk).await? == 0;
-        let spend = |left: u64| Some(left.saturating_sub(chunk.len() as u64));
-        let left = budget.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).unwrap_or(0);
-        let fits = chunk.len() as u64 <= left;
-        pending.extend(if is_end {
-            masker.finish()
-        } else {
-            masker.push(&chunk[..chunk.len().min(left as usize)])
-        });
-        chunk.clear();
+/// Who gets a command's output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reader {
+    /// A model or a person, to whom all of it is text.
+    Text,
+    /// A file or a program, which gets binary output untouched.
+    Bytes,
+}
 
-        let whole_lines = || pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
-        let ready = if filters && !is_end && pending.len() < MAX_LINE_BYTES {
-            whole_lines()
-        } else {
-            pending.len()
-        };
-        let rest = pending.split_off(ready);
-        let ready = std::mem::replace(&mut pending, rest);
-        let ready = if filters && !ready.is_empty() {
-            validators.filter(ready).map_err(|error| Interruption::Broken(Box::new(error)))?
-        } else {
-            ready
-        };
-        sink.write_all(&ready).await?;
-        sink.flush().await?;
-        // At the limit, what is held back may be half of a secret, so it is dropped.
-        if is_end || !fits {
-            return if fits { Ok(()) } else { Err(Interruption::TooMuchOutput) };
+/// What the streams of one command share.
+pub(crate) struct Pump<'a> {
+    /// How many bytes the command may still print.
+    pub budget: AtomicU64,
+    pub validators: &'a Validators,
+    pub reader: Reader,
+    /// The kinds of secret that were masked.
+    pub masked: Mutex<BTreeSet<&'static str>>,
+}
+
+/// Single NULs separate names and variables, which are text.
+fn is_binary(start: &[u8]) -> bool {
+    start.starts_with(b"%PDF-")
+        || start.windows(2).any(|pair| pair == [0, 0])
+        || start.iter().any(|byte| (1..=6).contains(byte))
+}
+
+impl Pump<'_> {
+    pub(crate) async fn copy(
+        &self,
+        pipe: PipeReader,
+        sink: &mut (dyn AsyncWrite + Unpin + Send),
+    ) -> Result<(), Interruption> {
+        let mut pipe = Receiver::from_owned_fd(pipe.into())?;
+        let (mut masker, mut chunk) = (Masker::default(), Vec::with_capacity(CHUNK_BYTES));
+        let (mut start, mut pending, mut is_text) = (Vec::new(), Vec::new(), true);
+        loop {
+            chunk.clear();
+            let is_end = pipe.read_buf(&mut chunk).await? == 0;
+            let spend = |left: u64| Some(left.saturating_sub(chunk.len() as u64));
+            let left =
+                self.budget.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).unwrap_or(0);
+            let fits = chunk.len() as u64 <= left;
+            chunk.truncate(left.try_into().unwrap_or(usize::MAX));
+            if self.reader == Reader::Bytes && start.len() < SNIFFED_BYTES {
+                start.extend(chunk.iter().take(SNIFFED_BYTES - start.len()));
+                is_text = !is_binary(&start);
+            }
+            pending.extend(if is_text && !is_end { masker.push(&chunk) } else { masker.finish() });
+            pending.extend(if is_text { &[] } else { chunk.as_slice() });
+            self.masked.lock().unwrap_or_else(PoisonError::into_inner).extend(masker.masked());
+
+            let filters = self.validators.filter_output();
+            let ready = match filters && !is_end && pending.len() < MAX_LINE_BYTES {
+                true => pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1),
+                false => pending.len(),
+            };
+            let rest = pending.split_off(ready);
+            let mut ready = std::mem::replace(&mut pending, rest);
+            if filters && !ready.is_empty() {
+                ready = self
+                    .validators
+                    .filter(ready)
+                    .map_err(|error| Interruption::Broken(Box::new(error)))?;
+            }
+            sink.write_all(&ready).await?;
+            sink.flush().await?;
+            // At the limit, what is held back may be half of a secret, so it is dropped.
+            if is_end || !fits {
+                return if fits { Ok(()) } else { Err(Interruption::TooMuchOutput) };
+            }
         }
     }
 }

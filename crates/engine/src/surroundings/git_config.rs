@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use skillcage_base::{InputError, Places, real_path};
-use skillcage_git::Config;
+use skillcage_git::{Config, ConfigFile, without_tokens};
 use skillcage_policy::Surroundings;
 
 const NAMED_FILES: &[(&str, &str)] =
@@ -18,6 +18,7 @@ pub(super) fn add_users(places: &Places, found: &mut Surroundings) -> Result<(),
     let config = Config::read([global.clone(), xdg.join("config")], home)?;
     for config in [&config, &Config::read([system], home)?] {
         found.runs_later.extend(config.paths_that_run(&places.project, home));
+        found.filtered.extend(with_tokens(config));
     }
     let in_private_home = |path: &Path| {
         let moved = path.strip_prefix(&xdg).map(|rest| Path::new(".config/git").join(rest));
@@ -33,7 +34,8 @@ pub(super) fn add_users(places: &Places, found: &mut Surroundings) -> Result<(),
             .filter(|one| NAMED_FILES.iter().any(|(section, key)| one.is(section, key)));
         paths.extend(named.map(|one| file.path_from_here(one, home)).chain([file.path.clone()]));
         // These conditions compare real paths, which no link under the private `HOME` can satisfy.
-        let text = String::from_utf8_lossy(&file.bytes);
+        let public = without_tokens(&file.bytes);
+        let text = String::from_utf8_lossy(&public);
         let anchored = ["gitdir:", "gitdir/i:"].iter().fold(text.to_string(), |text, condition| {
             text.replace(&format!("{condition}~/"), &format!("{condition}{}/", home.display()))
         });
@@ -55,4 +57,27 @@ pub(super) fn add_users(places: &Places, found: &mut Surroundings) -> Result<(),
         }
     }
     Ok(())
+}
+
+/// The files that hold a token, without links.
+pub(super) fn with_tokens(config: &Config) -> impl Iterator<Item = PathBuf> {
+    let files = config.files.iter().filter(|file| without_tokens(&file.bytes) != file.bytes);
+    files.map(|file| real_path(&file.path))
+}
+
+/// The same for the submodules of a git directory, at any depth.
+pub(super) fn of_submodules_with_tokens(git_dir: &Path) -> Vec<PathBuf> {
+    let (mut pending, mut found) = (vec![git_dir.join("modules")], Vec::new());
+    while let Some(dir) = pending.pop() {
+        if let Ok(Some(file)) = ConfigFile::read(&dir.join("config")) {
+            found
+                .extend((without_tokens(&file.bytes) != file.bytes).then(|| real_path(&file.path)));
+            pending.push(dir.join("modules"));
+        } else {
+            let entries = dir.read_dir().into_iter().flatten().flatten();
+            let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            pending.extend(folders.map(|entry| entry.path()));
+        }
+    }
+    found
 }

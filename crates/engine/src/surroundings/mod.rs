@@ -2,6 +2,7 @@
 
 mod agent_hooks;
 mod git_config;
+mod git_copies;
 mod toolchains;
 
 use std::collections::BTreeMap;
@@ -11,12 +12,15 @@ use std::path::{Path, PathBuf};
 use skillcage_base::{InputError, Places, real_path};
 use skillcage_git::Repository;
 
-use skillcage_policy::Surroundings;
+use skillcage_policy::{Grants, Surroundings};
+
+pub use git_copies::readable_through_git;
 
 /// `env` is what the commands will get.
 pub(crate) fn find(
     places: &Places,
     env: &BTreeMap<String, String>,
+    grants: &Grants,
 ) -> Result<Surroundings, InputError> {
     let toolchains = toolchains::find(places, env);
     let mut found = Surroundings {
@@ -31,6 +35,9 @@ pub(crate) fn find(
     if let Some(repository) = places.granted_project().and_then(Repository::at) {
         let config = repository.config(&places.home)?;
         found.runs_later.extend(config.paths_that_run(&places.project, &places.home));
+        found.filtered.extend(git_config::with_tokens(&config));
+        found.filtered.extend(git_config::of_submodules_with_tokens(&repository.common_dir));
+        found.closed = git_copies::closed_objects(&repository, grants);
         if repository.is_genuine() && repository.dirs().iter().all(|dir| places.is_grantable(dir)) {
             found.git_dirs = repository.dirs();
         }

@@ -6,7 +6,6 @@ use skillcage_engine::skill::Span;
 use skillcage_shell::programs::{script_operand, unversioned};
 use skillcage_shell::{Piece, Script, Word};
 
-use super::shell::Form;
 use super::{Danger, Facts};
 
 const INTERPRETERS: &[&str] = &[
@@ -196,4 +195,10 @@ fn saves_to(source: &Form, script: &Script, word: &Word) -> bool {
         || command.is_some_and(|command| {
             command.redirections.iter().any(|one| one.operator == ">" && same(&one.target))
         })
+}
+
+/// A command as it is written or as a wrapper starts it, with its place in the parsed line.
+pub(super) struct Form {
+    pub words: Vec<Word>,
+    pub span: Span,
 }

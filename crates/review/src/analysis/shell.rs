@@ -6,6 +6,7 @@ use skillcage_engine::skill::Span;
 use skillcage_shell::programs::{Launch, launches, script_operand};
 use skillcage_shell::{CommandLine, Environment, Piece, Script, Word, is_builtin};
 
+use super::dangers::Form;
 use super::{Facts, Scope, ScriptName, dangers, is_script_name, needs, statement};
 
 const MAX_DEPTH: usize = 4;
@@ -19,12 +20,6 @@ const PACKAGE_RUNNERS: &[&[&str]] = &[
     &["yarn", "dlx"],
     &["pipx", "run"],
 ];
-
-/// A command as it is written or as a wrapper starts it, with its place in the parsed line.
-pub(super) struct Form {
-    pub words: Vec<Word>,
-    pub span: Span,
-}
 
 /// `place` maps a stretch of `text` to the file.
 pub(super) fn read(text: &str, place: &dyn Fn(Span) -> Span, scope: &Scope<'_>, facts: &mut Facts) {

@@ -116,4 +116,3 @@ pub(super) fn read_line(line: &str, span: &Span, taints: &mut Taints, facts: &mu
         (!matches!(name, "HOME" | "PATH" | "TMPDIR")).then(|| add(Need::Env(name.to_owned())));
     }
 }
-

@@ -1,9 +1,10 @@
 //! Findings about the project's lock.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use skillcage_engine::policy::Layer;
-use skillcage_engine::skill::{InputError, SourceFile};
+use skillcage_engine::skill::{Bundle, InputError, SourceFile};
 use skillcage_engine::{Lock, Pin, Places, Versioned, pinned_contents};
 
 use crate::finding::Finding;
@@ -21,8 +22,17 @@ pub(crate) fn check(places: &Places) -> Result<Vec<Finding>, InputError> {
             .canonicalize()
             .ok()
             .filter(|root| root.starts_with(&places.project));
-        let message = match root.map(|root| pinned_contents(&root, None)) {
-            Some(Ok(contents)) if contents.digest == pin.digest => return None,
+        let differs_by_crlf = |root: &PathBuf| {
+            let contents =
+                Bundle::pinned(root, usize::MAX).and_then(|bundle| bundle.contents_with_lf());
+            contents.is_ok_and(|contents| contents.has_digest(&pin.digest))
+        };
+        let message = match root.as_ref().map(|root| pinned_contents(root, None)) {
+            Some(Ok(contents))
+                if contents.has_digest(&pin.digest) || root.iter().any(differs_by_crlf) =>
+            {
+                return None;
+            }
             Some(Ok(contents)) => format!(
                 "`{}` has changed since it was approved: {}",
                 pin.name,

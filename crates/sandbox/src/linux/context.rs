@@ -19,6 +19,8 @@ pub(super) struct Sandbox {
     pub private_view: Option<Layout>,
     /// The overlays' upper folders.
     pub uppers: Vec<OwnedFd>,
+    /// The `stat` file of the process that asked for this sandbox.
+    pub caller: Option<std::fs::File>,
     pub home: PathBuf,
     pub temp: PathBuf,
     /// When it was made, by the file system's clock.

@@ -264,6 +264,8 @@ pub(super) fn supervisor_ruleset(abi: u32, access: &Access, journal: &Path) -> i
     writable.extend(rules.project.iter().chain(&rules.git_dirs).chain(&access.private).cloned());
     writable.extend(TEMP_DIRS.iter().filter(|_| rules.creates_in_temp).map(PathBuf::from));
     writable.push(journal.to_owned());
+    // It must see which files the project's other calls have changed.
+    builder.grant(journal.ancestors().nth(3).unwrap_or(journal), read_rights())?;
     for tree in writable {
         builder.grant(&tree, write_rights())?;
     }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
+
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
@@ -26,7 +26,8 @@ pub(super) fn run_if_asked(supervise: fn() -> !) {
             let answer = result.map_or_else(|error| error.to_string(), |()| PROBE_PASSED.into());
             i32::from(rustix::io::write(io::stdout(), answer.as_bytes()).is_err())
         };
-        let first = namespaces::enter()
+        let first = namespaces::create()
+            .and_then(namespaces::fill)
             .and_then(|()| Ok(sys::fork(|| tell(mounts::try_overlay(project.as_deref())))?));
         std::process::exit(
             first.map_or_else(|error| tell(Err(error)), |first| i32::from(!reap(first))),
@@ -49,13 +50,9 @@ pub(super) fn execute(control: OwnedFd) -> io::Result<Pid> {
     command.process_group(0).spawn().map(|child| Pid::from_child(&child))
 }
 
-/// The same, without the time that it takes to load the executable. With a second thread, the
-/// child could inherit a lock that is never given back, so then it is executed after all.
+/// The same, without the time that it takes to load the executable. For the start of `main`, when
+/// there is one thread, and nothing has copied a variable.
 pub(super) fn fork(control: OwnedFd, supervise: fn() -> !) -> io::Result<Pid> {
-    // A directory has two links of its own, and this one has another for each thread.
-    if std::fs::metadata("/proc/self/task")?.nlink() != 3 {
-        return execute(control);
-    }
     let nowhere = File::options().write(true).open("/dev/null")?;
     let child = sys::fork(|| {
         // The supervisor opens files in `/proc` for jobs, so its own `environ` must hold nothing.

@@ -28,4 +28,4 @@ mod view;
 mod watchdog;
 
 pub use probe::{is_confined, probe, probe_private_view};
-pub use session::{Launcher, Session};
+pub use session::{Launcher, Prefork, Session};

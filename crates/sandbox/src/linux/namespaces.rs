@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::net::{AddressFamily, SocketType, socket};
-use rustix::process::{getegid, geteuid};
+use rustix::process::{Gid, Uid, getegid, geteuid};
 
 use super::sys;
 
@@ -29,16 +29,24 @@ pub(super) fn check_owner(project: Option<&Path>) -> io::Result<()> {
 }
 
 /// For a process with one thread. Its next child is the first process of the new PID namespace.
-pub(super) fn enter() -> io::Result<()> {
-    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
-    let enter = || -> io::Result<()> {
-        sys::unshare(ALL)?;
+/// Gives the ids that it had. If this fails, nothing has changed.
+pub(super) fn create() -> io::Result<(Uid, Gid)> {
+    let ids = (geteuid(), getegid());
+    sys::unshare(ALL).map(|()| ids).map_err(|errno| closed(errno.into()))
+}
+
+/// Gives the new namespaces those ids, and a loopback interface.
+pub(super) fn fill((user, group): (Uid, Gid)) -> io::Result<()> {
+    let (user, group) = (user.as_raw(), group.as_raw());
+    let fill = || -> io::Result<()> {
         std::fs::write("/proc/self/setgroups", "deny")?;
         std::fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
         std::fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
         Ok(sys::bring_up_loopback(socket(AddressFamily::INET, SocketType::DGRAM, None)?.as_fd())?)
     };
-    enter().map_err(|error| {
-        io::Error::other(format!("user namespaces are closed to this user ({error})"))
-    })
+    fill().map_err(closed)
+}
+
+fn closed(error: io::Error) -> io::Error {
+    io::Error::other(format!("user namespaces are closed to this user ({error})"))
 }

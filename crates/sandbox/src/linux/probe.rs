@@ -1,8 +1,9 @@
 //! Finds out, by feature and not by version, whether this system can hold the sandbox.
 
+use rustix::thread::SecureComputingMode;
 use std::path::Path;
 
-use super::{landlock, launch, namespaces, sys};
+use super::{landlock, launch, namespaces, seccomp, sys};
 use crate::job::Capability;
 
 /// File systems that make new inodes for the same file, so that Landlock loses track of it.
@@ -51,6 +52,10 @@ fn landlock_support(max_abi: Option<u32>) -> Capability {
 
 fn seccomp_support() -> Capability {
     let state = match sys::seccomp_has_flags() {
+        true if has_outer_listener() => Err((
+            "an outer sandbox already has a listener".into(),
+            "run skillcage outside that sandbox; under WSL2, set networkingMode to NAT in .wslconfig",
+        )),
         true => Ok("notifications that signals cannot interrupt".into()),
         false => Err((
             "no uninterruptible notifications".into(),
@@ -58,6 +63,20 @@ fn seccomp_support() -> Capability {
         )),
     };
     capability("seccomp", state)
+}
+
+/// A thread can have only one. The filter of the trial ends with its thread.
+fn has_outer_listener() -> bool {
+    let has_filter = rustix::thread::secure_computing_mode()
+        .is_ok_and(|mode| mode == SecureComputingMode::Filter);
+    let trial = || {
+        let _ = rustix::thread::set_no_new_privs(true);
+        sys::seccomp_install(&seccomp::allow_all()).err() == Some(rustix::io::Errno::BUSY)
+    };
+    has_filter
+        && std::thread::Builder::new()
+            .spawn(trial)
+            .is_ok_and(|thread| thread.join().unwrap_or(false))
 }
 
 fn ptrace_support() -> Capability {

@@ -62,6 +62,10 @@ pub(super) fn compile(mut table: Vec<(i64, Action)>) -> Vec<sock_filter> {
     program
 }
 
+pub(super) fn allow_all() -> Vec<sock_filter> {
+    act(&Action::Allow)
+}
+
 /// A binary search over ranges of call numbers, each given by its start.
 fn search(ranges: &[(u32, Action)]) -> Vec<sock_filter> {
     match ranges.split_at(ranges.len() / 2) {

@@ -4,6 +4,7 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::Mutex;
 
 use rustix::process::Pid;
 use serde::de::DeserializeOwned;
@@ -14,34 +15,49 @@ use serde::Serialize;
 use skillcage_grants::{ProgramGuard, SandboxSpec};
 
 use super::probe::probe;
+use super::supervisor::Built;
+use super::tree::lock;
 use super::{channel, launch, supervisor};
 use crate::job::{Connection, Job, Overlays, Report, SandboxError, Setup, Stdio};
+
+/// A supervisor that waits for its sandbox.
+static SPARE: Mutex<Option<(UnixStream, Pid)>> = Mutex::new(None);
+
+/// Ends the supervisor of [`Launcher::prefork`] when it is dropped, if nothing has used it.
+#[derive(Debug)]
+#[must_use]
+pub struct Prefork(());
+
+impl Drop for Prefork {
+    fn drop(&mut self) {
+        if let Some((control, supervisor)) = lock(&SPARE).take() {
+            let _ = control.shutdown(Shutdown::Both);
+            launch::reap(supervisor);
+        }
+    }
+}
 
 /// Proof that this executable turns into a supervisor when it is started as one.
 #[derive(Clone, Copy, Debug)]
 pub struct Launcher {
     supervise: fn() -> !,
-    may_fork: bool,
 }
 
 impl Launcher {
     /// Call it first in `main`. In a supervisor it does not return.
     pub fn install<G: ProgramGuard + DeserializeOwned>() -> Self {
         launch::run_if_asked(supervisor::run::<G>);
-        Self { supervise: supervisor::run::<G>, may_fork: false }
+        Self { supervise: supervisor::run::<G> }
     }
 
-    /// Makes a supervisor a fork of this process while it has one thread, which is faster. For a
-    /// small program that has no signal or exit handlers and has not changed its environment.
-    #[must_use]
-    pub fn forking(self) -> Self {
-        Self { may_fork: true, ..self }
-    }
-
-    /// Keeps this process's memory out of the supervisor.
-    #[must_use]
-    pub fn executing(self) -> Self {
-        Self { may_fork: false, ..self }
+    /// Forks a supervisor for the first sandbox, which is faster than starting one later. Call it at
+    /// the start of `main`, before any thread is started or any variable is read.
+    pub fn prefork(self) -> Prefork {
+        let fork = |(control, far_end): (UnixStream, UnixStream)| {
+            Ok((control, launch::fork(far_end.into(), self.supervise)?))
+        };
+        *lock(&SPARE) = UnixStream::pair().and_then(fork).ok();
+        Prefork(())
     }
 
     /// Starts a sandbox, and waits until it is built. `guard` must be of the installed type.
@@ -59,18 +75,30 @@ impl Launcher {
         }
 
         let start = || -> io::Result<Result<Session, SandboxError>> {
-            let (control, far_end) = UnixStream::pair()?;
-            let supervisor = match self.may_fork {
-                true => launch::fork(far_end.into(), self.supervise)?,
-                false => launch::execute(far_end.into())?,
-            };
-            let mut session = Session { control, supervisor, overlays: Vec::new() };
-            channel::write_frame(&session.control, &(spec, guard, setup))?;
-            let built: Result<Overlays, SandboxError> = channel::read_frame(&session.control)?;
-            Ok(built.map(|overlays| {
-                session.overlays = overlays;
-                session
-            }))
+            let (control, supervisor) = lock(&SPARE).take().map_or_else(
+                || {
+                    let (control, far_end) = UnixStream::pair()?;
+                    io::Result::Ok((control, launch::execute(far_end.into())?))
+                },
+                Ok,
+            )?;
+            channel::write_frame(&control, &(spec, guard, setup))?;
+            Ok(match channel::read_frame(&control)? {
+                Built::Ready(overlays) => Ok(Session { control, supervisor, overlays }),
+                Built::Declined(cause) => {
+                    let unused = lock(&SPARE).replace((control, supervisor));
+                    drop(unused.map(|(control, supervisor)| Session {
+                        control,
+                        supervisor,
+                        overlays: Vec::new(),
+                    }));
+                    Err(SandboxError::NoPrivateView(cause))
+                }
+                Built::Failed(error) => {
+                    launch::reap(supervisor);
+                    Err(error)
+                }
+            })
         };
         start().map_err(SandboxError::at("start its supervisor"))?
     }

@@ -1,6 +1,7 @@
 //! The supervisor process: builds the sandbox, confines itself, and runs jobs until its caller
 //! is done or dead.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -9,6 +10,7 @@ use std::sync::{Arc, RwLock};
 use std::thread;
 
 use rustix::fs::Mode;
+use rustix::process::getppid;
 use rustix::thread::{
     CapabilitySet, CapabilitySets, clear_ambient_capability_set,
     remove_capability_from_bounding_set, set_capabilities, set_no_new_privs,
@@ -28,6 +30,15 @@ use super::{
 };
 use crate::job::{Job, Overlays, Report, SandboxError, Setup, Stdio};
 
+/// The answer to the description of a sandbox.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(super) enum Built {
+    Ready(Overlays),
+    /// There is no private view. This supervisor is as it was, and takes another description.
+    Declined(String),
+    Failed(SandboxError),
+}
+
 pub(super) fn run<G: ProgramGuard + DeserializeOwned>() -> ! {
     // A thread that died alone would leave its job waiting. Ending the process kills every job.
     let report_panic = std::panic::take_hook();
@@ -44,20 +55,32 @@ fn serve<G: ProgramGuard + DeserializeOwned>() -> io::Result<()> {
     rustix::thread::set_name(c"cage-supervisor")?;
     let control = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     sys::ignore_requests_to_stop();
-    let (spec, guard, setup): (SandboxSpec, G, Setup) = channel::read_frame(&control)?;
-    if setup.view == View::Brokered {
-        return serve_jobs(&control, build(spec, Box::new(guard), &setup));
-    }
-    if let Err(cause) =
-        namespaces::check_owner(spec.files.project.as_deref()).and_then(|()| namespaces::enter())
-    {
-        return serve_jobs(&control, Err(SandboxError::NoPrivateView(cause.to_string())));
-    }
+    let caller = getppid().and_then(|pid| File::open(format!("/proc/{pid}/stat")).ok());
+    let (spec, guard, setup) = loop {
+        let (spec, guard, setup): (SandboxSpec, G, Setup) = channel::read_frame(&control)?;
+        if setup.view == View::Brokered {
+            return serve_jobs(&control, build(spec, Box::new(guard), &setup, caller));
+        }
+        match namespaces::check_owner(spec.files.project.as_deref())
+            .and_then(|()| namespaces::create())
+        {
+            Ok(ids) => match namespaces::fill(ids) {
+                Ok(()) => break (spec, guard, setup),
+                Err(cause) => {
+                    return serve_jobs(
+                        &control,
+                        Err(SandboxError::NoPrivateView(cause.to_string())),
+                    );
+                }
+            },
+            Err(cause) => channel::write_frame(&control, &Built::Declined(cause.to_string()))?,
+        }
+    };
     // The child is the first process of the PID namespace, so every job ends with it.
     let first = sys::fork(|| {
         let _ =
             rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
-        i32::from(serve_jobs(&control, build(spec, Box::new(guard), &setup)).is_err())
+        i32::from(serve_jobs(&control, build(spec, Box::new(guard), &setup, caller)).is_err())
     })?;
     release_stderr()?;
     if launch::reap(first) { Ok(()) } else { Err(io::ErrorKind::Other.into()) }
@@ -72,8 +95,12 @@ fn serve_jobs(
     control: &UnixStream,
     built: Result<(Sandbox, Overlays), SandboxError>,
 ) -> io::Result<()> {
-    channel::write_frame(control, &built.as_ref().map(|(_, overlays)| overlays))?;
-    let Ok((sandbox, _)) = built else { return Ok(()) };
+    let sandbox = match built {
+        Ok((sandbox, overlays)) => {
+            channel::write_frame(control, &Built::Ready(overlays)).map(|()| sandbox)?
+        }
+        Err(error) => return channel::write_frame(control, &Built::Failed(error)),
+    };
     let sandbox = &Arc::new(sandbox);
     thread::scope(|scope| {
         while let Ok((1, descriptors)) = channel::receive(control, &mut [0]) {
@@ -101,6 +128,7 @@ fn build(
     spec: SandboxSpec,
     guard: Box<dyn ProgramGuard>,
     setup: &Setup,
+    caller: Option<File>,
 ) -> Result<(Sandbox, Overlays), SandboxError> {
     let is_private = setup.view == View::Private;
     let made = rustix::fs::stat(&setup.dir).map_err(SandboxError::at("find its folder"))?;
@@ -120,6 +148,10 @@ fn build(
             .map_err(SandboxError::at("fill its home"))?;
         Access::new(spec.files.clone(), vec![home.clone(), setup.temp.clone()])
     };
+    if let Some(folder) = access.unlisted_folder() {
+        let cause = format!("{0} cannot be listed; run `chmod u+r {0}`", folder.display());
+        return Err(SandboxError::at("look for secret files")(cause));
+    }
     let landlock_abi = landlock::abi(spec.max_landlock_abi);
     let (ruleset, covered) = landlock::job_ruleset(landlock_abi, &access, private_view.as_ref())
         .map_err(SandboxError::at("build its Landlock rules"))?;
@@ -137,6 +169,7 @@ fn build(
         guard,
         spec,
         private_view,
+        caller,
         uppers,
         home,
         temp: setup.temp.clone(),

@@ -70,6 +70,28 @@ impl Task {
         self.field("status", "Tgid:").and_then(|id| id.parse().ok()).unwrap_or(self.0)
     }
 
+    /// Whether a signal that this thread does not block is waiting for it.
+    pub(super) fn has_pending_signal(self) -> bool {
+        let set = |name| {
+            self.field("status", name)
+                .and_then(|bits| u64::from_str_radix(&bits, 16).ok())
+                .unwrap_or(0)
+        };
+        // The kernel may have picked another thread for one that is sent to the process.
+        let shared = if self.process() == self.0 { set("ShdPnd:") } else { 0 };
+        (set("SigPnd:") | shared) & !set("SigBlk:") != 0
+    }
+
+    /// The device number of its controlling terminal, or zero.
+    pub(super) fn terminal(self) -> u64 {
+        let status = fs::read_to_string(self.entry("stat")).unwrap_or_default();
+        status
+            .rsplit(')')
+            .next()
+            .and_then(|fields| fields.split_whitespace().nth(4)?.parse().ok())
+            .unwrap_or(0)
+    }
+
     /// The word after `name` in one of its files.
     pub(super) fn field(self, file: &str, name: &str) -> Option<String> {
         let text = fs::read(self.entry(file)).ok()?;

@@ -4,6 +4,7 @@
 use std::time::Instant;
 
 use rustix::io::Errno;
+use skillcage_grants::system::is_system;
 use skillcage_grants::{Denial, Ending, Limit};
 
 use super::context::Sandbox;
@@ -108,16 +109,22 @@ fn check_program(sandbox: &Sandbox, state: &JobState, task: Task) {
         .entry("exe")
         .read_link()
         .is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied);
-    let objection =
-        (is_opaque || sandbox.guard.restricts_programs()).then(|| match task.started() {
+    // The path that the broker judged may have been changed before the kernel read it.
+    let executable = task.entry("exe").read_link();
+    let is_closed = executable.as_ref().is_ok_and(|path| {
+        is_system(path) && path.exists() && sandbox.files.access.may_read(path).is_err()
+    });
+    let objection = (is_opaque || is_closed || sandbox.guard.restricts_programs()).then(|| {
+        match task.started().filter(|_| !is_closed) {
             Some(program) => sandbox.guard.objection(&program),
             None => Some("it cannot be read, so the rules and limits cannot be checked".into()),
-        });
+        }
+    });
     if let Some(objection) = objection.flatten() {
         let command = task.argv_text().join(" ").chars().take(MAX_COMMAND_CHARACTERS).collect();
         lock(&state.denials).add(Denial::Program { command, objection });
         kill(task.0);
-    } else if let Ok(executable) = task.entry("exe").read_link() {
+    } else if let Ok(executable) = executable {
         let programs = &mut lock(&state.tree).programs;
         if programs.len() < MAX_PROGRAMS {
             programs.insert(executable.display().to_string());

@@ -1,8 +1,9 @@
 //! Ends a job at its limits, when its caller goes away, and when only stragglers are left.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -29,9 +30,10 @@ pub(super) fn watch(
     finished: BorrowedFd<'_>,
     cancellers: [BorrowedFd<'_>; 2],
 ) {
-    let started = Instant::now();
+    let mut started = Instant::now();
     let mut next_sample = started;
     let mut asked_to_stop = None;
+    let mut paused_at: Option<Instant> = None;
     loop {
         let mut watched = [finished, cancellers[0], cancellers[1]]
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::RDHUP));
@@ -41,6 +43,17 @@ pub(super) fn watch(
             return;
         }
         let mut tree = lock(&state.tree);
+        // Ctrl-Z reaches only the caller. The time limit waits too.
+        if let Some(paused) = paused_at.take() {
+            started += paused.elapsed();
+            if !is_stopped(sandbox.caller.as_ref()) {
+                tree.signal_all(Signal::CONT);
+            }
+        }
+        if asked_to_stop.is_none() && is_stopped(sandbox.caller.as_ref()) {
+            tree.signal_all(Signal::STOP);
+            paused_at = Some(Instant::now());
+        }
         let is_late = tree.first_ended.is_none() && started.elapsed() >= sandbox.spec.limits.time;
         if let Some(asked) = asked_to_stop {
             if Instant::elapsed(&asked) >= TIME_TO_CLEAN_UP {
@@ -70,6 +83,15 @@ pub(super) fn watch(
             next_sample = sampled_at + sampled_at.elapsed() * SAMPLING_SHARE;
         }
     }
+}
+
+fn is_stopped(stat: Option<&File>) -> bool {
+    let mut start = [0; 64];
+    let state = |file: &File| {
+        file.read_at(&mut start, 0).ok()?;
+        start.get(start.iter().rposition(|&byte| byte == b')')? + 2).copied()
+    };
+    stat.and_then(state) == Some(b'T')
 }
 
 fn exceeded(sandbox: &Sandbox, state: &JobState, processes: &[Task]) -> Option<Limit> {

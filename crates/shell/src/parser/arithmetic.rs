@@ -1,7 +1,7 @@
 //! Arithmetic. bash evaluates a variable's value as an expression, and a subscript in it can run
 //! commands, so arithmetic is harmless only on what is known to be a number.
 
-use super::word::Atom;
+use super::braces::Atom;
 use super::{Parsed, Parser, Quoting};
 use crate::line::HOLE;
 use crate::word::{Piece, is_integer, name_length};

@@ -1,7 +1,16 @@
 //! Brace expansion. Flat lists such as `src/{a,b}.rs` are expanded; the rest is left unknown.
 
-use super::word::Atom;
 use crate::word::{Piece, is_integer};
+
+/// A word before brace expansion and quote removal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Atom {
+    Bare(char),
+    Quoted(String),
+    Expansion(Piece),
+    /// Between two words of one placeholder.
+    Break,
+}
 
 const MAX_EXPANDED_WORDS: usize = 1024;
 const MAX_EXPANDED_ATOMS: usize = 512;

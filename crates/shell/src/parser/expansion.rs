@@ -1,6 +1,6 @@
 //! What follows `$`, and backticks.
 
-use super::word::Atom;
+use super::braces::Atom;
 use super::{Parsed, Parser, Quoting};
 use crate::line::HOLE;
 use crate::word::{Piece, name_length};

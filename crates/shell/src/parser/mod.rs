@@ -14,8 +14,8 @@ mod word;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::Span;
-use crate::line::{CommandLine, Value};
 use crate::command::{Assignment, Command, Hazard, SyntaxError};
+use crate::line::{CommandLine, Value};
 use crate::word::{Piece, Word};
 
 const MAX_NESTING: usize = 64;

@@ -2,8 +2,8 @@
 
 use super::word::Context;
 use super::{Parsed, Parser, Quoting, ends_word};
-use crate::line::HOLE;
 use crate::command::{Command, Redirection};
+use crate::line::HOLE;
 use crate::word::{Piece, Word, is_name};
 
 const OPERATORS: &[&str] =

@@ -1,5 +1,6 @@
 //! Words and quotes.
 
+use super::braces::Atom;
 use super::{Parsed, Parser, Quoting, braces, ends_word};
 use crate::Span;
 use crate::line::HOLE;
@@ -13,16 +14,6 @@ pub(super) enum Context {
     Unsplit,
     /// Right of a comparison in `[[ ]]`, where parentheses and `|` belong to the word.
     Pattern,
-}
-
-/// A word before brace expansion and quote removal.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Atom {
-    Bare(char),
-    Quoted(String),
-    Expansion(Piece),
-    /// Between two words of one placeholder.
-    Break,
 }
 
 impl Parser<'_> {

@@ -4,6 +4,7 @@ mod find;
 mod git;
 mod interpreters;
 mod launchers;
+mod options;
 mod read_only;
 mod read_only_table;
 mod text_tools;

@@ -1,8 +1,27 @@
 //! The read-only set: commands that need no rule.
 
-use super::read_only::Operands::{After, Any, AtMost, StartingWith};
-use super::read_only::Usage::{self, Except, Judged, Only};
+use self::Operands::{After, Any, AtMost, StartingWith};
+use self::Usage::{Except, Judged, Only};
 use super::{find, text_tools};
+use crate::word::Word;
+
+/// The arguments with which a program only reads.
+pub(super) enum Usage {
+    /// Any but these flags.
+    Except(&'static [&'static str]),
+    /// Only these flags, where a final `=` marks one that takes a value.
+    Only(&'static [&'static str], Operands),
+    /// The program has a language of its own.
+    Judged(fn(&[Word]) -> bool),
+}
+
+pub(super) enum Operands {
+    Any,
+    AtMost(usize),
+    /// Any, once one of these flags has made the command a query.
+    After(&'static [&'static str]),
+    StartingWith(&'static str),
+}
 
 /// No flag makes these write or run anything. What builtins do to variables is judged apart.
 pub(super) const ANY_ARGUMENTS: &[&str] = &[

@@ -2,7 +2,7 @@
 
 use std::str::Chars;
 
-use super::read_only::split_options;
+use super::options::split_options;
 use crate::word::Word;
 
 /// awk writes or runs only through `system`, `getline`, `@` and the redirections of `print`.

@@ -60,19 +60,15 @@ impl Request<'_> {
         if path.symlink_metadata().is_err() && access.is_or_would_be_secret(path) {
             lock(&self.broker.own_secrets).insert(path.to_owned());
         }
-        if flags.contains(OFlags::WRONLY) || self.is_covered(path) {
+        if flags.contains(OFlags::WRONLY) {
             return Ok(Answer::Continue);
+        } else if access.rules.filtered.contains(path) {
+            return Err(Refusal::write(path)(FileReason::Reserved));
         }
-        // Landlock would refuse the reading.
-        self.check_read(path)?;
-        let entry = Entry::at(path)?;
-        let file = match entry.file_type() {
-            Some(rustix::fs::FileType::RegularFile) | None => {
-                entry.open(flags, self.task.masked(mode))?
-            }
-            Some(_) => return Ok(Answer::Continue),
-        };
-        Ok(Answer::Descriptor { file: file.into(), open_flags: flags })
+        if !self.is_emptied(path) && !access.is_private(path) {
+            self.check_read(path)?;
+        }
+        self.open_for_job(path, flags, mode)
     }
 
     /// Landlock's holes, and secrets that have appeared since the call began, must stay where they are.
@@ -86,6 +82,9 @@ impl Request<'_> {
             return Err(Refusal::write(hole)(
                 access.rules.check_read_denials(hole).err().unwrap_or(FileReason::NotGranted),
             ));
+        }
+        if let Some(file) = access.rules.filtered.iter().find(|file| file.starts_with(path)) {
+            return Err(Refusal::write(file)(FileReason::Reserved));
         }
         let is_new_secret = access.may_read(path) == Err(FileReason::Secret)
             && !view.emptied.contains(path)
@@ -135,10 +134,13 @@ impl Request<'_> {
                 if from.is_dir()
                     && !flags.contains(RenameFlags::EXCHANGE)
                     && device(&source) == device(&target) => {}
-// Outside, `TMPDIR` and the project are mostly on one disk, and programs rely on that.
-Err(Errno::XDEV) if source.file_type() == Some(rustix::fs::FileType::RegularFile) && flags.is_empty() => {
-    return self.check_read(from).and_then(|()| move_by_copying(&source, &target));
-}
+            // Outside, `TMPDIR` and the project are mostly on one disk, and programs rely on that.
+            Err(Errno::XDEV)
+                if source.file_type() == Some(rustix::fs::FileType::RegularFile)
+                    && flags.is_empty() =>
+            {
+                return self.check_read(from).and_then(|()| move_by_copying(&source, &target));
+            }
             result => return Ok(result?),
         }
         if target.status.is_some() {

@@ -1,9 +1,11 @@
 //! Answers a job's notified system calls.
 //!
 //! The broker only adds access, and does so by carrying out the operation itself on its own copy
-//! of the arguments. Where it lets the kernel continue, Landlock still decides.
+//! of the arguments. Where it lets the kernel continue, Landlock still decides, and no file's
+//! content can be read.
 
 mod copy_on_write;
+mod descriptors;
 mod dns;
 mod entries;
 mod metadata;

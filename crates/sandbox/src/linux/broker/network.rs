@@ -116,11 +116,11 @@ impl Request<'_> {
         if self.has_own_network() {
             // Whoever tried too early was waiting for this server, and not for one outside.
             let bound = SocketAddr::try_from(rustix::net::getsockname(self.take_socket(socket)?)?);
-let own = bound.ok().map(|address| address.port());
-lock(&self.broker.state.denials).0.retain(|denial| {
+            let own = bound.ok().map(|address| address.port());
+            lock(&self.broker.state.denials).0.retain(|denial| {
   !matches!(denial, Denial::Connect { host, port } if is_loopback(host) && *port == own)
 });
-return Ok(Answer::Continue);
+            return Ok(Answer::Continue);
         }
         match lock(&self.broker.sockets).listening.contains(&self.task.descriptor_path(socket)?) {
             true => Ok(Answer::Done),

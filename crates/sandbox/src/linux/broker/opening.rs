@@ -5,11 +5,13 @@ use std::path::Path;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
+use super::super::context::Sandbox;
 use super::super::landlock::ABI_WITH_TRUNCATE;
 use super::super::listener::Answer;
 use super::super::syscall::PathArgument;
 use super::super::tree::lock;
-use super::paths::Target;
+use super::descriptors::hand_over;
+use super::paths::{Located, Target};
 use super::request::{Answered, Request};
 use skillcage_base::Last;
 use skillcage_files::{Files, Refusal};
@@ -34,32 +36,33 @@ impl Request<'_> {
         }
         let keeps_link =
             flags.contains(OFlags::NOFOLLOW) || flags.contains(OFlags::CREATE | OFlags::EXCL);
-        let Some(target) =
-            self.target(argument, if keeps_link { Last::Keep } else { Last::Follow })?
-        else {
-            return Ok(Answer::Continue);
-        };
-        let (path, access) = (&target.path, &self.sandbox.files.access);
         let only_reads = !can_write && !flags.intersects(OFlags::CREATE | OFlags::TRUNC);
-        let is_watched =
-            self.sandbox.spec.records_reads || self.sandbox.is_root_in_anothers_project;
+        let spelled = self.task.read_path(argument.address)?;
         // Nearly every open ends here.
-        if only_reads
-            && !is_watched
-            && access.is_plainly_readable(path)
-            && !self.is_emptied(path)
-            && self.is_covered(path)
-        {
-            return Ok(Answer::Continue);
-        } else if target.is_missing
+        if only_reads && let Some(answered) = self.open_plain(argument.dir, &spelled, flags) {
+            return answered;
+        }
+        let last = if keeps_link { Last::Keep } else { Last::Follow };
+        let target = match self.locate(argument.dir, &spelled, last)? {
+            Located::Named(target) => target,
+            _ if flags.contains(OFlags::WRONLY) => return Ok(Answer::Continue),
+            Located::Unnamed(link) => return self.reopen(&link, flags),
+            Located::Nothing => return Err(Errno::NOENT.into()),
+        };
+        let path = &target.path;
+        if target.is_missing
             && !(flags.contains(OFlags::CREATE) && path.parent().is_some_and(Path::exists))
         {
             self.note_missed(path);
-            return Ok(Answer::Continue);
-        } else if DEVICES.iter().any(|device| path == Path::new(device)) {
-            return Ok(Answer::Continue);
+            return Err(Errno::NOENT.into());
         } else if let Some(answered) = self.open_terminal(path, flags) {
             return answered;
+        } else if DEVICES.iter().any(|device| path == Path::new(device)) {
+            return if flags.contains(OFlags::WRONLY) {
+                Ok(Answer::Continue)
+            } else {
+                self.open_for_job(path, flags, mode)
+            };
         }
         if self.sandbox.is_root_in_anothers_project {
             self.note_if_mode_forbids(path, flags);
@@ -72,7 +75,34 @@ impl Request<'_> {
         }
     }
 
-    fn is_emptied(&self, path: &Path) -> bool {
+    /// `None` unless it is an ordinary file of the project, reached by no link.
+    fn open_plain(&self, dir: i32, spelled: &Path, flags: OFlags) -> Option<Answered> {
+        let Sandbox { spec, files, is_root_in_anothers_project, .. } = self.sandbox;
+        let path = self
+            .plain_path(dir, spelled)
+            .filter(|_| !spec.records_reads && !is_root_in_anothers_project)?;
+        if !files.access.is_plainly_readable(&path)
+            || self.is_emptied(&path)
+            || !self.is_covered(&path)
+        {
+            return None;
+        }
+        match self.open_covered(&path, flags) {
+            Err(Refusal::Os(Errno::LOOP | Errno::NOENT)) => None,
+            answered => Some(answered),
+        }
+    }
+
+    fn open_covered(&self, path: &Path, flags: OFlags) -> Answered {
+        // The flags are a register, and with this one no file's content can be had.
+        if flags.contains(OFlags::DIRECTORY) && path.is_dir() {
+            Ok(Answer::Continue)
+        } else {
+            self.open_for_job(path, flags, Mode::empty())
+        }
+    }
+
+    pub(super) fn is_emptied(&self, path: &Path) -> bool {
         self.sandbox.private_view.as_ref().is_some_and(|view| view.emptied.contains(path))
     }
 
@@ -80,27 +110,33 @@ impl Request<'_> {
         let is_listing =
             flags.contains(OFlags::DIRECTORY) && self.sandbox.files.access.rules.in_project(path);
         let file = match self.check_read(path).inspect(|()| self.record_read(path)) {
-            Ok(()) if is_listing || self.is_covered(path) => return Ok(Answer::Continue),
-            Ok(()) => Files::open_to_read(path, flags)?.into(),
+            Ok(()) if self.sandbox.files.access.rules.filtered.contains(path) => {
+                Files::open_filtered(path)?
+            }
+            Ok(()) if is_listing || self.is_covered(path) => return self.open_covered(path, flags),
+            Ok(()) => Files::open_to_read(path, flags)?,
             Err(_) if path.symlink_metadata().is_err() => return Err(Errno::NOENT.into()),
             // Tools that look for a `.env` go on if it is empty, and stop if it is closed.
             Err(Refusal::Denied(denial @ Denial::Read { reason: FileReason::Secret, .. })) => {
                 self.note(denial);
-                rustix::fs::memfd_create("empty", rustix::fs::MemfdFlags::CLOEXEC)?
+                Files::in_memory(b"")?
             }
             Err(refusal) => return Err(refusal),
         };
-        Ok(Answer::Descriptor { file, open_flags: flags })
+        Ok(hand_over(file, flags))
     }
 
     fn open_to_write(&self, path: &std::path::PathBuf, flags: OFlags, mode: Mode) -> Answered {
         self.begin_change()?;
         match &self.sandbox.private_view {
             _ if path.starts_with("/proc") => Err(Refusal::write(path)(FileReason::Reserved)),
-            None if self.are_private([path])? => Ok(Answer::Continue),
+            None if flags.contains(OFlags::WRONLY) && self.are_private([path])? => {
+                Ok(Answer::Continue)
+            }
             // Callers fall back on a named file, which can be checked.
             _ if flags.contains(OFlags::TMPFILE) => Err(Errno::OPNOTSUPP.into()),
             Some(view) => self.open_in_copy(view, path, flags, mode),
+            None if self.are_private([path])? => self.open_for_job(path, flags, mode),
             None => {
                 let mode = if flags.contains(OFlags::CREATE) {
                     self.task.masked(mode)

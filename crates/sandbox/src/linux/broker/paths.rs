@@ -21,7 +21,29 @@ pub(super) struct Target {
     pub must_be_dir: bool,
 }
 
+pub(super) enum Located {
+    Named(Target),
+    /// This link under `/proc` leads to a pipe or a deleted file.
+    Unnamed(PathBuf),
+    /// The path is empty.
+    Nothing,
+}
+
 impl Request<'_> {
+    /// The absolute path that it spells, if it has no `..`. It may have links.
+    pub(super) fn plain_path(&self, dir: i32, spelled: &Path) -> Option<PathBuf> {
+        let base = if spelled.is_absolute() {
+            PathBuf::new()
+        } else {
+            self.task.descriptor_path(dir).ok().filter(|base| is_named(base))?
+        };
+        let bytes = spelled.as_os_str().as_bytes();
+        let is_plain = !bytes.is_empty()
+            && !bytes.ends_with(b"/")
+            && spelled.components().all(|part| part != Component::ParentDir);
+        is_plain.then(|| base.join(spelled).components().collect())
+    }
+
     /// `None` where the path means no named file, as with a pipe under `/dev/fd`.
     pub(super) fn target(
         &self,
@@ -37,6 +59,13 @@ impl Request<'_> {
         spelled: &Path,
         last: Last,
     ) -> Result<Option<Target>, Errno> {
+        Ok(match self.locate(dir, spelled, last)? {
+            Located::Named(target) => Some(target),
+            _ => None,
+        })
+    }
+
+    pub(super) fn locate(&self, dir: i32, spelled: &Path, last: Last) -> Result<Located, Errno> {
         let must_be_dir = spelled.as_os_str().as_bytes().ends_with(b"/");
         let base = if spelled.is_absolute() {
             PathBuf::from("/")
@@ -44,7 +73,7 @@ impl Request<'_> {
             self.task.descriptor_path(dir)?
         };
         if spelled.as_os_str().is_empty() {
-            return Ok(None);
+            return Ok(Located::Nothing);
         } else if !is_named(&base) {
             return Err(Errno::NOENT);
         }
@@ -52,7 +81,7 @@ impl Request<'_> {
             let path: PathBuf = base.join(spelled).components().collect();
             // One name that is not followed cannot lead anywhere else.
             if last == Last::Keep && path.parent() == Some(&base) {
-                return Ok(Some(Target { path, is_missing: false, must_be_dir }));
+                return Ok(Located::Named(Target { path, is_missing: false, must_be_dir }));
             }
             match openat2(
                 CWD,
@@ -63,7 +92,7 @@ impl Request<'_> {
             ) {
                 Err(Errno::LOOP) => {}
                 found => {
-                    return Ok(Some(Target {
+                    return Ok(Located::Named(Target {
                         path,
                         is_missing: matches!(found, Err(Errno::NOENT)),
                         must_be_dir,
@@ -80,16 +109,16 @@ impl Request<'_> {
             }
             _ => link.read_link().ok().inspect(|target| {
                 if is_descriptor_link(link) && !is_named(target) {
-                    unnamed.get_or_insert_with(|| link.with_file_name(target));
+                    unnamed.get_or_insert_with(|| (link.with_file_name(target), link.to_owned()));
                 }
             }),
         });
         match (path?, unnamed) {
             (path, None) => {
                 let is_missing = matches!(rustix::fs::lstat(&path), Err(Errno::NOENT));
-                Ok(Some(Target { path, is_missing, must_be_dir }))
+                Ok(Located::Named(Target { path, is_missing, must_be_dir }))
             }
-            (path, Some(unnamed)) if path == unnamed => Ok(None),
+            (path, Some((unnamed, link))) if path == unnamed => Ok(Located::Unnamed(link)),
             _ => Err(Errno::NOENT),
         }
     }

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use skillcage_grants::Denial;
+use skillcage_grants::secrets::is_tool_settings;
+use skillcage_grants::{Denial, FileReason};
 
 /// Under the home: start-up files and caches that programs look for and do well without.
 const ROUTINE_IN_HOME: &[&str] = &[
@@ -81,9 +82,11 @@ pub(crate) fn is_routine(denial: &Denial, home: &Path, argv: impl FnOnce() -> Ve
         subcommand.is_some_and(|(_, word)| REFRESHES_INDEX.contains(&word.as_str()))
     };
     let name = path.file_name().unwrap_or_default();
-// git touches a file that it already has, and writes it again if it cannot.
-if is_write && name.as_encoded_bytes().starts_with(b"sharedindex.") && path.exists() { return true; }
-// `git clone` copies the objects that it cannot link.
+    // git touches a file that it already has, and writes it again if it cannot.
+    if is_write && name.as_encoded_bytes().starts_with(b"sharedindex.") && path.exists() {
+        return true;
+    }
+    // `git clone` copies the objects that it cannot link.
     if is_write && path.iter().any(|part| part == "objects") {
         let is_clone = |argv: Vec<String>| argv.iter().any(|word| word == "clone");
         return path.is_file() || is_clone(argv());
@@ -91,11 +94,16 @@ if is_write && name.as_encoded_bytes().starts_with(b"sharedindex.") && path.exis
     if is_write && (path.ends_with("index.lock") || path.ends_with("index")) {
         return refreshes(argv());
     }
+    let is_tool_settings = matches!(denial, Denial::Read { reason: FileReason::Secret, .. })
+        && (!name.as_encoded_bytes().starts_with(b".")
+            && is_tool_settings(name.as_encoded_bytes())
+            || path.ends_with("node_modules/npm/.npmrc"));
     let is_probe = HOME_FOLDERS.iter().any(|folder| !is_write && path == home.join(folder))
         || ROUTINE_PATHS.iter().any(|known| path.starts_with(known))
         || path.iter().any(|part| part == "__pycache__")
         || (is_write && path.starts_with("/proc"))
-        || (!is_write && in_home());
+        || (!is_write && in_home())
+        || is_tool_settings;
     // A program that was told to open the file is not probing for it.
     is_probe && !argv().iter().skip(1).any(|word| Path::new(word).file_name() == Some(name))
 }

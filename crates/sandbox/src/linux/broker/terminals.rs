@@ -18,6 +18,19 @@ impl Request<'_> {
         let flags =
             (open_flags & (OFlags::RWMODE | OFlags::NONBLOCK)) | OFlags::NOCTTY | OFlags::CLOEXEC;
         let mut terminals = lock(&self.broker.terminals);
+        // To the supervisor this name means the user's own terminal.
+        if path == Path::new("/dev/tty") {
+            let device = self.task.terminal();
+            let own = terminals.values().find(|handle| {
+                rustix::fs::fstat(handle).is_ok_and(|found| found.st_rdev == device)
+            });
+            let file = own.ok_or(Errno::NXIO).and_then(|handle| {
+                open(format!("/proc/self/fd/{}", handle.as_raw_fd()), flags, Mode::empty())
+            });
+            return Some(
+                file.map(|file| Answer::Descriptor { file, open_flags }).map_err(Into::into),
+            );
+        }
         let mut make = || {
             let file = open(path, flags, Mode::empty())?;
             let name = PathBuf::from(
