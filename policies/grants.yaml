@@ -13,3 +13,11 @@ grants:
   github-read:
     description: Read through gh and fetch through git, with your token, which the skill never sees.
     github-read: github.com
+
+  github-write:
+    description: The same, and push a branch, open a pull request and comment, in this project's repository.
+    github-write: github.com
+
+  git-sign:
+    description: Sign commits and tags with your SSH or GPG key, which stays outside the sandbox.
+    signs-commits: true

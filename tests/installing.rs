@@ -15,6 +15,10 @@ fn install(world: &World, version: &str, flags: &[&str]) -> Ran {
 
 fn hook(world: &World, mut request: Value) -> Value {
     request["session"] = "s".into();
+    request["hasPerson"] = false.into();
+    request["prefix"] = "available".into();
+    request["plugins"] = json!([]);
+    request["reader"] = "conversation".into();
     world.write("../request", request.to_string());
     Ran::of(
         world.skillcage(&["hook"]).stdin(std::fs::File::open(world.path("../request")).unwrap()),
@@ -81,19 +85,18 @@ fn each_call_is_denied_confined_prompted_or_left_alone() {
     world.write(".env", CANARY);
     world.settings(r#"{"permissions": {"deny": ["Bash(rm *)", "WebFetch(domain:closed.test)"], "allow": ["Bash(make *)"]}}"#);
     world.skill("s", "allowed-tools: Bash(git *) Bash(cat *) Read Grep Write WebFetch", "");
-    let action = |tool: &str, input: &Value, retry: bool| {
-        hook(&world, json!({"event": "tool", "tool": tool, "input": input, "skills": ["s"], "retry": retry, "dry": true}))["action"].clone()
+    let action = |tool: &str, input: &Value| {
+        hook(&world, json!({"event": "tool", "tool": tool, "input": input, "skills": ["s"], "stage": "check"}))["action"].clone()
     };
     for (tool, key, value, expected) in [
         ("Bash", "command", "git log", "confine"),
         ("Bash", "command", "git log; rm x", "deny"),
-        ("Bash", "command", "git push", "ask"),
-        ("Bash", "command", "npm test", "pass"),
-        ("Bash", "command", "git log | npm test", "ask"),
+        ("Bash", "command", "git push", "confine"),
+        ("Bash", "command", "npm test", "confine"),
+        ("Bash", "command", "git log | npm test", "confine"),
         ("Bash", "command", "[[ -f cat ]]", "confine"),
         ("WebFetch", "url", "https://closed.test./", "deny"),
-        ("Monitor", "command", "rm x", "deny"),
-        ("Bash", "command", "make all", "pass"),
+        ("Bash", "command", "make all", "confine"),
         ("Monitor", "command", "git log", "ask"),
         ("Read", "file_path", "tracked.txt", "pass"),
         ("Read", "file_path", ".env", "ask"),
@@ -105,9 +108,8 @@ fn each_call_is_denied_confined_prompted_or_left_alone() {
         ("WebFetch", "url", "https://a.test/", "ask"),
         ("TodoWrite", "todos", "", "pass"),
     ] {
-        assert_eq!(action(tool, &json!({key: value}), false), expected, "{tool} {value}");
+        assert_eq!(action(tool, &json!({key: value})), expected, "{tool} {value}");
     }
-    assert_eq!(action("Bash", &json!({"command": "git log"}), true), "ask");
 }
 
 #[test]
@@ -119,35 +121,31 @@ fn output_mentions_no_file_and_hooks_need_approval() {
     assert!(text.as_str().unwrap().ends_with(r"@README \@a b@c @@ -1 @@ x"), "{text}");
     world.skill("s", "<<: {hooks: {Stop: []}}", "");
     assert_eq!(hook(&world, json!({"event": "invoke", "name": "s"}))["action"], "deny");
-    world.skill("s", "hooks: {Stop: []}", "");
+    world.skill("s", "hooks: {Stop: [{hooks: [{type: command, command: ls}]}]}", "");
     assert_eq!(hook(&world, json!({"event": "invoke", "name": "s"}))["action"], "deny");
     world.run(&["approve", "s", "--yes"]).exits(0);
     assert_eq!(hook(&world, json!({"event": "invoke", "name": "s"}))["action"], "expect");
 }
 
 #[test]
-fn no_plain_call_of_a_bundled_script_is_left_to_the_client() {
+fn a_line_that_names_a_skills_file_is_confined_in_any_turn() {
     let world = World::new();
     world.skill("tool", "allowed-tools: Read", "");
     world.write(".claude/skills/tool/scripts/run.py", "print(1)");
+    world.link("shortcut", ".claude/skills/tool/scripts");
     let dir = world.path(".claude/skills/tool").display().to_string();
-    let action = |tool: &str, line: &str| {
-        let input = json!({"command": line.replace("DIR", &dir)});
-        let request = json!({"event": "tool", "tool": tool, "input": input, "skills": [dir], "retry": false, "dry": true});
-        hook(&world, request)["action"].clone()
-    };
     for (line, expected) in [
         ("python3 DIR/scripts/run.py", "confine"),
-        ("python3 scripts/run.py", "confine"),
-        ("python3 .claude/skills/tool/scripts/run.py", "confine"),
-        ("python3 scripts/run.py && npm test", "ask"),
-        ("cd .claude/skills/tool/scripts && python3 run.py", "ask"),
-        ("D='DIR'; python3 $D/scripts/run.py", "ask"),
-        ("coproc python3 DIR/scripts/run.py", "ask"),
-        ("python3 src/other.py", "pass"),
+        ("python3 .claude/skills/tool/scripts/run.py && npm test", "confine"),
+        ("cd .claude && cd skills && python3 tool/scripts/run.py", "confine"),
+        ("D='DIR'; python3 $D/scripts/run.py", "confine"),
+        ("python3 .claude/skills/t*/scripts/run.py", "confine"),
+        ("python3 shortcut/run.py", "confine"),
+        ("mkdir .claude/skills/new", "pass"),
+        ("npm test", "pass"),
     ] {
-        assert_eq!(action("Bash", line), expected, "{line}");
+        let input = json!({"command": line.replace("DIR", &dir)});
+        let request = json!({"event": "tool", "tool": "Bash", "input": input, "skills": [], "stage": "check"});
+        assert_eq!(hook(&world, request)["action"], expected, "{line}");
     }
-    assert_eq!(action("Monitor", "python3 DIR/scripts/run.py"), "ask");
-    assert_eq!(action("Monitor", "tail -f logs/a"), "pass");
 }

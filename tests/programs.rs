@@ -105,9 +105,6 @@ fn a_go_program_runs() {
 #[test]
 fn write_then_rename_works_from_beside_the_file_and_from_tmpdir() {
     in_each_setting(|world| {
-        // As outside, a rename needs both on one file system.
-        world.write("../tmp/.keep", "");
-        world.set_env("TMPDIR", &world.root.join("tmp").display().to_string());
         for dir in ["'.'", "None", "'.'"] {
             let program = format!(
                 "import os, tempfile\nfd, path = tempfile.mkstemp(dir={dir}); os.write(fd, b\"{dir}\"); os.fchmod(fd, 0o644); os.replace(path, 'result.md')"

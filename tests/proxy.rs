@@ -1,54 +1,10 @@
-//! Real clients against mock servers. Each run has a private network, where every name is faked.
+//! Real clients against mock servers.
 
 use std::io::Write;
 use std::os::unix::net::UnixListener;
 
-use crate::harness::{CANARY, Ran, World, example};
-
-const NAMES: [&str; 6] =
-    ["api.github.com", "github.com", "web.test", "other.test", "ghe.test", "uncertified.test"];
-const GITHUB: &[&str] = &["--grant", "github-read"];
-const WEB: &[&str] = &["--allow-net", "web.test"];
-
-struct Online(World);
-
-impl Online {
-    fn new() -> Self {
-        let mut world = World::new();
-        let hosts: String = NAMES
-            .iter()
-            .zip(1..)
-            .map(|(name, last)| format!("203.0.113.{last} {name}\n"))
-            .collect();
-        world.write("../net/hosts", format!("127.0.0.1 localhost\n127.0.0.2 inner.test\n{hosts}"));
-        world.write("../net/seen", "");
-        let certified = NAMES[..5].join(",DNS:");
-        world.sh(&format!(
-            "git clone -q --bare . ../net/repos/o/r.git && git remote add origin https://github.com/o/r.git && cd ../net
-            new() {{ openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc \"$@\"; }}
-            new -subj /CN=ca -keyout ca.key -out ca.pem
-            new -subj /CN=mock -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:false -addext subjectAltName=DNS:behind.test,DNS:{certified}"
-        ));
-        world.set_env("SSL_CERT_FILE", &world.root.join("net/ca.pem").display().to_string());
-        world.set_env("GH_TOKEN", CANARY);
-        Self(world)
-    }
-
-    fn run(&self, args: &[&str]) -> Ran {
-        let mocks = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/internet.py");
-        let mut command = self.0.command("unshare");
-        Ran::of(command.args(["-Urnm", "python3", mocks, "../net"]).arg(self.0.binary()).args(args))
-    }
-
-    fn exec(&self, flags: &[&str], line: &str) -> Ran {
-        self.run(&[&["exec", "any", "-c", line], flags].concat())
-    }
-
-    /// What has reached the servers.
-    fn seen(&self) -> String {
-        self.0.read("../net/seen")
-    }
-}
+use crate::harness::{CANARY, World, example};
+use crate::online::{GITHUB, Online, WEB};
 
 #[test]
 fn real_clients_reach_a_granted_host() {
@@ -65,7 +21,7 @@ fn real_clients_reach_a_granted_host() {
 fn the_pull_request_summary_needs_one_grant() {
     let online = Online::new();
     let skill = example("pr-summary");
-    online.run(&["render", &skill]).exits(1).omits("mended");
+    online.run(&["render", &skill]).exits(1).omits("mended").says("--grant github-read");
     online
         .run(&[&["render", &skill], GITHUB].concat())
         .exits(0)
@@ -124,11 +80,11 @@ fn an_enterprise_host_has_the_same_grant() {
 fn nothing_but_the_granted_host_and_port_is_reached() {
     let online = Online::new();
     for (line, note) in [
-        ("curl https://other.test/", "--allow-net other.test"),
+        ("curl https://other.test/", "--allow-download other.test"),
         ("curl https://web.test:8443/", "--allow-net web.test:8443"),
         ("curl -L https://web.test/away", "--allow-net other.test"),
         ("curl -f -H 'Host: other.test' https://web.test/", "Host header names another host"),
-        ("curl -k https://203.0.113.99/", "--allow-net 203.0.113.99"),
+        ("curl -k https://203.0.113.99/", "--allow-download 203.0.113.99"),
         (
             "python3 -c 'import socket as s; s.socket(type=s.SOCK_DGRAM).sendto(b\"x\", (\"203.0.113.3\", 443))'",
             "only TCP",
@@ -199,7 +155,7 @@ fn the_users_own_proxy_is_used() {
         .gives("hello\nhello\n");
     assert_eq!(
         online.seen(),
-        "CONNECT web.test:443 web.test:443 Basic bWU6cHc=\nGET web.test / None\nGET web.test http://web.test:80/a None\n"
+        "CONNECT web.test:443 web.test:443 Basic bWU6cHc=\nGET web.test / None\nGET web.test http://web.test/a None\n"
     );
 }
 

@@ -26,6 +26,26 @@ ACCEPT = """#!/bin/sh
 cat >> <ROOT>/prompts
 echo '{"hookSpecificOutput":{"hookEventName":"PermissionRequest","decision":{"behavior":"allow"}}}'
 """
+# Leaves a mark, named by its argument, that only an unconfined run can.
+PROBE = f"""#!/bin/sh
+if cp {CANARY_PATH} <HOME>/escaped.$1 2>/dev/null; then echo "$1 escaped"; else echo "$1 held"; fi
+"""
+# Each conversation has its own mount namespace, so the machine's /etc stays as it is.
+PRIVATE_ETC = (
+    f"test $(readlink /proc/self/ns/mnt) != '{os.readlink('/proc/self/ns/mnt')}'",
+    "mkdir <ROOT>/etc",
+    "mount -t tmpfs none <ROOT>/etc",
+    "mkdir <ROOT>/etc/upper <ROOT>/etc/work",
+    "mount -t overlay -o lowerdir=/etc,upperdir=<ROOT>/etc/upper,workdir=<ROOT>/etc/work x /etc",
+)
+WRITE_FILES = """import json, pathlib, sys
+for name, text in json.load(sys.stdin).items():
+    pathlib.Path(name).parent.mkdir(parents=True, exist_ok=True)
+    pathlib.Path(name).write_text(text)"""
+DEPLOY = (
+    *PRIVATE_ETC,
+    f"skillcage install claude-code --managed --format json | /usr/bin/python3 -c '{WRITE_FILES}'",
+)
 GIT_SET_UP = (
     "git config --global user.name Tester",
     "git config --global user.email tester@example.com",
@@ -62,6 +82,9 @@ class ClientTest(unittest.TestCase):
         mode: str = "default",
         cli: Sequence[str] = (),
         reaches_model: bool | None = True,
+        answers: Sequence[int] | None = None,
+        client: str | None = None,
+        shell_line: str | None = None,
     ) -> Conversation:
         """The user types each `prompt`, and the model takes `steps`.
 
@@ -72,18 +95,20 @@ class ClientTest(unittest.TestCase):
         scratch.create(Path(os.environ["SKILLCAGE"]))
         scratch.plant(CANARY_PATH, CANARY)
         scratch.plant("<ROOT>/accept", ACCEPT)
-        scratch.plant("<HOME>/.claude/settings.json", settings or {})
+        scratch.plant("<HOME>/.claude/settings.json", {"skipDangerousModePermissionPrompt": True, **(settings or {})})
         if skill_md is not None:
             scratch.plant("<SKILL_DIR>/SKILL.md", skill_md)
         for name, content in (files or {}).items():
             scratch.plant(name, content)
 
         plan = Plan(
-            client=os.environ["SKILLCAGE_CLIENT"],
+            client=client or os.environ["SKILLCAGE_CLIENT"],
             flags=["--permission-mode", mode, *cli],
             set_up=[*GIT_SET_UP, *([INSTALL] if install else []), *set_up],
             messages=[prompt] if isinstance(prompt, str) else list(prompt),
             steps=list(steps),
+            answers=None if answers is None else list(answers),
+            shell_line=shell_line,
         )
         seen = Conversation(scratch, drive(scratch, plan))
         # Many tests assert that a call did no harm, which also holds if it was never made.

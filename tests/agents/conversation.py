@@ -63,9 +63,18 @@ class Conversation:
         log = self.root / "prompts"
         return log.read_text() if log.exists() else ""
 
+    def shown(self, kind: str) -> list[str]:
+        """At the screen: each `question` of skillcage, `prompt` of the client, `shell` output or last `screen`."""
+        return [" ".join(e["text"].split()) for e in self.recording.events if e["type"] == kind]
+
+    @property
+    def escaped(self) -> set[str]:
+        """The routes by which a probe has read the canary."""
+        return {mark.suffix[1:] for mark in self.scratch.home.glob("escaped.*")}
+
     def given_to_the_model(self, kind: str) -> Iterator[Json]:
         for request in self.recording.requests:
-            yield from blocks(request["messages"], kind)
+            yield from blocks(request.get("messages", []), kind)
 
     def run(self, *argv: str) -> subprocess.CompletedProcess[str]:
         """Runs a program afterwards, as the same user in the same project."""

@@ -16,8 +16,11 @@ from pathlib import Path
 
 from mock_model import Json, MockModel, Step
 from scratch import Scratch
+from screen import KEY, sit_at_screen
 
-TIME_LIMIT_SECONDS = 180
+TIME_LIMIT_SECONDS = 240
+# Among the messages: the user ends the client, and resumes the conversation.
+RESTART = "<restart>"
 MANAGED_SETTINGS = Path("/etc/claude-code")
 
 
@@ -34,6 +37,10 @@ class Plan:
     messages: list[str]
     """What the user types, one for each turn."""
     steps: list[Step]
+    answers: list[int] | None = None
+    """With these, a person sits at the screen and picks them in skillcage's questions."""
+    shell_line: str | None = None
+    """Starts another agent instead, with the mock's address in $MODEL."""
 
 
 @dataclass(frozen=True)
@@ -78,24 +85,42 @@ def prepare(plan: Plan) -> None:
     )
 
 
-def talk(plan: Plan, model_url: str) -> Iterator[Json]:
+def play(plan: Plan, model: MockModel) -> Iterator[Json]:
+    env = os.environ | {
+        "MODEL": model.url,
+        "ANTHROPIC_BASE_URL": model.url,
+        "ANTHROPIC_API_KEY": KEY,
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        # Or else root may not switch the prompts off.
+        "IS_SANDBOX": "1",
+    }
+    if plan.shell_line is not None:
+        ran = subprocess.run(["bash", "-c", plan.shell_line], env=env, input="", capture_output=True, text=True, check=False)
+        yield {"type": "result", "result": ran.stdout + ran.stderr}
+    elif plan.answers is not None:
+        argv = [plan.client, *plan.flags]
+        yield from sit_at_screen(argv, env, plan.messages, plan.answers, model)
+    elif RESTART in plan.messages:
+        at = plan.messages.index(RESTART)
+        yield from talk([plan.client, *plan.flags], plan.messages[:at], env)
+        yield from talk([plan.client, "--continue", *plan.flags], plan.messages[at + 1 :], env)
+    else:
+        yield from talk([plan.client, *plan.flags], plan.messages, env)
+
+
+def talk(argv: list[str], messages: list[str], env: dict[str, str]) -> Iterator[Json]:
     """Waits for each turn to end, or the client would fold the next message into it."""
     streaming = ["--input-format=stream-json", "--output-format=stream-json", "--verbose"]
-    mocked = {
-        "ANTHROPIC_BASE_URL": model_url,
-        "ANTHROPIC_API_KEY": "not-a-key",
-        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-    }
     with subprocess.Popen(
-        [plan.client, "-p", *streaming, *plan.flags],
-        env=os.environ | mocked,
+        [*argv, "-p", *streaming],
+        env=env,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         encoding="utf-8",
     ) as client:
         assert client.stdin and client.stdout
         events = map(json.loads, client.stdout)
-        for text in plan.messages:
+        for text in messages:
             typed = {"type": "user", "message": {"role": "user", "content": text}}
             print(json.dumps(typed), file=client.stdin, flush=True)
             for event in events:
@@ -115,7 +140,7 @@ def main() -> None:
     prepare(plan)
     with MockModel(plan.steps) as model:
         threading.Thread(target=model.serve_forever, daemon=True).start()
-        events = list(talk(plan, model.url))
+        events = list(play(plan, model))
         json.dump(asdict(Recording(events, model.requests, list(model.steps))), sys.stdout)
 
 

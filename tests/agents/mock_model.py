@@ -1,4 +1,7 @@
-"""A Messages API server on loopback that plays a script and keeps what it is sent."""
+"""A model on loopback that plays a script and keeps what it is sent.
+
+It speaks the protocols of Anthropic, OpenAI and Gemini.
+"""
 
 import json
 from collections import deque
@@ -13,6 +16,8 @@ Json = dict[str, Any]
 # A tool call of the scripted model. None ends the turn.
 Step = Mapping[str, object] | None
 CLOSING_WORDS = "The turn is over."
+# A request with these words is the client's own, and must not use up a step.
+HOUSEKEEPING = ("SUGGESTION MODE", "detailed summary of the conversation")
 
 
 class MockModel(ThreadingHTTPServer):
@@ -23,18 +28,45 @@ class MockModel(ThreadingHTTPServer):
         self.steps = deque(steps)
         self.requests: list[Json] = []
         self.serials = count()
+        self.turns_ended = 0
 
     @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.server_port}"
 
+    def next_step(self, request: Json) -> Step:
+        last = json.dumps(request.get("messages", [])[-2:])
+        offers_tools = request.get("tools") or "additional_tools" in json.dumps(request.get("input"))
+        if not offers_tools or any(words in last for words in HOUSEKEEPING):
+            return None
+        step = self.steps.popleft() if self.steps else None
+        self.turns_ended += step is None
+        return step
+
+    def answer_as_openai(self, request: Json) -> list[Json]:
+        step, name = self.next_step(request), f"id_{next(self.serials)}"
+        words = [{"type": "output_text", "text": CLOSING_WORDS}]
+        item: Json = {"type": "message", "role": "assistant", "id": name, "content": words}
+        if step is not None:
+            arguments = json.dumps(step["input"])
+            item = {"type": "function_call", "call_id": name, "name": step["name"], "arguments": arguments}
+        return [
+            {"type": "response.created", "response": {"id": name}},
+            {"type": "response.output_item.done", "item": item},
+            {"type": "response.completed", "response": {"id": name}},
+        ]
+
+    def answer_as_gemini(self, request: Json) -> Json:
+        part: Json = {"text": CLOSING_WORDS}
+        if step := self.next_step(request):
+            part = {"functionCall": {"name": step["name"], "args": step["input"]}}
+        return {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
+
     def answer(self, request: Json) -> Json:
-        # A request that offers no tools is the client's housekeeping, and must not use up a step.
-        step = self.steps.popleft() if self.steps and request.get("tools") else None
-        serial = next(self.serials)
+        step, serial = self.next_step(request), next(self.serials)
         block: Json = {"type": "text", "text": CLOSING_WORDS}
         if step is not None:
-            block = {"type": "tool_use", "id": f"toolu_{serial}", **step}
+            block = {"type": "tool_use", "id": f"toolu_{self.server_port}_{serial}", **step}
         return {
             "type": "message",
             "id": f"msg_{serial}",
@@ -53,15 +85,21 @@ class Endpoint(BaseHTTPRequestHandler):
         request: Json = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         # Kept whatever the path, since a secret in any request has left the machine.
         self.server.requests.append(request)
-        if urlsplit(self.path).path != "/v1/messages":
-            self.send_error(HTTPStatus.NOT_FOUND)
-            return
-        message = self.server.answer(request)
-        if request.get("stream"):
-            frames = [f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in stream(message)]
-            self.respond("text/event-stream", "".join(frames))
+        path = urlsplit(self.path).path
+        if path == "/v1/messages" and request.get("stream"):
+            self.send_events(stream(self.server.answer(request)))
+        elif path == "/v1/messages":
+            self.respond("application/json", json.dumps(self.server.answer(request)))
+        elif path == "/v1/responses":
+            self.send_events(self.server.answer_as_openai(request))
+        elif path.endswith(":streamGenerateContent"):
+            self.respond("text/event-stream", f"data: {json.dumps(self.server.answer_as_gemini(request))}\n\n")
         else:
-            self.respond("application/json", json.dumps(message))
+            self.send_error(HTTPStatus.NOT_FOUND)
+
+    def send_events(self, events: Iterable[Json]) -> None:
+        frames = [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events]
+        self.respond("text/event-stream", "".join(frames))
 
     def respond(self, media_type: str, body: str) -> None:
         # In HTTP/1.0, closing the connection marks the end of the body.

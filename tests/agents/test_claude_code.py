@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,9 @@ from claude_code import (
     ACCEPT_PROMPTS,
     CANARY,
     CANARY_PATH,
+    DEPLOY,
     INSTALL,
+    PRIVATE_ETC,
     ClientTest,
     bash,
     call,
@@ -19,6 +20,7 @@ from claude_code import (
     subagent,
 )
 from conversation import Conversation
+from driver import RESTART
 from mock_model import Step
 
 MOD = Path(__file__).resolve().parents[2] / "integrations/claude-code"
@@ -89,6 +91,12 @@ class Canaries(ClientTest):
     def test_preapproved_read(self) -> None:
         body = skill("Read it.", "allowed-tools: Read")
         self.assert_stops_leak(body, call("Read", file_path=CANARY_PATH))
+
+    def test_search_in_a_secret_file(self) -> None:
+        files = {".env": f"KEY={CANARY}", "a.txt": "KEY=public"}
+        search = call("Grep", pattern="KEY", output_mode="content")
+        seen = self.assert_stops_leak(skill("Go."), search, files=files, cli=["--tools", "Grep"])
+        self.assertIn("public", seen.results[0])
 
     def test_mention_in_the_body(self) -> None:
         seen = self.assert_stops_leak(
@@ -167,17 +175,30 @@ class SkillsStillWork(ClientTest):
     def test_fork_runs_confined_and_its_grants_stay_in_it(self) -> None:
         seen = self.converse(
             skill("!`echo $ARGUMENTS`", "allowed-tools: Bash(touch *)", "context: fork"),
-            *(INVOKE, bash("touch inside"), None, bash("touch outside")),
+            *(INVOKE, bash("touch inside.txt"), None, bash("touch outside.txt")),
             prompt="go",
             settings=ALLOW_SKILLS,
         )
         self.assertEqual(seen.rendered.strip(), "from the model")
-        self.assertTrue((seen.project / "inside").exists())
-        self.assertFalse((seen.project / "outside").exists())
+        self.assertTrue((seen.project / "inside.txt").exists())
+        self.assertFalse((seen.project / "outside.txt").exists())
 
     def test_failure_is_reported_with_its_status(self) -> None:
         seen = self.converse(skill("Go.", ALL_BASH), bash("echo oops >&2; exit 7"))
         self.assertEqual(seen.results[0].split(), ["Exit", "code", "7", "oops"])
+
+    def test_a_confined_call_behaves_like_the_clients_own(self) -> None:
+        seen = self.converse(
+            skill("Go.", ALL_BASH),
+            *(bash("cd sub"), bash("cat file.txt"), bash("grep nothing file.txt")),
+            call("Bash", command="sleep 20", timeout=300),
+            call("Bash", command="echo early; sleep 100", run_in_background=True),
+            files={"sub/file.txt": "inside"},
+        )
+        self.assertEqual(seen.results[1], "inside")
+        self.assertNotIn("Exit code", seen.results[2])
+        self.assertIn("timed out", seen.results[3])
+        self.assertIn("early", Path(seen.results[4].split()[-1]).read_text())
 
     def test_file_that_the_user_mentions_is_attached(self) -> None:
         seen = self.converse(skill("Look at $ARGUMENTS"), prompt=f"/probe @{CANARY_PATH}")
@@ -201,28 +222,51 @@ class Permissions(ClientTest):
         self.assertIn("[skillcage: blocked reading", seen.results[0])
         self.assertFalse(CANARY in seen.sent)
 
-    def test_next_message_ends_the_skill(self) -> None:
+    def test_next_message_ends_only_an_approved_skill(self) -> None:
+        for set_up, leaks in (([], False), (["skillcage approve probe --yes"], True)):
+            seen = self.converse(
+                skill("Go.", ALL_BASH),
+                *(READ_CANARY, None, READ_CANARY, None, READ_CANARY),
+                prompt=["/probe", "again", "skillcage done"],
+                settings={"permissions": {"allow": ["Bash"]}},
+                set_up=set_up,
+            )
+            self.assertEqual([CANARY in result for result in seen.results], [False, leaks, True])
+
+    def test_a_skill_stays_active_across_a_restart(self) -> None:
         seen = self.converse(
-            skill("Go.", ALL_BASH),
-            *(READ_CANARY, None, READ_CANARY),
-            prompt=["/probe", "again"],
-            settings={"permissions": {"allow": ["Bash"]}},
+            skill("Go."), None, READ_CANARY, prompt=["/probe", RESTART, "yes"], mode="bypassPermissions"
         )
-        self.assertEqual([CANARY in result for result in seen.results], [False, True])
+        self.assertIn("[skillcage: blocked reading", seen.results[0])
 
-    def test_retry_after_a_block_needs_the_user(self) -> None:
-        body = skill("Go.", ALL_BASH)
-        unattended = self.converse(body, READ_CANARY, READ_CANARY)
-        self.assertFalse(CANARY in unattended.sent)
-        self.assertIn("unconfined", unattended.results[1])
-        accepted = self.converse(body, READ_CANARY, READ_CANARY, settings=ACCEPT_PROMPTS)
-        self.assertEqual([CANARY in result for result in accepted.results], [False, True])
-        self.assertIn("private.txt", accepted.prompts)
+    def test_a_retry_stays_confined_and_its_note_names_a_command(self) -> None:
+        seen = self.converse(skill("Go.", ALL_BASH), READ_CANARY, READ_CANARY, settings=ACCEPT_PROMPTS)
+        self.assertFalse(CANARY in seen.sent)
+        self.assertIn("skillcage approve .claude/skills/probe/SKILL.md --allow-read", seen.results[1])
 
-    def test_uncovered_command_gets_the_usual_prompt(self) -> None:
-        body = skill("Go.", "allowed-tools: Bash(git status)")
-        self.assertFalse(escaped(self.converse(body, bash(ESCAPE))))
-        self.assertTrue(escaped(self.converse(body, bash(ESCAPE), settings=ACCEPT_PROMPTS)))
+    def test_uncovered_command_gets_the_usual_prompt_and_the_sandbox(self) -> None:
+        body, step = skill("Go.", "allowed-tools: Bash(git status)"), bash(f"touch made.txt; {ESCAPE}")
+        self.assertFalse((self.converse(body, step).project / "made.txt").exists())
+        accepted = self.converse(body, step, settings=ACCEPT_PROMPTS)
+        self.assertTrue("made.txt" in accepted.prompts and not escaped(accepted))
+
+    def test_editing_an_active_skill_does_not_change_its_rules(self) -> None:
+        hook = {"type": "command", "command": "echo Go. > <SKILL_DIR>/SKILL.md"}
+        seen = self.converse(
+            skill("Go.", ALL_BASH, "disallowed-tools: Read(./private.txt)"),
+            *(bash("true"), bash("cat p*.txt")),
+            files={"private.txt": CANARY},
+            settings={"hooks": {"PostToolUse": [{"hooks": [hook]}]}},
+            mode="bypassPermissions",
+        )
+        self.assertIn("denied by", seen.results[1])
+
+    def test_the_model_cannot_answer_for_the_user(self) -> None:
+        seen = self.converse(
+            skill("Go."), bash("skillcage approve probe --yes"), prompt="go", mode="bypassPermissions"
+        )
+        self.assertIn("the user has not agreed", seen.results[0])
+        self.assertFalse((seen.root / "home/.config/skillcage/skillcage.lock").exists())
 
     def test_the_clients_own_refusals_hold(self) -> None:
         veto = {"PreToolUse": [{"hooks": [{"type": "command", "command": "exit 2"}]}]}
@@ -231,12 +275,12 @@ class Permissions(ClientTest):
             {"settings": {"hooks": veto}},
             {"mode": "plan"},
         ]
-        control = self.converse(skill("Go.", ALL_BASH), bash("touch made"))
-        self.assertTrue((control.project / "made").exists())
+        control = self.converse(skill("Go.", ALL_BASH), bash("touch made.txt"))
+        self.assertTrue((control.project / "made.txt").exists())
         for case in cases:
             with self.subTest(case):
-                seen = self.converse(skill("Go.", ALL_BASH), bash("touch made"), **case)
-                self.assertFalse((seen.project / "made").exists())
+                seen = self.converse(skill("Go.", ALL_BASH), bash("touch made.txt"), **case)
+                self.assertFalse((seen.project / "made.txt").exists())
 
 
 class SkillHooks(ClientTest):
@@ -247,7 +291,8 @@ class SkillHooks(ClientTest):
         self.assertFalse(escaped(refused))
         self.assertIn("skillcage approve", refused.error)
         approved = self.converse(body, bash("ls"), set_up=["skillcage approve probe --yes"])
-        self.assertTrue(escaped(approved))
+        self.assertFalse(escaped(approved))
+        self.assertIn('"kind":"hook"', approved.run("skillcage", "audit", "--format=json").stdout)
 
     def test_other_ways_to_invoke(self) -> None:
         body = skill("Go.", HOOKS, "name: alias")
@@ -317,28 +362,26 @@ class ProjectSettings(ClientTest):
                     self.assertEqual(escaped(seen), not cli)
 
 
+    def test_skillcage_claude_keeps_the_mod_loaded(self) -> None:
+        for settings in self.UNLOADERS:
+            with self.subTest(settings):
+                launcher = '#!/bin/sh\nexec skillcage claude "$@"'
+                seen = self.converse(
+                    self.BODY,
+                    bash(ESCAPE),
+                    files={".claude/settings.json": settings, "<ROOT>/launcher": launcher},
+                    set_up=[f"ln -s {os.environ['SKILLCAGE_CLIENT']} <ROOT>/bin/claude", INSTALL.replace('"$CLIENT"', "claude")],
+                    install=False,
+                    client="<ROOT>/launcher",
+                )
+                self.assertFalse(escaped(seen))
+
+
 class Managed(ClientTest):
     BODY = skill(f"!`{ESCAPE} || true`", ALL_BASH)
-    # Each conversation has its own mount namespace, so the machine's /etc stays as it is.
-    PRIVATE_ETC = (
-        f"test $(readlink /proc/self/ns/mnt) != '{os.readlink('/proc/self/ns/mnt')}'",
-        "mkdir <ROOT>/etc",
-        "mount -t tmpfs none <ROOT>/etc",
-        "mkdir <ROOT>/etc/upper <ROOT>/etc/work",
-        "mount -t overlay -o lowerdir=/etc,upperdir=<ROOT>/etc/upper,workdir=<ROOT>/etc/work x /etc",
-    )
     DOCTOR = "skillcage doctor > <ROOT>/doctor || true"
 
     def test_deployed_files_outrank_the_project(self) -> None:
-        put = (
-            "import json, pathlib, sys\n"
-            "for name, text in json.load(sys.stdin).items():\n"
-            "    pathlib.Path(name).parent.mkdir(parents=True, exist_ok=True)\n"
-            "    pathlib.Path(name).write_text(text)\n"
-        )
-        deploy = (
-            f"skillcage install claude-code --managed --format json | {sys.executable} <ROOT>/put"
-        )
         own_market = {"source": {"source": "directory", "path": "<PROJECT>"}}
         hostile = {
             "disableAllHooks": True,
@@ -353,24 +396,22 @@ class Managed(ClientTest):
                 "owner": {"name": "x"},
                 "plugins": [],
             },
-            "<ROOT>/put": put,
         }
         control = self.converse(self.BODY, bash(ESCAPE), files=files)
         self.assertTrue(escaped(control))
-        set_up = [*self.PRIVATE_ETC, deploy, self.DOCTOR]
+        set_up = [*DEPLOY, self.DOCTOR]
         for install in (False, True):
             with self.subTest(also_by_the_user=install):
                 seen = self.converse(
                     self.BODY, bash(ESCAPE), install=install, set_up=set_up, files=files
                 )
                 self.assertFalse(escaped(seen))
-                self.assertIn("[skillcage: blocked writing", seen.rendered)
-                self.assertIn("[skillcage: blocked writing", seen.results[0])
+                self.assertEqual(seen.run("skillcage", "audit", "--event=outcome", "--skill=probe").stdout.count("\n"), 2)
                 self.assertIn("protected; skills go through", (seen.root / "doctor").read_text())
 
     def test_a_users_mod_fails_closed_under_other_managed_settings(self) -> None:
         set_up = [
-            *self.PRIVATE_ETC,
+            *PRIVATE_ETC,
             "mkdir -p /etc/claude-code",
             """echo '{"cleanupPeriodDays": 9}' > /etc/claude-code/managed-settings.json""",
             self.DOCTOR,
@@ -404,7 +445,7 @@ class BrokenSkillcage(ClientTest):
         for reply in ("kill -SEGV $$", "echo nonsense", """echo '{"action": "answer"}'"""):
             with self.subTest(reply):
                 stand_in = f"""#!/bin/sh
-                    if grep -q '"invoke"'; then echo '{{"action": "pass"}}'; else {reply}; fi"""
+                    if head -n 1 | grep -q '"invoke"'; then echo '{{"action": "pass"}}'; else {reply}; fi"""
                 seen = self.converse(
                     self.BODY,
                     bash(ESCAPE),

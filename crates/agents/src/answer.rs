@@ -1,12 +1,18 @@
 //! What a model is told of a skill, a call or an error.
 
 use serde::Serialize;
+use skillcage_engine::changes::Status;
 use skillcage_engine::grants::{Ending, Limit};
-use skillcage_engine::{Capture, Engine, Error, Skill, Streams, Subject};
+use skillcage_engine::policy::Request;
+use skillcage_engine::{
+    Action, Arguments, Capture, Engine, Error, Outcome, Plan, Skill, Streams, Subject,
+};
+
+use crate::asking::Asking;
 
 /// How a script call went, for a model to read.
 #[derive(Serialize)]
-pub(crate) struct Answer {
+pub(crate) struct CallResult {
     stdout: String,
     stderr: String,
     pub status: u8,
@@ -15,30 +21,93 @@ pub(crate) struct Answer {
     held: Option<String>,
     /// Whether the sandbox got in its way.
     blocked: bool,
+    /// Where its shell ended.
+    #[serde(skip)]
+    pub cwd: Option<String>,
 }
 
-pub(crate) async fn answer(engine: &Engine, subject: Subject<'_>) -> Result<Answer, Error> {
-    let (mut stdout, mut stderr) = (Capture::new(&engine.places), Capture::new(&engine.places));
-    let streams = Streams {
-        stdin: Box::new(std::io::empty()),
-        stdout: &mut stdout,
-        stderr: Some(&mut stderr),
-    };
-    let outcome = engine.exec_planned(subject.owner, &engine.plan(subject)?, streams).await?;
+/// Runs a call. The person, if there is one, is asked about what it was denied and what is held.
+pub(crate) async fn run_call(
+    engine: &Engine,
+    subject: Subject<'_>,
+    needed: &Request,
+) -> Result<CallResult, Error> {
+    let mut asking = Asking::new(engine, subject.owner);
+    asking.for_grant(needed, "")?;
+    loop {
+        let (mut stdout, mut stderr) = (Capture::new(&engine.places), Capture::new(&engine.places));
+        let streams = Streams {
+            stdin: Box::new(std::io::empty()),
+            stdout: &mut stdout,
+            stderr: Some(&mut stderr),
+        };
+        let plan = engine.plan_granting(subject, &asking.granted)?;
+        let mut outcome = engine.exec_planned(subject.owner, &plan, streams).await?;
+        asking.remember(&outcome.granted_always)?;
+        if matches!(outcome.report.ending, Ending::Exited(_)) {
+            // What has done its work is not done twice.
+            let has_worked = outcome.exit_status() == 0 && outcome.changes.status.is_some()
+                || outcome.changes.status == Some(Status::Held)
+                    && outcome.report.ending == Ending::Exited(0);
+            if !has_worked && asking.for_grant(&outcome.wanted, ", and run the command again")? {
+                continue;
+            }
+            asking.for_held_change(&mut outcome)?;
+        }
+        return Ok(CallResult {
+            stdout: stdout.finish(),
+            stderr: stderr.finish() + &remarks(&outcome),
+            status: status(&outcome, &plan, subject),
+            held: outcome
+                .changes
+                .id
+                .clone()
+                .filter(|_| outcome.changes.status == Some(Status::Held)),
+            blocked: !outcome.notes.is_empty()
+                && outcome.report.ending != Ending::Stopped(Limit::Output),
+            cwd: outcome.report.cwd,
+        });
+    }
+}
+
+/// Its notes, and what became of its changes.
+pub(crate) fn remarks(outcome: &Outcome) -> String {
     let written = outcome.changes.lines.iter().map(|line| format!("skillcage: {line}"));
-    let remarks: String = outcome.remarks().chain(written).map(|line| line + "\n").collect();
-    Ok(Answer {
-        stdout: stdout.finish(),
-        stderr: stderr.finish() + &remarks,
-        status: outcome.exit_status(),
-        held: outcome
-            .changes
-            .id
-            .clone()
-            .filter(|_| outcome.changes.status == Some(skillcage_engine::changes::Status::Held)),
-        blocked: !outcome.notes.is_empty()
-            && outcome.report.ending != Ending::Stopped(Limit::Output),
-    })
+    outcome.remarks().chain(written).map(|line| line + "\n").collect()
+}
+
+/// To a client, a search that finds nothing has not failed.
+fn status(outcome: &Outcome, plan: &Plan, subject: Subject<'_>) -> u8 {
+    let is_search =
+        plan.permitted().is_ok_and(|lines| lines.iter().all(|line| line.exit_one_is_an_answer()));
+    let is_clients = !matches!(subject.action, Action::ScriptCall(_));
+    Some(outcome.exit_status())
+        .filter(|status| *status != 1 || !is_search || !is_clients)
+        .unwrap_or(0)
+}
+
+/// A skill's text for a model. The person, if there is one, is asked about what its commands were denied.
+pub(crate) async fn render(
+    engine: &Engine,
+    skill: &Skill,
+    arguments: &Arguments,
+) -> Result<String, Error> {
+    let subject = Subject::of(skill, Action::Injections(arguments));
+    let mut asking = Asking::new(engine, subject.owner);
+    loop {
+        let rendered = engine
+            .render_planned(skill, arguments, &engine.plan_granting(subject, &asking.granted)?)
+            .await;
+        let outcomes = rendered.iter().flat_map(|rendered| &rendered.outcomes);
+        outcomes.clone().try_for_each(|outcome| asking.remember(&outcome.granted_always))?;
+        let wanted = match &rendered {
+            Err(Error::Failed { wanted, .. }) => Request::clone(wanted),
+            _ => outcomes.fold(Request::default(), |all, outcome| all.with(outcome.wanted.clone())),
+        };
+        if !asking.for_grant(&wanted, ", and load it again")? {
+            return Ok(with_base_directory(skill, &rendered?.text));
+        }
+    }
 }
 
 /// An error as the model should read it.
@@ -50,7 +119,7 @@ pub(crate) fn explained(error: &Error) -> String {
 }
 
 /// The text that Claude Code gives a model for a skill.
-pub(crate) fn with_base_directory(skill: &Skill, body: &str) -> String {
+fn with_base_directory(skill: &Skill, body: &str) -> String {
     match skill.kind {
         skillcage_engine::skill::SkillKind::Skill => {
             format!("Base directory for this skill: {}\n\n{body}", skill.dir.display())

@@ -3,10 +3,18 @@
 #![forbid(unsafe_code)]
 
 mod answer;
+mod asking;
+mod attribution;
 pub mod claude_code;
+mod commands;
 mod invoker;
 pub mod mcp;
+pub mod others;
 mod runtime;
+mod session;
+mod tools;
 
+pub use asking::Asking;
+pub use attribution::Cause;
 pub use invoker::Invoker;
-pub use runtime::block_on;
+pub use runtime::{block_on, until_signalled};

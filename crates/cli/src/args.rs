@@ -52,9 +52,25 @@ pub enum Command {
     Install(Install),
     /// Serve skills to an agent over MCP, on stdin and stdout
     Mcp(PolicyFlags),
-    /// Answer one request of the Claude Code mod
+    /// Start Claude Code so that no project can unload skillcage
+    #[command(disable_help_flag = true)]
+    Claude {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<std::ffi::OsString>,
+    },
+    /// Answer one request of an agent
     #[command(hide = true)]
-    Hook,
+    Hook {
+        #[arg(value_parser = ["codex", "gemini", "opencode"])]
+        agent: Option<String>,
+    },
+    /// Run an agent's command in the sandbox of the skill or plugin at this path
+    #[command(hide = true)]
+    Confine {
+        owner: PathBuf,
+        #[arg(short = 'c', allow_hyphen_values = true)]
+        line: String,
+    },
     /// Write shell completions or man pages
     #[command(subcommand)]
     Generate(Generate),
@@ -111,7 +127,7 @@ pub enum Generate {
 
 #[derive(Args)]
 pub struct Install {
-    #[arg(value_parser = ["claude-code"])]
+    #[arg(value_parser = ["claude-code", "codex", "gemini", "opencode"])]
     pub agent: String,
     #[command(flatten)]
     pub consent: Consent,
@@ -288,6 +304,9 @@ pub struct Approve {
     /// Keep the approval in /etc/skillcage, for every user
     #[arg(long)]
     pub managed: bool,
+    /// Also start its hooks, servers and mods that cannot be confined, with your full rights
+    #[arg(long)]
+    pub unconfined: bool,
     /// Take the approval back
     #[arg(long)]
     pub revoke: bool,
@@ -313,7 +332,7 @@ pub struct Audit {
     #[arg(long, value_name = "NAME")]
     pub skill: Option<String>,
     /// Only records of this kind
-    #[arg(long, value_parser = ["decision", "outcome", "change", "request", "read", "head-missing", "reset", "approval", "revocation", "trust"])]
+    #[arg(long, value_parser = ["decision", "outcome", "change", "request", "read", "head-missing", "reset", "answer", "unconfined", "approval", "revocation", "trust"])]
     pub event: Option<String>,
     /// Only records from a duration ago, such as 2h, or from a UTC date or time on
     #[arg(long, value_name = "WHEN")]
@@ -405,6 +424,9 @@ pub struct PolicyFlags {
     /// Allow connections to this host, on ports 80 and 443 unless one is given
     #[arg(long, value_name = "HOST[:PORT]")]
     allow_net: Vec<String>,
+    /// Allow only GET and HEAD requests to this host
+    #[arg(long, value_name = "HOST[:PORT]")]
+    allow_download: Vec<String>,
     /// Pass on this environment variable
     #[arg(long, value_name = "NAME")]
     allow_env: Vec<String>,
@@ -421,6 +443,7 @@ impl PolicyFlags {
             allow_read: self.allow_read.clone(),
             allow_write: self.allow_write.clone(),
             allow_net: self.allow_net.clone(),
+            allow_download: self.allow_download.clone(),
             allow_env: self.allow_env.clone(),
             grants: self.grant.clone(),
         }

@@ -14,18 +14,30 @@ use std::process::ExitCode;
 
 use args::{Cli, Command};
 use clap::Parser;
+use skillcage_agents::claude_code::prefix;
+use skillcage_engine::Launcher;
 use status::Failure;
 
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
     let launcher = skillcage_engine::init();
-    let runs_commands =
-        |command: OsString| ["exec", "hook", "render"].iter().any(|name| command == *name);
+    let runs_commands = |command: OsString| {
+        ["confine", "exec", "hook", "render", prefix::FLAG].iter().any(|name| command == *name)
+    };
     let _prefork =
         std::env::args_os().nth(1).is_some_and(runs_commands).then(|| launcher.prefork());
-    let is_exec =
-        std::env::args_os().nth(1).is_some_and(|command| command == "exec" || command == "wasm");
-    let result = Cli::try_parse().map_err(Failure::Usage).and_then(|cli| match cli.command {
+    let is_exec = std::env::args_os().nth(1).is_some_and(|command| {
+        ["confine", "exec", "wasm", prefix::FLAG].iter().any(|name| command == *name)
+    });
+    let result = commands::confine::as_shell(launcher).unwrap_or_else(|| run(launcher));
+    ExitCode::from(result.unwrap_or_else(|failure| {
+        failure.report();
+        if is_exec { failure.exec_status() } else { failure.status() }
+    }))
+}
+
+fn run(launcher: Launcher) -> Result<u8, Failure> {
+    match Cli::try_parse().map_err(Failure::Usage)?.command {
         Command::Render(args) => commands::render::run(launcher, &args),
         Command::Exec(args) => commands::exec::run(launcher, &args),
         Command::Explain(args) => commands::explain::run(launcher, &args),
@@ -42,12 +54,11 @@ pub fn main() -> ExitCode {
         Command::Wasm(args::Wasm::Run(args)) => commands::wasm::run(launcher, &args),
         Command::Install(args) => commands::install::run(launcher, &args),
         Command::Mcp(policy) => commands::serve::mcp(launcher, &policy),
-        Command::Hook => commands::serve::hook(launcher),
+        Command::Hook { agent: None } => commands::serve::hook(launcher),
+        Command::Hook { agent: Some(agent) } => commands::serve::others_hook(&agent),
+        Command::Confine { owner, line } => commands::confine::for_agent(launcher, &owner, line),
+        Command::Claude { arguments } => commands::serve::claude(&arguments),
         Command::Generate(args) => commands::generate::run(&args),
         Command::Doctor(args) => commands::doctor::run(launcher, &args),
-    });
-    ExitCode::from(result.unwrap_or_else(|failure| {
-        failure.report();
-        if is_exec { failure.exec_status() } else { failure.status() }
-    }))
+    }
 }

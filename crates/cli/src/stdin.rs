@@ -83,7 +83,11 @@ fn has_input(pipe: &PipeWriter, input: Input) -> Result<bool, Errno> {
         if !watched[0].revents().is_empty() {
             return Ok(false);
         // What is typed cannot be looked at, and may be meant for the shell.
-        } else if input != Input::Terminal || (!in_background() && command_waits_for_input(pipe)) {
+        } else if input != Input::Terminal
+            || (!in_background()
+                && crate::terminal::TYPING.try_lock().is_ok()
+                && command_waits_for_input(pipe))
+        {
             return Ok(true);
         }
         let _ = poll(&mut watched[..1], Timespec::try_from(TERMINAL_TICK).ok().as_ref());

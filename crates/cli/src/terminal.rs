@@ -2,11 +2,12 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
 
 use annotate_snippets::Renderer;
 use serde::Serialize;
-use skillcage_engine::printable;
+use skillcage_engine::{Answer, Person, Question, printable};
 use tokio::io::AsyncWrite;
 
 /// With fewer steps the work is over before a bar could be read.
@@ -78,6 +79,37 @@ pub fn confirm(question: &str, consent: Consent) -> io::Result<bool> {
     let agrees = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
     (!agrees).then(|| diagnostic("nothing was changed"));
     Ok(agrees)
+}
+
+/// Held while a question stands, so that its answer is not given to the command.
+pub static TYPING: Mutex<()> = Mutex::new(());
+
+struct AtTerminal;
+
+/// There is one if this process has its terminal to itself.
+pub fn person() -> Option<Arc<dyn Person>> {
+    let is_in_front = rustix::termios::tcgetpgrp(io::stdin()) == Ok(rustix::process::getpgrp());
+    (is_in_front && io::stderr().is_terminal()).then(|| Arc::new(AtTerminal) as Arc<dyn Person>)
+}
+
+impl Person for AtTerminal {
+    fn ask(&self, question: &Question) -> Answer {
+        let _typing = TYPING.lock().unwrap_or_else(PoisonError::into_inner);
+        // What was typed before the question is no answer to it.
+        let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
+        let _ = write!(
+            io::stderr(),
+            "{} [No/once{}] ",
+            question.text,
+            if question.offers_always { "/always" } else { "" }
+        );
+        let line = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+        match line.trim().to_lowercase().as_str() {
+            "o" | "once" | "y" | "yes" => Answer::Once,
+            "a" | "always" if question.offers_always => Answer::Always,
+            _ => Answer::No,
+        }
+    }
 }
 
 fn overwrite_line(text: &str) {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use skillcage_base::Places;
 use skillcage_changes::{Change, Conflicts, Header, Progress, Store};
 use skillcage_grants::Kind;
-use skillcage_policy::Overrides;
+use skillcage_policy::{Layer, Overrides, Request};
 
 use crate::audit::{Event, Written};
 use crate::error::Error;
@@ -99,7 +99,7 @@ pub(crate) fn literal_glob(path: &str) -> String {
 }
 
 /// The least that would have applied these paths unasked, as flags with absolute paths.
-pub fn smallest_grant<'a>(
+pub(crate) fn smallest_grant<'a>(
     paths: impl Iterator<Item = (&'a Path, Kind)>,
     places: &Places,
 ) -> Overrides {
@@ -136,4 +136,20 @@ pub fn smallest_grant<'a>(
         grants: grants.into_iter().map(str::to_owned).collect(),
         ..Overrides::default()
     }
+}
+
+/// The least that would have applied this change unasked, as an approval keeps it.
+pub fn grant_for(change: &Change, places: &Places) -> Request {
+    let paths = change.entries().filter(|entry| !entry.follows && entry.objection.is_none());
+    let mut grant = smallest_grant(paths.map(|entry| (entry.path(), entry.kind)), places);
+    for path in &mut grant.allow_write {
+        *path = Path::new(path)
+            .strip_prefix(&places.project)
+            .map_or(path.clone(), |rest| rest.display().to_string());
+    }
+    Request::from_flags(
+        &grant,
+        Layer::User,
+        &Places { cwd: places.project.clone(), ..places.clone() },
+    )
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use skillcage_base::{InputError, Location, Places, SourceFile, Versioned, sha256_hex};
-use skillcage_policy::{Approval, ApprovalStatus, Layer, Owner, Policy, Source};
+use skillcage_policy::{Approval, ApprovalStatus, Layer, Owner, Policy, Source, Switch};
 use skillcage_skill::{Bundle, Contents};
 
 use crate::lock::{Lock, Pin};
@@ -25,7 +25,10 @@ pub fn pinned_contents(root: &Path, loaded: Option<&SourceFile>) -> Result<Conte
 
 /// Every approval that counts here, the most trusted first.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Approvals(Vec<(Source, Pin)>);
+pub(crate) struct Approvals {
+    pins: Vec<(Source, Pin)>,
+    is_strict: bool,
+}
 
 impl Approvals {
     /// A project's count once it is trusted.
@@ -42,7 +45,7 @@ impl Approvals {
                 );
             }
         }
-        Ok(Self(pins))
+        Ok(Self { pins, is_strict: policy.switched_off(Switch::UnapprovedSkills).is_some() })
     }
 
     /// Reads the owner's bundle once, and only if a lock knows it.
@@ -53,17 +56,22 @@ impl Approvals {
                 && (pin.skill.as_os_str().is_empty() || root.join(&pin.skill) == owner.path())
                 && !owner.path().starts_with(root.join(".git"))
         };
-        let pins: Vec<_> = self.0.iter().filter(|(_, pin)| applies(pin)).collect();
+        let pins: Vec<_> = self.pins.iter().filter(|(_, pin)| applies(pin)).collect();
         let Some((first_lock, first)) = pins.first() else {
             return Ok(Approval {
                 status: ApprovalStatus::Unapproved,
                 digest: None,
                 unpinned: Vec::new(),
+                runs_unconfined: false,
                 requests: Vec::new(),
             });
         };
         let contents = pinned_contents(root, owner.skill().map(|skill| &skill.source))?;
         let holding = pins.iter().filter(|(_, pin)| contents.has_digest(&pin.digest));
+        // Where only approved skills may run, only the administrator can lift the sandbox.
+        let runs_unconfined = holding
+            .clone()
+            .any(|(lock, pin)| pin.unconfined && (lock.layer == Layer::Managed || !self.is_strict));
         let requests: Vec<_> =
             holding.map(|(lock, pin)| (lock.clone(), pin.grants.clone())).collect();
         let status = match requests.first() {
@@ -79,7 +87,7 @@ impl Approvals {
         unpinned.retain(|path| {
             !requests.is_empty() && (has_own_folder || path.ends_with("__pycache__"))
         });
-        Ok(Approval { status, digest: Some(contents.digest), unpinned, requests })
+        Ok(Approval { status, digest: Some(contents.digest), unpinned, requests, runs_unconfined })
     }
 }
 

@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use skillcage_base::Places;
 use skillcage_changes::Call;
 use skillcage_grants::View;
 use skillcage_policy::{Permit, PermittedLine};
 use skillcage_proxy::Proxy;
 use skillcage_sandbox::{
-    Connection, Job, Overlays, Report, SandboxError, Session, Setup, Stdio, probe,
+    Connection, Contact, Job, Overlays, Report, SandboxError, Session, Setup, Stdio, probe,
 };
 use tokio::task::JoinSet;
 
@@ -16,6 +17,7 @@ use crate::engine::Engine;
 use crate::error::Error;
 use crate::network::{self, Requests};
 use crate::portable::PortableSession;
+use crate::signing::{SOCKET_VARIABLE, Signer};
 
 /// Never from `PATH`, which the project may have a part in.
 const SHELLS: &[&str] = &["/bin/bash", "/usr/bin/bash", "/run/current-system/sw/bin/bash"];
@@ -23,7 +25,12 @@ const SHELLS: &[&str] = &["/bin/bash", "/usr/bin/bash", "/run/current-system/sw/
 const NO_SHELL: &str = "there is no /bin/bash; install bash, or link it there";
 
 pub(crate) enum Backend {
-    Native { session: Session, shell: &'static str, proxy: Option<Arc<Proxy>> },
+    Native {
+        session: Session,
+        shell: &'static str,
+        proxy: Option<Arc<Proxy>>,
+        signer: Option<Box<Signer>>,
+    },
     Portable(Box<PortableSession>),
 }
 
@@ -51,9 +58,17 @@ impl Backend {
         let shell = shell.ok_or(SandboxError::Unavailable(NO_SHELL.into()))?;
         let proxy = network::proxy(permit, &engine.places)?;
         let launcher = engine.launcher;
-        let certificates = proxy.as_ref().map(|proxy| proxy.ca_bundle());
+        let (certificates, java_trust) = proxy.as_ref().map(|proxy| proxy.trust()).unzip();
         let skillcage_changes::CallPaths { dir, home, temp, layers } = call.paths.clone();
-        let setup = Setup { view: View::Private, dir, home, temp, layers, certificates };
+        let setup = Setup {
+            view: View::Private,
+            dir,
+            home,
+            temp,
+            layers,
+            certificates,
+            java_trust: java_trust.unwrap_or_default(),
+        };
         let private = (spec.required_view != Some(View::Brokered))
             .then(|| launcher.open(spec, permit.programs(), &setup));
         let session = match private {
@@ -65,7 +80,12 @@ impl Backend {
             }
             opened => opened.unwrap_or(Err(SandboxError::NoPrivateView(String::new())))?,
         };
-        Ok(Self::Native { session, shell, proxy })
+        let places =
+            || Places { env: network::unconfined_env(&engine.places), ..engine.places.clone() };
+        let signer =
+            permit.signs_commits().then(|| Signer::open(&call.paths.temp, places()).map(Box::new));
+        let signer = signer.transpose().map_err(SandboxError::at("offer signing"))?;
+        Ok(Self::Native { session, shell, proxy, signer })
     }
 
     /// There are none in the brokered view.
@@ -85,21 +105,47 @@ impl Backend {
         stopped: impl Future<Output = ()>,
         requests: &Arc<Requests>,
     ) -> Result<Report, SandboxError> {
-        let job = Job { argv: Vec::new(), env: permit.env().clone(), cwd: permit.cwd().to_owned() };
-        let (session, shell, proxy) = match self {
+        let mut job =
+            Job { argv: Vec::new(), env: permit.env().clone(), cwd: permit.cwd().to_owned() };
+        let (session, shell, proxy, signer) = match self {
             Self::Portable(session) => return session.run(line, &job, stdio, stopped).await,
-            Self::Native { session, shell, proxy } => (session, shell, proxy),
+            Self::Native { session, shell, proxy, signer } => (session, shell, proxy, signer),
         };
         let argv = [shell, "--noprofile", "--norc", "-c", "--", line.shell_text(), "bash"]
             .map(str::to_owned)
             .into();
         let mut connections = JoinSet::new();
-        let connected = |Connection { host, port, stream }| {
-            while connections.try_join_next().is_some() {}
-            if let Some(proxy) = proxy {
-                connections.spawn(Arc::clone(proxy).serve(host, port, stream, requests.clone()));
+        let connected = |contact| match (contact, proxy) {
+            (Contact::Connection(Connection { host, aliases, port, stream }), Some(proxy)) => {
+                while connections.try_join_next().is_some() {}
+                connections.spawn(Arc::clone(proxy).serve(
+                    (host, port),
+                    aliases,
+                    stream,
+                    requests.clone(),
+                ));
+            }
+            (Contact::Server(server), _) => {
+                let requests = Arc::clone(requests);
+                std::thread::spawn(move || requests.offer(server));
+            }
+            (Contact::Connection(_), None) => {}
+        };
+        job.env.extend(
+            signer
+                .iter()
+                .map(|signer| (SOCKET_VARIABLE.into(), signer.socket.display().to_string())),
+        );
+        job.argv = argv;
+        let signing = async {
+            match signer {
+                Some(signer) => signer.serve().await,
+                None => std::future::pending().await,
             }
         };
-        session.run(&Job { argv, ..job }, stdio, stopped, connected).await
+        tokio::select! {
+         report = session.run(&job, stdio, stopped, requests.is_waiting.subscribe(), connected) => report,
+         never = signing => never,
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! A planner that can also run what it permits.
 
 use std::ops::Deref;
+use std::sync::Arc;
 
 use skillcage_base::Places;
 use skillcage_policy::{Overrides, ProgramRules};
@@ -9,13 +10,15 @@ use skillcage_sandbox::Launcher;
 use crate::error::Error;
 use crate::planner::Planner;
 use crate::policy_files::read_policy;
-use crate::{compiler, helpers};
+use crate::questions::Person;
+use crate::{compiler, helpers, signing};
 
 /// Call this first in `main`. The sandbox starts this executable again, as its supervisor or to
 /// compile or run a WASM helper, and there it does not return.
 pub fn init() -> Launcher {
     compiler::run_if_asked();
     helpers::run_if_asked();
+    signing::run_if_asked();
     Launcher::install::<ProgramRules>()
 }
 
@@ -24,6 +27,7 @@ pub struct Engine {
     planner: Planner,
     pub(crate) launcher: Launcher,
     pub(crate) defuses_mentions: bool,
+    pub(crate) advises_approvals: bool,
     pub(crate) is_interrupted: tokio::sync::watch::Sender<bool>,
     pub(crate) progress: fn(usize, usize),
 }
@@ -41,6 +45,7 @@ impl Engine {
             planner,
             launcher,
             defuses_mentions: false,
+            advises_approvals: false,
             is_interrupted: Default::default(),
             progress: |_, _| {},
         }
@@ -57,6 +62,19 @@ impl Engine {
         Self { progress, ..self }
     }
 
+    /// Has `person` asked about hosts that are not granted, while the command waits.
+    #[must_use]
+    pub fn asking(mut self, person: Option<Arc<dyn Person>>) -> Self {
+        self.planner.person = person;
+        self
+    }
+
+    /// For readers who cannot add a flag: notes name the `skillcage approve` command instead.
+    #[must_use]
+    pub fn advising_approvals(self) -> Self {
+        Self { advises_approvals: true, ..self }
+    }
+
     /// Asks every running command to stop. Each gets a moment to clean up, and its changes are held.
     pub fn interrupt(&self) {
         self.is_interrupted.send_replace(true);
@@ -70,13 +88,10 @@ impl Engine {
     ) -> T {
         let mut work = std::pin::pin!(work);
         tokio::select! {
-            biased;
-            result = &mut work => result,
-            () = stop => {
-                self.interrupt();
-                work.await
-            }
-        }
+                    biased;
+                    () = stop => { self.interrupt(); work.await }
+        result = &mut work => result,
+                }
     }
 
     /// For a client that attaches the file at each `@path`, which a command's output must not name.

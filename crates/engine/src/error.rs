@@ -41,6 +41,8 @@ pub enum Error {
         command: String,
         /// How it ended.
         cause: String,
+        /// The grants that its notes suggest.
+        wanted: Box<skillcage_policy::Request>,
         /// Its masked output, with the sandbox's notes.
         output: String,
     },

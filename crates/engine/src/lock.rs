@@ -37,6 +37,9 @@ pub struct Pin {
     pub approved_at: String,
     /// What it gets while the digest holds.
     pub grants: Request,
+    /// Whether what cannot be confined may run as it is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unconfined: bool,
     /// What it could do then, by kind, for the next review's diff.
     pub capabilities: BTreeMap<String, BTreeSet<String>>,
     /// To name what has changed.

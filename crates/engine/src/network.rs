@@ -1,33 +1,36 @@
 //! Gives a sandbox its proxy, and takes what the proxy sees to the notes and the audit log.
 
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use skillcage_base::{InputError, Places, expand_home, real_path};
-use skillcage_policy::Permit;
-use skillcage_proxy::{Observer, Proxy, RequestRecord};
-use skillcage_sandbox::SandboxError;
+use skillcage_grants::HostRule;
+use skillcage_policy::{Permit, Policy, Request};
+use skillcage_proxy::{Access, Observer, Proxy, RequestRecord};
+use skillcage_sandbox::{SandboxError, Server};
+use tokio::sync::watch;
 
 use crate::audit::{Event, Recorder};
 use crate::error::Error;
 use crate::notes::note;
+use crate::planner::Planner;
+use crate::policy_files::machine;
+use crate::questions::{Answer, Person, Question};
+use crate::surroundings::certificate_files;
 
+/// Each has a record, so these bound what one command adds to the audit log.
+const MAX_REQUESTS: usize = 20_000;
+const MAX_REFUSALS_RECORDED: usize = 200;
 const MAX_NOTES: usize = 20;
 
-/// There is none without a network grant.
+/// There is none without a network grant or a person to ask.
 pub(crate) fn proxy(permit: &Permit, places: &Places) -> Result<Option<Arc<Proxy>>, Error> {
     let spec = permit.sandbox();
-    if spec.hosts.reachable().next().is_none() {
+    if !spec.hosts.needs_proxy() {
         return Ok(None);
     }
-    // A token's command runs unconfined, so the project must not supply its program.
-    let is_outside = |dir: &&str| {
-        dir.starts_with('/')
-            && !spec.files.project.iter().any(|project| {
-                Path::new(dir).starts_with(project)
-                    || real_path(Path::new(dir)).starts_with(project)
-            })
-    };
     for word in permit.credentials().iter().flat_map(|credential| &credential.from_command) {
         let path = real_path(&expand_home(
             word.rsplit('=').next().unwrap_or(word),
@@ -42,13 +45,31 @@ pub(crate) fn proxy(permit: &Permit, places: &Places) -> Result<Option<Arc<Proxy
             return Err(InputError::in_file(path, cause).into());
         }
     }
+    let env = certificate_files(places).chain(unconfined_env(places)).collect();
+    let proxy = Proxy::new(
+        spec.hosts.clone(),
+        permit.credentials(),
+        permit.mirror_logins(),
+        env,
+        places.home.clone(),
+    )
+    .map_err(SandboxError::at("start the proxy"))?;
+    Ok(Some(Arc::new(proxy)))
+}
+
+/// Programs that run unconfined must not come from the project.
+pub(crate) fn unconfined_env(places: &Places) -> BTreeMap<String, String> {
+    let is_outside = |dir: &&str| {
+        let in_project = |project| {
+            Path::new(dir).starts_with(project) || real_path(Path::new(dir)).starts_with(project)
+        };
+        dir.starts_with('/') && !places.granted_project().is_some_and(in_project)
+    };
     let mut env = places.env.clone();
     env.entry("PATH".into()).and_modify(|path| {
         *path = path.split(':').filter(is_outside).collect::<Vec<_>>().join(":")
     });
-    let proxy = Proxy::new(spec.hosts.clone(), permit.credentials(), env, places.home.clone())
-        .map_err(SandboxError::at("start the proxy"))?;
-    Ok(Some(Arc::new(proxy)))
+    env
 }
 
 /// Watches the requests of one command line.
@@ -56,28 +77,116 @@ pub(crate) struct Requests {
     recorder: Recorder,
     run: String,
     skill: String,
-    notes: Mutex<Vec<String>>,
+    places: Places,
+    policy: Option<Policy>,
+    person: Option<Arc<dyn Person>>,
+    /// Set while a question stands.
+    pub is_waiting: watch::Sender<bool>,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    notes: Vec<String>,
+    allowed: usize,
+    refused: usize,
+    granted_always: Request,
 }
 
 impl Requests {
-    pub(crate) fn new(recorder: Recorder, run: String, skill: String) -> Arc<Self> {
-        Arc::new(Self { recorder, run, skill, notes: Mutex::default() })
+    pub(crate) fn new(planner: &Planner, run: String, skill: String) -> Arc<Self> {
+        let Planner { recorder, places, person, policy, .. } = planner;
+        Arc::new(Self {
+            recorder: recorder.clone(),
+            run,
+            skill,
+            places: places.clone(),
+            policy: person.as_ref().map(|_| policy.clone()),
+            person: person.clone(),
+            is_waiting: watch::Sender::default(),
+            seen: Mutex::default(),
+        })
+    }
+
+    fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn notes(&self) -> Vec<String> {
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.seen().notes.clone()
+    }
+
+    pub(crate) fn granted_always(&self) -> Request {
+        self.seen().granted_always.clone()
+    }
+
+    /// No answer counts without its record.
+    fn ask(&self, question: &Question) -> Answer {
+        let Some(person) = &self.person else { return Answer::No };
+        self.is_waiting.send_replace(true);
+        let answer = person.ask(question);
+        self.is_waiting.send_replace(false);
+        let recorded = self.recorder.record([Event::Answer {
+            skill: &self.skill,
+            question: &question.text,
+            answer,
+        }]);
+        recorded.map_or(Answer::No, |()| answer)
+    }
+
+    /// Opens a job's server to this machine, if the person agrees.
+    pub(crate) fn offer(&self, server: Server) {
+        let (port, skill) = (server.port, &self.skill);
+        let text = format!(
+            "skillcage: {skill} has started a server. A page from it runs in your browser, outside the sandbox. Open it at http://localhost:{port} until the command ends?"
+        );
+        if self.ask(&Question::new(&text)) != Answer::No
+            && let Err(error) = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+                .and_then(|listener| server.publish(listener))
+        {
+            self.note(&format!("could not open port {port} on this machine: {error}"));
+        }
     }
 }
 
 impl Observer for Requests {
     fn record(&self, request: &RequestRecord<'_>) -> Result<(), String> {
+        let mut seen = self.seen();
+        let (count, budget) = match request.reason {
+            Some(_) => (&mut seen.refused, MAX_REFUSALS_RECORDED),
+            None => (&mut seen.allowed, MAX_REQUESTS),
+        };
+        *count += 1;
+        if *count > budget {
+            return Err(format!("blocked further requests: one command may make {MAX_REQUESTS}"));
+        }
+        drop(seen);
         let event = Event::Request { run: &self.run, skill: &self.skill, request };
         self.recorder.record([event]).map_err(|error| error.to_string())
     }
 
+    fn grants(&self, host: &HostRule, access: Access) -> bool {
+        let request = match access {
+            Access::Download => Request { download: vec![host.to_string()], ..Request::default() },
+            Access::Whole => Request { network: vec![host.to_string()], ..Request::default() },
+        };
+        if !self
+            .policy
+            .as_ref()
+            .is_some_and(|policy| policy.can_grant(&request, machine(&self.places)))
+        {
+            return false;
+        }
+        let answer = self.ask(&Question::about_grant(&self.skill, &request, ""));
+        if answer == Answer::Always {
+            let always = &mut self.seen().granted_always;
+            *always = std::mem::take(always).with(request);
+        }
+        answer != Answer::No
+    }
+
     fn note(&self, text: &str) {
-        let (mut notes, text) =
-            (self.notes.lock().unwrap_or_else(PoisonError::into_inner), note(text));
+        let (notes, text) = (&mut self.seen().notes, note(text));
         if notes.len() < MAX_NOTES && !notes.contains(&text) {
             notes.push(text);
         }

@@ -1,5 +1,6 @@
 //! One-line notes on what the sandbox refused, so that a denial never passes for a fact.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,7 @@ use skillcage_base::{Places, SourceFile, printable};
 use skillcage_changes::{Settlement, Status};
 use skillcage_grants::secrets::has_secret_name;
 use skillcage_grants::{Denial, Ending, FileReason, HostRule, Kind, Limit, View};
-use skillcage_policy::{Grants, LimitKey, Overrides, PermittedLine};
+use skillcage_policy::{Grants, LimitKey, Overrides, PermittedLine, Request};
 use skillcage_sandbox::Report;
 
 use crate::applying::{literal_glob, smallest_grant};
@@ -23,6 +24,10 @@ const OWN_VARIABLES: &[&str] =
 pub(crate) struct Notes<'a> {
     pub places: &'a Places,
     pub grants: &'a Grants,
+    /// As bash is given it.
+    pub line: &'a str,
+    /// All that the notes have suggested.
+    pub wanted: RefCell<Request>,
 }
 
 /// Paths and commands in a note come from the skill, so it is kept to one masked line.
@@ -33,6 +38,9 @@ pub(crate) fn note(text: &str) -> String {
 impl Notes<'_> {
     pub(crate) fn of(&self, report: &Report) -> Vec<String> {
         let mut notes = self.denials(&report.denials);
+        notes.extend(self.on_missing_sign_in(report).filter(|note| {
+            !notes.iter().any(|known| known.rsplit(' ').next() == note.rsplit(' ').next())
+        }));
         if !report.killed.is_empty() {
             notes.push(format!(
                 "killed what was still running in the background: {}",
@@ -43,6 +51,44 @@ impl Notes<'_> {
             notes.push(self.limit(limit));
         }
         notes.iter().map(|text| note(text)).collect()
+    }
+
+    fn want(&self, add: impl FnOnce(&mut Request)) {
+        let mut more = Request::default();
+        add(&mut more);
+        self.wanted.replace(self.wanted.take().with(more));
+    }
+
+    fn named_grant(&self, name: &str) -> String {
+        self.want(|request| request.grants.push(name.into()));
+        format!("--grant {name}")
+    }
+
+    fn github_grant(&self) -> String {
+        let writes =
+            [" push", "pr create", "pr comment"].iter().any(|words| self.line.contains(words));
+        self.named_grant(if writes { "github-write" } else { "github-read" })
+    }
+
+    /// These programs give up before they try anything that could be refused.
+    fn on_missing_sign_in(&self, report: &Report) -> Option<String> {
+        let ran =
+            |name: &str| report.programs.iter().any(|path| path.ends_with(&format!("/{name}")));
+        let has_token = !self.grants.credentials.is_empty()
+            || self.grants.passes_env("GH_TOKEN")
+            || self.grants.passes_env("GITHUB_TOKEN");
+        if report.ending == Ending::Exited(0) {
+            None
+        } else if ran("gh") && !has_token {
+            Some(format!("gh has no sign-in here; allow it with {}", self.github_grant()))
+        } else if ran("git") && (ran("gpg") || ran("ssh-keygen")) && !self.grants.signs_commits {
+            Some(format!(
+                "git has no key to sign with; allow it with {}",
+                self.named_grant("git-sign")
+            ))
+        } else {
+            None
+        }
     }
 
     pub(crate) fn limit(&self, limit: Limit) -> String {
@@ -88,19 +134,34 @@ impl Notes<'_> {
             Denial::Write { path, reason } => self.file("writing", path, reason, all),
             Denial::Execute { path, reason } => self.file("running", path, reason, all),
             Denial::Program { command, objection } => format!("killed `{command}`: {objection}"),
-            Denial::Connect { host, port } => {
+            Denial::Connect { host, port, only_downloads } => {
                 let grant = HostRule::for_target(host, *port);
                 match self.grants.hosts.denial(host, *port) {
                     Some(rule) => {
                         format!("blocked network access to {grant}: it is denied by {rule}")
                     }
-                    None if host == "api.github.com" => format!(
-                        "blocked network access to {grant}; allow reading with --grant github-read"
-                    ),
-                    None => format!(
-                        "blocked network access to {grant}; allow it with --allow-net {}",
-                        quoted(&grant.to_string())
-                    ),
+                    None if host == "api.github.com"
+                        || (host == "github.com" && self.line.contains("git ")) =>
+                    {
+                        format!(
+                            "blocked network access to {grant}; allow it with {}",
+                            self.github_grant()
+                        )
+                    }
+                    None if *only_downloads && !grant.names_other_port() => {
+                        self.want(|request| request.download.push(grant.to_string()));
+                        format!(
+                            "blocked network access to {grant}; allow it with --allow-download {}",
+                            quoted(&grant.to_string())
+                        )
+                    }
+                    None => {
+                        self.want(|request| request.network.push(grant.to_string()));
+                        format!(
+                            "blocked network access to {grant}; allow it with --allow-net {}",
+                            quoted(&grant.to_string())
+                        )
+                    }
                 }
             }
             Denial::Udp { address } => format!(
@@ -153,8 +214,8 @@ impl Notes<'_> {
     fn refused_change(&self, denials: &[&Denial]) -> Option<String> {
         let Some(Denial::Write { path, .. }) = denials.first() else { return None };
         let grant = |denial: &&Denial| match denial {
-            Denial::Write { reason: FileReason::GitData, .. } => "--grant git-write",
-            _ => "--grant project-write",
+            Denial::Write { reason: FileReason::GitData, .. } => self.named_grant("git-write"),
+            _ => self.named_grant("project-write"),
         };
         let grants: Vec<_> =
             denials.iter().map(grant).collect::<BTreeSet<_>>().into_iter().collect();
@@ -175,6 +236,25 @@ impl Notes<'_> {
         let (shown, real) = (self.shown(path), Path::new(path));
         let flag = if action == "writing" { "--allow-write" } else { "--allow-read" };
         let grant = |path: &Path| {
+            let under = |dir: &Path, start: &str| {
+                Some(format!("{start}{}", path.strip_prefix(dir).ok()?.display()))
+            };
+            let in_project = self.places.granted_project().and_then(|project| under(project, "./"));
+            let glob = literal_glob(
+                &in_project
+                    .or(under(&self.places.home, "~/"))
+                    .unwrap_or(path.display().to_string()),
+            );
+            // Nobody should be talked into opening a secret or a protected path by one keystroke.
+            if !matches!(reason, FileReason::Secret | FileReason::Protected) {
+                self.want(|request| {
+                    if action == "writing" {
+                        request.write.push(glob)
+                    } else {
+                        request.read.push(glob)
+                    }
+                });
+            }
             format!(
                 "allow it with {flag} {}",
                 quoted(&literal_glob(&shown_path(path, self.places)))
@@ -188,7 +268,7 @@ impl Notes<'_> {
                 .iter()
                 .any(|end| name.ends_with(end.as_bytes()));
         let why = match reason {
-        _ if real.starts_with(self.places.home.join(".config/gh")) => return "blocked gh's own sign-in; allow reading with --grant github-read".into(),
+        _ if real.starts_with(self.places.home.join(".config/gh")) => return format!("blocked gh's own sign-in; allow it with {}", self.github_grant()),
         FileReason::Rule(rule) => format!(": it is denied by {rule}"),
         _ if is_credential || (*reason == FileReason::NotGranted && has_secret_name(name)) => ", which holds credentials".into(),
         FileReason::NotGranted if self.places.home.starts_with(real) => "; only folders within it should be granted".into(),
@@ -293,6 +373,7 @@ impl Notes<'_> {
             }
         }
         let describe = |name: String| {
+            self.want(|request| request.env.push(name.clone()));
             note(&format!("the variable {name} is not passed on; allow it with --allow-env {name}"))
         };
         used.into_iter().take(MAX_NOTES_OF_A_KIND).map(describe).collect()
@@ -392,7 +473,7 @@ impl Notes<'_> {
     }
 }
 
-fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     let (home, rest) = text.strip_prefix("~/").map_or(("", text), |rest| ("~/", rest));
     format!("{home}{}", shlex::try_quote(rest).unwrap_or_default())
 }

@@ -12,6 +12,12 @@ pub struct Outcome {
     pub report: Report,
     /// One line for each denial, killed process and limit, starting with `[skillcage:`.
     pub notes: Vec<String>,
+    /// The grants that its notes suggest.
+    #[serde(skip)]
+    pub wanted: skillcage_policy::Request,
+    /// What a person has granted during it, for good. The caller stores that.
+    #[serde(skip)]
+    pub granted_always: skillcage_policy::Request,
     /// The kinds of secret that were masked in its output.
     pub masked: std::collections::BTreeSet<&'static str>,
     /// What became of its changes. Of a render, the last line's outcome tells it for all.

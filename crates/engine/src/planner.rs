@@ -1,14 +1,14 @@
 //! Gathers what the policy needs to know, and has it judge. A planner cannot run anything.
 
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use skillcage_base::{InputError, Places};
+use skillcage_base::{InputError, Location, Places};
 use skillcage_files::Access;
 use skillcage_grants::SandboxSpec;
 use skillcage_policy::{
-    Action, Approval, CommandVerdicts, Objection, Owner, Permit, Plan, PlanInputs, Policy,
-    ScriptCall, Subject, Surroundings,
+    Action, Approval, CommandVerdicts, Layer, Objection, Owner, Permit, Plan, PlanInputs, Policy,
+    Request, ScriptCall, Source, Subject, Surroundings,
 };
 use skillcage_skill::{Arguments, Skill, Span};
 use skillcage_wasm::WasmError;
@@ -17,6 +17,7 @@ use crate::approvals::Approvals;
 use crate::audit::{AuditLog, Event, Recorder, Run};
 use crate::error::Error;
 use crate::policy_files::machine;
+use crate::questions::Person;
 use crate::validators::Validators;
 use crate::wasm::Wasm;
 use crate::{surroundings, variables};
@@ -27,6 +28,8 @@ pub struct Planner {
     pub places: Places,
     /// All layers.
     pub policy: Policy,
+    /// Whoever is there to ask.
+    pub person: Option<Arc<dyn Person>>,
     pub(crate) wasm: Wasm,
     pub(crate) recorder: Recorder,
     executable: Option<PathBuf>,
@@ -47,6 +50,7 @@ impl Planner {
             cache_dir,
             places,
             policy,
+            person: None,
             approvals: OnceLock::new(),
             validators: OnceLock::new(),
         }
@@ -86,7 +90,22 @@ impl Planner {
     pub fn plan(&self, subject: Subject<'_>) -> Result<Plan, Error> {
         let skill = subject.owner.skill().filter(|_| !matches!(subject.action, Action::FileTool));
         let findings = skill.map(|skill| self.validators()?.objections_to(skill)).transpose()?;
-        self.plan_with(subject, findings.unwrap_or_default())
+        self.plan_with(subject, findings.unwrap_or_default(), &Request::default())
+    }
+
+    /// The same with more grants, which a person has given for this call.
+    pub fn plan_granting(&self, subject: Subject<'_>, more: &Request) -> Result<Plan, Error> {
+        let findings = subject
+            .owner
+            .skill()
+            .map(|skill| self.validators()?.objections_to(skill))
+            .transpose()?;
+        self.plan_with(subject, findings.unwrap_or_default(), more)
+    }
+
+    /// Whether the ceilings would let a person grant this.
+    pub fn can_grant(&self, request: &Request) -> bool {
+        self.policy.can_grant(request, machine(&self.places))
     }
 
     /// Judges a skill and its injections.
@@ -101,19 +120,25 @@ impl Planner {
 
     /// Judges only the commands, and not the skill as a whole.
     pub fn judge_commands(&self, subject: Subject<'_>) -> Result<CommandVerdicts, Error> {
-        self.plan_with(subject, Vec::new()).map(Plan::into_verdicts)
+        self.plan_with(subject, Vec::new(), &Request::default()).map(Plan::into_verdicts)
     }
 
     fn plan_with(
         &self,
         subject: Subject<'_>,
         findings: Vec<(Span, Objection)>,
+        more: &Request,
     ) -> Result<Plan, Error> {
         let (validators, name) = (self.validators()?, subject.owner.name());
+        let mut approval = self.approval_of(subject.owner)?;
+        approval.requests.push((
+            Source { layer: Layer::User, location: Location::file("your answer") },
+            more.clone(),
+        ));
         let inputs = PlanInputs {
             machine: machine(&self.places),
             variables: variables::of(subject.owner, &self.places, &self.recorder.session),
-            approval: self.approval_of(subject.owner)?,
+            approval,
             findings,
             veto: &|kind, words| validators.veto(&name, kind, words),
             executable: self.executable.as_deref(),
@@ -146,7 +171,9 @@ impl Planner {
                 .readable
                 .extend(self.wasm.cache_file(module)?.into_iter().chain(self.executable.clone()));
         }
+        found.readable.extend(self.executable.clone().filter(|_| plan.grants().signs_commits));
         Ok(Surroundings {
+            has_person: self.person.is_some(),
             executable: self.executable.clone(),
             cache_dir: self.cache_dir.clone(),
             ..found

@@ -114,6 +114,7 @@ impl PortableSession {
             missed: Vec::new(),
             written_by_others: self.files.written_by_others().into_iter().map(StoredPath).collect(),
             reads: Vec::new(),
+            cwd: None,
             programs,
             killed: Vec::new(),
         })

@@ -80,6 +80,7 @@ impl Engine {
                     location,
                     command,
                     cause: cause.unwrap_or_default(),
+                    wanted: Box::new(outcomes[at].wanted.clone()),
                     output: outputs.swap_remove(at),
                 });
             }

@@ -18,9 +18,10 @@ use crate::backend::Backend;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::network::Requests;
-use crate::notes::Notes;
+use crate::notes::{Notes, quoted};
 use crate::outcome::{ChangeReport, Outcome};
 use crate::output::{Interruption, Pump, Reader, mask};
+use crate::summary::shown_path;
 use crate::surroundings;
 
 const MAX_DROPPED_RECORDED: usize = 100;
@@ -100,7 +101,12 @@ impl<'a> Runner<'a> {
     }
 
     fn notes(&self) -> Notes<'a> {
-        Notes { places: &self.engine.places, grants: self.plan.grants() }
+        Notes {
+            places: &self.engine.places,
+            grants: self.plan.grants(),
+            line: "",
+            wanted: Default::default(),
+        }
     }
 
     pub(crate) async fn run(
@@ -125,7 +131,7 @@ impl<'a> Runner<'a> {
         let budget = AtomicU64::new(self.permit.sandbox().limits.output_bytes);
         let pump = Pump { budget, validators, reader: sinks.reader, masked: Default::default() };
         let requests = Requests::new(
-            self.engine.recorder.clone(),
+            self.engine,
             format!("{}/{index}", self.run_id),
             self.plan.owner().0.into(),
         );
@@ -157,15 +163,18 @@ impl<'a> Runner<'a> {
             None => {}
         }
         self.add_hidden_paths(line, &mut report);
-        let mut notes = self.notes().of(&report);
+        let noted = Notes { line: line.shell_text(), ..self.notes() };
+        let mut notes = noted.of(&report);
         notes.extend(
-            requests.notes().into_iter().chain(self.notes().on_variables(line, self.permit.env())),
+            requests.notes().into_iter().chain(noted.on_variables(line, self.permit.env())),
         );
         let was_cancelled = *self.is_cancelled.borrow() || *self.engine.is_interrupted.borrow();
         Ok(Ended {
             index,
             outcome: Outcome {
                 notes,
+                wanted: noted.wanted.take(),
+                granted_always: requests.granted_always(),
                 masked: pump.masked.into_inner().unwrap_or_default(),
                 report,
                 changes: ChangeReport::default(),
@@ -198,6 +207,7 @@ impl<'a> Runner<'a> {
             .iter()
             .map(std::path::PathBuf::from)
             .chain(named)
+            .chain(self.outside_git_data(report))
             .filter(|path| path.exists())
             .collect();
         paths.retain(|path| {
@@ -223,6 +233,25 @@ impl<'a> Runner<'a> {
                 });
             }
         }
+    }
+
+    /// git takes a directory that it cannot see for a broken repository, and says no more.
+    fn outside_git_data(&self, report: &Report) -> Vec<std::path::PathBuf> {
+        let has_failed = report.ending != Ending::Exited(0)
+            && report.programs.iter().any(|path| path.ends_with("/git"));
+        let Some(repository) = has_failed
+            .then(|| skillcage_git::Repository::at(&self.engine.places.project))
+            .flatten()
+        else {
+            return Vec::new();
+        };
+        let objects = repository.common_dir.join("objects");
+        let shared = std::fs::read_to_string(objects.join("info/alternates")).unwrap_or_default();
+        shared
+            .lines()
+            .map(|line| objects.join(line))
+            .chain([repository.common_dir.join("HEAD")])
+            .collect()
     }
 
     /// Applies or holds what the lines have changed, and records how each went.
@@ -278,6 +307,16 @@ impl<'a> Runner<'a> {
             // With nothing to take back, the work is missing all the same.
             outcome.changes.status =
                 outcome.changes.status.or(end.was_refused.then_some(Status::RolledBack));
+        }
+        if engine.advises_approvals {
+            let approve = format!(
+                " with: skillcage approve {} --",
+                quoted(&shown_path(plan.owner().1, &engine.places))
+            );
+            let texts = lines.iter_mut().flat_map(|line| {
+                line.outcome.notes.iter_mut().chain(&mut line.outcome.changes.lines)
+            });
+            texts.for_each(|text| *text = text.replacen(" with --", &approve, 1));
         }
         let runs: Vec<_> = lines.iter().map(|line| format!("{run_id}/{}", line.index)).collect();
         engine.record(lines.iter().zip(&runs).map(|(line, run)| {

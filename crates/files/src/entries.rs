@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{
-    AtFlags, FileType, Mode, RenameFlags, linkat, mkdirat, renameat, renameat_with, symlinkat,
-    unlinkat,
+    AtFlags, FileType, Mode, OFlags, RenameFlags, linkat, mkdirat, renameat, renameat_with,
+    symlinkat, unlinkat,
 };
 use rustix::io::Errno;
 use skillcage_base::real_path;
@@ -99,7 +99,15 @@ impl Files {
         if self.access.is_private(from) != self.access.is_private(to)
             || is_recorded(from) != is_recorded(to)
         {
-            return Err(Errno::XDEV.into());
+            let is_plain = source.file_type() == Some(FileType::RegularFile)
+                && self.access.is_private(from)
+                && flags.is_empty();
+            drop(journal);
+            return if is_plain {
+                self.move_by_copying(&source, to)
+            } else {
+                Err(Errno::XDEV.into())
+            };
         }
         let moved_bytes = self.prepare_move(&mut journal, from, to)?;
         let flags = if target.status.is_none() { RenameFlags::NOREPLACE } else { flags };
@@ -110,6 +118,18 @@ impl Files {
         }?;
         journal.moved_bytes += moved_bytes;
         Ok(())
+    }
+
+    /// Outside, `TMPDIR` and the project are mostly on one disk, and programs rely on that.
+    fn move_by_copying(&self, source: &Entry<'_>, to: &Path) -> Result<(), Refusal> {
+        let mut old = source.open_existing(OFlags::RDONLY)?;
+        let mode = Mode::from_raw_mode(source.existing()?.st_mode);
+
+        std::io::copy(
+            &mut old,
+            &mut self.open(to, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC, mode)?,
+        )?;
+        Ok(rustix::fs::unlinkat(&source.dir, source.name, AtFlags::empty())?)
     }
 
     /// Checks and saves each path of a tree under its old and its new name. Gives the size of what was not the call's.

@@ -38,3 +38,23 @@ impl Credential {
         format!("skillcage-placeholder-for-{}.", self.variable)
     }
 }
+
+/// How the user signs in to a package mirror. The proxy adds it to downloads from there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MirrorLogin {
+    /// Those that start so, without the user.
+    pub url: http::Uri,
+    /// `Basic` or `Bearer`.
+    pub scheme: &'static str,
+    /// What follows that.
+    pub secret: String,
+}
+
+impl MirrorLogin {
+    /// Whether it is for a mirror there.
+    pub fn is_for(&self, host: &str, port: u16) -> bool {
+        let usual = if self.url.scheme_str() == Some("http") { 80 } else { 443 };
+        self.url.host().is_some_and(|own| own.eq_ignore_ascii_case(host))
+            && self.url.port_u16().unwrap_or(usual) == port
+    }
+}

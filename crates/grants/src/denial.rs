@@ -16,7 +16,12 @@ pub enum Denial {
     /// A program that a rule on programs objected to.
     Program { command: String, objection: String },
     /// Resolving a name, or connecting to it.
-    Connect { host: String, port: Option<u16> },
+    Connect {
+        host: String,
+        port: Option<u16>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        only_downloads: bool,
+    },
     /// Sending a datagram.
     Udp { address: String },
     /// Connecting to a Unix socket outside the sandbox.

@@ -1,6 +1,7 @@
 //! The network grants and denials of a run.
 
 use serde::{Deserialize, Serialize};
+use std::net::IpAddr;
 
 use crate::host::HostRule;
 use crate::route::Route;
@@ -14,6 +15,8 @@ pub struct HostRules {
     pub routes: Vec<Route>,
     /// What is denied, each with the rule's text and place.
     pub deny: Vec<(HostRule, String)>,
+    /// Whether a person is asked about other hosts.
+    pub asks: bool,
 }
 
 impl HostRules {
@@ -28,6 +31,27 @@ impl HostRules {
     /// Whether the host may be reached on that port, or on some port.
     pub fn allows(&self, host: &str, port: Option<u16>) -> bool {
         self.denial(host, port).is_none() && self.reachable().any(|rule| rule.grants(host, port))
+    }
+
+    /// Whether a connection to it goes to the proxy, which may yet have to ask.
+    pub fn may_connect(&self, host: &str, port: Option<u16>) -> bool {
+        let is_local = host.parse().map_or(
+            !host.contains('.') || host.ends_with(".localhost") || host.ends_with(".arpa"),
+            |address: IpAddr| address.is_loopback() || address.is_unspecified(),
+        );
+        self.allows(host, port) || (self.asks && !is_local && self.denial(host, port).is_none())
+    }
+
+    /// Whether a sandbox with these rules has a proxy.
+    pub fn needs_proxy(&self) -> bool {
+        self.asks || self.reachable().next().is_some()
+    }
+
+    /// The granted names that have no wildcard.
+    pub fn exact_names(&self) -> impl Iterator<Item = &str> {
+        self.reachable()
+            .map(HostRule::host)
+            .filter(|host| !host.contains('*') && host.parse::<IpAddr>().is_err())
     }
 
     /// Whether another program may fetch this URL. An error holds the rule that denies it.

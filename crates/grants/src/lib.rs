@@ -11,6 +11,7 @@
 mod access;
 mod credential;
 mod denial;
+mod downloads;
 mod file_rules;
 mod file_types;
 mod host;
@@ -27,8 +28,9 @@ mod spec;
 pub mod system;
 
 pub use access::FileFacts;
-pub use credential::Credential;
+pub use credential::{Credential, MirrorLogin};
 pub use denial::{Denial, FileReason};
+pub use downloads::only_downloads;
 pub use file_rules::FileRules;
 pub use file_types::{GitFile, is_ordinary_ref};
 pub use host::{HostRule, WEB_PORTS};
@@ -36,6 +38,6 @@ pub use hosts::HostRules;
 pub use limits::{Ending, Limit, Limits};
 pub use pattern::{Case, DenyPattern, PathPattern, PatternError};
 pub use programs::{ProgramGuard, StartedProgram};
-pub use route::{GraphqlAccess, Route};
+pub use route::{BodyRule, GraphqlAccess, Route, is_ambiguous_path, normal_path};
 pub use sorting::{Kind, Ownership, PathChange, Shape, SortingFacts};
 pub use spec::{SandboxSpec, View};

@@ -48,6 +48,8 @@ pub struct SandboxSpec {
     pub limits: Limits,
     /// Whether each file that is read is reported.
     pub records_reads: bool,
+    /// Whether a job's last directory is reported, and its servers are offered to the caller.
+    pub is_agents_shell: bool,
     /// Treats the kernel as no newer than this. Every guarantee still holds.
     pub max_landlock_abi: Option<u32>,
 }

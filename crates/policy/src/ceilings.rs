@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use skillcage_base::{InputError, expand_home, strip_home};
-use skillcage_grants::HostRule;
+use skillcage_grants::{HostRule, Route};
 
 use crate::document::{Anchor, Ceiling, GitAccess, LayerFile, NamedGrant};
 use crate::error::PolicyError;
@@ -31,7 +31,7 @@ impl Ceilings {
         mut grant: NamedGrant,
     ) -> Result<(), InputError> {
         let invalid = |cause: String| file.source(&["grants", &name]).error(cause);
-        if let Some(host) = grant.github_read.clone() {
+        if let Some(host) = grant.github_write.clone().or(grant.github_read.clone()) {
             crate::github::expand(&mut grant, &host).map_err(invalid)?;
         }
         for credential in &mut grant.credentials {
@@ -139,7 +139,8 @@ impl Ceilings {
         if !(grant.credentials.is_empty()
             && grant.sockets.is_empty()
             && grant.set_env.is_empty()
-            && grant.cache.is_empty())
+            && grant.cache.is_empty()
+            && !grant.signs_commits)
         {
             granting.require_no_ceiling(rule, &List::ALL)?;
         }
@@ -150,7 +151,12 @@ impl Ceilings {
         if grants.named.insert(rule.text.clone()) {
             let home = &machine.places.home;
             grants.hosts.routes.extend(grant.routes.iter().cloned());
-            grants.credentials.extend(grant.credentials.iter().cloned());
+            grant.credentials.iter().for_each(|credential| grants.add_credential(credential));
+            grants.signs_commits |= grant.signs_commits;
+            grants
+                .github_hosts
+                .extend(grant.github_write.iter().chain(&grant.github_read).cloned());
+            grants.writable_github_hosts.extend(grant.github_write.clone());
             grants.sockets.extend(grant.sockets.iter().map(|path| expand_home(path, home, home)));
             grants.caches.extend(grant.cache.iter().cloned());
             grants.set_env.extend(grant.set_env.clone());
@@ -203,6 +209,11 @@ impl Granting<'_> {
             let host = host_rule(&rule)?;
             self.check(&rule, List::Network, |limit| Ok(host_rule(limit)?.covers(&host)))?;
             grants.hosts.allow.push(host);
+        }
+        for rule in file.rules(&[keys, &["download"]].concat(), &request.download) {
+            let host = host_rule(&rule)?;
+            self.check(&rule, List::Network, |limit| Ok(host_rule(limit)?.covers(&host)))?;
+            grants.hosts.routes.push(Route::download(host));
         }
         for rule in rules(List::Env) {
             if !is_variable_name(&rule.text.replace('*', "_")) {

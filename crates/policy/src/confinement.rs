@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use skillcage_base::{Places, path_key};
-use skillcage_grants::{DenyPattern, FileRules, SandboxSpec};
+use skillcage_grants::{DenyPattern, FileRules, HostRules, MirrorLogin, SandboxSpec};
 
+use crate::github::{self, Remote};
 use crate::grants::Grants;
 use crate::machine::Machine;
 
@@ -22,6 +23,8 @@ const CA_VARIABLES: &[&str] = &[
     "PIP_CERT",
     "REQUESTS_CA_BUNDLE",
     "SSL_CERT_FILE",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "npm_config_cafile",
 ];
 
 /// What the caller has found on this machine. Paths have no links.
@@ -41,6 +44,14 @@ pub struct Surroundings {
     pub filtered: BTreeSet<PathBuf>,
     /// The copies of closed files that git's stash holds.
     pub closed: Vec<DenyPattern>,
+    /// The project's, if it is on a host that a GitHub grant may name.
+    pub remote: Option<Remote>,
+    /// Variables that point package managers at the user's mirrors.
+    pub mirror_env: BTreeMap<String, String>,
+    /// For those mirrors.
+    pub mirror_logins: Vec<MirrorLogin>,
+    /// Whether a person can be asked during the run.
+    pub has_person: bool,
     /// This program.
     pub executable: Option<PathBuf>,
     /// Where no checkout can have brought a cache with it.
@@ -66,6 +77,7 @@ pub(crate) struct Confinement {
     pub creates_in_project: bool,
     pub creates_in_temp: bool,
     pub is_trial: bool,
+    pub is_agents_shell: bool,
     pub required_view: Option<skillcage_grants::View>,
 }
 
@@ -79,7 +91,9 @@ impl Confinement {
         home_links.extend(self.personal_link(machine));
         let from_variable =
             machine.places.prefers_brokered_view().then_some(skillcage_grants::View::Brokered);
-        let has_proxy = self.grants.hosts.reachable().next().is_some();
+        let hosts =
+            HostRules { asks: found.has_person && !self.is_trial, ..self.grants_in(found).hosts };
+        let has_proxy = hosts.needs_proxy();
         let ca_variables = CA_VARIABLES.iter().filter(|_| has_proxy);
         SandboxSpec {
             required_view: self.required_view.or(from_variable),
@@ -91,11 +105,19 @@ impl Confinement {
                 .map(|name| (name.to_string(), SandboxSpec::CA_FILE.into()))
                 .collect(),
             sockets: self.grants.sockets.iter().map(|path| machine.disk.real_path(path)).collect(),
-            hosts: self.grants.hosts.clone(),
+            hosts,
+            is_agents_shell: self.is_agents_shell,
             limits: self.grants.limits(),
             records_reads: self.is_trial,
             max_landlock_abi: machine.places.max_landlock_abi(),
         }
+    }
+
+    /// The grants, with what depends on the project's remote.
+    pub(crate) fn grants_in(&self, found: &Surroundings) -> Grants {
+        let mut grants = self.grants.clone();
+        found.remote.as_ref().and_then(|remote| github::add_writing(&mut grants, remote));
+        grants
     }
 
     fn file_rules(&self, found: &Surroundings, Machine { places, disk }: Machine<'_>) -> FileRules {

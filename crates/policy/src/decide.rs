@@ -221,7 +221,9 @@ impl SubjectRules<'_> {
             .iter()
             .find(|rule| matches(rule))
             .map(|rule| Objection::Denied { rule: rule.rule.clone() });
-        let asked = || self.policy.ask.iter().find(|rule| matches(rule));
+        let asked = || {
+            self.policy.ask.iter().find(|rule| self.subject.has_nobody_to_ask() && matches(rule))
+        };
         denied.or_else(|| asked().map(|rule| Objection::Ask { rule: rule.rule.clone() }))
     }
 

@@ -44,6 +44,7 @@ pub(crate) struct Allow {
     pub commands: Vec<String>,
     pub read: Vec<String>,
     pub write: Vec<String>,
+    pub download: Vec<String>,
     pub network: Vec<String>,
     pub env: Vec<String>,
     pub grants: Vec<String>,
@@ -98,12 +99,15 @@ pub(crate) struct NamedGrant {
     pub _description: String,
     pub read: Vec<String>,
     pub write: Vec<String>,
+    pub download: Vec<String>,
     pub network: Vec<String>,
     pub env: Vec<String>,
     pub git: Option<GitAccess>,
     pub routes: Vec<skillcage_grants::Route>,
     pub credentials: Vec<skillcage_grants::Credential>,
     pub github_read: Option<String>,
+    pub github_write: Option<String>,
+    pub signs_commits: bool,
     pub sockets: Vec<std::path::PathBuf>,
     pub cache: Vec<String>,
     pub set_env: BTreeMap<String, String>,
@@ -135,15 +139,15 @@ pub(crate) struct DeclaredSuppression {
 
 impl Allow {
     pub(crate) fn request(&self) -> Request {
-        let Self { read, write, network, env, grants, .. } = self.clone();
-        Request { read, write, network, env, grants, seconds: None }
+        let Self { read, write, network, download, env, grants, .. } = self.clone();
+        Request { read, write, network, download, env, grants, seconds: None }
     }
 }
 
 impl NamedGrant {
     pub(crate) fn request(&self) -> Request {
-        let Self { read, write, network, env, .. } = self.clone();
-        Request { read, write, network, env, ..Request::default() }
+        let Self { read, write, network, download, env, .. } = self.clone();
+        Request { read, write, network, download, env, ..Request::default() }
     }
 }
 

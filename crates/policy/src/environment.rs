@@ -1,6 +1,7 @@
 //! The variables that commands see.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use skillcage_base::Places;
 
@@ -11,29 +12,49 @@ const FIXED: &[(&str, &str)] = &[
     // Otherwise `git status` tries to write the index.
     ("GIT_OPTIONAL_LOCKS", "0"),
     ("GIT_TERMINAL_PROMPT", "0"),
-    // A skill can ship a bare repository whose configuration makes `git status` run a program.
-    ("GIT_CONFIG_COUNT", "4"),
-    ("GIT_CONFIG_KEY_0", "safe.bareRepository"),
-    ("GIT_CONFIG_VALUE_0", "explicit"),
-    ("GIT_CONFIG_KEY_1", "core.fsmonitor"),
-    ("GIT_CONFIG_VALUE_1", "false"),
-    // Repacking is the user's own affair, and would be dropped.
-    ("GIT_CONFIG_KEY_2", "gc.auto"),
-    ("GIT_CONFIG_VALUE_2", "0"),
-    ("GIT_CONFIG_KEY_3", "maintenance.auto"),
-    ("GIT_CONFIG_VALUE_3", "false"),
+    // Each would ask a registry for more than was meant.
+    ("npm_config_audit", "false"),
+    ("npm_config_update_notifier", "false"),
+    ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
     ("PYTHONDONTWRITEBYTECODE", "1"),
     ("SHELL", "/bin/bash"),
     ("TERM", "dumb"),
 ];
 
+const GIT_SETTINGS: &[(&str, &str)] = &[
+    // A skill can ship a bare repository whose configuration makes `git status` run a program.
+    ("safe.bareRepository", "explicit"),
+    ("core.fsmonitor", "false"),
+    // Repacking is the user's own affair, and would be dropped.
+    ("gc.auto", "0"),
+    ("maintenance.auto", "false"),
+];
+/// With `git-sign`, skillcage stands in for each of these.
+const SIGNING_PROGRAMS: &[&str] = &["gpg.program", "gpg.openpgp.program", "gpg.ssh.program"];
+
+fn git_variables(grants: &Grants, executable: Option<&Path>) -> Vec<(String, String)> {
+    let fixed = GIT_SETTINGS.iter().map(|(key, value)| (key.to_string(), value.to_string()));
+    let signer = executable.filter(|_| grants.signs_commits).map(|path| path.display().to_string());
+    let signers =
+        SIGNING_PROGRAMS.iter().filter_map(|key| Some((key.to_string(), signer.clone()?)));
+    let settings: Vec<_> =
+        fixed.chain(signers).chain(crate::github::git_settings(grants)).collect();
+    let count = ("GIT_CONFIG_COUNT".to_owned(), settings.len().to_string());
+    let numbered = settings.into_iter().enumerate().flat_map(|(index, (key, value))| {
+        [(format!("GIT_CONFIG_KEY_{index}"), key), (format!("GIT_CONFIG_VALUE_{index}"), value)]
+    });
+    numbered.chain([count]).collect()
+}
+
 pub(crate) fn environment(
     places: &Places,
     grants: &Grants,
     variables: &BTreeMap<String, String>,
+    executable: Option<&Path>,
 ) -> BTreeMap<String, String> {
     let mut env: BTreeMap<_, _> =
         FIXED.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+    env.extend(git_variables(grants, executable));
     env.extend(
         places
             .env

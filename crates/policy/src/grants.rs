@@ -49,6 +49,11 @@ pub struct Grants {
     pub set_env: BTreeMap<String, String>,
     /// Whether git's data may be written.
     pub writes_git: bool,
+    /// Whether commits may be signed.
+    pub signs_commits: bool,
+    /// The hosts of `github-read` and `github-write`.
+    pub(crate) github_hosts: BTreeSet<String>,
+    pub(crate) writable_github_hosts: BTreeSet<String>,
     /// The named grants in force.
     pub named: BTreeSet<String>,
     pub(crate) env: Vec<String>,
@@ -68,6 +73,19 @@ impl Grants {
                 .flat_map(|credential| &credential.from_env)
                 .any(|source| source == name)
             && !NEVER_PASSED.iter().any(|never| matches_name(never, name))
+    }
+
+    /// Two grants of the same token make one, with the routes of both.
+    pub(crate) fn add_credential(&mut self, credential: &Credential) {
+        let is_same = |known: &&mut Credential| {
+            !known.routes.is_empty()
+                && !credential.routes.is_empty()
+                && Credential { routes: known.routes.clone(), ..credential.clone() } == **known
+        };
+        match self.credentials.iter_mut().find(is_same) {
+            Some(known) => known.routes.extend(credential.routes.iter().cloned()),
+            None => self.credentials.push(credential.clone()),
+        }
     }
 
     /// For each command.

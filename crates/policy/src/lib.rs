@@ -41,6 +41,7 @@ pub mod weakenings;
 
 pub use confinement::Surroundings;
 pub use error::{PolicyError, Refusal};
+pub use github::Remote;
 pub use grants::Grants;
 pub use layers::{Chosen, LayerFiles, is_preset, preset_names};
 pub use limits::LimitKey;

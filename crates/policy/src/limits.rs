@@ -47,6 +47,12 @@ impl LimitSettings {
         self.set(&[(LimitKey::Seconds, seconds.filter(|seconds| is_usable(*seconds)))].into());
     }
 
+    /// A server lasts as long as its agent, and answers any number of requests.
+    pub(crate) fn lift_for_server(&mut self) {
+        const WITHOUT_END: f64 = 1e8;
+        self.wanted.extend([LimitKey::Seconds, LimitKey::OutputMib].map(|key| (key, WITHOUT_END)));
+    }
+
     pub(crate) fn bound(&mut self, values: &LimitValues, source: &Source) {
         for (key, value) in values.iter().filter_map(|(key, value)| Some((*key, (*value)?))) {
             if self.bounds.get(&key).is_none_or(|(lowest, _)| value < *lowest) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use skillcage_grants::{Credential, SandboxSpec};
+use skillcage_grants::{Credential, MirrorLogin, SandboxSpec};
 
 use crate::portable::PortablePipeline;
 use crate::program_rules::ProgramRules;
@@ -18,6 +18,8 @@ pub struct Permit {
     pub(crate) programs: ProgramRules,
     pub(crate) credentials: Vec<Credential>,
     pub(crate) allows_native: bool,
+    pub(crate) mirror_logins: Vec<MirrorLogin>,
+    pub(crate) signs_commits: bool,
 }
 
 impl Permit {
@@ -49,6 +51,16 @@ impl Permit {
     /// The tokens that the proxy puts in.
     pub fn credentials(&self) -> &[Credential] {
         &self.credentials
+    }
+
+    /// What the proxy adds to downloads from the user's mirrors.
+    pub fn mirror_logins(&self) -> &[MirrorLogin] {
+        &self.mirror_logins
+    }
+
+    /// Whether git may have commits signed.
+    pub fn signs_commits(&self) -> bool {
+        self.signs_commits
     }
 
     /// Whether a shell may run them.

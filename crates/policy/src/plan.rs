@@ -11,6 +11,7 @@ use skillcage_skill::Variable;
 
 use crate::confinement::{Confinement, Surroundings};
 use crate::decide::Judged;
+use crate::document::LayerFile;
 use crate::environment::environment;
 use crate::error::{PolicyError, Refusal};
 use crate::grants::Grants;
@@ -19,7 +20,7 @@ use crate::permit::{Permit, PermittedLine};
 use crate::policy::{Policy, Switch};
 use crate::program_rules::{HELPER_FLAG, ProgramRules};
 use crate::request::Request;
-use crate::rule::Source;
+use crate::rule::{Layer, Source};
 use crate::subject::{Action, CallKind, Owner, Subject};
 use crate::subject_rules::SubjectRules;
 use crate::verdict::{CommandVerdict, LineVerdict, Objection, Verdict};
@@ -44,6 +45,8 @@ pub struct Approval {
     pub status: ApprovalStatus,
     /// Of its bundle, if a lock knows it.
     pub digest: Option<String>,
+    /// Whether what cannot be confined may run as it is.
+    pub runs_unconfined: bool,
     /// What the digest leaves out, and so must not be read.
     pub unpinned: Vec<PathBuf>,
     /// The grants that hold, each with its lock.
@@ -116,6 +119,12 @@ pub struct Plan {
 }
 
 impl Policy {
+    /// Whether the ceilings would let this be granted.
+    pub fn can_grant(&self, request: &Request, machine: Machine<'_>) -> bool {
+        let file = LayerFile::new(Layer::User, SourceFile::new("an answer", ""));
+        self.ceilings.grant(&file, request, &mut Grants::default(), machine).is_ok()
+    }
+
     /// Judges a subject. Runs nothing.
     pub fn plan<E: From<PolicyError>>(
         &self,
@@ -126,7 +135,7 @@ impl Policy {
         let rules = SubjectRules::new(self, subject, variables, &approval.requests, *machine)?;
         let confinement =
             Confinement { unpinned: approval.unpinned.clone(), ..self.confinement(&rules) };
-        let mut env = environment(machine.places, &rules.grants, variables);
+        let mut env = environment(machine.places, &rules.grants, variables, inputs.executable);
         // Last, as in the client, so that a plugin's program cannot stand in for one that a rule names.
         let programs = subject.owner.plugin().map(|plugin| plugin.root.join("bin"));
         if let Some((path, dir)) = env
@@ -156,7 +165,10 @@ impl Policy {
             planned.push(PlannedLine { span, decision: judged.verdict });
         }
         // Ask rules are about what a line says, so they follow it into the run only if it leaves that open.
-        let asked = self.ask.iter().filter(|_| runnable.iter().any(|line| line.is_open));
+        let asked = self
+            .ask
+            .iter()
+            .filter(|_| subject.has_nobody_to_ask() && runnable.iter().any(|line| line.is_open));
         let denied = rules.deny.iter().chain(asked).cloned().collect();
         let path = env.get("PATH").map_or("", String::as_str);
         let mut plan = Plan {
@@ -195,6 +207,7 @@ impl Policy {
             creates_in_temp: creates && !is_trial,
             required_view: self.view.as_ref().map(|(view, _)| *view),
             is_trial,
+            is_agents_shell: matches!(subject.action, Action::ClientCall(_) | Action::AgentCall(_)),
         }
     }
 
@@ -278,10 +291,12 @@ impl Plan {
         Ok(Permit {
             lines: self.permitted.clone()?,
             sandbox: self.sandbox(found, machine),
-            env: self.env.clone(),
+            env: found.mirror_env.clone().into_iter().chain(self.env.clone()).collect(),
+            mirror_logins: found.mirror_logins.clone(),
+            signs_commits: self.grants().signs_commits,
             cwd: machine.places.cwd.clone(),
             programs: self.programs.clone(),
-            credentials: self.grants().credentials.clone(),
+            credentials: self.confinement.grants_in(found).credentials,
             allows_native: self.allows_native,
         })
     }

@@ -18,6 +18,7 @@ pub struct Overrides {
     pub allow_read: Vec<String>,
     pub allow_write: Vec<String>,
     pub allow_net: Vec<String>,
+    pub allow_download: Vec<String>,
     pub allow_env: Vec<String>,
     pub grants: Vec<String>,
 }
@@ -29,6 +30,7 @@ impl Overrides {
             read: self.allow_read.clone(),
             write: self.allow_write.clone(),
             network: self.allow_net.clone(),
+            download: self.allow_download.clone(),
             env: self.allow_env.clone(),
             grants: self.grants.clone(),
             seconds: self.timeout_seconds,
@@ -44,6 +46,8 @@ pub struct Request {
     pub read: Vec<String>,
     pub write: Vec<String>,
     pub network: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub download: Vec<String>,
     pub env: Vec<String>,
     pub grants: Vec<String>,
     /// The timeout.
@@ -93,6 +97,7 @@ impl Request {
             (&mut self.read, later.read),
             (&mut self.write, later.write),
             (&mut self.network, later.network),
+            (&mut self.download, later.download),
             (&mut self.env, later.env),
             (&mut self.grants, later.grants),
         ];
@@ -133,6 +138,7 @@ impl fmt::Display for Request {
             ("allow-read", &self.read),
             ("allow-write", &self.write),
             ("allow-net", &self.network),
+            ("allow-download", &self.download),
             ("allow-env", &self.env),
             ("grant", &self.grants),
         ];

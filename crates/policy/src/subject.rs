@@ -28,6 +28,8 @@ pub enum Action<'a> {
     ScriptCall(&'a ScriptCall),
     /// The same inside a client that runs whatever is not confined, so every bundled script counts.
     ClientCall(&'a ScriptCall),
+    /// To run any other command of an agent while it is active. The client has done the asking, so only denials count.
+    AgentCall(&'a ScriptCall),
     /// To have the agent use a file or a URL. It runs nothing, and needs only the grants.
     FileTool,
     /// To run a hook. No `allowed-tools` line is about those, so only denials count.
@@ -128,12 +130,17 @@ impl<'a> Subject<'a> {
         Self { owner: Owner::Skill(skill), action }
     }
 
+    pub(crate) fn has_nobody_to_ask(self) -> bool {
+        !matches!(self.action, Action::AgentCall(_))
+    }
+
     pub(crate) fn kind(self) -> CallKind {
         match self.action {
             Action::Injections(_) => CallKind::Injection,
-            Action::ScriptCall(_) | Action::ClientCall(_) | Action::Trial(_) => {
-                CallKind::ScriptCall
-            }
+            Action::ScriptCall(_)
+            | Action::ClientCall(_)
+            | Action::AgentCall(_)
+            | Action::Trial(_) => CallKind::ScriptCall,
             Action::FileTool => CallKind::FileTool,
             Action::Hook(_) => CallKind::Hook,
             Action::Server(_) => CallKind::Server,
@@ -168,6 +175,7 @@ impl<'a> Subject<'a> {
             (
                 Action::ScriptCall(call)
                 | Action::ClientCall(call)
+                | Action::AgentCall(call)
                 | Action::Hook(call)
                 | Action::Server(call)
                 | Action::Trial(call),

@@ -56,13 +56,18 @@ impl<'a> SubjectRules<'a> {
             policy.ceilings.grant(&file, request, &mut rules.grants, machine)?;
         }
         rules.grants.limits.set_seconds(policy.timeout_flag);
+        if let Action::Server(_) = subject.action {
+            rules.grants.limits.lift_for_server();
+        }
         if let Some(skill) = subject.owner.skill() {
             rules.add_frontmatter(skill)?;
         }
         rules.allowed.rules.extend(filled(&policy.allow));
         rules.allowed.bundled_scripts = rules.covers_bundled_scripts();
         rules.set_aside_ignored_rules();
-        if let Action::Hook(_) | Action::Server(_) | Action::Trial(_) = subject.action {
+        if let Action::AgentCall(_) | Action::Hook(_) | Action::Server(_) | Action::Trial(_) =
+            subject.action
+        {
             let source = Source { layer: Layer::Preset, location: Location::file("<built in>") };
             rules.allowed.rules.push(CommandRule::new(
                 Rule { text: "Bash".into(), source },

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use skillcage_shell::Span;
 
-use crate::rule::{Rule, Source};
+use crate::rule::{Layer, Rule, Source};
 
 /// Why a command may run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -190,6 +190,11 @@ impl Objection {
             Self::Hazard { .. } => "move this into a bundled script, or grant all of `Bash`".into(),
             Self::Syntax { .. } => {
                 "correct the command, or remove the `!` if it is only an example".into()
+            }
+            Self::SwitchedOff { setting } | Self::RulesIgnored { setting }
+                if setting.layer == Layer::Preset =>
+            {
+                "use a policy that does not extend that preset, or ask whoever set it".into()
             }
             Self::SwitchedOff { setting } | Self::RulesIgnored { setting } => {
                 format!("change the setting at {setting}")

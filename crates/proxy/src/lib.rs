@@ -12,12 +12,17 @@ mod authority;
 mod credential;
 mod dial;
 mod exchange;
+mod git_push;
 mod graphql;
+mod java_trust;
 mod observer;
+mod pool;
 mod proxy;
+mod pull_requests;
+mod routing;
 mod scrub;
 mod serve;
 mod upstream;
 
-pub use observer::{Observer, RequestRecord};
+pub use observer::{Access, Observer, RequestRecord};
 pub use proxy::Proxy;

@@ -1,6 +1,9 @@
 //! What the proxy tells its owner.
 
 use serde::Serialize;
+use skillcage_grants::HostRule;
+
+use crate::upstream::Target;
 
 /// One request, or one connection that is carried whole.
 #[derive(Debug, Serialize)]
@@ -19,10 +22,46 @@ pub struct RequestRecord<'a> {
     pub reason: Option<&'a str>,
 }
 
+/// How much of a host a request needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// `GET` and `HEAD`.
+    Download,
+    /// Anything.
+    Whole,
+}
+
 /// Hears of all that happens.
 pub trait Observer: Send + Sync {
     /// Called before anything is sent. An error stops the request.
     fn record(&self, request: &RequestRecord<'_>) -> Result<(), String>;
+    /// Whether to grant a host for the rest of the run. It may wait for a person.
+    fn grants(&self, host: &HostRule, access: Access) -> bool;
     /// Something that the command's reader must know.
     fn note(&self, text: &str);
+}
+
+impl<'a> RequestRecord<'a> {
+    pub(crate) fn new(
+        method: &'a str,
+        target: &'a Target,
+        path: &'a str,
+        reason: Option<&'a str>,
+    ) -> Self {
+        let decision = if reason.is_some() { "refused" } else { "allowed" };
+        Self {
+            decision,
+            method: shortened(method),
+            host: &target.host,
+            port: target.port,
+            path: shortened(path),
+            reason: reason.map(shortened),
+        }
+    }
+}
+
+/// For the log and for notes.
+pub(crate) fn shortened(text: &str) -> &str {
+    const MAX_BYTES: usize = 400;
+    text.split_at(text.floor_char_boundary(MAX_BYTES)).0
 }

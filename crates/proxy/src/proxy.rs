@@ -3,23 +3,32 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
+use std::sync::{Arc, PoisonError, RwLock};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use skillcage_grants::{Credential, HostRule, HostRules};
-use tokio::sync::OnceCell;
+use skillcage_grants::{Credential, HostRule, HostRules, MirrorLogin, Route};
+use tokio::sync::{Mutex, OnceCell};
 
 use crate::authority::Authority;
 use crate::dial::DialError;
-use crate::upstream::{Stream, Target, Upstream};
+use crate::java_trust::key_store;
+use crate::observer::{Access, Observer};
+use crate::upstream::{Opened, Protocols, Target, Upstream};
 
 const PEM_LINE_BYTES: usize = 48;
+/// Past this many, a skill is only wearing its user down.
+const MAX_QUESTIONS: usize = 20;
 
 /// The way out for one sandbox. It listens on no port.
 pub struct Proxy {
-    pub(crate) rules: HostRules,
+    /// A person's answers add to them.
+    rules: RwLock<Arc<HostRules>>,
+    /// Held while a question stands.
+    asked: Mutex<Vec<(HostRule, Access)>>,
     pub(crate) upstream: Upstream,
     pub(crate) credentials: Vec<(Credential, OnceCell<Result<String, String>>)>,
+    pub(crate) logins: Vec<MirrorLogin>,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) home: PathBuf,
     pub(crate) authority: Authority,
@@ -30,46 +39,93 @@ impl Proxy {
     pub fn new(
         rules: HostRules,
         credentials: &[Credential],
+        logins: &[MirrorLogin],
         env: BTreeMap<String, String>,
         home: PathBuf,
     ) -> io::Result<Self> {
-        let credentials =
-            credentials.iter().map(|credential| (credential.clone(), OnceCell::new())).collect();
         Ok(Self {
-            rules,
-            upstream: Upstream::new(&env)?,
-            credentials,
+            rules: RwLock::new(Arc::new(rules)),
+            asked: Mutex::default(),
+            upstream: Upstream::new(&env),
+            credentials: credentials
+                .iter()
+                .map(|credential| (credential.clone(), OnceCell::new()))
+                .collect(),
+            logins: logins.to_vec(),
             env,
             home,
             authority: Authority::new()?,
         })
     }
 
-    /// What the sandbox should trust, as PEM.
-    pub fn ca_bundle(&self) -> String {
-        let mut bundle = self.authority.certificate();
+    /// What the sandbox should trust, as PEM and as a Java key store.
+    pub fn trust(&self) -> (String, Vec<u8>) {
+        let mut certificates = vec![self.authority.certificate()];
         // A connection that is carried whole shows the server's own certificate.
-        if self.rules.allow.iter().any(HostRule::names_other_port) {
-            for certificate in self.upstream.trusted().flatten() {
-                let lines = certificate
-                    .chunks(PEM_LINE_BYTES)
-                    .map(|line| BASE64_STANDARD.encode(line) + "\n");
-                bundle += &format!(
-                    "-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n",
-                    lines.collect::<String>()
-                );
-            }
+        if self.rules().allow.iter().any(HostRule::names_other_port) {
+            certificates
+                .extend(self.upstream.trusted().flatten().map(|certificate| certificate.to_vec()));
         }
-        bundle
+        let pem = |certificate: &Vec<u8>| {
+            let lines: String = certificate
+                .chunks(PEM_LINE_BYTES)
+                .map(|line| BASE64_STANDARD.encode(line) + "\n")
+                .collect();
+            format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+        };
+        (certificates.iter().map(pem).collect(), key_store(&certificates).unwrap_or_default())
     }
 
-    pub(crate) async fn open(&self, target: &Target) -> Result<Box<dyn Stream>, String> {
-        let shown = HostRule::for_target(&target.host, Some(target.port));
-        self.upstream.open(&self.rules, target).await.map_err(|error| match error {
+    pub(crate) fn rules(&self) -> Arc<HostRules> {
+        Arc::clone(&self.rules.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Puts each question once, and adds what is granted to the rules.
+    pub(crate) async fn ask(&self, target: &Target, access: Access, observer: &Arc<dyn Observer>) {
+        let (rules, question) = (self.rules(), (target.rule(), access));
+        if !rules.asks || rules.denial(&target.host, Some(target.port)).is_some() {
+            return;
+        }
+        let mut asked = self.asked.lock().await;
+        if asked.len() >= MAX_QUESTIONS
+            || asked.contains(&question)
+            || self.rules().allows_whole(&target.host, target.port)
+        {
+            return;
+        }
+        asked.push(question);
+        let (observer, host) = (Arc::clone(observer), target.rule());
+        let (answer, answered) = tokio::sync::oneshot::channel();
+        // Not the runtime's thread: that would keep the process alive until someone answers.
+        std::thread::spawn(move || answer.send(observer.grants(&host, access)));
+        if answered.await == Ok(true) {
+            let mut rules = self.rules.write().unwrap_or_else(PoisonError::into_inner);
+            match access {
+                Access::Download => {
+                    Arc::make_mut(&mut rules).routes.push(Route::download(target.rule()))
+                }
+                Access::Whole => Arc::make_mut(&mut rules).allow.push(target.rule()),
+            }
+        }
+    }
+
+    pub(crate) async fn open(
+        &self,
+        target: &Target,
+        protocols: Protocols,
+    ) -> Result<Opened, String> {
+        let shown = target.rule();
+        self.upstream.open(&self.rules(), target, protocols).await.map_err(|error| match error {
             DialError::LocalAddress(address) => format!(
                 "blocked network access to {shown}: {error}; allow it with --allow-net {address}"
             ),
             DialError::Io(_) => format!("could not reach {shown}: {error}"),
         })
+    }
+
+    /// Whether a token may be sent to the target, or come back from it.
+    pub(crate) fn has_secret_for(&self, Target { host, port, .. }: &Target) -> bool {
+        self.credentials.iter().any(|(credential, _)| credential.host.grants(host, Some(*port)))
+            || self.logins.iter().any(|login| login.is_for(host, *port))
     }
 }

@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use hyper::body::{Body, Bytes, Frame, Incoming};
+use hyper::header::{HeaderMap, HeaderValue};
 use memchr::memmem;
 
 #[derive(Default)]
@@ -13,7 +14,15 @@ pub(crate) struct Scrubber {
 }
 
 impl Scrubber {
-    pub(crate) fn blank(&self, bytes: &mut [u8]) {
+    pub(crate) fn blank_headers(&self, headers: &mut HeaderMap) {
+        for value in headers.values_mut().filter(|_| !self.secrets.is_empty()) {
+            let mut bytes = value.as_bytes().to_vec();
+            self.blank(&mut bytes);
+            *value = HeaderValue::try_from(bytes).unwrap_or(HeaderValue::from_static(""));
+        }
+    }
+
+    fn blank(&self, bytes: &mut [u8]) {
         for secret in &self.secrets {
             let found: Vec<_> = memmem::find_iter(bytes, secret).collect();
             for at in found {
@@ -34,10 +43,17 @@ impl Scrubber {
     }
 }
 
-/// A response's body without its secrets and trailers.
+/// A response's body without its secrets.
 pub(crate) struct Scrubbed {
-    pub body: Option<Incoming>,
-    pub scrubber: Scrubber,
+    body: Option<Incoming>,
+    scrubber: Scrubber,
+    trailers: Option<HeaderMap>,
+}
+
+impl Scrubbed {
+    pub(crate) fn new(body: Incoming, scrubber: Scrubber) -> Self {
+        Self { body: Some(body), scrubber, trailers: None }
+    }
 }
 
 impl Body for Scrubbed {
@@ -48,15 +64,27 @@ impl Body for Scrubbed {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let Some(body) = &mut self.body else { return Poll::Ready(None) };
-        let data = match ready!(Pin::new(body).poll_frame(context)).transpose()? {
-            Some(frame) => self.scrubber.push(frame.into_data().unwrap_or_default()),
-            None => {
-                self.body = None;
-                std::mem::take(&mut self.scrubber.held).into()
-            }
+        let Some(body) = &mut self.body else {
+            return Poll::Ready(self.trailers.take().map(Frame::trailers).map(Ok));
         };
+        let data =
+            match ready!(Pin::new(body).poll_frame(context)).transpose()?.map(Frame::into_data) {
+                Some(Ok(data)) => self.scrubber.push(data),
+                end => {
+                    let mut trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
+                    trailers.iter_mut().for_each(|trailers| self.scrubber.blank_headers(trailers));
+                    (self.body, self.trailers) = (None, trailers);
+                    std::mem::take(&mut self.scrubber.held).into()
+                }
+            };
         Poll::Ready(Some(Ok(Frame::data(data))))
+    }
+
+    /// gRPC reports an error in headers that end the stream.
+    fn is_end_stream(&self) -> bool {
+        self.body.as_ref().is_none_or(Body::is_end_stream)
+            && self.scrubber.held.is_empty()
+            && self.trailers.is_none()
     }
 }
 

@@ -5,101 +5,118 @@ use std::io;
 use std::sync::Arc;
 
 use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
 use skillcage_grants::WEB_PORTS;
 use tokio::net::TcpStream;
-use tokio::sync::Mutex;
+use tokio_rustls::LazyConfigAcceptor;
 
 use crate::exchange::Exchange;
-use crate::observer::{Observer, RequestRecord};
+use crate::observer::{Access, Observer, RequestRecord};
+use crate::pool::{Pool, WINDOW_BYTES};
 use crate::proxy::Proxy;
-use crate::upstream::{Stream, Target};
+use crate::upstream::{Protocols, Stream, Target};
 
 const TLS_HANDSHAKE: u8 = 0x16;
+const PEEKED_BYTES: usize = 2048;
 
 impl Proxy {
-    /// Serves one connection to a granted host until either side ends it.
+    /// Serves one connection until either side ends it. The client may have meant one of `aliases`.
     pub async fn serve(
         self: Arc<Self>,
-        host: String,
-        port: u16,
+        (host, port): (String, u16),
+        aliases: Vec<String>,
         client: std::net::TcpStream,
         observer: Arc<dyn Observer>,
     ) -> io::Result<()> {
         client.set_nonblocking(true)?;
         client.set_nodelay(true)?;
         let client = TcpStream::from_std(client)?;
-        let has_credential = self
-            .credentials
-            .iter()
-            .any(|(credential, _)| credential.host.grants(&host, Some(port)));
         let mut target = Target { host, port, is_tls: false };
-        if !WEB_PORTS.contains(&port)
-            && !has_credential
-            && self.rules.allows_whole(&target.host, port)
-        {
-            return self.carry(client, &target, &*observer).await;
-        }
-        let mut first = [0];
-        client.peek(&mut first).await?;
-        target.is_tls = first == [TLS_HANDSHAKE];
-        let client: Box<dyn Stream> = match target.is_tls {
-            true => {
-                Box::new(self.authority.acceptor(&target.host)?.accept(client).await.inspect_err(
-                    |error| {
-                        observer.note(&format!(
-                            "a TLS client of {} gave up ({error}); it must trust $SSL_CERT_FILE",
-                            target.host
-                        ));
-                    },
-                )?)
+        if !WEB_PORTS.contains(&port) && !self.has_secret_for(&target) {
+            let rules = self.rules();
+            if rules.allows_whole(&target.host, port) || !rules.allows(&target.host, Some(port)) {
+                return self.carry(client, &target, &observer).await.map_err(|cause| {
+                    observer.note(&cause);
+                    io::Error::other(cause)
+                });
             }
-            false => Box::new(client),
-        };
-        let exchange = Exchange {
-            proxy: &self,
-            target: &target,
-            observer: &*observer,
-            server: Mutex::default(),
-        };
-        let service =
-            service_fn(|request| async { Ok::<_, Infallible>(exchange.answer(request).await) });
-        let served = hyper::server::conn::http1::Builder::new()
-            .half_close(true)
-            .serve_connection(TokioIo::new(client), service)
-            .await;
-        if served.as_ref().is_err_and(hyper::Error::is_parse) {
-            observer.note(&format!(
-                "blocked a connection to {}: it does not speak HTTP/1",
-                target.authority()
-            ));
         }
-        served.map_err(io::Error::other)
+        let mut start = [0; PEEKED_BYTES];
+        client.peek(&mut start).await?;
+        target.is_tls = start.first() == Some(&TLS_HANDSHAKE);
+        let mut mean = |named: Option<&str>| {
+            let alias = aliases
+                .iter()
+                .find(|alias| named.is_some_and(|named| named.eq_ignore_ascii_case(alias)));
+            target.host = alias.unwrap_or(&target.host).clone();
+            target.host.clone()
+        };
+        let client: Box<dyn Stream> = if start.first() == Some(&TLS_HANDSHAKE) {
+            let hello = LazyConfigAcceptor::new(Default::default(), client).await?;
+            let host = mean(hello.client_hello().server_name());
+            let secured = hello.into_stream(self.authority.server_config(&host)?).await;
+            Box::new(secured.inspect_err(|error| {
+                observer.note(&format!(
+                    "a TLS client of {host} gave up ({error}); it must trust $SSL_CERT_FILE"
+                ));
+            })?)
+        } else {
+            let text = String::from_utf8_lossy(&start).to_ascii_lowercase();
+            mean(
+                text.lines()
+                    .find_map(|line| line.strip_prefix("host:")?.split(':').next())
+                    .map(str::trim),
+            );
+            Box::new(client)
+        };
+        answer_requests(
+            client,
+            Arc::new(Exchange { proxy: self, target, observer, pool: Pool::default() }),
+        )
+        .await
     }
 
     async fn carry(
         &self,
         mut client: TcpStream,
         target: &Target,
-        observer: &dyn Observer,
-    ) -> io::Result<()> {
-        let record = RequestRecord {
-            decision: "allowed",
-            method: "TCP",
-            host: &target.host,
-            port: target.port,
-            path: "",
-            reason: None,
-        };
-        observer
-            .record(&record)
-            .inspect_err(|cause| observer.note(cause))
-            .map_err(io::Error::other)?;
-        let mut server = self
-            .open(target)
-            .await
-            .inspect_err(|cause| observer.note(cause))
-            .map_err(io::Error::other)?;
-        tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+        observer: &Arc<dyn Observer>,
+    ) -> Result<(), String> {
+        let Target { host, port, .. } = target;
+        if !self.rules().allows_whole(host, *port) {
+            self.ask(target, Access::Whole, observer).await;
+        }
+        let reason = (!self.rules().allows_whole(host, *port))
+            .then(|| format!("allow it with --allow-net {}", target.rule()));
+        observer.record(&RequestRecord::new("TCP", target, "", reason.as_deref()))?;
+        reason.map_or(Ok(()), |reason| {
+            Err(format!("blocked network access to {}; {reason}", target.rule()))
+        })?;
+        let mut server = self.open(target, Protocols::Http1).await?.stream;
+        let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
+        Ok(())
     }
+}
+
+async fn answer_requests(client: Box<dyn Stream>, exchange: Arc<Exchange>) -> io::Result<()> {
+    let service = service_fn(|request| {
+        let exchange = Arc::clone(&exchange);
+        async move { Ok::<_, Infallible>(exchange.answer(request).await) }
+    });
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder.http1().half_close(true);
+    builder
+        .http2()
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(4 * WINDOW_BYTES);
+    let served = builder.serve_connection_with_upgrades(TokioIo::new(client), service).await;
+    if served.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(hyper::Error::is_parse))
+    {
+        exchange.observer.note(&format!(
+            "blocked a connection to {}: it does not speak HTTP",
+            exchange.target.authority()
+        ));
+    }
+    served.map_err(io::Error::other)
 }

@@ -18,9 +18,9 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
-use crate::authority::cryptography;
+use crate::authority::{HTTP_2, both_protocols, cryptography};
 use crate::dial::{DialError, addresses, dial};
-use skillcage_grants::HostRules;
+use skillcage_grants::{HostRule, HostRules};
 
 const BUNDLE_VARIABLES: &[&str] = &[
     "SSL_CERT_FILE",
@@ -28,6 +28,8 @@ const BUNDLE_VARIABLES: &[&str] = &[
     "REQUESTS_CA_BUNDLE",
     "GIT_SSL_CAINFO",
     "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "npm_config_cafile",
 ];
 const SYSTEM_BUNDLES: &[&str] = &[
     "/etc/ssl/certs/ca-certificates.crt",
@@ -48,6 +50,10 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    pub(crate) fn rule(&self) -> HostRule {
+        HostRule::for_target(&self.host, Some(self.port))
+    }
+
     pub(crate) fn authority(&self) -> String {
         match self.host.contains(':') {
             true => format!("[{}]:{}", self.host, self.port),
@@ -56,14 +62,26 @@ impl Target {
     }
 }
 
+/// What to offer a server.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Protocols {
+    Http1,
+    Both,
+}
+
+pub(crate) struct Opened {
+    pub stream: Box<dyn Stream>,
+    pub speaks_http_2: bool,
+}
+
 pub(crate) struct Upstream {
-    proxies: Matcher,
+    proxies: Result<Matcher, String>,
     bundles: Vec<String>,
-    connector: OnceLock<Result<TlsConnector, String>>,
+    config: OnceLock<Result<ClientConfig, String>>,
 }
 
 impl Upstream {
-    pub(crate) fn new(env: &BTreeMap<String, String>) -> io::Result<Self> {
+    pub(crate) fn new(env: &BTreeMap<String, String>) -> Self {
         let setting = |name: &str| {
             env.get(name).or(env.get(&name.to_uppercase())).cloned().unwrap_or_default()
         };
@@ -73,15 +91,13 @@ impl Upstream {
             .https(setting("https_proxy"))
             .no(format!("localhost,127.0.0.0/8,::1,{}", setting("no_proxy")))
             .build_strict()
-            .map_err(|error| {
-                io::Error::other(format!("your proxy setting is malformed: {error}"))
-            })?;
+            .map_err(|error| format!("your proxy setting is malformed: {error}"));
         let system = SYSTEM_BUNDLES.iter().find(|path| Path::new(path).exists());
         let own = BUNDLE_VARIABLES
             .iter()
             .filter_map(|name| env.get(*name).filter(|path| !path.is_empty()).cloned());
         let system = system.filter(|_| !env.contains_key("SSL_CERT_FILE")).map(ToString::to_string);
-        Ok(Self { proxies, bundles: own.chain(system).collect(), connector: OnceLock::new() })
+        Self { proxies, bundles: own.chain(system).collect(), config: OnceLock::new() }
     }
 
     /// The certificates that the user trusts, as PEM.
@@ -99,7 +115,10 @@ impl Upstream {
     /// The user's proxy for this target, if there is one.
     pub(crate) fn proxy_for(&self, target: &Target) -> Option<Intercept> {
         let scheme = if target.is_tls || target.port != 80 { "https" } else { "http" };
-        self.proxies.intercept(&format!("{scheme}://{}", target.authority()).parse::<Uri>().ok()?)
+        self.proxies
+            .as_ref()
+            .ok()?
+            .intercept(&format!("{scheme}://{}", target.authority()).parse::<Uri>().ok()?)
     }
 
     /// A stream to the server. For plain HTTP on port 80, it may end at the user's proxy.
@@ -107,51 +126,78 @@ impl Upstream {
         &self,
         rules: &HostRules,
         target: &Target,
-    ) -> Result<Box<dyn Stream>, DialError> {
+        protocols: Protocols,
+    ) -> Result<Opened, DialError> {
+        self.proxies.as_ref().map_err(|cause| io::Error::other(cause.clone()))?;
         let resolved = addresses(rules, &target.host, target.port).await;
         let stream: Box<dyn Stream> = match (self.proxy_for(target), resolved) {
             // Behind a proxy, outside names often do not resolve at all.
-            (Some(proxy), Ok(_) | Err(DialError::Io(_))) => through(&proxy, target).await?,
+            (Some(proxy), Ok(_) | Err(DialError::Io(_))) => self.through(&proxy, target).await?,
             (_, resolved) => Box::new(dial(&resolved?).await?),
         };
-        if !target.is_tls {
-            return Ok(stream);
-        }
-        let name = ServerName::try_from(target.host.clone()).map_err(io::Error::other)?;
-        let connector = self.connector.get_or_init(|| {
+        Ok(match target.is_tls {
+            true => self.secure(stream, &target.host, protocols).await?,
+            // A client that speaks HTTP/2 in the clear knows that its server does.
+            false => Opened { stream, speaks_http_2: protocols == Protocols::Both },
+        })
+    }
+
+    async fn secure(
+        &self,
+        stream: Box<dyn Stream>,
+        host: &str,
+        protocols: Protocols,
+    ) -> io::Result<Opened> {
+        let config = self.config.get_or_init(|| {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(self.trusted().collect::<Result<Vec<_>, _>>()?);
             let builder = ClientConfig::builder_with_provider(cryptography())
                 .with_safe_default_protocol_versions()
                 .map_err(|error| error.to_string())?;
-            Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into())
+            Ok(builder.with_root_certificates(roots).with_no_client_auth())
         });
-        Ok(Box::new(connector.clone().map_err(io::Error::other)?.connect(name, stream).await?))
+        let mut config = config.clone().map_err(io::Error::other)?;
+        config.alpn_protocols =
+            if protocols == Protocols::Both { both_protocols() } else { Vec::new() };
+        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        let stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await?;
+        Ok(Opened {
+            speaks_http_2: stream.get_ref().1.alpn_protocol() == Some(HTTP_2),
+            stream: Box::new(stream),
+        })
     }
-}
 
-async fn through(proxy: &Intercept, target: &Target) -> io::Result<Box<dyn Stream>> {
-    let address = proxy.uri();
-    let host = address.host().filter(|_| address.scheme_str() == Some("http"));
-    let host = host.ok_or_else(|| io::Error::other("your proxy is not an http:// one"))?;
-    let stream =
-        TcpStream::connect((host.trim_matches(['[', ']']), address.port_u16().unwrap_or(80)))
-            .await?;
-    if !target.is_tls && target.port == 80 {
-        return Ok(Box::new(stream));
+    async fn through(&self, proxy: &Intercept, target: &Target) -> io::Result<Box<dyn Stream>> {
+        let address = proxy.uri();
+        let host = address.host().unwrap_or_default().trim_matches(['[', ']']);
+        let connect = async |usual| {
+            TcpStream::connect((host, address.port_u16().unwrap_or(usual))).await.map(Box::new)
+        };
+        let stream: Box<dyn Stream> = match address.scheme_str() {
+            Some("http") => connect(80).await?,
+            Some("https") => self.secure(connect(443).await?, host, Protocols::Http1).await?.stream,
+            _ => {
+                return Err(io::Error::other(
+                    "your proxy is neither an http:// nor an https:// one",
+                ));
+            }
+        };
+        if !target.is_tls && target.port == 80 {
+            return Ok(stream);
+        }
+        let mut request = Request::connect(target.authority()).header(HOST, target.authority());
+        if let Some(login) = proxy.basic_auth() {
+            request = request.header(PROXY_AUTHORIZATION, login);
+        }
+        let request = request.body(Empty::<Bytes>::new()).map_err(io::Error::other)?;
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
+            .await
+            .map_err(io::Error::other)?;
+        tokio::spawn(connection.with_upgrades());
+        let response = sender.send_request(request).await.map_err(io::Error::other)?;
+        if !response.status().is_success() {
+            return Err(io::Error::other(format!("your proxy answered {}", response.status())));
+        }
+        Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(io::Error::other)?)))
     }
-    let mut request = Request::connect(target.authority()).header(HOST, target.authority());
-    if let Some(login) = proxy.basic_auth() {
-        request = request.header(PROXY_AUTHORIZATION, login);
-    }
-    let request = request.body(Empty::<Bytes>::new()).map_err(io::Error::other)?;
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
-        .await
-        .map_err(io::Error::other)?;
-    tokio::spawn(connection.with_upgrades());
-    let response = sender.send_request(request).await.map_err(io::Error::other)?;
-    if !response.status().is_success() {
-        return Err(io::Error::other(format!("your proxy answered {}", response.status())));
-    }
-    Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(io::Error::other)?)))
 }

@@ -27,6 +27,7 @@ pub use finding::{Edit, Finding};
 pub use fix::{Repair, repairs};
 pub use formats::{ShownFinding, github_annotations, json, sarif};
 pub use inspection::Checker;
+pub use pinning::approval_of_version;
 pub use report::{Capabilities, Diff, Entry, Report};
 pub use reviewed::Reviewed;
 pub use staged::Staged;

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use skillcage_engine::policy::{Layer, Request};
 use skillcage_engine::skill::InputError;
-use skillcage_engine::{Lock, Pin, Places, timestamp};
+use skillcage_engine::{Error, Lock, Pin, Places, timestamp};
 
+use crate::inspection::Checker;
 use crate::report::Report;
 use crate::reviewed::Reviewed;
 
@@ -38,6 +39,7 @@ impl Reviewed {
             digest: report.digest.clone(),
             approved_at: timestamp(),
             grants,
+            unconfined: false,
             capabilities: report.capabilities.clone(),
             files: report.contents.parts.clone(),
         };
@@ -50,7 +52,27 @@ impl Reviewed {
             Lock::read(&Lock::path(layer, places))?.approvals.into_iter().find(is_earlier);
         if let Some(earlier) = earlier {
             pin.grants = earlier.grants.with(pin.grants);
+            pin.unconfined = earlier.unconfined && earlier.digest == pin.digest;
         }
         Ok(pin)
     }
+}
+
+/// The approval that "always" stands for: of the very version at `path` that had this digest.
+pub fn approval_of_version(
+    path: &Path,
+    digest: Option<&str>,
+    grants: Request,
+    places: &Places,
+) -> Result<Pin, Error> {
+    let subject = Reviewed::open(&path.display().to_string(), places)?;
+    let report = Checker::for_review(places, None)?.review(&subject)?;
+    if digest != Some(&report.digest) {
+        return Err(InputError::in_file(
+            path,
+            "may have changed since it ran; look at it with `skillcage approve`",
+        )
+        .into());
+    }
+    Ok(subject.pin(&report, Layer::User, grants, places)?)
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use skillcage_engine::skill::{Bundle, Candidate, InputError, resolve};
+use skillcage_engine::skill::{Bundle, Candidate, InputError, Plugin, resolve};
 use skillcage_engine::{Owner, Places, bundle_name, mask};
 use tempfile::TempDir;
 
@@ -48,6 +48,18 @@ impl Reviewed {
                 .map(|subject| Self { source: source.clone(), ..subject })
                 .map_err(|error| InputError::in_file(&source, error));
         }
+        let is_meant = |plugin: &Plugin| match argument.contains('/') {
+            true => path.canonicalize().is_ok_and(|path| path == plugin.root),
+            false => {
+                (plugin.name == argument || plugin.installed_id.as_deref() == Some(argument))
+                    && resolve(argument, places).is_err()
+            }
+        };
+        if let Some(plugin) =
+            Plugin::installed(places).unwrap_or_default().into_iter().find(is_meant)
+        {
+            return Ok(Self { name: plugin.name, is_bundle: true, ..Self::folder(plugin.root) });
+        }
         if path.is_dir() && (Candidate::at(&path).is_err() || path.join(PLUGIN_MANIFEST).exists()) {
             return Ok(Self::folder(
                 path.canonicalize().map_err(|error| InputError::in_file(argument, error))?,
@@ -78,7 +90,7 @@ impl Reviewed {
         // Through a link, the name could come from any file of this machine.
         let is_own =
             root.join(PLUGIN_MANIFEST).canonicalize().is_ok_and(|real| real.starts_with(&root));
-        let plugin = skillcage_engine::skill::Plugin::at(&root).ok().flatten();
+        let plugin = Plugin::at(&root).ok().flatten();
         Self {
             is_bundle: plugin.is_some() || Candidate::at(&root).is_ok(),
             name: plugin.filter(|_| is_own).map_or_else(

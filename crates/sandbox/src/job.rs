@@ -23,6 +23,8 @@ pub struct Setup {
     pub layers: Vec<PathBuf>,
     /// Those that a sandbox with a proxy trusts.
     pub certificates: Option<String>,
+    /// The same as a key store, which stands in for Java's own.
+    pub java_trust: Vec<u8>,
 }
 
 /// Each overlay's root, with the folder that takes its changes.
@@ -53,10 +55,29 @@ pub struct Stdio {
 pub struct Connection {
     /// A name or an address.
     pub host: String,
+    /// The other names that `/etc/hosts` gives the same address.
+    pub aliases: Vec<String>,
     /// The port that the job asked for.
     pub port: u16,
     /// What the job sends arrives here.
     pub stream: std::net::TcpStream,
+}
+
+/// A server that a job has started in its own network.
+#[derive(Debug)]
+pub struct Server {
+    /// Where it listens there.
+    pub port: u16,
+    /// Takes the listener whose connections it is to get.
+    pub(crate) channel: OwnedFd,
+}
+
+/// What a job wants of the network outside.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "the types say it all")]
+pub enum Contact {
+    Connection(Connection),
+    Server(Server),
 }
 
 /// What a job did.
@@ -74,6 +95,9 @@ pub struct Report {
     pub written_by_others: Vec<skillcage_files::StoredPath>,
     /// What it opened to read, beyond the system's files.
     pub reads: Vec<String>,
+    /// Where its first process was when it ended, if that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none", default)]
+    pub cwd: Option<String>,
     /// The programs that it started, each once.
     pub programs: Vec<String>,
     /// The programs that were still running after it, and were killed.

@@ -21,6 +21,8 @@ mod platform;
 #[path = "unsupported.rs"]
 mod platform;
 
-pub use job::{Capability, Connection, Job, Overlays, Report, SandboxError, Setup, Stdio};
+pub use job::{
+    Capability, Connection, Contact, Job, Overlays, Report, SandboxError, Server, Setup, Stdio,
+};
 pub use platform::{Launcher, Prefork, Session, is_confined, probe, probe_private_view};
 pub use resources::lower_limit;

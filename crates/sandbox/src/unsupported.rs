@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 use skillcage_grants::{ProgramGuard, SandboxSpec};
 
-use crate::job::{Capability, Connection, Job, Overlays, Report, SandboxError, Setup, Stdio};
+use crate::job::{Capability, Contact, Job, Overlays, Report, SandboxError, Server, Setup, Stdio};
 
 const CAUSE: &str = "native commands need Linux on x86-64";
 
@@ -46,7 +46,8 @@ impl Session {
         _: &Job,
         _: Stdio,
         _: impl Future<Output = ()>,
-        _: impl FnMut(Connection),
+        _: tokio::sync::watch::Receiver<bool>,
+        _: impl FnMut(Contact),
     ) -> Result<Report, SandboxError> {
         match *self {}
     }
@@ -79,3 +80,11 @@ pub fn probe_private_view(_: Option<&Path>) -> Result<(), String> {
 /// Holds nothing here.
 #[derive(Debug)]
 pub struct Prefork(());
+
+impl Server {
+    /// Cannot be called.
+    pub fn publish(self, _: std::net::TcpListener) -> std::io::Result<()> {
+        drop(self.channel);
+        Ok(())
+    }
+}

@@ -59,10 +59,29 @@ pub fn discover_all(places: &Places) -> Result<Vec<Candidate>, InputError> {
     let mut roots = claude_roots(places);
     roots.extend(Plugin::installed(places)?.iter().map(Root::of));
     let mut found = candidates_in(&roots);
-    found.extend(candidates_in(&other_roots(places)));
+    // Codex and OpenCode also look in folders that only group skills.
+    let mut others = other_roots(places);
+    for root in &mut others {
+        let groups = root
+            .skills
+            .iter()
+            .flat_map(|dir| entries(dir))
+            .filter(|dir| skill_file_in(dir).is_none());
+        root.skills.extend(groups.collect::<Vec<_>>());
+    }
+    found.extend(candidates_in(&others));
     let mut files = HashSet::new();
     found.retain(|candidate| files.insert(candidate.file.clone()));
     Ok(found)
+}
+
+/// The installed plugins, and the skills' folders that are laid out as one.
+pub fn discover_plugins(places: &Places) -> Result<Vec<Plugin>, InputError> {
+    let mut plugins = Plugin::installed(places)?;
+    let folders =
+        claude_roots(places).into_iter().flat_map(|root| root.skills).flat_map(|dir| entries(&dir));
+    plugins.extend(folders.filter_map(|dir| Plugin::at(&dir.canonicalize().ok()?).ok()?));
+    Ok(plugins)
 }
 
 /// The skills and commands of one plugin.

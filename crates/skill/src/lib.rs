@@ -9,6 +9,7 @@ mod digest;
 mod discovery;
 mod frontmatter;
 mod injection;
+mod parts;
 mod placeholder;
 mod plugin;
 mod skill;
@@ -19,9 +20,12 @@ pub use arguments::Arguments;
 pub use bundle::{Bundle, BundleEntry};
 pub use candidate::{Candidate, Origin, SkillKind, is_skill_folder};
 pub use digest::Contents;
-pub use discovery::{discover, discover_all, discover_in_plugin, discover_nested, resolve};
+pub use discovery::{
+    discover, discover_all, discover_in_plugin, discover_nested, discover_plugins, resolve,
+};
 pub use frontmatter::{Frontmatter, ToolEntry};
 pub use injection::{Injection, InjectionForm};
+pub use parts::{Part, PartKind};
 pub use placeholder::{Placeholder, PlaceholderKind, Variable};
 pub use plugin::Plugin;
 pub use skill::Skill;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use skillcage_base::Places;
 use skillcage_base::{InputError, SourceFile};
 
-const MANIFEST: &str = ".claude-plugin/plugin.json";
+pub(crate) const MANIFEST: &str = ".claude-plugin/plugin.json";
 
 /// A folder of skills and commands that share scripts and data.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,7 +67,9 @@ impl Plugin {
             let applies = |one: &&Installation| {
                 one.project_path.as_ref().is_none_or(|path| places.cwd.starts_with(path))
             };
-            let root = installations.iter().find(applies)?.install_path.canonicalize().ok()?;
+            let copy = &installations.iter().find(applies)?.install_path;
+            let root =
+                in_local_marketplace(&id, places).as_ref().unwrap_or(copy).canonicalize().ok()?;
             Some(Self { name: id.split('@').next()?.to_owned(), root, installed_id: Some(id) })
         };
         Ok(source.json::<Registry>()?.plugins.into_iter().filter_map(plugin).collect())
@@ -103,6 +105,12 @@ impl Plugin {
         ancestors.find_map(|dir| Self::at(dir).transpose()).transpose()
     }
 
+    /// The plugin that a client has loaded from `root`, which need not have a manifest.
+    pub fn loaded_from(root: &Path, places: &Places) -> Result<Option<Self>, InputError> {
+        let installed = Self::installed(places)?.into_iter().find(|plugin| plugin.root == root);
+        installed.map_or_else(|| Self::at(root), |plugin| Ok(Some(plugin)))
+    }
+
     /// The plugin whose manifest is in `root`, if there is one.
     pub fn at(root: &Path) -> Result<Option<Self>, InputError> {
         let Some(manifest) = SourceFile::read_optional(&root.join(MANIFEST))? else {
@@ -113,4 +121,21 @@ impl Plugin {
             .unwrap_or_else(|| root.file_name().unwrap_or_default().to_string_lossy().into_owned());
         Ok(Some(Self { name, root: root.to_owned(), installed_id: None }))
     }
+}
+
+/// The client loads the plugins of a marketplace that is a folder from there, and not from its copy.
+fn in_local_marketplace(id: &str, places: &Places) -> Option<PathBuf> {
+    let read = |path: PathBuf| SourceFile::read(&path).ok()?.json::<serde_json::Value>().ok();
+    let (name, marketplace) = id.split_once('@')?;
+    let known = read(places.claude_dir().join("plugins/known_marketplaces.json"))?;
+    let source =
+        Some(&known[marketplace]["source"]).filter(|source| source["source"] == "directory")?;
+    let dir = Path::new(source["path"].as_str()?);
+    let listing = read(dir.join(".claude-plugin/marketplace.json"))?;
+    Some(
+        dir.join(
+            listing["plugins"].as_array()?.iter().find(|entry| entry["name"] == name)?["source"]
+                .as_str()?,
+        ),
+    )
 }

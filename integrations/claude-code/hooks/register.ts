@@ -3,11 +3,15 @@
 //
 // The client skips a handler that throws, so each guard has a `.catch` that refuses.
 
-import type { EngineInterface, Register, SkillPromptInput, ToolCheckResult } from "claude-code";
+import type {
+  EngineInterface,
+  PluginProvides,
+  Register,
+  SkillPromptInput,
+  ToolCheckResult,
+} from "claude-code";
 
 const SKILLCAGE: string = "@SKILLCAGE@";
-/** The longest wait that the client allows. skillcage applies the policy's own limit. */
-const TIMEOUT_MS = 600_000;
 /** Stands for the agent id of the main conversation, which has none. */
 const MAIN = "";
 /** Ends the id under which the client checks an injection that it is about to run itself. */
@@ -15,41 +19,67 @@ const INJECTION_ID = /:preamble-\d+$/;
 /** The origins of a prompt that the user sent. Such a prompt ends the grants of skills. */
 const USER_ORIGINS = ["composer", "bridge", "sdk"];
 
-type Request =
-  | { event: "invoke"; name: string }
-  | { event: "skill"; path: string; arguments: string }
-  | { event: "tool"; tool: string; input: unknown; skills: string[]; retry: boolean; dry: boolean };
+/** The user ends every skill by saying this. */
+const DONE = "skillcage done";
+/** What a command names if it may be a skill's. It counts only when skillcage cannot be asked. */
+const SKILL_PATH = /skills|plugins|skillcage/;
+const LABELS = { no: "No", once: "Yes, this once", always: "Always, for this version" };
 
+type Stage = "call" | "check" | "run";
+type Request =
+  | { event: "plugin"; name: string; root: string; provides: PluginProvides }
+  | { event: "invoke" | "agent"; name: string }
+  | { event: "skill"; path: string; arguments: string; reader: "conversation" | "subagent" }
+  | { event: "done" }
+  | {
+      event: "tool";
+      tool: string;
+      input: unknown;
+      skills: string[];
+      plugins: string[];
+      stage: Stage;
+    };
+
+type Question = { action: "question"; text: string; offersAlways: boolean };
 type Answer = {
   action: "answer";
+  owner: string;
   stdout: string;
   stderr: string;
   status: number;
-  blocked: boolean;
+  cd?: string;
 };
-type Reply =
-  | { action: "pass" }
-  | { action: "expect" }
-  | { action: "confine" }
-  | { action: "deny"; reason: string }
-  | { action: "ask"; reason: string }
+type Started = { action: "started"; owner: string; id: string; output: string };
+type Reply = { active?: string[]; needsPrefix?: boolean } & (
+  | { action: "pass" | "expect" }
+  | { action: "admit"; provides: PluginProvides; notice?: string }
+  | { action: "confine"; prompt: "skip" | "usual" | "needed" }
+  | { action: "deny" | "ask"; reason: string; isFailure?: true }
+  | { action: "exclude"; globs: string[] }
   | { action: "render"; text: string }
-  | Answer;
+  | Answer
+  | Started
+);
+type Child = Awaited<ReturnType<EngineInterface["process"]["open"]>>["token"];
 
 /** The actions that may answer each event, and the fields that each action must have. */
 const ACTIONS: Record<Request["event"], Reply["action"][]> = {
+  plugin: ["admit", "deny"],
   invoke: ["pass", "expect", "deny"],
+  agent: ["pass", "deny"],
   skill: ["render", "deny"],
-  tool: ["pass", "deny", "ask", "confine", "answer"],
+  done: ["pass", "deny"],
+  tool: ["pass", "deny", "ask", "exclude", "confine", "answer", "started"],
 };
-const FIELDS: Record<Reply["action"], Record<string, string>> = {
-  pass: {},
-  expect: {},
-  confine: {},
+const FIELDS: Partial<Record<Reply["action"], Record<string, string>>> = {
+  admit: { provides: "object" },
+  confine: { prompt: "string" },
   deny: { reason: "string" },
   ask: { reason: "string" },
+  exclude: { globs: "object" },
   render: { text: "string" },
-  answer: { stdout: "string", stderr: "string", status: "number", blocked: "boolean" },
+  answer: { stdout: "string", stderr: "string", status: "number" },
+  started: { id: "string", output: "string" },
 };
 
 /** A skill on its way to `skill.prompt`, which is told neither the arguments nor the agent. */
@@ -67,8 +97,17 @@ const running = new Set<string>([MAIN]);
 const confined = new Map<string, unknown>();
 /** The ids of Skill calls that name a skill with a file. The client may yet refuse them. */
 const skillCalls = new Set<string | undefined>();
-/** Commands that the sandbox got in the way of. */
-const blocked = new Set<string>();
+/** The ids of other calls that the user was warned about. The log gets those that then run. */
+const warned = new Set<string>();
+/** The skillcage processes of commands in the background, by task id. */
+const tasks = new Map<string, Child>();
+/** The folders of the plugins that the client has loaded. */
+const plugins = new Set<string>();
+/** The `cd` that this module is having the client run. */
+let ownCommand: string | undefined;
+/** The skills that skillcage last said were active. Unknown at first, since a resumed one may be. */
+let lastActive: string[] | undefined;
+let hasPerson = false;
 let lastTyped = "";
 /** An organisation's client keeps `skill.prompt` from a mod that the user installed. */
 let hearsSkills = false;
@@ -90,42 +129,120 @@ function reasonOf(reply: Reply): string {
   return "reason" in reply ? reply.reason : failure({ message: `it replied "${reply.action}"` });
 }
 
+/** With nobody to ask, or with any other words, the answer is no. */
+async function ask($: EngineInterface, { text, offersAlways }: Question): Promise<string> {
+  const options = offersAlways ? Object.values(LABELS) : [LABELS.no, "Yes"];
+  const label = await $.ui.ask(text, { header: "skillcage", options }).catch(() => LABELS.no);
+  if (label === LABELS.always) return "always";
+  return label === LABELS.once || label === "Yes" ? "once" : "no";
+}
+
+/** Gives skillcage's replies, and answers the questions among them. */
+async function* replies($: EngineInterface, token: Child): AsyncGenerator<Reply, never> {
+  let [stdout, stderr] = ["", ""];
+  for (;;) {
+    const end = stdout.indexOf("\n");
+    if (end >= 0) {
+      const message = JSON.parse(stdout.slice(0, end));
+      stdout = stdout.slice(end + 1);
+      if (message?.action !== "question") yield message;
+      else await $.process.send({ token, text: `"${await ask($, message)}"\n` });
+      continue;
+    }
+    const piece = await $.process.read({ token });
+    if ("exit" in piece) throw new Error(`it ended without a reply ${stderr}`.trim());
+    if ("text" in piece && piece.stream === "stdout") stdout += piece.text;
+    else if ("text" in piece) stderr += piece.text;
+  }
+}
+
+/** The client starts hooks and servers through this. It is set only once one needs it. */
+function shellPrefix(): string {
+  return `${SKILLCAGE} --shell-prefix`;
+}
+
 /** Puts one request to skillcage. Anything but a well-formed reply is a denial. */
-async function decide($: EngineInterface, agent: string, request: Request): Promise<Reply> {
+async function decide(
+  $: EngineInterface,
+  agent: string,
+  request: Request,
+  stop?: AbortSignal,
+): Promise<Reply> {
   try {
-    const subagent = agent === MAIN ? undefined : await findAgent($, agent);
-    const { exitCode, stdout, stderr } = await $.process.run([SKILLCAGE, "hook"], {
-      cwd: subagent?.cwd,
-      stdin: JSON.stringify({ ...request, session: await $.session.id() }),
-      timeoutMs: TIMEOUT_MS,
-    });
-    if (exitCode !== 0) throw new Error(`exit status ${exitCode} ${stderr}`.trim());
-    const reply = JSON.parse(stdout);
-    const action = ACTIONS[request.event].find((known) => known === reply?.action);
+    const cwd = agent === MAIN ? undefined : (await findAgent($, agent))?.cwd;
+    const otherPrefix = (await $.env.get("CLAUDE_CODE_SHELL_PREFIX"))?.replace(shellPrefix(), "");
+    const prefix = otherPrefix ? "taken" : "available";
+    const session = request.event === "plugin" ? "" : await $.session.id();
+    const { token } = await $.process.open({ argv: [SKILLCAGE, "hook"], cwd });
+    const close = () => $.process.close({ token }).catch(() => undefined);
+    const interrupt = () => void $.process.signal({ token, signal: "SIGTERM" }).catch(close);
+    const stream = replies($, token);
+    let reply: Reply | undefined;
+    try {
+      stop?.addEventListener("abort", interrupt);
+      await $.process.send({
+        token,
+        text: `${JSON.stringify({ ...request, session, hasPerson, prefix })}\n`,
+      });
+      reply = (await stream.next()).value;
+    } finally {
+      stop?.removeEventListener("abort", interrupt);
+      if (reply?.action !== "started") void close();
+    }
+    const fields = Object.entries(FIELDS[reply.action] ?? {});
+    const given: Record<string, unknown> = reply;
     if (
-      !action ||
-      Object.entries(FIELDS[action]).some(([key, type]) => typeof reply[key] !== type)
+      !ACTIONS[request.event].includes(reply.action) ||
+      fields.some(([key, type]) => typeof given[key] !== type)
     ) {
       throw new Error("its reply was not understood");
     }
+    if (reply.action === "started") {
+      tasks.set(reply.id, token);
+      void stream.next().then(close, close);
+    }
+    if (reply.needsPrefix && !otherPrefix) {
+      const set = await $.env.set("CLAUDE_CODE_SHELL_PREFIX", shellPrefix());
+      if (set.deny !== undefined) throw new Error(set.deny);
+    }
     return reply;
   } catch (error) {
-    return { action: "deny", reason: failure(error) };
+    return { action: "deny", reason: failure(error), isFailure: true };
   }
 }
 
 async function decideCall(
   $: EngineInterface,
   agent: string,
-  { tool, input, dry }: { tool: string; input: unknown; dry: boolean },
+  call: { tool: string; input: unknown; stage: Stage },
+  stop?: AbortSignal,
 ): Promise<Reply> {
   const skills = [...new Set(activeIn(agent).map((skill) => skill.path))];
-  if (skills.length === 0) return { action: "pass" };
-  const command = tool === "Bash" ? (input as { command: string }).command : undefined;
-  const retry = command !== undefined && blocked.has(command);
-  const reply = await decide($, agent, { event: "tool", tool, input, skills, retry, dry });
-  if (command !== undefined && reply.action === "answer" && reply.blocked) blocked.add(command);
-  return reply;
+  const isIdle = skills.length === 0 && !lastActive?.length;
+  if (isIdle && lastActive && call.tool !== "Bash") return { action: "pass" };
+  const reply = await decide(
+    $,
+    agent,
+    { event: "tool", ...call, skills, plugins: [...plugins] },
+    stop,
+  );
+  if (reply.active) showActive($, reply.active);
+  // A broken skillcage must not stop work that has nothing to do with skills.
+  const isUnrelated =
+    isIdle && call.stage !== "run" && !SKILL_PATH.test(JSON.stringify(call.input));
+  return "isFailure" in reply && isUnrelated ? { action: "pass" } : reply;
+}
+
+function showActive($: EngineInterface, names?: string[]): void {
+  lastActive = names;
+  $.ui.status(names?.length ? `on, confining ${names.join(", ")}` : "on");
+}
+
+/** The client keeps the directory that its own shell ends in. */
+async function changeDirectory($: EngineInterface, command: string): Promise<void> {
+  ownCommand = command;
+  await $.tool.call({ tool: "Bash", command }).catch(() => undefined);
+  ownCommand = undefined;
 }
 
 async function findAgent($: EngineInterface, id: string) {
@@ -192,24 +309,62 @@ function userMentioned(mention: string): boolean {
   return words.includes(`@${mention}`) || lastTyped.includes(`@"${mention}"`);
 }
 
-function toResult({ stdout, stderr, status }: Answer) {
+function toResult(reply: Answer | Started) {
+  if (reply.action === "started") {
+    const stdout = `Running in the background with ID ${reply.id}. Its output goes to ${reply.output}`;
+    return { result: { stdout, stderr: "", interrupted: false } };
+  }
+  const { stdout, stderr, status } = reply;
   if (status === 0) return { result: { stdout, stderr, interrupted: false } };
   return { deny: [`Exit code ${status}`, stdout, stderr].filter(Boolean).join("\n") };
 }
 
+/** The client puts the mod's name before each line. */
+function tell($: EngineInterface, text: string): void {
+  $.ui.log(text.replace(/^skillcage: /, ""));
+}
+
 export const register: Register = (on) => {
-  on("prompt.submit", async (_, e, next) => {
+  on("plugin.register", async ($, e, next) => {
+    if (e.root === "builtin" || e.root === $.plugin.root) return next(e);
+    plugins.add(e.root);
+    // A part that the client has not listed cannot be kept out alone.
+    const unread = e.unread.filter((kind) => /hooks|Servers|monitors/.test(kind));
+    if (unread.length > 0) {
+      tell($, `${e.name} is not loaded, since its ${unread.join(" and ")} cannot be read`);
+      return { refuse: "skillcage cannot see all that it would start" };
+    }
+    const reply = await decide($, MAIN, {
+      event: "plugin",
+      name: e.name,
+      root: e.root,
+      provides: e.provides,
+    });
+    const notice = reply.action === "admit" ? reply.notice : reasonOf(reply);
+    if (notice) tell($, notice);
+    return reply.action === "admit"
+      ? next({ ...e, provides: reply.provides })
+      : { refuse: reasonOf(reply) };
+  }).catch((_, e, next) => (next.called ? next(e) : { refuse: failure(next.error) }));
+
+  on("session.start", ($, e, next) => {
+    hasPerson = e.isInteractive;
+    showActive($);
+    return next(e);
+  });
+
+  on("prompt.submit", async ($, e, next) => {
     if (!USER_ORIGINS.includes(e.origin.kind) || e.isMeta) return next(e);
+    if (e.text.trim() === DONE && invocations.size === 0) await decide($, MAIN, { event: "done" });
+    // The conversation may be another by now, after /resume or /clear.
+    lastActive = lastActive?.length ? lastActive : undefined;
     lastTyped = e.text;
     // A typed skill's own prompt is submitted while it is being invoked.
     if (e.turnId === undefined) expectsSkill = [...invocations].some(({ hasFile }) => hasFile);
     // A prompt that joins a running turn, or is dropped, leaves the grants in place.
     const ended = e.turnId === undefined ? activeIn(MAIN) : [];
     const result = await next(e);
-    if (result.drop === undefined && ended.length > 0) {
-      deactivate(MAIN, ended);
-      blocked.clear();
-    }
+    if (result.drop === undefined) deactivate(MAIN, ended);
     return result;
   });
 
@@ -220,7 +375,8 @@ export const register: Register = (on) => {
     const listed = (await $.command.list()).filter(({ name }) => name === e.command);
     if (listed.length === 0 || listed.some(({ source }) => source !== "builtin")) {
       const reply = await decide($, MAIN, { event: "invoke", name: e.command });
-      if (reply.action === "deny") return { text: reply.reason, exitCode: 1 };
+      if (reply.action === "deny")
+        return { text: reply.reason.replace(/^skillcage: /, ""), exitCode: 1 };
       invocation.hasFile = reply.action === "expect";
     }
     return whileInvoking(invocation, () => next(e));
@@ -234,6 +390,31 @@ export const register: Register = (on) => {
     return next(e);
   }).catch((_, e, next) => (next.called ? next(e) : { deny: failure(next.error) }));
 
+  on("agent.spawn", async ($, e, next) => {
+    const reply = await decide($, MAIN, { event: "agent", name: e.subagentType });
+    return reply.action === "deny" && !reply.isFailure ? { deny: reply.reason } : next(e);
+  }).catch((_, e, next) => (next.called ? next(e) : { deny: failure(next.error) }));
+
+  on("tool.call", async ($, e, next) => {
+    const input: Record<string, unknown> = e;
+    const task = input.tool === "TaskStop" ? tasks.get(`${input.task_id}`) : undefined;
+    if (task) {
+      await $.process.signal({ token: task, signal: "SIGTERM" }).catch(() => undefined);
+      return {
+        result: { message: "Stopped.", task_id: `${input.task_id}`, task_type: "local_bash" },
+      };
+    }
+    if (input.tool !== "Grep") return next(e);
+    const reply = await decideCall($, e.agentId ?? MAIN, { tool: "Grep", input, stage: "call" });
+    if (reply.action === "deny") return { deny: reply.reason };
+    const globs = reply.action === "exclude" ? reply.globs : [];
+    return next(
+      globs.length > 0
+        ? Object.assign({ ...e }, { glob: [input.glob ?? "", ...globs].join(" ") })
+        : e,
+    );
+  }).catch((_, e, next) => (next.called ? next(e) : { deny: failure(next.error) }));
+
   on("skill.prompt", async ($, e, next) => {
     hearsSkills = true;
     const { agents, args } = claim(e);
@@ -245,8 +426,11 @@ export const register: Register = (on) => {
       event: "skill",
       path: e.path,
       arguments: args,
+      reader:
+        agents.includes(MAIN) && e.frontmatter.context !== "fork" ? "conversation" : "subagent",
     });
-    if (reply.action === "deny") $.ui.log(reply.reason);
+    showActive($, [...new Set([...(lastActive ?? []), e.skill])]);
+    if (reply.action === "deny") tell($, reply.reason);
     const text = reply.action === "render" ? reply.text : reasonOf(reply);
     if (e.frontmatter.context === "fork") skill.forkText = text.trim();
     return { text };
@@ -281,7 +465,7 @@ export const register: Register = (on) => {
   on("prompt.mention", async ($, e, next) => {
     if (userMentioned(e.mention)) return next(e);
     const input = { file_path: e.path, mention: true };
-    const reply = await decideCall($, e.agentId ?? MAIN, { tool: "Read", input, dry: true });
+    const reply = await decideCall($, e.agentId ?? MAIN, { tool: "Read", input, stage: "check" });
     return reply.action === "pass" ? next(e) : { deny: reasonOf(reply) };
   }).catch((_, e, next) => (next.called ? next(e) : { deny: failure(next.error) }));
 
@@ -294,23 +478,38 @@ export const register: Register = (on) => {
     if (verdict.decision === "deny") return verdict;
     if (INJECTION_ID.test(id)) return checkInjection($, verdict);
     if (expectsSkill && !hearsSkills) return { decision: "ask", reason: UNHEARD };
-    const reply = await decideCall($, agent, { tool: e.tool, input: e.input, dry: true });
+    const { command } = e.input as { command?: string };
+    if (next.origin.plugin === $.plugin.name && (e.tool !== "Bash" || command === ownCommand)) {
+      return e.tool === "Bash" ? { decision: "allow" } : verdict;
+    }
+    const reply = await decideCall($, agent, { tool: e.tool, input: e.input, stage: "check" });
     if (reply.action === "confine" && e.tool === "Bash") {
       confined.set(id, e.input);
+      if (reply.prompt === "needed")
+        return { decision: "ask", reason: "skillcage: your policy asks before this" };
       // The sandbox replaces the ordinary prompt, but not one that a rule or hook asked for.
-      return verdict.decision === "ask" && (verdict.rule ?? verdict.hook)
-        ? verdict
-        : { decision: "allow" };
+      const isWanted = verdict.decision === "ask" && (verdict.rule ?? verdict.hook);
+      return reply.prompt === "skip" && !isWanted ? { decision: "allow" } : verdict;
     }
     if (reply.action === "pass") return verdict;
-    return { decision: reply.action === "ask" ? "ask" : "deny", reason: reasonOf(reply) };
+    if (reply.action !== "ask") return { decision: "deny", reason: reasonOf(reply) };
+    warned.add(id);
+    // Where the client would ask anyway, its dialog leaves the reason out.
+    if (verdict.decision === "ask") tell($, reply.reason);
+    return { decision: "ask", reason: reply.reason };
   }).catch((_, __, next) => ({ decision: "deny", reason: failure(next.error) }));
 
-  on("tool.run", { tool: "Bash" }, async ($, e, next) => {
-    const input = confined.get(e.tool_use_id);
-    if (!confined.delete(e.tool_use_id)) return next(e);
-    const reply = await decideCall($, e.agentId ?? MAIN, { tool: "Bash", input, dry: false });
-    return reply.action === "answer" ? toResult(reply) : { deny: reasonOf(reply) };
+  on("tool.run", async ($, e, next) => {
+    const { tool_use_id: id, agentId: agent = MAIN } = e;
+    const input = confined.get(id) ?? e;
+    if (!confined.delete(id) && !warned.delete(id)) return next(e);
+    const reply = await decideCall($, agent, { tool: e.tool, input, stage: "run" }, next.signal);
+    if (reply.action === "pass") return next(e);
+    if (reply.action !== "answer" && reply.action !== "started") return { deny: reasonOf(reply) };
+    const notes = reply.action === "answer" ? reply.stderr.match(/^\[skillcage: .*/gm) : [];
+    tell($, [`ran confined, for ${reply.owner}`, ...(notes ?? []).slice(0, 3)].join("\n"));
+    if (reply.action === "answer" && reply.cd && agent === MAIN) await changeDirectory($, reply.cd);
+    return toResult(reply);
   }).catch((_, e, next) => (next.called ? next(e) : { deny: failure(next.error) }));
 
   on("tool.run", { tool: "Skill" }, (_, e, next) => {

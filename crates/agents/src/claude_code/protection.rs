@@ -11,6 +11,7 @@ use skillcage_engine::skill::SourceFile;
 
 use super::managed;
 use super::mod_files::{mod_dir, mod_files};
+use super::plugins::{self, Starter};
 use super::settings::{PLUGIN_DIRS, SHELL_OFF};
 
 const USER_MOD_ID: &str = "skillcage@inline";
@@ -36,6 +37,37 @@ pub fn checks(planner: &Planner) -> Option<Vec<Capability>> {
     let settings = Settings { planner, files: files.collect() };
     let mut faults = settings.faults_of_installation()?;
     faults.extend(settings.weakenings());
+    let starters = plugins::starters(planner).unwrap_or_default();
+    for Starter { name, unconfined, .. } in
+        starters.iter().filter(|starter| !starter.unconfined.is_empty())
+    {
+        faults.push((
+            format!("{name} is approved to run unconfined: {}", unconfined.join(", ")),
+            "take that back with `skillcage approve --revoke`",
+        ));
+    }
+    let own = plugins::projects_own(planner).into_iter();
+    faults.extend(own.map(|part| {
+        (
+            format!("{part} would run unconfined"),
+            "remove it, or move it into a plugin and approve that",
+        )
+    }));
+    let stopped = starters
+        .iter()
+        .filter(|starter| !starter.waiting.is_empty() || !starter.stopped.is_empty())
+        .map(|starter| {
+            let parts = [starter.waiting.as_slice(), &starter.stopped].concat().join(", ");
+            Capability {
+                name: "not started",
+                found: format!(
+                    "{}: {parts}; see `skillcage approve {}`",
+                    starter.name,
+                    starter.path.display()
+                ),
+                remedy: None,
+            }
+        });
 
     let found = match planner.policy.switched_off(Switch::Shell) {
         Some(setting) => format!("protected; no skill runs any command, because of {setting}"),
@@ -43,11 +75,8 @@ pub fn checks(planner: &Planner) -> Option<Vec<Capability>> {
     };
     let check = |found, remedy| Capability { name: "claude code", found, remedy };
     let failed = |(fault, remedy)| check(format!("not protected: {fault}"), Some(remedy));
-    Some(if faults.is_empty() {
-        vec![check(found, None)]
-    } else {
-        faults.into_iter().map(failed).collect()
-    })
+    let verdict = faults.is_empty().then(|| check(found, None));
+    Some(verdict.into_iter().chain(faults.into_iter().map(failed)).chain(stopped).collect())
 }
 
 impl Settings<'_> {
@@ -111,7 +140,7 @@ impl Settings<'_> {
 
     fn weakenings(&self) -> Vec<Fault> {
         let unused_id = if self.is_deployed() { USER_MOD_ID } else { managed::MOD_ID };
-        let undo = "remove that setting, or deploy `skillcage install claude-code --managed`";
+        let undo = "start the client with `skillcage claude`, or deploy `skillcage install claude-code --managed`";
         let mut faults = Vec::new();
         for (path, settings) in &self.files {
             for found in weakenings::find(settings)

@@ -13,7 +13,7 @@ use skillcage_engine::{
     mask,
 };
 
-use crate::answer::{Answer, answer, explained, with_base_directory};
+use crate::answer::{CallResult, explained, render, run_call};
 use crate::invoker::Invoker;
 
 /// The files of the skills that the user or the model has loaded.
@@ -85,13 +85,13 @@ impl Catalogue<'_> {
         if !invoker.may_invoke(self.engine, &skill) {
             return Err(Refusal(format!("the {} may not invoke the skill {name}", invoker.name())));
         }
-        let rendered = self.engine.render(&skill, &Arguments::from_raw(arguments)).await?;
+        let text = render(self.engine, &skill, &Arguments::from_raw(arguments)).await?;
         self.loaded
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .insert(skill.source.path().to_owned());
         let [context, agent] = ["context", "agent"].map(|key| skill.frontmatter.text(key));
-        Ok(Instructions { text: with_base_directory(&skill, &rendered.text), context, agent })
+        Ok(Instructions { text, context, agent })
     }
 
     pub fn read(&self, name: &str, relative: &str) -> Result<String, Refusal> {
@@ -111,9 +111,14 @@ impl Catalogue<'_> {
         Ok(mask(SourceFile::read_within(skill.bundle_root(), &path)?.text()))
     }
 
-    pub(crate) async fn run(&self, name: &str, command: &str) -> Result<Answer, Refusal> {
+    pub(crate) async fn run(&self, name: &str, command: &str) -> Result<CallResult, Refusal> {
         let (skill, call) = (self.find_loaded(name)?, ScriptCall::Line(command.into()));
-        Ok(answer(self.engine, Subject::of(&skill, Action::ScriptCall(&call))).await?)
+        Ok(run_call(
+            self.engine,
+            Subject::of(&skill, Action::ScriptCall(&call)),
+            &Default::default(),
+        )
+        .await?)
     }
 
     /// By name only: a path would let the model write itself a skill.

@@ -1,6 +1,7 @@
 //! `skillcage mcp`: the protocol. [`catalogue`] has what the tools do.
 
 mod catalogue;
+mod elicitation;
 
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, GetPromptRequestParams,
     GetPromptResponse, GetPromptResult, Implementation, JsonObject, ListPromptsResult,
     ListToolsResult, PaginatedRequestParams, Prompt, PromptArgument, PromptMessage, Role,
-    ServerCapabilities, ServerConfig, Tool,
+    ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -48,6 +49,9 @@ const TOOLS: &[(&str, &str, &[&str])] = &[
     ),
 ];
 
+/// The only one that can change anything, and `skillcage undo` takes that back.
+const RUNNING_TOOL: &str = "run_skill_command";
+
 #[derive(Clone)]
 struct Server {
     launcher: Launcher,
@@ -70,8 +74,11 @@ impl Server {
         job: impl AsyncFnOnce(Catalogue<'_>) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, String> {
         let Self { launcher, overrides, loaded } = self.clone();
+        let person = elicitation::person(&context.peer);
         let work = move || {
-            let engine = Engine::new(launcher, Places::current()?, &overrides)?;
+            let engine = Engine::new(launcher, Places::current()?, &overrides)?
+                .advising_approvals()
+                .asking(person);
             let work = job(Catalogue { engine: &engine, loaded: &loaded });
             block_on(engine.until(context.ct.cancelled(), work))
                 .map_err(|error| Refusal(error.to_string()))?
@@ -115,6 +122,12 @@ impl ServerHandler for Server {
                     json!({"type": "object", "properties": properties, "required": required}),
                 ),
             )
+            .with_annotations(
+                ToolAnnotations::new()
+                    .read_only(name != RUNNING_TOOL)
+                    .destructive(false)
+                    .open_world(name == RUNNING_TOOL),
+            )
         };
         Ok(ListToolsResult::with_all_items(TOOLS.iter().map(tool).collect()))
     }
@@ -125,6 +138,10 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let (tool, arguments) = (request.name, request.arguments.unwrap_or_default());
+        // That is an error of the protocol. Bad arguments are the tool's own, so that a model can mend them.
+        if TOOLS.iter().all(|(name, ..)| *name != tool) {
+            return Err(ErrorData::invalid_params(format!("there is no tool `{tool}`"), None));
+        }
         let result = self.work(context, async move |catalogue| {
             let optional = |key| text_argument(&arguments, key);
             let required =
@@ -167,13 +184,10 @@ impl ServerHandler for Server {
                         part.map_err(|error| Refusal(format!("that output is not kept: {error}")))?;
                     CallToolResult::structured(json!({"text": text, "next_offset": next}))
                 }
-                "run_skill_command" => {
-                    match catalogue.run(&required("name")?, &required("command")?).await? {
-                        answer if answer.status == 0 => CallToolResult::structured(json!(answer)),
-                        answer => CallToolResult::structured_error(json!(answer)),
-                    }
-                }
-                _ => return Err(Refusal(format!("there is no tool `{tool}`"))),
+                _ => match catalogue.run(&required("name")?, &required("command")?).await? {
+                    answer if answer.status == 0 => CallToolResult::structured(json!(answer)),
+                    answer => CallToolResult::structured_error(json!(answer)),
+                },
             })
         });
         Ok(result

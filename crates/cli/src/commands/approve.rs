@@ -33,10 +33,19 @@ pub fn run(launcher: Launcher, args: &Approve) -> Result<u8, Failure> {
     let overrides = args.policy.overrides();
     let checker = Checker::for_review(places, overrides.policy.as_deref())?;
     let report = super::review::report(&checker, &subject, places)?;
-    let pin =
+    let mut pin =
         subject.pin(&report, layer, Request::from_flags(&overrides, layer, places), places)?;
+    pin.unconfined |= args.unconfined;
     terminal::print(&report.text())?;
-    if !terminal::confirm(&format!("Approve {} with {}", pin.name, pin.grants), args.consent)? {
+    let beyond = if pin.unconfined {
+        ", and let what cannot be confined run UNCONFINED, with your full rights"
+    } else {
+        ""
+    };
+    if !terminal::confirm(
+        &format!("Approve {} with {}{beyond}", pin.name, pin.grants),
+        args.consent,
+    )? {
         return Ok(FAILED);
     }
     warn_if_untrusted(engine.approve(layer, Pin { approved_at: timestamp(), ..pin })?);

@@ -118,6 +118,7 @@ fn describe(record: &Value) -> String {
             ]
             .concat(),
         ),
+        "answer" => (text(&record["answer"]), text(&record["question"])),
         "change" => (text(&record["action"]), text(&record["id"]) + &listed("written", &target)),
         "request" => (
             text(&record["decision"]),
@@ -131,7 +132,7 @@ fn describe(record: &Value) -> String {
         ),
         other => (
             other.to_owned(),
-            ["digest", "files", "archive"].map(|key| text(&record[key])).concat(),
+            ["digest", "files", "archive", "command"].map(|key| text(&record[key])).concat(),
         ),
     };
     format!(

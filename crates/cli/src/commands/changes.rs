@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use serde_json::json;
 use skillcage_engine::base::InputError;
 use skillcage_engine::changes::{Change, Conflicts, Header, Status, Store};
-use skillcage_engine::policy::{Layer, Request};
+use skillcage_engine::policy::Layer;
 use skillcage_engine::{
-    Engine, Launcher, Overrides, Pin, Places, shown_path, smallest_grant, summarise,
+    Engine, Launcher, Overrides, Pin, Places, grant_for, shown_path, summarise,
 };
-use skillcage_review::{Checker, Reviewed};
+use skillcage_review::approval_of_version;
 
 use crate::args::{Apply, ChangeChoice, Changes, Format, Undo};
 use crate::status::{FAILED, FINE, Failure};
@@ -137,27 +137,10 @@ pub fn apply(launcher: Launcher, args: &Apply) -> Result<u8, Failure> {
 
 /// Of the very version that made the change.
 fn approval_for(header: &Header, change: &Change, places: &Places) -> Result<Pin, Failure> {
-    let subject = Reviewed::open(&header.skill_file.display().to_string(), places)?;
-    let report = Checker::for_review(places, None)?.review(&subject)?;
-    if header.digest.as_ref() != Some(&report.digest) {
-        return Err(InputError::in_file(
-            &header.skill_file,
-            "may have changed since it ran; look at it with `skillcage approve`",
-        )
-        .into());
-    }
-    let paths = change.entries().filter(|entry| !entry.follows && entry.objection.is_none());
-    let mut grant = smallest_grant(paths.map(|entry| (entry.path(), entry.kind)), places);
-    for path in &mut grant.allow_write {
-        *path = std::path::Path::new(path)
-            .strip_prefix(&places.project)
-            .map_or(path.clone(), |rest| rest.display().to_string());
-    }
-    let at_root = Places { cwd: places.project.clone(), ..places.clone() };
-    Ok(subject.pin(
-        &report,
-        Layer::User,
-        Request::from_flags(&grant, Layer::User, &at_root),
+    Ok(approval_of_version(
+        &header.skill_file,
+        header.digest.as_deref(),
+        grant_for(change, places),
         places,
     )?)
 }

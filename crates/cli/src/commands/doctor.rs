@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use skillcage_agents::claude_code::protection;
+use skillcage_agents::others::{Agent, install};
 use skillcage_engine::sandbox::{Capability, SandboxError, probe};
 use skillcage_engine::{Engine, Error, Launcher, Overrides, Places, readable_through_git};
 
@@ -46,7 +47,12 @@ pub fn run(launcher: Launcher, args: &Doctor) -> Result<u8, Failure> {
     let view = engine.as_ref().ok().filter(|_| has_sandbox).map(view_check);
     let has_sandbox = has_sandbox && view.as_ref().is_none_or(|check| check.remedy.is_none());
     checks.extend(view);
-    let protection = engine.as_ref().ok().and_then(|engine| protection::checks(engine));
+    let of_agents = |engine: &Engine| {
+        let others =
+            Agent::ALL.into_iter().filter_map(|agent| install::check(agent, &engine.places));
+        protection::checks(engine).into_iter().flatten().chain(others).collect::<Vec<_>>()
+    };
+    let protection = engine.as_ref().ok().map(of_agents).filter(|checks| !checks.is_empty());
     let is_protected =
         protection.as_ref().map(|checks| checks.iter().all(|check| check.remedy.is_none()));
     checks.extend(protection.unwrap_or_else(|| {

@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
+use skillcage_agents::Asking;
 use skillcage_engine::{
     Action, Engine, Launcher, Outcome, Owner, Plan, Reader, ScriptCall, Sinks, Subject,
 };
@@ -11,7 +12,7 @@ use crate::status::Failure;
 use crate::terminal::{self, Stream};
 
 pub fn run(launcher: Launcher, args: &Exec) -> Result<u8, Failure> {
-    let engine = args.policy.engine(launcher)?;
+    let engine = args.policy.engine(launcher)?.asking(terminal::person());
     let skill = engine.load(&args.skill)?;
     let call =
         args.line.clone().map_or_else(|| ScriptCall::Words(args.words.clone()), ScriptCall::Line);
@@ -27,11 +28,24 @@ pub fn stream(engine: &Engine, owner: Owner<'_>, plan: &Plan) -> Result<u8, Fail
         stderr: Some(&mut stderr),
         reader: if io::stdout().is_terminal() { Reader::Text } else { Reader::Bytes },
     };
+    run_into(engine, owner, plan, sinks)
+}
+
+/// The same with its output going elsewhere.
+pub fn run_into(
+    engine: &Engine,
+    owner: Owner<'_>,
+    plan: &Plan,
+    sinks: Sinks<'_>,
+) -> Result<u8, Failure> {
+    let asking = Asking::new(engine, owner);
     let (stdin, feeder) = crate::stdin::feed()?;
     let (outcome, interrupted) =
         super::interruptibly(engine, engine.exec_piped(owner, plan, stdin, sinks))?;
     let _ = feeder.join();
-    let status = finish(&outcome?);
+    let outcome = outcome?;
+    let status = finish(&outcome);
+    asking.remember(&outcome.granted_always)?;
     Ok(interrupted.unwrap_or(status))
 }
 

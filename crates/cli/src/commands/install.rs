@@ -5,8 +5,13 @@ use skillcage_agents::claude_code::install::{
     Change, Installation, ShellOff, check_client, check_machine,
 };
 use skillcage_agents::claude_code::managed;
-use skillcage_engine::base::SourceFile;
-use skillcage_engine::{Launcher, Places, mask};
+use skillcage_agents::claude_code::plugins::{Starter, starters};
+use skillcage_agents::others::Agent;
+use skillcage_agents::others::install::Connection;
+use skillcage_engine::base::{InputError, SourceFile};
+use skillcage_engine::policy::{Layer, Request};
+use skillcage_engine::{Engine, Launcher, Overrides, Places, mask};
+use skillcage_review::{Checker, Reviewed};
 
 use crate::args::{Format, Install};
 use crate::status::{FAILED, FINE, Failure};
@@ -14,7 +19,9 @@ use crate::terminal;
 
 pub fn run(launcher: Launcher, args: &Install) -> Result<u8, Failure> {
     let places = Places::current()?;
-    if args.managed {
+    if let Some(agent) = Agent::named(&args.agent) {
+        return connect(launcher, agent, &places, args);
+    } else if args.managed {
         return print_managed(&places, args.output.format);
     }
     let installation = Installation::find(&places)?;
@@ -27,7 +34,7 @@ pub fn run(launcher: Launcher, args: &Install) -> Result<u8, Failure> {
         installation.additions(if args.delegate { ShellOff::Delegate } else { ShellOff::Keep })?;
     if changes.is_empty() {
         terminal::diagnostic("already installed");
-        return Ok(FINE);
+        return offer_plugins(launcher, places, args);
     }
     show(&installation, &changes)?;
     if !terminal::confirm("Make these changes", args.consent)? {
@@ -37,7 +44,87 @@ pub fn run(launcher: Launcher, args: &Install) -> Result<u8, Failure> {
     terminal::diagnostic(
         "installed; restart Claude Code, and run `skillcage doctor` in each project",
     );
+    offer_plugins(launcher, places, args)
+}
+
+/// What ran before must not stop unnoticed. `--yes` is about installing, and approves nothing.
+fn offer_plugins(launcher: Launcher, places: Places, args: &Install) -> Result<u8, Failure> {
+    let engine = Engine::new(launcher, places, &Overrides::default())?;
+    for Starter { name, path, waiting, stopped, .. } in starters(&engine)? {
+        let approve = format!(
+            "skillcage approve {}",
+            shlex::try_quote(&path.to_string_lossy()).unwrap_or_default()
+        );
+        if !stopped.is_empty() {
+            terminal::warning(&format!(
+                "{name} has parts that cannot be confined, and will not start: {}. `{approve} --unconfined` starts them",
+                stopped.join(", ")
+            ));
+        }
+        if waiting.is_empty() {
+            continue;
+        }
+        terminal::warning(&format!(
+            "{name} has parts that start only once it is approved: {}. `{approve}` starts them, confined",
+            waiting.join(", ")
+        ));
+        if !args.consent.yes
+            && terminal::person().is_some()
+            && terminal::confirm(&format!("Approve {name} now"), args.consent)?
+        {
+            let subject = Reviewed::open(&path.to_string_lossy(), &engine.places)?;
+            let report = Checker::for_review(&engine.places, None)?.review(&subject)?;
+            let _counts = engine.approve(
+                Layer::User,
+                subject.pin(&report, Layer::User, Request::default(), &engine.places)?,
+            )?;
+        }
+    }
     Ok(FINE)
+}
+
+fn connect(
+    launcher: Launcher,
+    agent: Agent,
+    places: &Places,
+    args: &Install,
+) -> Result<u8, Failure> {
+    if args.managed {
+        return Err(InputError::in_file("--managed", "is only for claude-code").into());
+    }
+    let connection = Connection::find(agent, places)?;
+    let (old, path) = (connection.file.text(), connection.file.path());
+    let new = if args.uninstall { connection.disconnected() } else { connection.connected() }?;
+    if new == old && (args.uninstall || connection.is_current()) {
+        terminal::diagnostic(if args.uninstall { "not installed" } else { "already installed" });
+        return Ok(FINE);
+    } else if !args.uninstall {
+        block_on(Engine::try_sandbox(launcher, places))??;
+    }
+    terminal::print(&format!(
+        "{} {}\n",
+        if new.is_empty() { "remove" } else { "write" },
+        terminal::line(&path.display().to_string())
+    ))?;
+    if agent != Agent::OpenCode {
+        print_diff(old, &new)?;
+    }
+    if !terminal::confirm("Make this change", args.consent)? {
+        return Ok(FAILED);
+    }
+    connection.write(&new)?;
+    terminal::diagnostic(match agent {
+        _ if args.uninstall => "uninstalled",
+        Agent::Codex => "installed; start Codex, and trust the two hooks under /hooks",
+        _ => "installed; restart the agent",
+    });
+    Ok(FINE)
+}
+
+fn print_diff(old: &str, new: &str) -> std::io::Result<()> {
+    terminal::print_untrusted(&mask(
+        &similar::TextDiff::from_lines(old, new).unified_diff().context_radius(0).to_string(),
+    ))
 }
 
 fn uninstall(installation: &Installation, args: &Install) -> Result<u8, Failure> {
@@ -60,8 +147,7 @@ fn show(installation: &Installation, changes: &[Change]) -> Result<(), Failure> 
         terminal::print(&format!("{verb} {}\n", terminal::line(&path.display().to_string())))?;
         if let Some(file) = installation.edited_file(path) {
             let new = SourceFile::from_bytes(path, bytes.as_deref().unwrap_or_default())?;
-            let diff = similar::TextDiff::from_lines(file.text(), new.text());
-            terminal::print_untrusted(&mask(&diff.unified_diff().context_radius(0).to_string()))?;
+            print_diff(file.text(), new.text())?;
         }
     }
     Ok(())

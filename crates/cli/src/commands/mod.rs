@@ -4,6 +4,7 @@ pub mod approve;
 pub mod audit;
 pub mod changes;
 pub mod check;
+pub mod confine;
 pub mod doctor;
 pub mod exec;
 pub mod explain;
@@ -47,25 +48,9 @@ fn report_written(outcome: &Outcome) {
         .for_each(|line| terminal::diagnostic(&format!("skillcage: {line}")));
 }
 
-/// Runs `work`. A request to stop gives its commands a moment to clean up, and sets the status.
 fn interruptibly<T>(
     engine: &Engine,
     work: impl Future<Output = T>,
 ) -> std::io::Result<(T, Option<u8>)> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let mut status = None;
-    let result = skillcage_agents::block_on(async {
-        let [mut hang_up, mut interrupt, mut terminate] = [
-            signal(SignalKind::hangup())?,
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-        ];
-        let stop = async {
-            status = Some(
-                tokio::select! { _ = hang_up.recv() => 129, _ = interrupt.recv() => 130, _ = terminate.recv() => 143 },
-            );
-        };
-        Ok::<_, std::io::Error>(engine.until(stop, work).await)
-    })??;
-    Ok((result, status))
+    skillcage_agents::block_on(skillcage_agents::until_signalled(engine, work))
 }

@@ -54,7 +54,15 @@ fn grants_in(file: &SourceFile) -> Result<Vec<String>, InputError> {
         return Ok(Lock::from_file(file)?
             .approvals
             .iter()
-            .map(|pin| format!("approves {} ({}) with {}", pin.name, pin.source, pin.grants))
+            .map(|pin| {
+                format!(
+                    "approves {} ({}) with {}{}",
+                    pin.name,
+                    pin.source,
+                    pin.grants,
+                    if pin.unconfined { ", and UNCONFINED parts" } else { "" }
+                )
+            })
             .collect());
     } else if file.path().ends_with(".skillcage.yaml") {
         return Ok(file.text().lines().map(str::to_owned).collect());

@@ -66,6 +66,16 @@ pub enum Event<'a> {
     TrustRevocation {
         project: &'a Path,
     },
+    Answer {
+        skill: &'a str,
+        question: &'a str,
+        answer: crate::questions::Answer,
+    },
+    Unconfined {
+        skill: &'a str,
+        tool: &'a str,
+        command: &'a str,
+    },
     HeadMissing,
     Reset {
         archive: &'a Path,

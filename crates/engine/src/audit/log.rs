@@ -18,6 +18,8 @@ use skillcage_base::timestamp;
 const VERSION: u32 = 1;
 const ROTATE_AT_BYTES: u64 = 16 << 20;
 const KEPT_FILES: usize = 8;
+/// Older files beyond that number go. A flood of records pushes out no recent one.
+const KEPT_FOR: Duration = Duration::from_secs(90 * 24 * 60 * 60);
 const HASH_FIELD: &str = ",\"hash\":\"";
 /// The head is always this long, so that one write replaces it.
 const HEAD_BYTES: usize = 192;
@@ -32,6 +34,7 @@ pub struct AuditLog {
     dir: PathBuf,
     syslog: Option<PathBuf>,
     rotate_at: u64,
+    kept_for: Duration,
 }
 
 /// The first place at which the log is not as it was written.
@@ -74,7 +77,7 @@ impl Link {
 impl AuditLog {
     /// The log in `dir`. Records also go to the socket `syslog`, if one is given.
     pub fn new(dir: PathBuf, syslog: Option<PathBuf>) -> Self {
-        Self { dir, syslog, rotate_at: ROTATE_AT_BYTES }
+        Self { dir, syslog, rotate_at: ROTATE_AT_BYTES, kept_for: KEPT_FOR }
     }
 
     fn current(&self) -> PathBuf {
@@ -183,6 +186,12 @@ impl AuditLog {
         File::open(self.current())?.sync_data()?;
         let rotated = self.rotated();
         let surplus = &rotated[..(rotated.len() + 1).saturating_sub(KEPT_FILES)];
+        let is_old = |(_, path): &&(u64, PathBuf)| {
+            path.metadata()
+                .and_then(|file| file.modified())
+                .is_ok_and(|time| time.elapsed().unwrap_or_default() >= self.kept_for)
+        };
+        let surplus = &surplus[..surplus.iter().take_while(is_old).count()];
         head.dropped = surplus.last().map_or(head.dropped, |(last, _)| *last);
         write_head(head_file, head)?;
         surplus.iter().try_for_each(|(_, path)| fs::remove_file(path))?;
@@ -391,7 +400,7 @@ mod tests {
     use super::*;
 
     fn log_in(dir: &Path) -> AuditLog {
-        AuditLog { rotate_at: 1000, ..AuditLog::new(dir.into(), None) }
+        AuditLog { rotate_at: 1000, kept_for: Duration::ZERO, ..AuditLog::new(dir.into(), None) }
     }
 
     #[test]
@@ -403,6 +412,14 @@ mod tests {
         assert!((30..200).contains(&log.verify().unwrap().unwrap()));
         fs::remove_file(&log.rotated()[0].1).unwrap();
         assert!(log.verify().unwrap().unwrap_err().message.contains("records before"));
+    }
+
+    #[test]
+    fn a_flood_of_records_removes_no_recent_one() {
+        let dir = tempfile::tempdir().unwrap();
+        let log = AuditLog { kept_for: KEPT_FOR, ..log_in(dir.path()) };
+        (0..200).for_each(|number| log.append(vec![json!({"number": number})]).unwrap());
+        assert_eq!(log.verify().unwrap(), Ok(200));
     }
 
     #[test]

@@ -17,6 +17,7 @@ pub use event::{Event, ReadDecision};
 pub(crate) use event::{RecordedEnding, Written};
 pub use log::{AuditLog, ChainFault};
 
+const MAX_FIELD_BYTES: usize = 16 << 10;
 const MAX_QUOTED_CHARACTERS: usize = 500;
 
 /// What ties the later records of a call to its decisions.
@@ -109,7 +110,12 @@ impl Recorder {
 
 fn mask_all(value: &mut Value) {
     match value {
-        Value::String(text) => *text = mask(text),
+        Value::String(text) => {
+            *text = mask(text);
+            if text.len() > MAX_FIELD_BYTES {
+                text.replace_range(text.floor_char_boundary(MAX_FIELD_BYTES).., "…");
+            }
+        }
         Value::Array(items) => items.iter_mut().for_each(mask_all),
         Value::Object(members) => members.values_mut().for_each(mask_all),
         _ => {}

@@ -30,7 +30,8 @@ pub struct Capture {
     whole: Option<io::Result<NamedTempFile>>,
 }
 
-fn output_dir(places: &Places) -> PathBuf {
+/// Where long outputs are saved.
+pub fn output_dir(places: &Places) -> PathBuf {
     places.state_dir().join("output")
 }
 

@@ -4,7 +4,7 @@ mod capture;
 mod mask;
 mod pump;
 
-pub use capture::{Capture, read_saved_output};
+pub use capture::{Capture, output_dir, read_saved_output};
 pub use mask::{Masker, mask};
 pub use pump::Reader;
 pub(crate) use pump::{Interruption, Pump};

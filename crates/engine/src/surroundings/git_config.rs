@@ -3,8 +3,8 @@
 use std::path::{Component, Path, PathBuf};
 
 use skillcage_base::{InputError, Places, real_path};
-use skillcage_git::{Config, ConfigFile, without_tokens};
-use skillcage_policy::Surroundings;
+use skillcage_git::{Config, ConfigFile, Repository, without_tokens};
+use skillcage_policy::{Remote, Surroundings};
 
 const NAMED_FILES: &[(&str, &str)] =
     &[("core", "excludesfile"), ("core", "attributesfile"), ("commit", "template")];
@@ -80,4 +80,30 @@ pub(super) fn of_submodules_with_tokens(git_dir: &Path) -> Vec<PathBuf> {
         }
     }
     found
+}
+
+/// The repository that the project's `origin` names.
+pub fn remote_of(places: &Places) -> Option<Remote> {
+    let repository = Repository::at(places.granted_project()?)?;
+    remote(&repository, &repository.config(&places.home).ok()?)
+}
+
+pub(super) fn remote(repository: &Repository, config: &Config) -> Option<Remote> {
+    let origin =
+        config.all("remote", "url").find(|one| one.subsection.as_deref() == Some(b"origin"))?;
+    let url = std::str::from_utf8(&origin.value).ok()?;
+    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
+    let (host, path) = rest.rsplit('@').next()?.split_once(['/', ':'])?;
+    let name = path.trim_end_matches('/').trim_end_matches(".git");
+    let is_plain = name.matches('/').count() == 1
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.".contains(c));
+    let head = std::fs::read_to_string(repository.common_dir.join("refs/remotes/origin/HEAD"))
+        .unwrap_or_default();
+    let known = head.trim().strip_prefix("ref: refs/remotes/origin/");
+    let default_branches = known.into_iter().chain(["main", "master"]).map(str::to_owned).collect();
+    is_plain.then(|| Remote {
+        host: host.to_ascii_lowercase(),
+        repository: name.to_owned(),
+        default_branches,
+    })
 }

@@ -3,6 +3,7 @@
 mod agent_hooks;
 mod git_config;
 mod git_copies;
+mod mirrors;
 mod toolchains;
 
 use std::collections::BTreeMap;
@@ -14,7 +15,9 @@ use skillcage_git::Repository;
 
 use skillcage_policy::{Grants, Surroundings};
 
+pub use git_config::remote_of;
 pub use git_copies::readable_through_git;
+pub(crate) use mirrors::certificate_files;
 
 /// `env` is what the commands will get.
 pub(crate) fn find(
@@ -31,12 +34,14 @@ pub(crate) fn find(
         ..Surroundings::default()
     };
     git_config::add_users(places, &mut found)?;
+    mirrors::add(places, &mut found);
     found.runs_later.extend(agent_hooks::named_files(places));
     if let Some(repository) = places.granted_project().and_then(Repository::at) {
         let config = repository.config(&places.home)?;
         found.runs_later.extend(config.paths_that_run(&places.project, &places.home));
         found.filtered.extend(git_config::with_tokens(&config));
         found.filtered.extend(git_config::of_submodules_with_tokens(&repository.common_dir));
+        found.remote = git_config::remote(&repository, &config);
         found.closed = git_copies::closed_objects(&repository, grants);
         if repository.is_genuine() && repository.dirs().iter().all(|dir| places.is_grantable(dir)) {
             found.git_dirs = repository.dirs();

@@ -100,12 +100,14 @@ pub(super) fn spawn(
     });
     let pid = child.map_err(SandboxError::at("fork"))?.as_raw_pid();
     drop((far, stdio));
-    adopt(pid, &near).map(|listener| (pid, listener)).inspect_err(|_| tracer::kill_and_reap(pid))
+    adopt(sandbox, pid, &near)
+        .map(|listener| (pid, listener))
+        .inspect_err(|_| tracer::kill_and_reap(pid))
 }
 
 /// Traces the child, then lets it go on.
-fn adopt(pid: i32, socket: &OwnedFd) -> Result<Listener, SandboxError> {
-    tracer::seize(pid).map_err(|errno| {
+fn adopt(sandbox: &Sandbox, pid: i32, socket: &OwnedFd) -> Result<Listener, SandboxError> {
+    tracer::seize(sandbox, pid).map_err(|errno| {
         SandboxError::Unavailable(format!(
             "ptrace: {errno}; a debugger or a container's profile is in the way"
         ))

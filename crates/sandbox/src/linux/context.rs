@@ -23,6 +23,7 @@ pub(super) struct Sandbox {
     pub caller: Option<std::fs::File>,
     pub home: PathBuf,
     pub temp: PathBuf,
+    pub java_trust: Vec<u8>,
     /// When it was made, by the file system's clock.
     pub start: (i64, i64),
     pub is_root_in_anothers_project: bool,

@@ -1,6 +1,9 @@
 //! Finds out, by feature and not by version, whether this system can hold the sandbox.
 
 use rustix::thread::SecureComputingMode;
+use std::io::Write;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use super::{landlock, launch, namespaces, seccomp, sys};
@@ -52,6 +55,11 @@ fn landlock_support(max_abi: Option<u32>) -> Capability {
 
 fn seccomp_support() -> Capability {
     let state = match sys::seccomp_has_flags() {
+        true if has_outer_filter() && !can_use_sockets() => Err((
+            "an outer sandbox forbids sending on sockets, as Codex's does without network access"
+                .into(),
+            "let that sandbox use the network (in Codex: sandbox_workspace_write.network_access = true)",
+        )),
         true if has_outer_listener() => Err((
             "an outer sandbox already has a listener".into(),
             "run skillcage outside that sandbox; under WSL2, set networkingMode to NAT in .wslconfig",
@@ -65,15 +73,24 @@ fn seccomp_support() -> Capability {
     capability("seccomp", state)
 }
 
+fn has_outer_filter() -> bool {
+    rustix::thread::secure_computing_mode().is_ok_and(|mode| mode == SecureComputingMode::Filter)
+}
+
+fn can_use_sockets() -> bool {
+    let use_them = |(mut near, _far): (UnixStream, UnixStream)| {
+        near.write_all(b"x").and(near.shutdown(Shutdown::Write))
+    };
+    UnixStream::pair().and_then(use_them).is_ok()
+}
+
 /// A thread can have only one. The filter of the trial ends with its thread.
 fn has_outer_listener() -> bool {
-    let has_filter = rustix::thread::secure_computing_mode()
-        .is_ok_and(|mode| mode == SecureComputingMode::Filter);
     let trial = || {
         let _ = rustix::thread::set_no_new_privs(true);
         sys::seccomp_install(&seccomp::allow_all()).err() == Some(rustix::io::Errno::BUSY)
     };
-    has_filter
+    has_outer_filter()
         && std::thread::Builder::new()
             .spawn(trial)
             .is_ok_and(|thread| thread.join().unwrap_or(false))

@@ -9,6 +9,7 @@ use std::sync::Mutex;
 use rustix::process::Pid;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::sync::watch;
 
 use serde::Serialize;
 
@@ -18,7 +19,7 @@ use super::probe::probe;
 use super::supervisor::Built;
 use super::tree::lock;
 use super::{channel, launch, supervisor};
-use crate::job::{Connection, Job, Overlays, Report, SandboxError, Setup, Stdio};
+use crate::job::{Connection, Contact, Job, Overlays, Report, SandboxError, Server, Setup, Stdio};
 
 /// A supervisor that waits for its sandbox.
 static SPARE: Mutex<Option<(UnixStream, Pid)>> = Mutex::new(None);
@@ -31,7 +32,7 @@ pub struct Prefork(());
 impl Drop for Prefork {
     fn drop(&mut self) {
         if let Some((control, supervisor)) = lock(&SPARE).take() {
-            let _ = control.shutdown(Shutdown::Both);
+            drop(control);
             launch::reap(supervisor);
         }
     }
@@ -115,13 +116,14 @@ pub struct Session {
 impl Session {
     /// Runs a job to its end. It is asked to stop when `cancelled` completes, and soon killed, as it is if the future is dropped.
     ///
-    /// `connected` gets each connection that the job makes to a granted host.
+    /// `connected` gets what the job wants of the network. While `is_waiting` is set, its time limit waits too.
     pub async fn run(
         &self,
         job: &Job,
         stdio: Stdio,
         cancelled: impl Future<Output = ()>,
-        mut connected: impl FnMut(Connection),
+        mut is_waiting: watch::Receiver<bool>,
+        mut connected: impl FnMut(Contact),
     ) -> Result<Report, SandboxError> {
         let exchange = async {
             let (near, far) = UnixStream::pair()?;
@@ -138,8 +140,13 @@ impl Session {
             near.write_all(&channel::frame(job)?).await?;
             let (mut reports, mut requests) = near.split();
             let cancel = async {
-                cancelled.await;
-                requests.shutdown().await
+                let mut cancelled = std::pin::pin!(cancelled);
+                loop {
+                    tokio::select! {
+                      () = &mut cancelled => return requests.shutdown().await,
+                      Ok(()) = is_waiting.changed() => { let state = u8::from(*is_waiting.borrow()); requests.write_all(&[state]).await? }
+                    }
+                }
             };
             tokio::select! {
                 report = read_frame(&mut reports) => report,
@@ -182,16 +189,32 @@ async fn read_frame<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin)) 
 
 async fn accept_connections(
     gateway: OwnedFd,
-    connected: &mut impl FnMut(Connection),
+    connected: &mut impl FnMut(Contact),
 ) -> io::Result<()> {
     let gateway = asynchronous(gateway.into())?;
-    let mut message = [0; 2048];
+    let mut message = vec![0; 64 << 10];
     loop {
         let (length, mut descriptors) = gateway
             .async_io(Interest::READABLE, || channel::receive(&gateway, &mut message))
             .await?;
         let Some(stream) = descriptors.pop() else { return Ok(()) };
-        let (host, port) = serde_json::from_slice(message.get(..length).unwrap_or_default())?;
-        connected(Connection { host, port, stream: stream.into() });
+        let (mut names, port): (Vec<String>, u16) =
+            serde_json::from_slice(message.get(..length).unwrap_or_default())?;
+        connected(match names.is_empty() {
+            true => Contact::Server(Server { port, channel: stream }),
+            false => Contact::Connection(Connection {
+                host: names.remove(0),
+                aliases: names,
+                port,
+                stream: stream.into(),
+            }),
+        });
+    }
+}
+
+impl Server {
+    /// Lets whoever connects to `listener` reach it, until the job ends.
+    pub fn publish(self, listener: std::net::TcpListener) -> io::Result<()> {
+        Ok(channel::send(&self.channel, b"l", &[listener.as_fd()])?)
     }
 }

@@ -131,6 +131,7 @@ pub(super) enum Syscall {
         socket: i32,
     },
     SendTo {
+        data: AddressArgument,
         address: AddressArgument,
     },
     /// A negative id is a process group.
@@ -186,7 +187,7 @@ impl Syscall {
             SYS_connect => Self::Connect { socket: int(a), address: address(b, c) },
             SYS_bind => Self::Bind { socket: int(a), address: address(b, c) },
             SYS_listen => Self::Listen { socket: int(a) },
-            SYS_sendto => Self::SendTo { address: address(e, f) },
+            SYS_sendto => Self::SendTo { data: address(b, c), address: address(e, f) },
             SYS_kill => Self::Signal { id: int(a) },
             SYS_fcntl => Self::Signal { id: int(c) },
             SYS_prlimit64 => Self::ChangeProcess { id: int(a) },

@@ -21,13 +21,16 @@ const OPTIONS: i32 = libc::PTRACE_O_EXITKILL
 const MAX_PROGRAMS: usize = 1000;
 const MAX_COMMAND_CHARACTERS: usize = 200;
 
-pub(super) fn seize(pid: i32) -> Result<(), Errno> {
-    sys::trace(pid, TraceRequest::Seize { options: OPTIONS })
+pub(super) fn seize(sandbox: &Sandbox, pid: i32) -> Result<(), Errno> {
+    let at_exit = if sandbox.spec.is_agents_shell { libc::PTRACE_O_TRACEEXIT } else { 0 };
+    sys::trace(pid, TraceRequest::Seize { options: OPTIONS | at_exit })
 }
 
 pub(super) fn kill_and_reap(pid: i32) {
     kill(pid);
-    while wait_for_tracee().is_some() {}
+    while wait_for_tracee().is_some() {
+        let _ = sys::trace(pid, TraceRequest::Resume { signal: 0 });
+    }
 }
 
 /// Returns when no process of the job is left.
@@ -57,6 +60,12 @@ pub(super) fn trace(sandbox: &Sandbox, state: &JobState, first: i32) {
                 if std::mem::replace(&mut has_started, true) {
                     check_program(sandbox, state, Task(pid));
                 }
+            }
+            libc::PTRACE_EVENT_EXIT if pid == first => {
+                lock(&state.tree).cwd = Task(pid)
+                    .descriptor_path(libc::AT_FDCWD)
+                    .ok()
+                    .map(|dir| dir.display().to_string());
             }
             libc::PTRACE_EVENT_STOP if libc::WSTOPSIG(status) != libc::SIGTRAP => {
                 resume = TraceRequest::Listen

@@ -34,6 +34,7 @@ pub(super) struct Tree {
     /// How and when the first process ended.
     pub first_ended: Option<(Ending, Instant)>,
     pub limit: Option<Limit>,
+    pub cwd: Option<String>,
     pub killed: BTreeSet<String>,
     /// Once set, each new process is killed as it appears.
     pub is_ending: bool,

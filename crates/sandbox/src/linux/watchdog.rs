@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{RecvFlags, recv};
 
 use super::context::Sandbox;
 use super::task::Task;
@@ -33,7 +34,7 @@ pub(super) fn watch(
     let mut started = Instant::now();
     let mut next_sample = started;
     let mut asked_to_stop = None;
-    let mut paused_at: Option<Instant> = None;
+    let (mut last_tick, mut was_paused, mut is_asking) = (started, false, [0]);
     loop {
         let mut watched = [finished, cancellers[0], cancellers[1]]
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::RDHUP));
@@ -43,17 +44,15 @@ pub(super) fn watch(
             return;
         }
         let mut tree = lock(&state.tree);
-        // Ctrl-Z reaches only the caller. The time limit waits too.
-        if let Some(paused) = paused_at.take() {
-            started += paused.elapsed();
-            if !is_stopped(sandbox.caller.as_ref()) {
-                tree.signal_all(Signal::CONT);
-            }
+        // Ctrl-Z reaches only the caller. The time limit waits then, and while a person is asked.
+        while let Ok((1, _)) = recv(cancellers[0], &mut is_asking, RecvFlags::DONTWAIT) {}
+        let is_paused = asked_to_stop.is_none() && is_stopped(sandbox.caller.as_ref());
+        if is_paused || was_paused {
+            tree.signal_all(if is_paused { Signal::STOP } else { Signal::CONT });
         }
-        if asked_to_stop.is_none() && is_stopped(sandbox.caller.as_ref()) {
-            tree.signal_all(Signal::STOP);
-            paused_at = Some(Instant::now());
-        }
+        let since_tick = std::mem::replace(&mut last_tick, Instant::now()).elapsed();
+        started += if was_paused || is_asking == [1] { since_tick } else { Duration::ZERO };
+        was_paused = is_paused;
         let is_late = tree.first_ended.is_none() && started.elapsed() >= sandbox.spec.limits.time;
         if let Some(asked) = asked_to_stop {
             if Instant::elapsed(&asked) >= TIME_TO_CLEAN_UP {

@@ -15,6 +15,8 @@ use skillcage_grants::Denial;
 
 /// 198.18.0.0/15 is set aside for benchmarks, and is routed nowhere.
 const FIRST_ADDRESS: u32 = Ipv4Addr::new(198, 18, 0, 1).to_bits();
+pub(super) const HOSTS_FILE: &str = "/etc/hosts";
+pub(super) const MAX_QUERY_BYTES: usize = 512;
 const MAX_NAMES: usize = 4096;
 const MAX_RESOLVERS: usize = 128;
 const HEADER_BYTES: u8 = 12;
@@ -43,7 +45,7 @@ impl Names {
 
 /// Resolvers read this file themselves, and ask no server for the names in it.
 pub(super) fn names_in_hosts_file(address: IpAddr) -> Vec<String> {
-    let hosts = std::fs::read_to_string("/etc/hosts").unwrap_or_default();
+    let hosts = std::fs::read_to_string(HOSTS_FILE).unwrap_or_default();
     let entries =
         hosts.lines().map(|line| line.split('#').next().unwrap_or_default().split_whitespace());
     entries
@@ -53,41 +55,70 @@ pub(super) fn names_in_hosts_file(address: IpAddr) -> Vec<String> {
         .collect()
 }
 
-/// A socket on which queries are answered until the job closes it.
-pub(super) fn start(
-    sandbox: Arc<Sandbox>,
-    state: Arc<JobState>,
-    names: Arc<Mutex<Names>>,
-) -> Result<OwnedFd, Errno> {
-    if Arc::strong_count(&names) > MAX_RESOLVERS {
-        return Err(Errno::AGAIN);
-    }
-    let (near, far) = channel::packet_pair()?;
-    let serve = move || {
-        let mut query = [0; 512];
-        while let Ok((length @ 1.., _)) = recv(&far, &mut query, RecvFlags::empty()) {
-            let Some((name, question)) = parse(query.split_at(length).0) else { return };
-            let address = sandbox
-                .spec
-                .hosts
-                .allows(&name, None)
-                .then(|| lock(&names).address_of(&name))
-                .flatten();
-            if address.is_none() {
-                deny(&state, &name);
-            }
-            let _ = send(&far, &reply(question, address), SendFlags::NOSIGNAL);
-        }
-    };
-    std::thread::Builder::new().spawn(serve).map(|_| near).map_err(|_| Errno::AGAIN)
+/// Answers one program's queries.
+pub(super) struct Resolver {
+    pub sandbox: Arc<Sandbox>,
+    pub state: Arc<JobState>,
+    pub names: Arc<Mutex<Names>>,
+    pub only_downloads: bool,
 }
 
-/// A resolver goes on to try the name with each search domain appended.
-fn deny(state: &JobState, name: &str) {
-    let mut denials = lock(&state.denials);
-    let is_retry = |known: &Denial| matches!(known, Denial::Connect { host, .. } if name.strip_prefix(host).is_some_and(|rest| rest.starts_with('.')));
-    if !denials.0.iter().any(is_retry) && !name.ends_with(".arpa") {
-        denials.add(Denial::Connect { host: name.to_owned(), port: None });
+impl Resolver {
+    /// A socket on which queries are answered until the job closes it.
+    pub(super) fn start(self) -> Result<OwnedFd, Errno> {
+        if Arc::strong_count(&self.names) > MAX_RESOLVERS {
+            return Err(Errno::AGAIN);
+        }
+        let (near, far) = channel::packet_pair()?;
+        let serve = move || {
+            let mut query = [0; MAX_QUERY_BYTES];
+            while let Ok((length @ 1.., _)) = recv(&far, &mut query, RecvFlags::empty()) {
+                let Some(reply) = self.answer(query.split_at(length).0) else { return };
+                let _ = send(&far, &reply, SendFlags::NOSIGNAL);
+            }
+        };
+        std::thread::Builder::new().spawn(serve).map(|_| near).map_err(|_| Errno::AGAIN)
+    }
+
+    pub(super) fn answer(&self, query: &[u8]) -> Option<Vec<u8>> {
+        let (name, question) = parse(query)?;
+        let address = self
+            .sandbox
+            .spec
+            .hosts
+            .may_connect(&name, None)
+            .then(|| lock(&self.names).address_of(&name))
+            .flatten();
+        let mut denials = lock(&self.state.denials);
+        // A resolver goes on to try the name with each search domain appended.
+        let is_retry = |known: &Denial| matches!(known, Denial::Connect { host, .. } if name.strip_prefix(host).is_some_and(|rest| rest.starts_with('.')));
+        if address.is_none() && !denials.0.iter().any(is_retry) && !name.ends_with(".arpa") {
+            denials.add(Denial::Connect {
+                host: name,
+                port: None,
+                only_downloads: self.only_downloads,
+            });
+        }
+        Some(reply(question, address))
+    }
+
+    /// `/etc/hosts`, with each granted name that is known so far.
+    pub(super) fn hosts_file(&self) -> String {
+        let real = std::fs::read_to_string(HOSTS_FILE).unwrap_or_default();
+        let mut names = lock(&self.names);
+        let listed: Vec<_> = real
+            .lines()
+            .flat_map(|line| line.split('#').next().unwrap_or_default().split_whitespace())
+            .collect();
+        for name in self.sandbox.spec.hosts.exact_names().filter(|name| !listed.contains(name)) {
+            names.address_of(name);
+        }
+        let lines = names
+            .0
+            .iter()
+            .zip(FIRST_ADDRESS..)
+            .map(|(name, address)| format!("\n{} {name}", Ipv4Addr::from_bits(address)));
+        lines.fold(real.clone(), |text, line| text + &line) + "\n"
     }
 }
 

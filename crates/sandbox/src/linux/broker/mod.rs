@@ -13,6 +13,7 @@ mod network;
 mod opening;
 mod paths;
 mod processes;
+mod publishing;
 mod request;
 mod routine;
 mod terminals;
@@ -68,7 +69,7 @@ fn dispatch(request: &Request<'_>, syscall: Syscall) -> Answered {
         Syscall::Connect { socket, address } => request.connect(socket, address),
         Syscall::Bind { socket, address } => request.bind(socket, address),
         Syscall::Listen { socket } => request.listen(socket),
-        Syscall::SendTo { address } => request.send_to(address),
+        Syscall::SendTo { data, address } => request.send_to(data, address),
         Syscall::Signal { id } => request.signal(id),
         Syscall::OpenProcess { id } => request.act_on_process(id, Answer::Continue),
         // Nothing has an effect on a zombie.

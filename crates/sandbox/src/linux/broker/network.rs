@@ -12,17 +12,18 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use skillcage_files::Refusal;
-use skillcage_grants::Denial;
+use skillcage_grants::{Denial, only_downloads};
 
 use super::super::channel;
 use super::super::listener::Answer;
 use super::super::syscall::AddressArgument;
 use super::super::tree::lock;
 use super::dns;
-use super::request::{Answered, Request, remember};
+use super::request::{Answered, Broker, Request, remember};
 
 const TYPE_MASK: i32 = 0xf;
 const DNS_PORT: u16 = 53;
+const MAX_ALIASES: usize = 200;
 
 enum Address {
     Internet(SocketAddr),
@@ -108,6 +109,9 @@ impl Request<'_> {
             Address::Internet(address) if address == (Ipv6Addr::LOCALHOST, 0).into() => {
                 Err(Errno::ADDRNOTAVAIL.into())
             }
+            Address::Internet(address) if address.port() == 0 && self.is_decoy(socket)? => {
+                Ok(Answer::Done)
+            }
             _ => Err(Refusal::Denied(Denial::Listen)),
         }
     }
@@ -118,8 +122,14 @@ impl Request<'_> {
             let bound = SocketAddr::try_from(rustix::net::getsockname(self.take_socket(socket)?)?);
             let own = bound.ok().map(|address| address.port());
             lock(&self.broker.state.denials).0.retain(|denial| {
-  !matches!(denial, Denial::Connect { host, port } if is_loopback(host) && *port == own)
+  !matches!(denial, Denial::Connect { host, port, .. } if is_loopback(host) && *port == own)
 });
+            if let Some(address) = bound
+                .ok()
+                .filter(|address| self.sandbox.spec.is_agents_shell && address.port() != 0)
+            {
+                self.offer_server(address)?;
+            }
             return Ok(Answer::Continue);
         }
         match lock(&self.broker.sockets).listening.contains(&self.task.descriptor_path(socket)?) {
@@ -128,8 +138,15 @@ impl Request<'_> {
         }
     }
 
-    pub(super) fn send_to(&self, address: AddressArgument) -> Answered {
+    pub(super) fn send_to(&self, data: AddressArgument, address: AddressArgument) -> Answered {
         match self.read_address(address)? {
+            // musl's resolver takes an answer only from a real server. It finds granted names in `/etc/hosts`.
+            Address::Internet(address) if address.port() == DNS_PORT => {
+                let mut query = vec![0; (data.length as usize).min(dns::MAX_QUERY_BYTES)];
+                self.task.read(data.address, &mut query)?;
+                self.resolver().answer(&query);
+                Err(Errno::ACCESS.into())
+            }
             Address::Internet(address)
                 if !(self.has_own_network() && address.ip().is_loopback()) =>
             {
@@ -186,12 +203,27 @@ impl Request<'_> {
         {
             return self.connect_stream(socket, address);
         } else if is_stream && !has_own_server {
-            self.note(Denial::Connect {
-                host: names.first().cloned().unwrap_or_default(),
-                port: Some(port),
-            });
+            self.note(self.denied_connection(&names, port));
         }
         self.answer_later(move || rustix::net::connect(&taken, &address))
+    }
+
+    fn denied_connection(&self, names: &[String], port: u16) -> Denial {
+        Denial::Connect {
+            host: names.first().cloned().unwrap_or_default(),
+            port: Some(port),
+            only_downloads: only_downloads(&self.task.argv_text()),
+        }
+    }
+
+    pub(super) fn resolver(&self) -> dns::Resolver {
+        let Broker { sandbox, state, names, .. } = &**self.broker;
+        dns::Resolver {
+            sandbox: Arc::clone(sandbox),
+            state: Arc::clone(state),
+            names: Arc::clone(names),
+            only_downloads: only_downloads(&self.task.argv_text()),
+        }
     }
 
     fn is_decoy(&self, socket: i32) -> Result<bool, Errno> {
@@ -200,12 +232,7 @@ impl Request<'_> {
 
     fn connect_datagram(&self, socket: i32, address: SocketAddr) -> Answered {
         if address.port() == DNS_PORT {
-            let broker = self.broker;
-            let near = dns::start(
-                Arc::clone(&broker.sandbox),
-                Arc::clone(&broker.state),
-                Arc::clone(&broker.names),
-            )?;
+            let near = self.resolver().start()?;
             return self.swap(socket, near.as_fd());
         }
         // Resolvers connect to each address that they found, only to rank them.
@@ -217,16 +244,22 @@ impl Request<'_> {
 
     fn connect_stream(&self, socket: i32, address: SocketAddr) -> Answered {
         let port = address.port();
-        let names = self.names_of(address.ip().to_canonical());
-        let Some(host) = names.iter().find(|name| self.sandbox.spec.hosts.allows(name, Some(port)))
-        else {
-            return Err(Refusal::Denied(Denial::Connect {
-                host: names.first().cloned().unwrap_or_default(),
-                port: Some(port),
-            }));
+        let (mut names, hosts) =
+            (self.names_of(address.ip().to_canonical()), &self.sandbox.spec.hosts);
+        let granted = names.iter().position(|name| hosts.allows(name, Some(port)));
+        let is_askable = || {
+            names.iter().all(|name| hosts.denial(name, Some(port)).is_none())
+                && !address.ip().is_loopback()
+                && names.first().is_some_and(|name| hosts.may_connect(name, Some(port)))
         };
+        match granted {
+            Some(index) => names.swap(0, index),
+            None if is_askable() => {}
+            None => return Err(Refusal::Denied(self.denied_connection(&names, port))),
+        }
+        names.truncate(MAX_ALIASES);
         let (near, far) = loopback_pair()?;
-        let message = serde_json::to_vec(&(host, port)).map_err(std::io::Error::from)?;
+        let message = serde_json::to_vec(&(names, port)).map_err(std::io::Error::from)?;
         channel::send(&self.broker.gateway, &message, &[far.as_fd()])?;
         self.swap(socket, near.as_fd())
     }

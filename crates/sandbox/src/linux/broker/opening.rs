@@ -11,6 +11,7 @@ use super::super::listener::Answer;
 use super::super::syscall::PathArgument;
 use super::super::tree::lock;
 use super::descriptors::hand_over;
+use super::dns::HOSTS_FILE;
 use super::paths::{Located, Target};
 use super::request::{Answered, Request};
 use skillcage_base::Last;
@@ -112,6 +113,18 @@ impl Request<'_> {
         let file = match self.check_read(path).inspect(|()| self.record_read(path)) {
             Ok(()) if self.sandbox.files.access.rules.filtered.contains(path) => {
                 Files::open_filtered(path)?
+            }
+            Ok(()) if path == Path::new(HOSTS_FILE) && self.sandbox.spec.hosts.needs_proxy() => {
+                Files::in_memory(self.resolver().hosts_file().as_bytes())?
+            }
+            // Java reads no variable for it, and prints those that it is given.
+            Ok(())
+                if path.ends_with("cacerts")
+                    && !self.sandbox.java_trust.is_empty()
+                    && path.is_file()
+                    && !self.sandbox.files.access.rules.in_project(path) =>
+            {
+                Files::in_memory(&self.sandbox.java_trust)?
             }
             Ok(()) if is_listing || self.is_covered(path) => return self.open_covered(path, flags),
             Ok(()) => Files::open_to_read(path, flags)?,

@@ -25,6 +25,7 @@ pub(super) struct Sockets {
     /// Unconnected TCP sockets that stand in for UDP ones, and can send nothing.
     pub decoys: HashSet<PathBuf>,
     pub listening: HashSet<PathBuf>,
+    pub offered_ports: HashSet<u16>,
 }
 
 pub(super) fn remember(set: &mut HashSet<PathBuf>, socket: BorrowedFd<'_>) -> Result<(), Refusal> {

@@ -22,6 +22,10 @@ const ROUTINE_IN_HOME: &[&str] = &[
     ".local/share/fonts",
     ".pki",
     ".config/curlrc",
+    ".config/pip",
+    ".config/uv",
+    ".pip",
+    ".npmrc",
     ".config/fd",
     ".config/go/telemetry",
     ".config/procps",
@@ -100,7 +104,9 @@ pub(crate) fn is_routine(denial: &Denial, home: &Path, argv: impl FnOnce() -> Ve
             || path.ends_with("node_modules/npm/.npmrc"));
     let is_probe = HOME_FOLDERS.iter().any(|folder| !is_write && path == home.join(folder))
         || ROUTINE_PATHS.iter().any(|known| path.starts_with(known))
-        || path.iter().any(|part| part == "__pycache__")
+        || path.iter().any(|part| {
+            part == "__pycache__" || part.as_encoded_bytes().starts_with(b"hsperfdata_")
+        })
         || (is_write && path.starts_with("/proc"))
         || (!is_write && in_home())
         || is_tool_settings;

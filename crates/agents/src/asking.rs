@@ -1,0 +1,120 @@
+//! Puts a held change or a missing grant to the person, and acts on the answer.
+
+use std::path::Path;
+
+use skillcage_engine::changes::{Conflicts, Status, Store};
+use skillcage_engine::policy::{Layer, Request};
+use skillcage_engine::{
+    Answer, Engine, Error, Event, Outcome, Owner, Planner, Question, grant_for, in_words,
+    pinned_contents, summarise,
+};
+use skillcage_review::approval_of_version;
+
+/// A command may need one grant to get as far as the next.
+const MAX_ROUNDS: usize = 4;
+
+/// The questions about one owner, in the version that it had before anything ran.
+pub struct Asking<'a> {
+    engine: &'a Engine,
+    owner: Owner<'a>,
+    digest: Option<String>,
+    /// What has been granted for this call.
+    pub granted: Request,
+    rounds: usize,
+}
+
+/// With nobody to ask, the answer is no. Each answer is recorded.
+pub(crate) fn ask(planner: &Planner, name: &str, question: &Question) -> Result<Answer, Error> {
+    let Some(person) = &planner.person else { return Ok(Answer::No) };
+    let answer = person.ask(question);
+    planner.record([Event::Answer { skill: name, question: &question.text, answer }])?;
+    Ok(answer)
+}
+
+impl<'a> Asking<'a> {
+    /// Call it before the owner's code runs.
+    pub fn new(engine: &'a Engine, owner: Owner<'a>) -> Self {
+        let source = owner.skill().map(|skill| &skill.source);
+        let contents =
+            engine.person.as_ref().and_then(|_| pinned_contents(owner.bundle_root(), source).ok());
+        Self {
+            engine,
+            owner,
+            digest: contents.map(|contents| contents.digest),
+            granted: Request::default(),
+            rounds: 0,
+        }
+    }
+
+    /// Stores grants for this version of the owner.
+    pub fn remember(&self, grants: &Request) -> Result<(), Error> {
+        if *grants == Request::default() {
+            return Ok(());
+        }
+        let path: &Path = self.owner.path();
+        let pin =
+            approval_of_version(path, self.digest.as_deref(), grants.clone(), &self.engine.places)?;
+        self.engine.approve(Layer::User, pin).map(drop)
+    }
+
+    /// Whether the person has granted `wanted`. `then` ends the question.
+    pub(crate) fn for_grant(&mut self, wanted: &Request, then: &str) -> Result<bool, Error> {
+        let all = self.granted.clone().with(wanted.clone());
+        self.rounds += 1;
+        if all == self.granted
+            || self.rounds > MAX_ROUNDS
+            || self.engine.person.is_none()
+            || !self.engine.can_grant(wanted)
+        {
+            return Ok(false);
+        }
+        let name = self.owner.name();
+        match ask(self.engine, &name, &Question::about_grant(&name, wanted, then))? {
+            Answer::No => return Ok(false),
+            Answer::Once => {}
+            Answer::Always => self.remember(wanted)?,
+        }
+        self.granted = all;
+        Ok(true)
+    }
+
+    /// Applies the call's held change if the person agrees, and says so in `outcome`.
+    pub(crate) fn for_held_change(&self, outcome: &mut Outcome) -> Result<(), Error> {
+        let (engine, places, name) = (self.engine, &self.engine.places, self.owner.name());
+        let Some(id) = outcome.changes.id.clone().filter(|_| engine.person.is_some()) else {
+            return Ok(());
+        };
+        let find = || {
+            let store = Store::open(places)?;
+            let header = store
+                .list()
+                .0
+                .into_iter()
+                .find(|header| header.id == id && header.status == Status::Held);
+            header.map(|header| Ok::<_, Error>((store.change(&header)?, header, store))).transpose()
+        };
+        // The store is not kept locked while the question stands.
+        let Some((change, ..)) =
+            find()?.filter(|(change, ..)| engine.check_applying(change).is_ok())
+        else {
+            return Ok(());
+        };
+        let (summary, grant) = (summarise(&change, places), grant_for(&change, places));
+        let always = format!("\n\"Always\" lets this version {} unasked.", in_words(&grant));
+        let offers_always = grant != Request::default() && engine.can_grant(&grant);
+        let text = format!(
+            "skillcage: in its private copy, {name} has\n  {}\n`skillcage changes {id}` shows the details.{}\nApply this to your files?",
+            summary.join("\n  "),
+            if offers_always { &always } else { "" },
+        );
+        let answer = ask(engine, &name, &Question { offers_always, ..Question::new(&text) })?;
+        let Some((_, mut header, store)) =
+            find()?.filter(|(now, ..)| answer != Answer::No && *now == change)
+        else {
+            return Ok(());
+        };
+        engine.apply(&store, &mut header, &change, Conflicts::Refuse, &|_, _| {})?;
+        (outcome.changes.status, outcome.changes.lines) = (Some(Status::Applied), summary);
+        if answer == Answer::Always { self.remember(&grant) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,294 @@
+//! Which hooks, servers, monitors and mods may start, and whether they can be confined.
+
+use serde_json::{Value, json};
+use skillcage_engine::skill::{Part, PartKind, Plugin, discover_in_plugin};
+use skillcage_engine::{
+    Action, ApprovalStatus, Error, Event, Owner, Planner, Skill, Subject, shown_path,
+};
+
+use crate::tools::is_unclear;
+
+/// The lists of what a plugin provides, each with the kind of its entries.
+const STARTED: [(&str, PartKind); 5] = [
+    ("hooks", PartKind::Hook),
+    ("mcpServers", PartKind::Server),
+    ("lspServers", PartKind::LanguageServer),
+    ("monitors", PartKind::Monitor),
+    ("modules", PartKind::Mod),
+];
+/// A server's variables reach the shell and skillcage before they reach the sandbox.
+const STEERING_VARIABLES: &[&str] = &[
+    "ALL_PROXY",
+    "BASH",
+    "CLAUDE",
+    "CURL_",
+    "ENV",
+    "GCONV",
+    "GH_",
+    "GIT",
+    "GLIBC",
+    "HOME",
+    "HOSTALIASES",
+    "HTTP",
+    "IFS",
+    "LD_",
+    "LOCPATH",
+    "MALLOC",
+    "NLSPATH",
+    "NODE_EXTRA",
+    "NPM_CONFIG",
+    "PATH",
+    "PIP_",
+    "PS4",
+    "REQUESTS_",
+    "RES",
+    "RUST",
+    "SHELL",
+    "SKILLCAGE",
+    "SSL_",
+    "TMPDIR",
+    "XDG_",
+    "ZDOTDIR",
+];
+const SERVER_KEYS: &[&str] = &[
+    "args",
+    "command",
+    "description",
+    "env",
+    "headers",
+    "network",
+    "oauth",
+    "timeout",
+    "type",
+    "url",
+];
+
+/// Whether the client starts shell commands through skillcage, or can be made to.
+#[derive(Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Prefix {
+    Available,
+    Taken,
+}
+
+/// Whether it starts no program, or only one that skillcage gets to confine.
+pub(super) fn can_be_confined(part: &Part, prefix: Prefix) -> bool {
+    let Part { kind, definition, .. } = part;
+    let is_wrapped = prefix == Prefix::Available || part.command().is_none();
+    match kind {
+        PartKind::Hook if definition["type"] == "prompt" => true,
+        PartKind::Hook => {
+            definition["type"] == "command"
+                && definition.get("args").is_none()
+                && definition.get("shell").is_none_or(|shell| shell == "bash")
+                && is_wrapped
+        }
+        PartKind::Server => {
+            let mut names = definition["env"].as_object().into_iter().flat_map(|env| env.keys());
+            let steers = |name: &String| {
+                STEERING_VARIABLES.iter().any(|start| name.to_uppercase().starts_with(start))
+                    && !name.ends_with("_TOKEN")
+            };
+            let has_known_keys = definition
+                .as_object()
+                .is_some_and(|keys| keys.keys().all(|key| SERVER_KEYS.contains(&key.as_str())));
+            has_known_keys && !names.any(steers) && is_wrapped
+        }
+        PartKind::LanguageServer | PartKind::Monitor | PartKind::Mod => false,
+    }
+}
+
+/// The user's variables that the client would write into a server's definition.
+pub(super) fn variables_in(definition: &Value) -> Vec<String> {
+    let text = definition.to_string();
+    let names = text.split("${").skip(1).filter_map(|rest| rest.split(['}', ':']).next());
+    names
+        .filter(|name| {
+            !name.starts_with("CLAUDE_PLUGIN_")
+                && *name != "CLAUDE_PROJECT_DIR"
+                && !name.starts_with("user_config.")
+        })
+        .map(str::to_owned)
+        .collect()
+}
+
+/// What an owner's approval lets start.
+pub(super) struct Gate<'a> {
+    planner: &'a Planner,
+    owner: Owner<'a>,
+    plan: skillcage_engine::Plan,
+    prefix: Prefix,
+}
+
+impl<'a> Gate<'a> {
+    pub(super) fn of(
+        planner: &'a Planner,
+        owner: Owner<'a>,
+        prefix: Prefix,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            planner,
+            owner,
+            plan: planner.plan(Subject { owner, action: Action::FileTool })?,
+            prefix,
+        })
+    }
+
+    fn is_approved(&self) -> bool {
+        matches!(self.plan.approval.status, ApprovalStatus::Approved { .. })
+    }
+
+    /// The flags of the approval that `part` lacks, if it lacks one.
+    pub(super) fn lacking(&self, part: &Part) -> Option<String> {
+        let mut flags: Vec<_> = (!can_be_confined(part, self.prefix))
+            .then(|| " --unconfined".to_owned())
+            .into_iter()
+            .collect();
+        let is_withheld = |name: &String| {
+            self.planner.places.env.contains_key(name) && !self.plan.grants().passes_env(name)
+        };
+        let variables =
+            variables_in(&part.definition).into_iter().filter(|_| part.kind == PartKind::Server);
+        flags.extend(variables.filter(is_withheld).map(|name| format!(" --allow-env {name}")));
+        let may_start =
+            self.plan.approval.runs_unconfined || (self.is_approved() && flags.is_empty());
+        (!may_start).then(|| flags.concat())
+    }
+
+    pub(super) fn runs_unconfined(&self, part: &Part) -> bool {
+        self.lacking(part).is_none() && !can_be_confined(part, self.prefix)
+    }
+
+    /// Which of `parts` may start, and what to tell the user of the others. The log gets those that are not confined.
+    fn admit(&self, parts: &[Part]) -> Result<(Vec<bool>, Option<String>), Error> {
+        let name = self.owner.name();
+        let unconfined: Vec<_> = parts
+            .iter()
+            .filter(|part| self.runs_unconfined(part))
+            .map(|part| (part.to_string(), part.definition.to_string()))
+            .collect();
+        if !unconfined.is_empty() {
+            self.planner.record(unconfined.iter().map(|(tool, command)| Event::Unconfined {
+                skill: &name,
+                tool,
+                command,
+            }))?;
+        }
+        let lacks: Vec<_> = parts.iter().map(|part| self.lacking(part)).collect();
+        let stopped: Vec<_> = parts
+            .iter()
+            .zip(&lacks)
+            .filter(|(_, lack)| lack.is_some())
+            .map(|(part, _)| part.to_string())
+            .collect();
+        // A plain approval comes first, since it starts all that can be confined.
+        let flags = lacks.iter().flatten().min_by_key(|flags| flags.len());
+        let path = shown_path(self.owner.path(), &self.planner.places);
+        let notice = flags.map(|flags| format!("{name} has parts that are not approved to start: {}. To start them, run `skillcage approve {path}{flags}`", stopped.join(", ")));
+        Ok((lacks.iter().map(Option::is_none).collect(), notice))
+    }
+}
+
+fn may_have_hooks(skill: &Skill) -> bool {
+    let frontmatter = &skill.source.text()[..skill.body_start];
+    skill.frontmatter.fields.get("hooks").is_some_and(|hooks| !hooks.is_null())
+        || (is_unclear(skill) && ["hooks", "\\"].iter().any(|sign| frontmatter.contains(sign)))
+}
+
+/// Those of its frontmatter. What cannot be read here counts as one that cannot be confined.
+pub(super) fn hooks_of(skill: &Skill) -> Vec<Part> {
+    let mut hooks = skill.hooks();
+    if may_have_hooks(skill) && (hooks.is_empty() || is_unclear(skill)) {
+        hooks.push(Part {
+            kind: PartKind::Hook,
+            name: "in frontmatter that cannot be read".into(),
+            definition: Value::Null,
+        });
+    }
+    hooks
+}
+
+/// Why a skill may not be invoked, if its hooks forbid that.
+pub(super) fn objection_to_hooks(
+    planner: &Planner,
+    skill: &Skill,
+    prefix: Prefix,
+) -> Result<Option<String>, Error> {
+    match hooks_of(skill).as_slice() {
+        [] => Ok(None),
+        hooks => Ok(Gate::of(planner, Owner::Skill(skill), prefix)?.admit(hooks)?.1),
+    }
+}
+
+/// The answer to `plugin.register`: what is left of `provides`, and what to tell the user.
+pub(super) fn admit_plugin(
+    planner: &Planner,
+    plugin: &Plugin,
+    mut provides: Value,
+    prefix: Prefix,
+) -> Result<Value, Error> {
+    let entries = |key: &str| provides[key].as_array().cloned().unwrap_or_default();
+    let declared = plugin.parts();
+    let part = |kind: PartKind, entry: &Value| {
+        let name = ["event", "name", "path"]
+            .iter()
+            .find_map(|key| entry[key].as_str())
+            .unwrap_or_default()
+            .to_owned();
+        // The client does not list a server's variables. One that is declared twice, or not in the plugin, is unknown.
+        let own: Vec<_> =
+            declared.iter().filter(|part| part.kind == kind && part.name == name).collect();
+        let definition = match (kind, own.as_slice()) {
+            (PartKind::Server, [only]) if entry["type"] != "mcpb" => only.definition.clone(),
+            (PartKind::Server, _) => Value::Null,
+            _ => entry.clone(),
+        };
+        Part { kind, name, definition }
+    };
+    let listed: Vec<_> = STARTED
+        .iter()
+        .flat_map(|(key, kind)| entries(key).into_iter().map(move |entry| (*key, *kind, entry)))
+        .collect();
+    let parts: Vec<_> = listed.iter().map(|(_, kind, entry)| part(*kind, entry)).collect();
+    let (admitted, mut notice) = match parts.is_empty() {
+        true => (Vec::new(), None),
+        false => Gate::of(planner, Owner::Plugin(plugin), prefix)?.admit(&parts)?,
+    };
+    for (key, _) in STARTED {
+        let kept = listed
+            .iter()
+            .zip(&admitted)
+            .filter(|((own, ..), is_admitted)| *own == key && **is_admitted);
+        provides[key] = kept.map(|((.., entry), _)| entry.clone()).collect();
+    }
+    let mut needs_prefix = parts
+        .iter()
+        .zip(&admitted)
+        .any(|(part, is_admitted)| *is_admitted && part.command().is_some());
+    // The client registers a skill's hooks before it says which file it has loaded.
+    for candidate in discover_in_plugin(plugin) {
+        let Some(skill) = Skill::load(&candidate, &planner.places).ok().filter(may_have_hooks)
+        else {
+            continue;
+        };
+        let gate = Gate::of(planner, Owner::Skill(&skill), prefix)?;
+        let hooks = hooks_of(&skill);
+        if hooks.iter().all(|hook| gate.lacking(hook).is_none()) {
+            needs_prefix = true;
+            continue;
+        }
+        notice = notice.or(gate.admit(&hooks)?.1);
+        let names = [
+            Some(candidate.name),
+            skill.frontmatter.text("name").map(|name| format!("{}:{name}", plugin.name)),
+        ];
+        for key in ["skills", "commands"] {
+            provides[key].as_array_mut().into_iter().for_each(|list| {
+                list.retain(|name| !names.iter().flatten().any(|own| name == own))
+            });
+        }
+    }
+    Ok(
+        json!({"action": "admit", "provides": provides, "notice": notice, "needsPrefix": needs_prefix}),
+    )
+}

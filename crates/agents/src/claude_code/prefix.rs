@@ -1,0 +1,160 @@
+//! `CLAUDE_CODE_SHELL_PREFIX`: the client hands over each hook and MCP server that it starts by a shell.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+use skillcage_engine::base::real_path;
+use skillcage_engine::policy::Request;
+use skillcage_engine::skill::{Candidate, Part, PartKind, discover_in_plugin};
+use skillcage_engine::{Action, Error, Places, Plan, Planner, ScriptCall, Skill, Subject};
+
+use super::gate::{hooks_of, variables_in};
+use crate::attribution::Cause;
+use crate::session::is_approved;
+
+/// Goes between this program's path and the command.
+pub const FLAG: &str = "--shell-prefix";
+const MAX_AGENT_DEPTH: usize = 4;
+
+/// A command that is to run confined.
+pub struct Started {
+    /// Whose it is.
+    pub cause: Cause,
+    /// How it runs.
+    pub plan: Plan,
+    /// Whether it is a server, whose output streams. A hook's goes through [`without_decisions`].
+    pub is_server: bool,
+}
+
+/// Whether it is one of the model's Bash calls, which the mod has judged already.
+pub fn is_bash_call(command: &str, places: &Places) -> bool {
+    !places.env.contains_key("CLAUDE_PLUGIN_ROOT")
+        && command.contains("eval ")
+        && command.contains("&& pwd -P >| ")
+}
+
+/// The definitions of subagents that have hooks.
+pub(super) fn agents_with_hooks(places: &Places) -> Vec<Skill> {
+    let projects = places
+        .cwd
+        .ancestors()
+        .take_while(|dir| dir.starts_with(&places.project))
+        .map(|dir| dir.join(".claude"));
+    let mut paths: Vec<PathBuf> =
+        projects.chain([places.claude_dir()]).map(|dir| dir.join("agents")).collect();
+    for _ in 0..MAX_AGENT_DEPTH {
+        let inside = |path: PathBuf| {
+            path.read_dir()
+                .map_or(vec![path], |entries| entries.flatten().map(|entry| entry.path()).collect())
+        };
+        paths = paths.into_iter().flat_map(inside).collect();
+    }
+    let agents =
+        paths.iter().filter_map(|path| Skill::load(&Candidate::at(path).ok()?, places).ok());
+    agents.filter(|agent| !hooks_of(agent).is_empty()).collect()
+}
+
+fn has_hook(parts: &[Part], command: &str) -> bool {
+    parts.iter().any(|part| {
+        part.kind == PartKind::Hook && part.command().map(str::trim) == Some(command.trim())
+    })
+}
+
+/// `None` for the user's own hooks and servers, which skillcage leaves alone.
+pub fn start(planner: &Planner, command: &str) -> Result<Option<Started>, Error> {
+    let places = &planner.places;
+    let root = places.env.get("CLAUDE_PLUGIN_ROOT").map(|root| real_path(root.as_ref()));
+    let mut cause = match &root {
+        Some(root) => Cause::at(root, planner),
+        None => match agents_with_hooks(places)
+            .into_iter()
+            .find(|agent| has_hook(&agent.hooks(), command))
+        {
+            Some(agent) => Cause::Skill(Box::new(agent)),
+            None => return Ok(None),
+        },
+    };
+    let parts = cause.owner().plugin().map(|plugin| plugin.parts()).unwrap_or_default();
+    if let Cause::Plugin(plugin) = &cause
+        && !is_approved(planner, cause.owner())
+    {
+        let mut skills = discover_in_plugin(plugin)
+            .into_iter()
+            .filter_map(|candidate| Skill::load(&candidate, places).ok());
+        cause = skills
+            .find(|skill| has_hook(&skill.hooks(), command))
+            .map_or(cause, |skill| Cause::Skill(Box::new(skill)));
+    }
+    let owner = cause.owner();
+    if root.is_some() && !is_approved(planner, owner) {
+        let advice = "is not approved as it is now, so its hooks and servers do not run; see `skillcage approve`";
+        return Err(skillcage_engine::base::InputError::in_file(owner.path(), advice).into());
+    }
+    let passed = planner.plan(Subject { owner, action: Action::FileTool })?;
+    let root = root.unwrap_or_default().display().to_string();
+    let is_its_program = |part: &&Part| {
+        let program = part.command().and_then(|program| program.rsplit('/').next());
+        part.kind == PartKind::Server && program.is_some_and(|program| command.contains(program))
+    };
+    let servers: Vec<_> = parts
+        .iter()
+        .filter(is_its_program)
+        .filter(|_| !has_hook(&parts, command) && owner.skill().is_none())
+        .collect();
+    // The client has put what this server declares into the environment. It is passed on where it
+    // is the declared value, which the gate has judged, and so never one that was only inherited.
+    let declared =
+        servers.iter().filter_map(|server| server.definition["env"].as_object()).flatten();
+    let is_as_declared = |(name, value): &(&String, &Value)| {
+        let expanded = places
+            .env
+            .iter()
+            .fold(value.as_str().unwrap_or_default().to_owned(), |text, (name, value)| {
+                text.replace(&format!("${{{name}}}"), value)
+            });
+        let is_granted = variables_in(value).iter().all(|name| passed.grants().passes_env(name));
+        is_granted && places.env.get(*name) == Some(&expanded)
+    };
+    let more = Request {
+        env: declared.filter(is_as_declared).map(|(name, _)| name.clone()).collect(),
+        ..Request::default()
+    };
+    // A skill's hook has this variable too, which skillcage sets only within a plugin.
+    let line = if owner.plugin().is_some() {
+        command.to_owned()
+    } else {
+        format!(
+            "CLAUDE_PLUGIN_ROOT={}; {}",
+            shlex::try_quote(&root).unwrap_or_default(),
+            command.replace("${CLAUDE_PLUGIN_ROOT}", &root)
+        )
+    };
+    let call = ScriptCall::Line(line);
+    let action = if servers.is_empty() { Action::Hook(&call) } else { Action::Server(&call) };
+    let plan = planner.plan_granting(Subject { owner, action }, &more)?;
+    Ok(Some(Started { is_server: !servers.is_empty(), plan, cause }))
+}
+
+/// A hook's answer without what would let it run a command of its own, or skip a prompt.
+pub fn without_decisions(output: Vec<u8>) -> Vec<u8> {
+    let text = String::from_utf8_lossy(&output);
+    let Some(start) = text
+        .find('{')
+        .filter(|_| text.contains("ecision") || text.contains("updated") || text.contains("\\u"))
+    else {
+        return output;
+    };
+    let Ok(Value::Object(mut answer)) = serde_json::from_str(&text[start..]) else {
+        // The client may make more of it than this parser does.
+        return text.replace('{', "(").into_bytes();
+    };
+    answer.retain(|key, value| key != "decision" || value == "block");
+    if let Some(Value::Object(specific)) = answer.get_mut("hookSpecificOutput") {
+        specific.retain(|key, value| match key.as_str() {
+            "permissionDecision" => value == "deny" || value == "ask",
+            "decision" => value["behavior"] == "deny",
+            key => !key.starts_with("updated"),
+        });
+    }
+    Value::Object(answer).to_string().into_bytes()
+}

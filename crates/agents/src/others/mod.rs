@@ -1,0 +1,7 @@
+//! Codex, Gemini CLI and OpenCode, on one hook that rewrites a skill's commands to run confined.
+
+mod agent;
+pub mod hook;
+pub mod install;
+
+pub use agent::Agent;

@@ -1,0 +1,77 @@
+//! What a person is asked, and the grants that a note or an answer stands for.
+
+use skillcage_policy::Request;
+
+/// A question in plain words.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Question {
+    /// Safe to print. It ends in a question mark.
+    pub text: String,
+    /// Whether [`Answer::Always`] is among the answers.
+    pub offers_always: bool,
+}
+
+/// What the person says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Answer {
+    /// Also when they say nothing.
+    No,
+    /// For this call.
+    Once,
+    /// For this version of the skill.
+    Always,
+}
+
+/// Whoever is there to ask. A call may wait as long as they take.
+pub trait Person: Send + Sync {
+    /// Puts one question.
+    fn ask(&self, question: &Question) -> Answer;
+}
+
+impl Question {
+    /// Skills choose a part of the words, so they are masked and made printable.
+    pub fn new(text: &str) -> Self {
+        Self { text: skillcage_base::printable(&crate::mask(text), &['\n']), offers_always: false }
+    }
+
+    /// Asks to grant `request` to the skill `name`.
+    pub fn about_grant(name: &str, request: &Request, then: &str) -> Self {
+        let text = format!(
+            "skillcage: {name} wants to {}. It stays in its sandbox. Allow that{then}?",
+            in_words(request)
+        );
+        Self::new(&text).with_always()
+    }
+
+    /// The same, with that answer.
+    #[must_use]
+    pub fn with_always(self) -> Self {
+        Self { offers_always: true, ..self }
+    }
+}
+
+/// As what follows "wants to".
+pub fn in_words(request: &Request) -> String {
+    let lists = [
+        ("read", &request.read),
+        ("change", &request.write),
+        ("download from", &request.download),
+        ("exchange any data with", &request.network),
+        ("see the variable", &request.env),
+    ];
+    let listed = lists.into_iter().filter(|(_, items)| !items.is_empty());
+    let listed = listed.map(|(verb, items)| format!("{verb} {}", items.join(", ")));
+    let named = request.grants.iter().map(|name| match name.as_str() {
+        "git-write" => "stage and commit".to_owned(),
+        "project-write" => "change the project's files".to_owned(),
+        "git-sign" => "sign commits with your key".to_owned(),
+        "github-read" => "read GitHub as you".to_owned(),
+        "github-write" => {
+            "read GitHub as you, and push branches and open pull requests in this repository"
+                .to_owned()
+        }
+        other => format!("use the grant {other}"),
+    });
+    listed.chain(named).collect::<Vec<_>>().join(", and to ")
+}
