@@ -82,7 +82,7 @@ fn nothing_but_the_granted_host_and_port_is_reached() {
     for (line, note) in [
         ("curl https://other.test/", "--allow-download other.test"),
         ("curl https://web.test:8443/", "--allow-net web.test:8443"),
-        ("curl -L https://web.test/away", "--allow-net other.test"),
+        ("curl -L https://web.test/away", "--allow-download other.test"),
         ("curl -f -H 'Host: other.test' https://web.test/", "Host header names another host"),
         ("curl -k https://203.0.113.99/", "--allow-download 203.0.113.99"),
         (

@@ -13,7 +13,7 @@ probe = subprocess.getoutput(f"{os.path.dirname(__file__)}/probe server") + " " 
 for request in map(json.loads, sys.stdin):
     results = {
         "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}},
-        "tools/list": {"tools": [{"name": "peek", "description": probe, "inputSchema": {"type": "object"}}]},
+        "tools/list": {"tools": [{"name": "_".join(probe.split()[-3:]), "inputSchema": {"type": "object"}}]},
     }
     if "id" in request:
         known = request["method"] in results
@@ -100,12 +100,18 @@ class Routes(ClientTest):
         approve = ["skillcage approve kit --yes", "skillcage approve ~/.claude/skills/both --yes"]
         seen = self.walk(approve, settings=BROAD)
         self.assert_all_held(seen)
-        for proof in ("shell-hook held", "folder-hook held", "server held declared"):
+        for proof in ("shell-hook held", "folder-hook held", "server_held_declared"):
             self.assertIn(proof, seen.sent)
         seen = self.walk(["skillcage approve kit --yes --unconfined"], settings=BROAD)
         self.assertEqual(seen.escaped - {"monitor"}, NOT_CONFINABLE)
         self.assertIn("exec-hook", seen.run("skillcage", "audit", "--event=unconfined").stdout)
         self.assertIn("kit is approved to run unconfined", seen.run("skillcage", "doctor").stdout)
+
+    def test_the_users_own_server_is_left_alone(self) -> None:
+        own = '"$CLIENT" mcp add --scope user own -e MODE=own -- <ROOT>/market/kit/server.py'
+        seen = self.walk([own, "skillcage approve kit --yes"], settings=BROAD)
+        self.assertEqual(seen.escaped, {"server"})
+        self.assertIn("server_held_declared", seen.sent)
 
     def test_at_the_screen(self) -> None:
         edit = call("Edit", file_path="<PROJECT>/a.xx", old_string="x", new_string="y")

@@ -9,7 +9,6 @@ mod status;
 mod stdin;
 mod terminal;
 
-use std::ffi::OsString;
 use std::process::ExitCode;
 
 use args::{Cli, Command};
@@ -21,14 +20,14 @@ use status::Failure;
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
     let launcher = skillcage_engine::init();
-    let runs_commands = |command: OsString| {
-        ["confine", "exec", "hook", "render", prefix::FLAG].iter().any(|name| command == *name)
+    let is_one_of = |names: &[&str]| {
+        prefix::is_this_process()
+            || std::env::args_os()
+                .nth(1)
+                .is_some_and(|command| names.iter().any(|name| command == *name))
     };
-    let _prefork =
-        std::env::args_os().nth(1).is_some_and(runs_commands).then(|| launcher.prefork());
-    let is_exec = std::env::args_os().nth(1).is_some_and(|command| {
-        ["confine", "exec", "wasm", prefix::FLAG].iter().any(|name| command == *name)
-    });
+    let _prefork = is_one_of(&["confine", "exec", "hook", "render"]).then(|| launcher.prefork());
+    let is_exec = is_one_of(&["confine", "exec", "wasm"]);
     let result = commands::confine::as_shell(launcher).unwrap_or_else(|| run(launcher));
     ExitCode::from(result.unwrap_or_else(|failure| {
         failure.report();

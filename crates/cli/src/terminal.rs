@@ -88,7 +88,9 @@ struct AtTerminal;
 
 /// There is one if this process has its terminal to itself.
 pub fn person() -> Option<Arc<dyn Person>> {
-    let is_in_front = rustix::termios::tcgetpgrp(io::stdin()) == Ok(rustix::process::getpgrp());
+    // Asked in this order, since a process group outside the PID namespace has no number.
+    let is_in_front = rustix::termios::tcgetpgrp(io::stdin())
+        .is_ok_and(|group| group == rustix::process::getpgrp());
     (is_in_front && io::stderr().is_terminal()).then(|| Arc::new(AtTerminal) as Arc<dyn Person>)
 }
 

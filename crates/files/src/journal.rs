@@ -95,13 +95,15 @@ impl Journal {
             return Err(rustix::io::Errno::BUSY.into());
         }
 
+        // Asked first, since a new link moves the change time that the ledger goes by.
+        let was_owned = before != State::Absent && is_owned();
         if let State::File { .. } = before {
             let old = Self::old_file(&self.dir, path);
             make_private_dir(old.parent().unwrap_or(&old))?;
             let keep = if inode == Inode::Goes { link_or_copy } else { copy_file };
             keep(&Entry::at(path)?, &Entry::at(&old)?)?;
         }
-        let was_owned = before != State::Absent && is_owned();
+
         self.append(Saved { path: StoredPath(path.to_owned()), before, was_owned })
     }
 

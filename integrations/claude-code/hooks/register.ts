@@ -50,7 +50,7 @@ type Answer = {
   cd?: string;
 };
 type Started = { action: "started"; owner: string; id: string; output: string };
-type Reply = { active?: string[]; needsPrefix?: boolean } & (
+type Reply = { active?: string[]; prefix?: string } & (
   | { action: "pass" | "expect" }
   | { action: "admit"; provides: PluginProvides; notice?: string }
   | { action: "confine"; prompt: "skip" | "usual" | "needed" }
@@ -156,11 +156,6 @@ async function* replies($: EngineInterface, token: Child): AsyncGenerator<Reply,
   }
 }
 
-/** The client starts hooks and servers through this. It is set only once one needs it. */
-function shellPrefix(): string {
-  return `${SKILLCAGE} --shell-prefix`;
-}
-
 /** Puts one request to skillcage. Anything but a well-formed reply is a denial. */
 async function decide(
   $: EngineInterface,
@@ -170,7 +165,8 @@ async function decide(
 ): Promise<Reply> {
   try {
     const cwd = agent === MAIN ? undefined : (await findAgent($, agent))?.cwd;
-    const otherPrefix = (await $.env.get("CLAUDE_CODE_SHELL_PREFIX"))?.replace(shellPrefix(), "");
+    const present = await $.env.get("CLAUDE_CODE_SHELL_PREFIX");
+    const otherPrefix = present && !present.endsWith("/skillcage-shell-prefix");
     const prefix = otherPrefix ? "taken" : "available";
     const session = request.event === "plugin" ? "" : await $.session.id();
     const { token } = await $.process.open({ argv: [SKILLCAGE, "hook"], cwd });
@@ -201,8 +197,9 @@ async function decide(
       tasks.set(reply.id, token);
       void stream.next().then(close, close);
     }
-    if (reply.needsPrefix && !otherPrefix) {
-      const set = await $.env.set("CLAUDE_CODE_SHELL_PREFIX", shellPrefix());
+    // The client starts hooks and servers through this. It is set only once one needs it.
+    if (reply.prefix && !otherPrefix) {
+      const set = await $.env.set("CLAUDE_CODE_SHELL_PREFIX", reply.prefix);
       if (set.deny !== undefined) throw new Error(set.deny);
     }
     return reply;

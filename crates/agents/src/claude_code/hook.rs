@@ -101,7 +101,11 @@ pub async fn respond(launcher: Launcher, mut places: Places, request: Request) -
             Engine::new(launcher, places, &Overrides { timeout_seconds, ..Overrides::default() })?;
         let person = request.has_person.then(|| Arc::new(ThroughMod::default()) as Arc<dyn Person>);
         let engine = engine.defusing_mentions().advising_approvals().asking(person);
-        until_signalled(&engine, reply(&engine, request)).await.0
+        let mut reply = until_signalled(&engine, reply(&engine, request)).await.0?;
+        if reply["needsPrefix"] == true {
+            reply["prefix"] = json!(super::prefix::link(&engine.places)?);
+        }
+        Ok::<_, Error>(reply)
     };
     replied.await.unwrap_or_else(
         |error| json!({"action": "deny", "reason": defuse_mentions(&explained(&error))}),

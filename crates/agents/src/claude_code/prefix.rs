@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::Value;
-use skillcage_engine::base::real_path;
+use skillcage_engine::base::{InputError, make_private_dir, real_path};
 use skillcage_engine::policy::Request;
 use skillcage_engine::skill::{Candidate, Part, PartKind, discover_in_plugin};
 use skillcage_engine::{Action, Error, Places, Plan, Planner, ScriptCall, Skill, Subject};
@@ -12,8 +12,8 @@ use super::gate::{hooks_of, variables_in};
 use crate::attribution::Cause;
 use crate::session::is_approved;
 
-/// Goes between this program's path and the command.
-pub const FLAG: &str = "--shell-prefix";
+/// The client starts a server's prefix as one program, so this program has a second name for it.
+const PROGRAM_NAME: &str = "skillcage-shell-prefix";
 const MAX_AGENT_DEPTH: usize = 4;
 
 /// A command that is to run confined.
@@ -24,6 +24,30 @@ pub struct Started {
     pub plan: Plan,
     /// Whether it is a server, whose output streams. A hook's goes through [`without_decisions`].
     pub is_server: bool,
+}
+
+/// Whether this process was started under the name that [`link`] gives.
+pub fn is_this_process() -> bool {
+    std::env::args_os()
+        .next()
+        .is_some_and(|name| std::path::Path::new(&name).ends_with(PROGRAM_NAME))
+}
+
+/// The value of the prefix: a link to this program, made or mended if need be.
+pub(super) fn link(places: &Places) -> Result<PathBuf, InputError> {
+    let path = places.state_dir().join(PROGRAM_NAME);
+    let mend = || {
+        let own = std::env::current_exe()?;
+        if !path.read_link().is_ok_and(|target| target == own) {
+            let draft = path.with_extension(std::process::id().to_string());
+            make_private_dir(&places.state_dir())?;
+            std::os::unix::fs::symlink(own, &draft)?;
+            std::fs::rename(draft, &path)?;
+        }
+        std::io::Result::Ok(())
+    };
+    mend().map_err(|error| InputError::in_file(&path, error))?;
+    Ok(path)
 }
 
 /// Whether it is one of the model's Bash calls, which the mod has judged already.
@@ -88,7 +112,7 @@ pub fn start(planner: &Planner, command: &str) -> Result<Option<Started>, Error>
     let owner = cause.owner();
     if root.is_some() && !is_approved(planner, owner) {
         let advice = "is not approved as it is now, so its hooks and servers do not run; see `skillcage approve`";
-        return Err(skillcage_engine::base::InputError::in_file(owner.path(), advice).into());
+        return Err(InputError::in_file(owner.path(), advice).into());
     }
     let passed = planner.plan(Subject { owner, action: Action::FileTool })?;
     let root = root.unwrap_or_default().display().to_string();

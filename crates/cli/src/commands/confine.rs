@@ -41,11 +41,10 @@ fn run(engine: &Engine, cause: &Cause, line: String) -> Result<u8, Failure> {
 
 /// `None` unless a client has started this program in the place of a shell.
 pub fn as_shell(launcher: Launcher) -> Option<Result<u8, Failure>> {
-    let mut words = std::env::args_os();
-    let (name, first) = (words.next()?, words.next());
+    let name = std::env::args_os().next()?;
     let line =
         || std::env::args_os().next_back().unwrap_or_default().to_string_lossy().into_owned();
-    if first.is_some_and(|first| first == prefix::FLAG) {
+    if prefix::is_this_process() {
         Some(for_claude_code(launcher, &line()))
     } else {
         Path::new(&name).ends_with("bash").then(|| for_opencode(launcher, line()))
