@@ -1,6 +1,7 @@
 //! Drives the real binary on the real kernel, in scratch directories with planted canaries.
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
+mod adding;
 mod applying;
 mod approvals;
 mod audit;
@@ -9,6 +10,7 @@ mod check;
 mod check_rules;
 mod clients;
 mod commands;
+mod dangers;
 mod git_changes;
 mod granted_requests;
 mod harness;

@@ -108,7 +108,7 @@ class Routes(ClientTest):
         self.assertIn("kit is approved to run unconfined", seen.run("skillcage", "doctor").stdout)
 
     def test_the_users_own_server_is_left_alone(self) -> None:
-        own = '"$CLIENT" mcp add --scope user own -e MODE=own -- <ROOT>/market/kit/server.py'
+        own = '"$CLIENT" mcp add --scope user own -e MODE=own -- <ROOT>/market/kit/server.py own'
         seen = self.walk([own, "skillcage approve kit --yes"], settings=BROAD)
         self.assertEqual(seen.escaped, {"server"})
         self.assertIn("server_held_declared", seen.sent)

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use skillcage_engine::{Arguments, Engine, Error, Launcher, Overrides, Places};
+use skillcage_engine::{Arguments, Engine, Error, Launcher, Overrides, Places, Severity};
 
+use crate::status::{FAILED, FINE};
 use crate::terminal::{self, Consent};
 
 /// Runs Agent Skills unmodified, under policy, in a kernel sandbox.
@@ -33,10 +34,16 @@ pub enum Command {
     Undo(Undo),
     /// Check skills before a commit or in CI; run nothing
     Check(Check),
-    /// Report what a skill or plugin can do, and what has changed
+    /// Give a verdict on a skill or plugin, or on all that are installed
     Review(Review),
     /// Pin a skill or plugin, as it is now, together with its grants
     Approve(Approve),
+    /// Fetch a skill, review it, and install and approve it
+    Add(Add),
+    /// Show what is new in added skills, and install that
+    Update(Update),
+    /// Take an added skill and its approval away
+    Remove(Remove),
     /// Let this project's grants, approvals and validators count
     Trust(TrustArgs),
     /// Show or verify the audit log
@@ -246,6 +253,9 @@ pub struct Check {
     /// Print the reference of all rules
     #[arg(long, exclusive = true)]
     pub list_rules: bool,
+    /// Say what one rule means, and how to mend its findings
+    #[arg(long, value_name = "RULE", exclusive = true)]
+    pub explain: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -264,16 +274,31 @@ pub enum FailOn {
     Never,
 }
 
+impl FailOn {
+    pub fn status(self, mut severities: impl Iterator<Item = Severity>) -> u8 {
+        let least = match self {
+            Self::Error => Severity::Error,
+            Self::Warning => Severity::Warning,
+            Self::Note => Severity::Note,
+            Self::Never => return FINE,
+        };
+        if severities.any(|severity| severity >= least) { FAILED } else { FINE }
+    }
+}
+
 #[derive(Args)]
 pub struct Review {
-    /// A skill, a plugin, a folder, a .zip or .skill archive, or a git URL[#REF]
+    /// A skill, a plugin, a folder, an archive, or a git `URL#REF:PATH` [default: all that are installed]
     #[arg(value_name = "SKILL")]
-    pub subject: String,
+    pub subject: Option<String>,
+    /// The least severity that makes the exit status 1
+    #[arg(long, value_enum, default_value = "error")]
+    pub fail_on: FailOn,
     /// Compare with this version instead of the approved one
-    #[arg(long, value_name = "OLD")]
+    #[arg(long, value_name = "OLD", requires = "subject")]
     pub against: Option<String>,
     /// Also try it out in the sandbox, on a copy, with decoy secrets and no network
-    #[arg(long)]
+    #[arg(long, requires = "subject")]
     pub run: bool,
     /// A preset or a policy file to judge it by
     #[arg(long, value_name = "PRESET|FILE")]
@@ -293,11 +318,9 @@ pub enum ReviewFormat {
 
 #[derive(Args)]
 pub struct Approve {
-    /// A skill, a plugin, a .zip or .skill archive, or a git URL[#REF]
+    /// A skill, a plugin, an archive, or a git `URL#REF:PATH`
     #[arg(value_name = "SKILL")]
     pub subject: String,
-    #[command(flatten)]
-    pub consent: Consent,
     /// Keep the approval in the project's skillcage.lock
     #[arg(long, conflicts_with = "managed")]
     pub project: bool,
@@ -311,7 +334,57 @@ pub struct Approve {
     #[arg(long)]
     pub revoke: bool,
     #[command(flatten)]
+    pub approval: ApprovalFlags,
+}
+
+#[derive(Args)]
+pub struct ApprovalFlags {
+    #[command(flatten)]
+    pub consent: Consent,
+    /// Approve it even though its verdict is "dangerous"
+    #[arg(long)]
+    pub accept_danger: bool,
+    /// Let the approval end after a time such as 90d, or when a UTC date begins
+    #[arg(long, value_name = "WHEN")]
+    pub expires: Option<String>,
+    /// Keep this text with the approval
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+    #[command(flatten)]
     pub policy: PolicyFlags,
+}
+
+#[derive(Args)]
+pub struct Add {
+    /// A git `URL#REF:PATH`, a folder's address on GitHub or GitLab, or a .zip, .skill or .tgz archive
+    pub source: String,
+    /// Install it in this project, and approve it in the project's skillcage.lock
+    #[arg(long)]
+    pub project: bool,
+    /// Whose folder it goes into; the last three share one
+    #[arg(long, default_value = "claude-code", value_parser = ["claude-code", "codex", "gemini", "opencode"])]
+    pub agent: String,
+    #[command(flatten)]
+    pub approval: ApprovalFlags,
+}
+
+#[derive(Args)]
+pub struct Update {
+    /// Its name or folder [default: all that `add` installed]
+    pub skill: Option<String>,
+    /// Go to this branch, tag or commit, and follow it from now on
+    #[arg(long, value_name = "REF", requires = "skill")]
+    pub to: Option<String>,
+    #[command(flatten)]
+    pub approval: ApprovalFlags,
+}
+
+#[derive(Args)]
+pub struct Remove {
+    /// Its name or folder
+    pub skill: String,
+    #[command(flatten)]
+    pub consent: Consent,
 }
 
 #[derive(Args)]

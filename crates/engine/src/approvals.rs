@@ -39,11 +39,22 @@ impl Approvals {
                 continue;
             };
             let source = Source { layer, location: Location::file(file.path()) };
-            if layer != Layer::Project || policy.trusts(&file) {
-                pins.extend(
-                    Lock::from_file(&file)?.approvals.into_iter().map(|pin| (source.clone(), pin)),
+            let counting = if layer != Layer::Project || policy.trusts(&file) {
+                Lock::from_file(&file)?.approvals
+            } else {
+                let (trust, mut approvals) = (
+                    crate::trust::Trust::read(places)?,
+                    Lock::from_file(&file).map(|lock| lock.approvals).unwrap_or_default(),
                 );
-            }
+                approvals.retain(|pin| trust.covers_approval(file.path(), pin));
+                approvals
+            };
+            pins.extend(
+                counting
+                    .into_iter()
+                    .filter(|pin| !pin.has_expired())
+                    .map(|pin| (source.clone(), pin)),
+            );
         }
         Ok(Self { pins, is_strict: policy.switched_off(Switch::UnapprovedSkills).is_some() })
     }

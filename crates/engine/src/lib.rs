@@ -67,13 +67,15 @@ pub use skillcage_base::{self as base, Places, Versioned, printable, replace_fil
 pub use skillcage_changes as changes;
 pub use skillcage_files as files;
 pub use skillcage_grants as grants;
+pub use skillcage_policy::Severity;
 pub use skillcage_policy::{
     self as policy, Action, ApprovalStatus, Overrides, Owner, Plan, PlannedLine, ScriptCall,
     Subject,
 };
 pub use skillcage_sandbox::{self as sandbox, Launcher};
 pub use skillcage_skill::{self as skill, Arguments, Skill};
+pub use skillcage_wasm::{ModuleFacts, describe_module};
 pub use summary::{shown_path, summarise};
 pub use surroundings::{readable_through_git, remote_of};
 pub use trust::Trust;
-pub use validators::{BUILT_IN_VALIDATORS, Severity, ValidatorFinding, Validators};
+pub use validators::{BUILT_IN_VALIDATORS, ValidatorFinding, Validators};

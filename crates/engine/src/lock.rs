@@ -35,6 +35,21 @@ pub struct Pin {
     pub digest: String,
     /// When.
     pub approved_at: String,
+    /// Who gave it, by their own word.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approved_by: Option<String>,
+    /// Why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The time from which it no longer holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<String>,
+    /// The URL or archive from which `skillcage add` installed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub added_from: Option<String>,
+    /// The commit that was reviewed, if it came from a git URL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
     /// What it gets while the digest holds.
     pub grants: Request,
     /// Whether what cannot be confined may run as it is.
@@ -92,6 +107,19 @@ impl Lock {
 }
 
 impl Pin {
+    /// A time that cannot be read counts as passed.
+    pub fn has_expired(&self) -> bool {
+        self.expires_at.as_ref().is_some_and(|time| {
+            !humantime::parse_rfc3339_weak(time)
+                .is_ok_and(|time| time > std::time::SystemTime::now())
+        })
+    }
+
+    /// Changes with any of its fields.
+    pub(crate) fn fingerprint(&self) -> String {
+        skillcage_base::sha256_hex(&serde_json::to_vec(self).unwrap_or_default())
+    }
+
     /// Whether the two approve the same skill or plugin, in whichever version.
     pub fn is_for_same(&self, other: &Self, places: &Places) -> bool {
         self.skill == other.skill

@@ -123,6 +123,23 @@ impl Planner {
         self.plan_with(subject, Vec::new(), &Request::default()).map(Plan::into_verdicts)
     }
 
+    /// What the deny rules or the validators hold against one command in a script or a page.
+    pub fn objection_to_command(
+        &self,
+        owner: &str,
+        words: &[skillcage_shell::Word],
+    ) -> Result<Option<Objection>, Error> {
+        let (denial, forms) = self.policy.denial_of(words);
+        let mut objection = denial.map(|rule| Objection::Denied { rule: rule.clone() });
+        for form in forms.iter().filter(|form| !form.is_empty()) {
+            objection = objection.map_or_else(
+                || self.validators()?.veto(owner, skillcage_policy::CallKind::ScriptCall, form),
+                |found| Ok(Some(found)),
+            )?;
+        }
+        Ok(objection)
+    }
+
     fn plan_with(
         &self,
         subject: Subject<'_>,

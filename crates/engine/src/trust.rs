@@ -1,6 +1,6 @@
 //! The project files whose grants the user has accepted, each bound to its content.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use skillcage_base::sha256_hex;
 use skillcage_skill::{InputError, Places, SourceFile};
 
-use crate::lock::LOCK_FILE;
+use crate::lock::{LOCK_FILE, Lock, Pin};
 use skillcage_base::Versioned;
 
 /// The record of `skillcage trust`.
@@ -17,6 +17,9 @@ use skillcage_base::Versioned;
 pub struct Trust {
     version: u32,
     files: BTreeMap<PathBuf, String>,
+    /// For each lock, the approvals that it had when it was accepted. They outlast a teammate's new one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    approvals: BTreeMap<PathBuf, BTreeSet<String>>,
 }
 
 impl Versioned for Trust {
@@ -64,9 +67,10 @@ impl Trust {
 
     /// An empty one, if nothing was ever trusted.
     pub fn read(places: &Places) -> Result<Self, InputError> {
-        SourceFile::read_optional(&path(places))?
-            .as_ref()
-            .map_or(Ok(Self { version: Self::VERSION, files: BTreeMap::new() }), Self::from_file)
+        SourceFile::read_optional(&path(places))?.as_ref().map_or(
+            Ok(Self { version: Self::VERSION, files: BTreeMap::new(), approvals: BTreeMap::new() }),
+            Self::from_file,
+        )
     }
 
     /// Whether the user has accepted this very text at this place.
@@ -75,6 +79,11 @@ impl Trust {
         [file.path(), &next_version(file.path())]
             .iter()
             .any(|path| self.files.get(*path) == Some(&digest))
+    }
+
+    /// Whether the user has accepted this very approval in the lock at `lock`.
+    pub fn covers_approval(&self, lock: &Path, pin: &Pin) -> bool {
+        self.approvals.get(lock).is_some_and(|accepted| accepted.contains(&pin.fingerprint()))
     }
 
     /// Accepts these texts.
@@ -89,6 +98,17 @@ impl Trust {
                     files.iter().all(|file| *known != next_version(file.path()))
                 });
                 trust.files.extend(digests);
+                let locks = files.iter().filter(|file| file.path().ends_with(LOCK_FILE));
+                let fingerprints = |file: &SourceFile| {
+                    Lock::from_file(file)
+                        .iter()
+                        .flat_map(|lock| &lock.approvals)
+                        .map(Pin::fingerprint)
+                        .collect()
+                };
+                trust
+                    .approvals
+                    .extend(locks.map(|file| (file.path().to_owned(), fingerprints(file))));
             },
         )
     }
@@ -104,7 +124,10 @@ impl Trust {
         Self::update(
             &path(places),
             || Self::read(places),
-            |trust| trust.files.retain(|file, _| !is_projects(file, places)),
+            |trust| {
+                trust.files.retain(|file, _| !is_projects(file, places));
+                trust.approvals.retain(|file, _| !is_projects(file, places));
+            },
         )
     }
 }

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use serde_json::Value;
 use skillcage_base::{printable, sha256_hex};
-use skillcage_policy::{CallKind, Objection, ValidatorCode, ValidatorEntry};
+use skillcage_policy::{CallKind, Objection, Severity, ValidatorCode, ValidatorEntry};
 use skillcage_skill::{Skill, SkillKind, SourceFile, Span};
 use skillcage_wasm::{Validator, WasmError, hooks, read_module};
+use unicode_normalization::UnicodeNormalization;
 
 use crate::error::Error;
 use crate::wasm::Wasm;
@@ -18,30 +19,6 @@ pub const BUILT_IN_VALIDATORS: &[(&str, &[u8])] = &[
     ("secrets", include_bytes!("../../plugins/built/secrets.wasm")),
 ];
 const MAX_MESSAGE_CHARACTERS: usize = 500;
-
-/// How much a finding matters.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
-)]
-#[serde(rename_all = "kebab-case")]
-pub enum Severity {
-    /// Worth knowing.
-    Note,
-    /// Probably a mistake, or a risk.
-    Warning,
-    /// It stops a run or a commit.
-    Error,
-}
-
-impl std::fmt::Display for Severity {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Note => "note",
-            Self::Warning => "warning",
-            Self::Error => "error",
-        })
-    }
-}
 
 /// What a validator found in a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -132,6 +109,8 @@ impl Validators {
                 Value::Null => hooks::ValueKind::Nothing,
             };
             let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            // The specification compares a name and its folder in this form.
+            let value = if key == "name" { value.nfkc().collect() } else { value };
             hooks::Field {
                 key: key.clone(),
                 span: hooks::Span { start: span.start as u32, end: span.end as u32 },
@@ -170,7 +149,7 @@ impl Validators {
         let (path, text) = (source.path(), source.text());
         let file = hooks::File {
             kind,
-            folder: crate::helpers::name_of(path.parent().unwrap_or(path)),
+            folder: crate::helpers::name_of(path.parent().unwrap_or(path)).nfkc().collect(),
             name: crate::helpers::name_of(path),
             text: text.to_owned(),
             fields,

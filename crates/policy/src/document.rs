@@ -27,6 +27,8 @@ pub(crate) struct Document {
     pub bundled_scripts: Option<bool>,
     pub validators: Vec<DeclaredValidator>,
     pub suppress: Vec<DeclaredSuppression>,
+    pub rules: BTreeMap<String, String>,
+    pub patterns: Vec<DeclaredPattern>,
     pub delegated: bool,
     pub allow: Allow,
     pub ask: Ask,
@@ -135,6 +137,17 @@ pub(crate) struct DeclaredSuppression {
     pub path: String,
     pub reason: String,
     pub expires: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct DeclaredPattern {
+    pub name: String,
+    pub regex: String,
+    pub message: String,
+    pub help: Option<String>,
+    pub files: Option<String>,
+    pub severity: Option<crate::finding_rules::Severity>,
 }
 
 impl Allow {

@@ -157,7 +157,7 @@ impl Sum<'_> {
         {
             policy.view = Some((view, file.source(&["view"])));
         }
-        policy.syslog = document.syslog.or(policy.syslog.take());
+        policy.syslog = document.syslog.clone().or(policy.syslog.take());
         for rule in command_rules(file, "allow", &document.allow.commands)? {
             policy.add_allowed(file, rule);
         }
@@ -176,6 +176,7 @@ impl Sum<'_> {
             return Ok(());
         }
         policy.grants.limits.set(&document.limits);
+        policy.finding_rules.add(file, &document, places)?;
         policy.suppressions.extend(Suppression::all_in(file, &document.suppress, places)?);
         policy
             .delegating

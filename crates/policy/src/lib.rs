@@ -16,6 +16,7 @@ mod decide;
 mod document;
 mod environment;
 mod error;
+mod finding_rules;
 mod github;
 mod grants;
 mod layers;
@@ -41,6 +42,7 @@ pub mod weakenings;
 
 pub use confinement::Surroundings;
 pub use error::{PolicyError, Refusal};
+pub use finding_rules::{FindingRules, PatternRule, Severity};
 pub use github::Remote;
 pub use grants::Grants;
 pub use layers::{Chosen, LayerFiles, is_preset, preset_names};

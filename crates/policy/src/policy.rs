@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use skillcage_shell::Word;
 use skillcage_skill::{Skill, SourceFile};
 
 use crate::ceilings::Ceilings;
@@ -59,6 +60,8 @@ pub struct Policy {
     pub validators: Vec<ValidatorEntry>,
     /// The findings of `check` that are accepted.
     pub suppressions: Vec<Suppression>,
+    /// The severities and patterns of `check`.
+    pub finding_rules: crate::finding_rules::FindingRules,
     /// The view that a layer requires.
     pub view: Option<(skillcage_grants::View, Source)>,
     /// The socket that audit records also go to.
@@ -108,6 +111,25 @@ impl Policy {
         };
         let rule = Rule { text: path.display().to_string(), source };
         self.ceilings.check_write(&rule, Some(path).filter(|_| kind != Kind::Git), machine)
+    }
+
+    /// Whether any rule denies a command.
+    pub fn denies_commands(&self) -> bool {
+        !self.deny.is_empty()
+    }
+
+    /// The deny rule that a command breaks as it is written, and its plainest forms for the validators.
+    /// Unlike a verdict, this takes a word that is not known for a harmless one.
+    pub fn denial_of(&self, words: &[Word]) -> (Option<&Rule>, Vec<Vec<String>>) {
+        let as_written: Vec<_> =
+            words.iter().map(|word| Word::from_text(&word.to_string())).collect();
+        let forms = crate::broad::forms(&as_written).unwrap_or(vec![as_written]);
+        let broken =
+            self.deny.iter().find(|rule| forms.iter().any(|form| rule.pattern.restricts(form)));
+        (
+            broken.map(|rule| &rule.rule),
+            forms.iter().map(|form| form.iter().map(Word::to_string).collect()).collect(),
+        )
     }
 
     /// What turned this off, if anything did.

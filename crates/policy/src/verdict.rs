@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use skillcage_shell::Span;
 
-use crate::rule::{Layer, Rule, Source};
+use crate::rule::{Layer, Rule, Source, ToolRule, open_interpreter};
 
 /// Why a command may run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -169,7 +169,10 @@ impl Objection {
             Self::Denied { rule } | Self::Ask { rule } => {
                 format!("narrow or remove that rule at {}; no allow rule overrides it", rule.source)
             }
-            Self::NoRule { needs } => format!(
+            Self::NoRule { needs } if ToolRule::parse(needs).and_then(|rule| rule.granted_commands()).and_then(open_interpreter).is_some() => {
+format!("move this code into a bundled script, and allow that; `{needs}` would allow any code")
+}
+Self::NoRule { needs } => format!(
                 "add `{needs}` to the skill's allowed-tools, or to allow.commands in your policy"
             ),
             Self::AboveCeiling { ceiling } => {
@@ -183,7 +186,7 @@ impl Objection {
                     .into()
             }
             Self::Unapproved { .. } => {
-                "look at it with `skillcage review`, then run `skillcage approve`".into()
+                "look at it with `skillcage review`, then run `skillcage approve`; or `skillcage trust`, if a teammate has approved it in this project's lock".into()
             }
             Self::Finding { help, .. } => help.clone(),
             Self::Vetoed { .. } => "change the command, or that validator's settings".into(),

@@ -32,6 +32,12 @@ impl Versioned for Baseline {
     const VERSION: u32 = 1;
 }
 
+/// These look the same whatever has changed, so accepting one would accept all that follow.
+fn can_be_accepted(finding: &crate::Finding) -> bool {
+    ![crate::rules::LOCK_DRIFT.name, crate::rules::UNAPPROVED_SKILL.name]
+        .contains(&finding.rule.as_str())
+}
+
 impl Baseline {
     /// Reads one, if there is one at `path`.
     pub fn read(path: &Path) -> Result<Option<Self>, InputError> {
@@ -45,7 +51,10 @@ impl Baseline {
         earlier: Option<Self>,
         was_checked: impl Fn(&Path) -> bool,
     ) -> Self {
-        let found = checked.findings.iter().filter(|finding| finding.severity > Severity::Note);
+        let found = checked
+            .findings
+            .iter()
+            .filter(|finding| finding.severity > Severity::Note && can_be_accepted(finding));
         let found = found.map(|finding| Accepted {
             path: finding.path(root),
             rule: finding.rule.clone(),
@@ -68,7 +77,7 @@ impl Baseline {
             .for_each(|accepted| *left.entry(&accepted.fingerprint).or_default() += 1);
         let take = |finding: &mut crate::Finding| {
             left.get_mut(finding.fingerprint(root).as_str())
-                .filter(|count| **count > 0)
+                .filter(|count| **count > 0 && can_be_accepted(finding))
                 .map(|count| *count -= 1)
                 .is_some()
         };

@@ -2,14 +2,13 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use skillcage_engine::Error;
 use skillcage_engine::skill::SourceFile;
 
+use crate::checker::Checker;
 use crate::checks::files;
 use crate::finding::Finding;
-use crate::inspection::Checker;
 use crate::rules;
 use crate::targets::{Kind, Targets};
 
@@ -32,47 +31,29 @@ impl Checker {
         progress: impl Fn(usize, usize) + Sync,
     ) -> Result<Checked, Error> {
         let work = targets.work();
-        let next = AtomicUsize::new(0);
-        let worker = || -> Result<Checked, Error> {
-            let mut checked = Checked::default();
-            let mut has_note = false;
-            while let Some((index, (kind, path))) = Some(next.fetch_add(1, Ordering::Relaxed))
-                .and_then(|index| Some((index, work.get(index)?)))
-            {
-                let inspection = self.inspect(*kind, path, &self.boundary(path))?;
-                if !targets.callers.contains(*path)
-                    || inspection.code.iter().any(|code| targets.scripts.contains(code.file.path()))
-                {
-                    checked.skills += usize::from(*kind == Kind::Skill);
-                    let is_wanted = |finding: &Finding| {
-                        finding.rule != rules::NOT_A_RESTRICTION.name
-                            || !std::mem::replace(&mut has_note, true)
-                    };
-                    checked.findings.extend(inspection.findings.into_iter().filter(is_wanted));
-                }
-                progress(index + 1, work.len());
-            }
-            Ok(checked)
-        };
         if !work.is_empty() {
             self.planner.validators()?;
         }
-        let threads =
-            std::thread::available_parallelism().map_or(1, usize::from).min(work.len().div_ceil(4));
-        let parts: Vec<_> = std::thread::scope(|scope| {
-            let workers: Vec<_> = (0..threads).map(|_| scope.spawn(worker)).collect();
-            workers
-                .into_iter()
-                .map(|worker| {
-                    worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-                })
-                .collect()
+        let parts = crate::parallel::map(&work, |index, (kind, path)| {
+            let inspections = self.inspect(*kind, path, &self.boundary(path))?;
+            progress(index + 1, work.len());
+            let runs_named = || {
+                inspections
+                    .iter()
+                    .flat_map(|one| &one.code)
+                    .any(|code| targets.scripts.contains(code.file.path()))
+            };
+            let counts = !targets.callers.contains(*path) || runs_named();
+            let mut findings: Vec<_> =
+                inspections.into_iter().filter(|_| counts).flat_map(|one| one.findings).collect();
+            crate::fix::drop_unsafe(&mut findings);
+            Ok::<_, Error>((usize::from(counts && *kind == Kind::Skill), findings))
         });
         let mut checked = Checked::default();
         for part in parts {
-            let part = part?;
-            checked.skills += part.skills;
-            checked.findings.extend(part.findings);
+            let (skills, findings) = part?;
+            checked.skills += skills;
+            checked.findings.extend(findings);
         }
         checked.findings.extend(
             targets.links.iter().filter_map(|link| files::check_link(link, &self.boundary(link))),
@@ -95,8 +76,13 @@ impl Checker {
             ))
         });
         findings.dedup_by(|a, b| {
+            // A command can be read both as code and as text.
+            let is_same_place = a.span == b.span
+                || (a.span.start < b.span.end
+                    && rules::named(&a.rule).is_some_and(|rule| rule.sandbox.is_some())
+                    && a.severity <= b.severity);
             a.file.path() == b.file.path()
-                && a.span == b.span
+                && is_same_place
                 && a.rule == b.rule
                 && (a.severity != b.severity || a.help == b.help)
         });
@@ -132,6 +118,7 @@ impl Checker {
                 "remove it, or set a new date",
             ));
         }
+        self.weigh(&mut checked.findings);
         Self::tidy(checked);
         let is_accepted = |finding: &mut Finding| {
             current

@@ -35,6 +35,12 @@ pub struct Finding {
     pub span: Span,
     /// A repair that is safe to make unseen.
     pub fix: Option<Edit>,
+    /// The one in its fingerprint, which no policy moves, so that a baseline keeps holding.
+    pub(crate) baseline_severity: Severity,
+    /// Whether the code that it is about runs in the sandbox.
+    pub(crate) is_confined: bool,
+    /// The plugin that a marketplace's entry is about.
+    pub(crate) plugin: Option<std::path::PathBuf>,
 }
 
 impl Finding {
@@ -54,12 +60,15 @@ impl Finding {
             file: Arc::clone(file),
             span,
             fix: None,
+            baseline_severity: rule.severity,
+            is_confined: true,
+            plugin: None,
         }
     }
 
     /// About a file that has no text to show.
-    pub(crate) fn about(rule: Rule, path: &Path, message: impl AsRef<str>, help: &str) -> Self {
-        Self::new(rule, &Arc::new(SourceFile::new(path, "")), 0..0, message, help)
+    pub(crate) fn about(rule: Rule, path: &Path, message: impl AsRef<str>) -> Self {
+        Self::new(rule, &Arc::new(SourceFile::new(path, "")), 0..0, message, rule.remedy)
     }
 
     pub(crate) fn unreadable(error: &InputError) -> Self {
@@ -68,7 +77,6 @@ impl Finding {
             rules::UNREADABLE_FILE,
             Path::new(&error.location.file),
             format!("{line}{}", error.message),
-            "correct the file, or remove it",
         )
     }
 
@@ -81,8 +89,12 @@ impl Finding {
             format!("{}/{}", found.validator.trim_end_matches(".wasm"), found.rule)
         };
         // Hidden text is evidence, so it is left for a person to look at.
-        let fix = (rule == rules::INVISIBLE_CHARACTER.name)
-            .then(|| Edit { span: found.span.clone(), text: String::new() });
+        // Before a fence's marks, an invisible character keeps an outer fence open.
+        let line = &file.text()[file.line_span(file.line_of(found.span.start))];
+        let fix = (rule == rules::INVISIBLE_CHARACTER.name
+            && !line.contains("``")
+            && !line.contains("~~"))
+        .then(|| Edit { span: found.span.clone(), text: String::new() });
         Self {
             rule,
             severity: found.severity,
@@ -91,11 +103,14 @@ impl Finding {
             file: Arc::clone(file),
             span: found.span,
             fix,
+            baseline_severity: found.severity,
+            is_confined: true,
+            plugin: None,
         }
     }
 
     pub(crate) fn at(self, severity: Severity) -> Self {
-        Self { severity, ..self }
+        Self { severity, baseline_severity: severity, ..self }
     }
 
     pub(crate) fn fixed_by(self, span: Span, text: impl Into<String>) -> Self {
@@ -118,10 +133,14 @@ impl Finding {
         let text = Some(&self.file.text()[self.span.clone()])
             .filter(|text| !text.is_empty())
             .unwrap_or(&self.message);
-        let parts =
-            [&self.rule, &self.severity.to_string(), &self.path(root), &text.replace("\r\n", "\n")]
-                .map(String::as_str)
-                .join("\0");
+        let parts = [
+            &self.rule,
+            &self.baseline_severity.to_string(),
+            &self.path(root),
+            &text.replace("\r\n", "\n"),
+        ]
+        .map(String::as_str)
+        .join("\0");
         format!("{:x}", Sha256::digest(parts))[..32].to_owned()
     }
 }

@@ -1,6 +1,5 @@
-//! Findings for machines: JSON, SARIF 2.1.0 and GitHub's workflow commands.
+//! Findings for machines: JSON, and GitHub's workflow commands.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -9,6 +8,10 @@ use skillcage_engine::{Severity, printable};
 use crate::check::Checked;
 use crate::finding::Finding;
 use crate::rules;
+
+pub(crate) const RUNS_OUTSIDE: &str =
+    "NOT stopped, if you let it start: it runs outside the sandbox";
+const MAX_TEXT_CHARACTERS: usize = 200;
 
 /// Paths are given from `root`.
 pub fn json(checked: &Checked, root: &Path) -> Value {
@@ -32,6 +35,23 @@ pub struct ShownFinding {
     pub end_column: usize,
     pub fixable: bool,
     pub fingerprint: String,
+    pub text: String,
+    pub sandbox: Option<&'static str>,
+}
+
+/// The last line of its span, or the span's start within a long line. A secret is not repeated.
+fn shown_text(finding: &Finding) -> String {
+    let file = &finding.file;
+    let line =
+        file.line_span(file.line_of(finding.span.end.saturating_sub(1).max(finding.span.start)));
+    let start = if line.len() > MAX_TEXT_CHARACTERS {
+        finding.span.start.clamp(line.start, line.end)
+    } else {
+        line.start
+    };
+    let end = file.text().floor_char_boundary(line.end.min(start + 4 * MAX_TEXT_CHARACTERS));
+    let text = if finding.rule == rules::SECRET.name { "" } else { file.text()[start..end].trim() };
+    skillcage_engine::mask(text).chars().take(MAX_TEXT_CHARACTERS).collect()
 }
 
 impl ShownFinding {
@@ -50,59 +70,12 @@ impl ShownFinding {
             end_column,
             fixable: finding.fix.is_some(),
             fingerprint: finding.fingerprint(root),
+            text: shown_text(finding),
+            sandbox: rules::named(&finding.rule)
+                .and_then(|rule| rule.sandbox)
+                .map(|effect| if finding.is_confined { effect } else { RUNS_OUTSIDE }),
         }
     }
-}
-
-/// Accepted findings are left out, since GitHub ignores SARIF's own suppressions.
-pub fn sarif(checked: &Checked, root: &Path) -> Value {
-    let rule = |name: &str| {
-        let summary = rules::ALL
-            .iter()
-            .find(|rule| rule.name == name)
-            .map_or("A finding of one of the policy's validators.", |rule| rule.summary);
-        json!({"id": name, "shortDescription": {"text": summary}})
-    };
-    let result = |finding: &Finding| {
-        let ((line, column), (end_line, end_column)) =
-            (finding.position(finding.span.start), finding.position(finding.span.end));
-        // In a SARIF message, brackets would make a link.
-        let text = format!("{}; {}", finding.message, finding.help)
-            .replace('[', "\\[")
-            .replace(']', "\\]");
-        json!({
-            "ruleId": finding.rule, "level": finding.severity, "message": {"text": text},
-            "partialFingerprints": {"skillcage/v1": finding.fingerprint(root)},
-            "locations": [{"physicalLocation": {
-                "artifactLocation": {"uri": uri(&finding.path(root))},
-                "region": {"startLine": line, "startColumn": column, "endLine": end_line, "endColumn": end_column},
-            }}],
-        })
-    };
-    let used: BTreeSet<_> = checked.findings.iter().map(|finding| finding.rule.as_str()).collect();
-    json!({
-        "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
-        "version": "2.1.0",
-        "runs": [{
-            "tool": {"driver": {"name": "skillcage", "version": env!("CARGO_PKG_VERSION"), "rules": used.into_iter().map(rule).collect::<Vec<_>>()}},
-            "columnKind": "unicodeCodePoints",
-            "results": checked.findings.iter().map(result).collect::<Vec<_>>(),
-        }],
-    })
-}
-
-fn uri(path: &str) -> String {
-    let encode = |byte: u8| {
-        if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
-            char::from(byte).to_string()
-        } else {
-            format!("%{byte:02X}")
-        }
-    };
-    [if path.starts_with('/') { "file://" } else { "" }.to_owned()]
-        .into_iter()
-        .chain(path.bytes().map(encode))
-        .collect()
 }
 
 /// One line for each finding. A skill's text cannot start a command of its own.

@@ -1,30 +1,21 @@
-//! Finds all that one skill, plugin or settings file holds.
+//! Finds all that one skill, plugin, marketplace or settings file holds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use skillcage_engine::policy::{CommandVerdicts, ValidatorEntry};
-use skillcage_engine::skill::{Bundle, BundleEntry, Candidate, InputError, SkillKind, SourceFile};
-use skillcage_engine::{BUILT_IN_VALIDATORS, Error, Places, Planner, Skill, read_shared_policy};
+use skillcage_engine::policy::{CommandVerdicts, ValidatorCode};
+use skillcage_engine::skill::{Bundle, Candidate, InputError, Plugin, SkillKind, SourceFile};
+use skillcage_engine::{Error, Owner, Severity, Skill};
 
-use crate::analysis::{
-    BadExamples, Code, Scope, Trigger, configured_code, instructions, is_script_name, plugin_files,
-};
-use crate::checks::{code, files, frontmatter, injections, settings};
+use crate::analysis::{Code, Form, Scope, configured_code, plugin_files};
+use crate::checker::Checker;
+use crate::checks::{code, dangers, files, frontmatter, injections, policy, settings};
 use crate::finding::Finding;
+use crate::marketplace::Marketplace;
 use crate::rules;
-use crate::targets::{Kind, Targets, ignored_paths, is_foreign_folder};
-
-const NO_PROJECT: &str = "/nonexistent/project";
-
-/// A planner, set up to give the same result on every machine.
-pub struct Checker {
-    /// With the project's policy and `--policy` alone.
-    pub planner: Planner,
-    is_review: bool,
-}
+use crate::targets::{Kind, PLUGIN_MANIFEST, Targets, ignored_paths, is_foreign_folder};
 
 /// One skill, plugin or settings file.
 #[derive(Default)]
@@ -32,158 +23,196 @@ pub(crate) struct Inspection {
     pub findings: Vec<Finding>,
     pub code: Vec<Code>,
     pub skill: Option<(Skill, CommandVerdicts)>,
+    /// The plugin's folder, for what a marketplace declares on its behalf.
+    pub plugin: Option<PathBuf>,
 }
 
 impl Checker {
-    /// Of `places`, only the project and the cache count.
-    pub fn new(places: &Places, policy: Option<&str>) -> Result<Self, Error> {
-        let cwd = &places.cwd;
-        let places = places.without_user();
-        let mut policy = read_shared_policy(&places, policy, cwd)?;
-        // A policy's own validators name their rules `validator/rule`.
-        let is_known =
-            |name: &str| name.contains('/') || rules::ALL.iter().any(|rule| rule.name == name);
-        if let Some(unknown) = policy.suppressions.iter().find(|one| !is_known(&one.rule)) {
-            let message = format!(
-                "there is no rule `{}`; `skillcage check --list-rules` shows them",
-                unknown.rule
-            );
-            return Err(InputError { location: unknown.source.location.clone(), message }.into());
-        }
-        for (name, _) in BUILT_IN_VALIDATORS {
-            let entry = ValidatorEntry::built_in(name);
-            policy.validators.extend(
-                (!policy.validators.iter().any(|known| known.code == entry.code)).then_some(entry),
-            );
-        }
-        Ok(Self { is_review: false, planner: Planner::new(places, policy) })
-    }
-
-    /// What is under review has no say in its own report, so not even the project's policy counts.
-    pub fn for_review(places: &Places, policy: Option<&str>) -> Result<Self, Error> {
-        Self::new(&Places { project: NO_PROJECT.into(), ..places.clone() }, policy)
-            .map(|checker| Self { is_review: true, ..checker })
-    }
-
-    /// The project that a path belongs to: this one, another work tree, or else its own folder.
-    pub(crate) fn boundary(&self, path: &Path) -> PathBuf {
-        let project = &self.planner.places.project;
-        let marks = [".git", crate::targets::PLUGIN_MANIFEST, ".claude"];
-        let around = || {
-            marks.iter().find_map(|mark| {
-                path.ancestors().find(|dir| dir.join(mark).exists() && dir.parent().is_some())
-            })
-        };
-        if path.starts_with(project) {
-            project.clone()
-        } else {
-            around().or(path.parent()).unwrap_or(path).to_owned()
-        }
-    }
-
     pub(crate) fn inspect(
         &self,
         kind: Kind,
         path: &Path,
         boundary: &Path,
-    ) -> Result<Inspection, Error> {
+    ) -> Result<Vec<Inspection>, Error> {
         let inspected = match kind {
-            Kind::Skill => self.inspect_skill(path, boundary),
+            Kind::Skill => self.inspect_skill(path, boundary).map(|one| vec![one]),
+            Kind::Agent => self.inspect_agent(path, boundary).map(|one| vec![one]),
             Kind::Plugin => self.inspect_plugin(path, boundary),
-            Kind::Settings => {
-                self.inspect_configuration(&[path.to_owned()], &Scope::new(None, None, boundary))
-            }
+            Kind::Marketplace => self.inspect_marketplace(path, boundary),
+            Kind::Settings => self
+                .inspect_configuration(
+                    &[path.to_owned()],
+                    Vec::new(),
+                    &self.scope(Scope::new(None, None, boundary)),
+                )
+                .map(|one| vec![one]),
         };
         match inspected {
-            Err(Error::Input(error)) => Ok(Inspection {
+            Err(Error::Input(error)) => Ok(vec![Inspection {
                 findings: vec![Finding::unreadable(&error)],
                 ..Inspection::default()
-            }),
+            }]),
             other => other,
         }
     }
 
-    fn inspect_plugin(&self, root: &Path, boundary: &Path) -> Result<Inspection, Error> {
-        let mut inspection = self
-            .inspect_configuration(&plugin_files(root), &Scope::new(None, Some(root), boundary))?;
-        // A review takes the same stock of its whole subject.
-        if !self.is_review {
-            let ignored = ignored_paths(root);
-            let mut bundle =
-                Bundle::open(root, |path| is_foreign_folder(path) || ignored.contains(path))?;
-            bundle.entries.retain(|(path, _)| !ignored.contains(path));
-            inspection.findings.extend(self.check_loose_files(
-                &bundle,
-                &Targets::in_bundle(&bundle, root),
-                boundary,
-            )?);
-        }
-        Ok(inspection)
+    fn scope<'a>(&self, scope: Scope<'a>) -> Scope<'a> {
+        let policy = &self.planner.policy;
+        let has_own_validator =
+            policy.validators.iter().any(|entry| !matches!(entry.code, ValidatorCode::BuiltIn(_)));
+        Scope { lists_commands: policy.denies_commands() || has_own_validator, ..scope }
     }
 
-    /// The findings in those files of a bundle that belong to none of its skills and settings.
-    pub(crate) fn check_loose_files(
+    fn inspect_plugin(&self, root: &Path, boundary: &Path) -> Result<Vec<Inspection>, Error> {
+        let scope = self.scope(Scope::new(None, Some(root), boundary));
+        let mut inspection =
+            self.inspect_configuration(&plugin_files(root, &Value::Null), Vec::new(), &scope)?;
+        // A review takes the same stock of its whole subject.
+        if self.is_review {
+            return Ok(vec![inspection]);
+        }
+        let ignored = ignored_paths(root);
+        let mut bundle =
+            Bundle::open(root, |path| is_foreign_folder(path) || ignored.contains(path))?;
+        bundle.entries.retain(|(path, _)| !ignored.contains(path));
+        let loose = self.inspect_loose_files(
+            &bundle,
+            &Targets::in_bundle(&bundle, root),
+            std::slice::from_ref(&inspection),
+            boundary,
+        )?;
+        if let Some(plugin) = Plugin::at(root)? {
+            let manifest = Arc::new(SourceFile::read_within(root, &root.join(PLUGIN_MANIFEST))?);
+            // Each skill of a plugin can have an approval of its own.
+            let starts = !inspection.code.is_empty();
+            inspection.findings.extend(
+                policy::check_approval(Owner::Plugin(&plugin), &manifest, &self.planner)?
+                    .filter(|_| starts),
+            );
+        }
+        Ok(vec![inspection, loose])
+    }
+
+    fn inspect_marketplace(&self, path: &Path, boundary: &Path) -> Result<Vec<Inspection>, Error> {
+        let marketplace = Marketplace::read(path, boundary)?;
+        let mut inspections = vec![Inspection {
+            findings: self.check_text(&marketplace.file)?,
+            ..Inspection::default()
+        }];
+        for listing in &marketplace.listings {
+            let root = listing.folder.as_deref();
+            let scope = self.scope(Scope::new(None, root.or(Some(&marketplace.root)), boundary));
+            // With a manifest of its own, a plugin's usual files are read as that plugin's.
+            let own = root
+                .filter(|root| root.join(PLUGIN_MANIFEST).exists())
+                .map(|root| plugin_files(root, &Value::Null))
+                .unwrap_or_default();
+            let mut files =
+                root.map(|root| plugin_files(root, &listing.declared)).unwrap_or_default();
+            files.retain(|file| !own.contains(file));
+            let inspection = self.inspect_configuration(
+                &files,
+                configured_code(&listing.declared, &marketplace.file, &scope),
+                &scope,
+            )?;
+            inspections
+                .push(Inspection { plugin: Some(listing.key(&marketplace.root)), ..inspection });
+        }
+        Ok(inspections)
+    }
+
+    /// Those files of a bundle that belong to none of its skills, and that none of `others` has reached.
+    pub(crate) fn inspect_loose_files(
         &self,
         bundle: &Bundle,
         targets: &Targets,
+        others: &[Inspection],
         boundary: &Path,
-    ) -> Result<Vec<Finding>, Error> {
-        let is_covered = |path: &Path| {
-            targets.skills.contains(path)
-                || targets.settings.contains(path)
-                || path
+    ) -> Result<Inspection, Error> {
+        let reached: HashSet<_> =
+            others.iter().flat_map(|other| &other.code).map(|code| code.file.path()).collect();
+        let is_loose = |path: &Path| {
+            !reached.contains(path)
+                && ![&targets.skills, &targets.settings, &targets.agents, &targets.marketplaces]
+                    .iter()
+                    .any(|known| known.contains(path))
+                && !path
                     .ancestors()
                     .skip(1)
                     .any(|dir| targets.skills.contains(&dir.join("SKILL.md")))
         };
-        files::check_bundle(bundle, is_covered, boundary, self.planner.validators()?)
+        let (texts, findings) = files::read_bundle(bundle, is_loose, boundary);
+        let scope = self.scope(Scope::new(None, Some(&bundle.root), boundary));
+        let mut inspection =
+            self.with_code(findings, scope.follow(Vec::new(), &texts), &scope, &texts)?;
+        let is_documentation = |path: &Path| {
+            dangers::is_for_people(path)
+                || path
+                    .strip_prefix(&bundle.root)
+                    .is_ok_and(|inside| inside.starts_with("docs") || inside.starts_with(".github"))
+        };
+        soften(&mut inspection, is_documentation);
+        Ok(inspection)
     }
 
     fn inspect_configuration(
         &self,
         paths: &[PathBuf],
+        mut found: Vec<Code>,
         scope: &Scope<'_>,
     ) -> Result<Inspection, Error> {
-        let (mut findings, mut found) = (Vec::new(), Vec::new());
+        let (mut findings, mut texts) = (Vec::new(), Vec::new());
         for path in paths {
             // A report would quote from whatever file of this machine the link names.
             let real = path.canonicalize().map_err(|error| InputError::in_file(path, error))?;
             if !real.starts_with(scope.boundary) {
-                let links =
-                    path.ancestors().filter_map(|link| files::check_link(link, scope.boundary));
-                findings.extend(links);
+                findings.extend(
+                    path.ancestors().filter_map(|link| files::check_link(link, scope.boundary)),
+                );
                 continue;
             }
             let file = Arc::new(SourceFile::read_within(scope.boundary, &real)?.at(path));
             let value: Value =
                 if file.text().trim().is_empty() { Value::Null } else { file.json()? };
-            findings.extend(
-                settings::check(&value, &file)
-                    .into_iter()
-                    .chain(files::check_text(&file, self.planner.validators()?)?),
-            );
+            findings.extend(settings::check(&value, &file));
             found.extend(configured_code(&value, &file, scope));
+            texts.push(file);
         }
+        self.with_code(findings, scope.follow(found, &[]), scope, &texts)
+    }
+
+    /// A subagent's definition has no injections, but instructions and hooks.
+    fn inspect_agent(&self, path: &Path, boundary: &Path) -> Result<Inspection, Error> {
+        let mut agent = Skill::load(&Candidate::at(path)?, &self.planner.places)?;
+        agent.injections.clear();
+        let (file, scope) =
+            (Arc::new(agent.source.clone()), self.scope(Scope::of(&agent, boundary)));
         self.with_code(
-            Inspection { findings, ..Inspection::default() },
-            scope.follow(found, []),
-            scope,
-            None,
+            Vec::new(),
+            scope.follow(commands_in(&agent, &file, &scope), &[]),
+            &scope,
+            &[file],
         )
     }
 
     fn inspect_skill(&self, path: &Path, boundary: &Path) -> Result<Inspection, Error> {
-        let (engine, validators) = (&self.planner, self.planner.validators()?);
-        let skill = Skill::load(&Candidate::at(path)?, &engine.places)?;
-        let (file, scope) = (Arc::new(skill.source.clone()), Scope::of(&skill, boundary));
-        let plan = injections::plan(engine, &skill)?;
+        let planner = &self.planner;
+        let skill = Skill::load(&Candidate::at(path)?, &planner.places)?;
+        let (file, scope) =
+            (Arc::new(skill.source.clone()), self.scope(Scope::of(&skill, boundary)));
+        let plan = injections::plan(planner, &skill)?;
         let mut findings = injections::check(&skill, &file, &plan);
         findings.extend(
-            validators
+            planner
+                .validators()?
                 .check_skill(&skill)?
                 .into_iter()
                 .map(|found| Finding::from_validator(found, &file)),
         );
+        findings.extend(self.check_patterns(&file));
+        if !self.is_review {
+            findings.extend(policy::check_approval(Owner::Skill(&skill), &file, planner)?);
+        }
 
         // A folder with a skill of its own is checked as that skill.
         let skips = |relative: &Path| {
@@ -194,28 +223,14 @@ impl Checker {
         let bundle = (skill.kind == SkillKind::Skill)
             .then(|| Bundle::open(&skill.dir, skips))
             .transpose()?;
-        let bundled = || {
-            bundle
-                .iter()
-                .flat_map(|bundle| &bundle.entries)
-                .filter(|(_, entry)| matches!(entry, BundleEntry::File { .. }))
-                .map(|(path, _)| skill.dir.join(path))
-        };
-        if let Some(bundle) = &bundle {
-            findings.extend(files::check_bundle(
-                bundle,
-                |other| other == file.path(),
-                boundary,
-                validators,
-            )?);
-        }
-
-        let commands = self.commands_in(&skill, &file, &scope);
-        let code = scope.follow(commands, bundled().filter(|path| is_script_name(path)));
-        findings.extend(check_rules(&skill, &file, &code, bundled()));
+        let (texts, in_files) = bundle
+            .map(|bundle| files::read_bundle(&bundle, |other| other != file.path(), boundary))
+            .unwrap_or_default();
+        let code = scope.follow(commands_in(&skill, &file, &scope), &texts);
+        findings.extend(in_files.into_iter().chain(check_rules(&skill, &file, &code, &texts)));
         // What is refused never reaches the sandbox.
         let is_refused = |code: &&Code| {
-            code.command.is_some()
+            code.command().is_some()
                 && plan
                     .lines
                     .iter()
@@ -224,67 +239,99 @@ impl Checker {
         findings.extend(
             code.iter()
                 .filter(|code| !is_refused(code))
-                .flat_map(|code| code::check_needs(code, &plan.grants, &engine.places)),
+                .flat_map(|code| code::check_needs(code, &plan.grants, &planner.places)),
         );
 
-        self.with_code(
-            Inspection { findings, code: Vec::new(), skill: Some((skill, plan)) },
-            code,
-            &scope,
-            bundle.as_ref().map(|bundle| bundle.root.as_path()),
-        )
+        let mut inspection = self.with_code(findings, code, &scope, &texts)?;
+        let is_named = |path: &Path| {
+            file.text().contains(&*path.file_name().unwrap_or_default().to_string_lossy())
+        };
+        soften(&mut inspection, |path| {
+            path != file.path() && dangers::is_for_people(path) && !is_named(path)
+        });
+        Ok(Inspection { skill: Some((skill, plan)), ..inspection })
     }
 
-    fn commands_in(&self, skill: &Skill, file: &Arc<SourceFile>, scope: &Scope<'_>) -> Vec<Code> {
-        let injected = skill
-            .injections
-            .iter()
-            .filter(|one| !one.command.is_empty())
-            .map(|one| scope.command(Trigger::Injection, file, one.command.clone()));
-        let instructed = instructions(
-            skill,
-            if self.is_review { BadExamples::Included } else { BadExamples::LeftOut },
-        )
-        .into_iter()
-        .map(|span| scope.command(Trigger::Instruction, file, span));
-        let hooks =
-            configured_code(&json!({"hooks": skill.frontmatter.fields.get("hooks")}), file, scope);
-        injected.chain(instructed).chain(hooks).collect()
-    }
-
-    /// Adds the findings in `code`. The validators have seen what is under `scanned` already.
-    pub(crate) fn with_code(
+    /// Adds the findings in `code`, and the validators' in `texts` and in any script that lies elsewhere.
+    fn with_code(
         &self,
-        mut inspection: Inspection,
+        mut findings: Vec<Finding>,
         code: Vec<Code>,
         scope: &Scope<'_>,
-        scanned: Option<&Path>,
+        texts: &[Arc<SourceFile>],
     ) -> Result<Inspection, Error> {
-        let mut packages = BTreeSet::new();
+        let (mut packages, mut seen) = (BTreeSet::new(), HashSet::new());
+        let scripts = code.iter().filter(|one| one.form == Form::Script).map(|one| &one.file);
+        for file in texts.iter().chain(scripts).filter(|file| seen.insert(file.path())) {
+            findings.extend(self.check_text(file)?);
+        }
+        let owner = scope
+            .dirs
+            .first()
+            .and_then(|dir| dir.file_name())
+            .unwrap_or_default()
+            .to_string_lossy();
         for one in &code {
             let is_news = |finding: &Finding| {
                 finding.rule != rules::UNPINNED_PACKAGE.name
                     || packages.insert(finding.message.clone())
             };
-            inspection.findings.extend(code::check(one, scope).into_iter().filter(is_news));
-            if one.command.is_none() && !scanned.is_some_and(|dir| one.file.path().starts_with(dir))
-            {
-                inspection
-                    .findings
-                    .extend(files::check_text(&one.file, self.planner.validators()?)?);
-            }
+            findings.extend(code::check(one, scope).into_iter().filter(is_news));
+            findings.extend(dangers::check(one).into_iter().chain(policy::check_denials(
+                one,
+                &self.planner,
+                &owner,
+            )?));
             let called = one
                 .facts
                 .scripts
                 .iter()
                 .filter(|name| name.is_anchored)
-                .map(|name| Path::new(&name.path))
-                .filter(|path| path.starts_with(scope.boundary));
-            inspection
-                .findings
-                .extend(called.filter_map(|path| files::check_link(path, scope.boundary)));
+                .map(|name| Path::new(&name.path));
+            findings.extend(
+                called
+                    .filter(|path| path.starts_with(scope.boundary))
+                    .filter_map(|path| files::check_link(path, scope.boundary)),
+            );
         }
-        Ok(Inspection { code, ..inspection })
+        Ok(Inspection { findings, code, ..Inspection::default() })
+    }
+}
+
+fn commands_in(skill: &Skill, file: &Arc<SourceFile>, scope: &Scope<'_>) -> Vec<Code> {
+    let hooks = skill
+        .frontmatter
+        .fields
+        .get("hooks")
+        .map(|hooks| configured_code(&json!({"hooks": hooks}), file, scope));
+    scope.skill_page(skill, file).into_iter().chain(hooks.unwrap_or_default()).collect()
+}
+
+/// A page that no agent is pointed to only tells people what to run. Its grave findings stay, as warnings.
+fn soften(inspection: &mut Inspection, is_for_people: impl Fn(&Path) -> bool) {
+    let runs: HashSet<_> = inspection
+        .code
+        .iter()
+        .filter(|code| code.form == Form::Script)
+        .map(|code| code.file.path().to_owned())
+        .collect();
+    let is_page = |path: &Path| is_for_people(path) && !runs.contains(path);
+    let of_commands = [
+        rules::PERSISTENCE,
+        rules::AGENT_SETTINGS,
+        rules::CREDENTIAL_READ,
+        rules::UNPINNED_PACKAGE,
+        rules::MISSING_SCRIPT,
+        rules::DENIED_BY_POLICY,
+    ];
+    inspection.code.retain(|code| !is_page(code.file.path()));
+    inspection.findings.retain(|finding| {
+        !is_page(finding.file.path()) || of_commands.iter().all(|rule| rule.name != finding.rule)
+    });
+    for finding in inspection.findings.iter_mut().filter(|finding| {
+        finding.rule == rules::DOWNLOAD_AND_RUN.name && is_page(finding.file.path())
+    }) {
+        finding.severity = Severity::Warning;
     }
 }
 
@@ -293,16 +340,14 @@ fn check_rules(
     skill: &Skill,
     file: &Arc<SourceFile>,
     code: &[Code],
-    bundled: impl Iterator<Item = PathBuf>,
+    texts: &[Arc<SourceFile>],
 ) -> Vec<Finding> {
     let mut findings = Vec::new();
     let programs: BTreeSet<_> = code.iter().flat_map(|code| &code.facts.programs).collect();
     let prose = std::cell::LazyCell::new(|| {
-        let pages = bundled.filter(|path| {
-            path != file.path() && path.extension().is_some_and(|extension| extension == "md")
-        });
-        let pages = pages
-            .filter_map(|path| SourceFile::read_within(&skill.dir, &path).ok())
+        let pages = texts
+            .iter()
+            .filter(|page| page.path().extension().is_some_and(|extension| extension == "md"))
             .map(|page| page.text().to_owned());
         [file.text()[skill.body_start..].to_owned(), skill.description()]
             .into_iter()

@@ -6,9 +6,19 @@ use skillcage_engine::policy::{Layer, Request};
 use skillcage_engine::skill::InputError;
 use skillcage_engine::{Error, Lock, Pin, Places, timestamp};
 
-use crate::inspection::Checker;
+use crate::checker::Checker;
 use crate::report::Report;
 use crate::reviewed::Reviewed;
+
+/// The address that the user commits under, or else their account.
+fn approver(places: &Places) -> Option<String> {
+    let email =
+        crate::staged::output(crate::targets::git(Path::new("/")).args(["config", "user.email"]))
+            .unwrap_or_default();
+    Some(String::from_utf8_lossy(&email).trim().to_owned())
+        .filter(|email| !email.is_empty())
+        .or_else(|| places.env.get("USER").cloned())
+}
 
 impl Reviewed {
     /// The approval of just what `report` shows, for the lock of `layer`.
@@ -38,6 +48,11 @@ impl Reviewed {
             skill: self.skill.clone(),
             digest: report.digest.clone(),
             approved_at: timestamp(),
+            approved_by: approver(places),
+            reason: None,
+            expires_at: None,
+            added_from: None,
+            commit: self.commit.clone(),
             grants,
             unconfined: false,
             capabilities: report.capabilities.clone(),
@@ -52,6 +67,11 @@ impl Reviewed {
             Lock::read(&Lock::path(layer, places))?.approvals.into_iter().find(is_earlier);
         if let Some(earlier) = earlier {
             pin.grants = earlier.grants.with(pin.grants);
+            (pin.added_from, pin.commit) = if earlier.digest == pin.digest {
+                (earlier.added_from, pin.commit.or(earlier.commit))
+            } else {
+                (None, pin.commit)
+            };
             pin.unconfined = earlier.unconfined && earlier.digest == pin.digest;
         }
         Ok(pin)
@@ -74,5 +94,7 @@ pub fn approval_of_version(
         )
         .into());
     }
-    Ok(subject.pin(&report, Layer::User, grants, places)?)
+    let pin = subject.pin(&report, Layer::User, grants, places)?;
+    crate::Texts::of(&subject.root)?.keep(&pin, places)?;
+    Ok(pin)
 }

@@ -1,30 +1,27 @@
-//! What a skill or plugin can do, and how that differs from an earlier version.
+//! What a skill or plugin can do, and whether to use it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use skillcage_engine::policy::{CommandVerdicts, Grants, Verdict};
-use skillcage_engine::skill::{Bundle, BundleEntry, Contents};
-use skillcage_engine::{
-    Action, Error, ScriptCall, Severity, Skill, Subject, mask, pinned_contents,
-};
+use skillcage_engine::skill::{Bundle, Contents, Plugin};
+use skillcage_engine::{Error, Severity, pinned_contents};
 
-use crate::analysis::{Code, Need, Scope, Trigger, is_script_name};
 use crate::check::Checked;
-use crate::checks::code;
-use crate::finding::Finding;
+use crate::checker::Checker;
+use crate::difference::Diff;
+use crate::entries::Entry;
 use crate::formats::ShownFinding;
-use crate::inspection::{Checker, Inspection};
+use crate::inspection::Inspection;
+use crate::marketplace::Marketplace;
 use crate::reviewed::Reviewed;
 use crate::targets::{Targets, is_foreign_folder};
 use crate::trial::Trial;
+use crate::verdict::{Reason, Verdict, by_weight};
+use crate::{least_privilege, parallel, rules};
 
-/// In the order in which a diff shows them.
-pub(crate) const CAPABILITY_KINDS: &[&str] =
-    &["command", "host", "path", "hook", "server", "variable", "program", "rule"];
 const OPAQUE_EXTENSIONS: &[&str] = &[
-    "zip", "skill", "tar", "gz", "tgz", "xz", "jar", "whl", "wasm", "so", "pyc", "node", "exe",
+    "zip", "skill", "tar", "gz", "tgz", "xz", "7z", "jar", "whl", "so", "pyc", "node", "exe",
     "dylib",
 ];
 
@@ -32,15 +29,19 @@ const OPAQUE_EXTENSIONS: &[&str] = &[
 pub type Capabilities = BTreeMap<String, BTreeSet<String>>;
 
 /// The result of `review`.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 #[expect(missing_docs, reason = "docs/review.md describes the fields")]
 pub struct Report {
     pub version: u32,
     pub name: String,
     pub source: String,
+    pub commit: Option<String>,
     pub digest: String,
+    pub verdict: Verdict,
+    pub parts: Vec<Part>,
     pub diff: Option<Diff>,
     pub entries: Vec<Entry>,
+    pub modules: Vec<crate::modules::Module>,
     pub not_inspected: Vec<String>,
     pub capabilities: Capabilities,
     pub needed_grants: BTreeSet<String>,
@@ -49,36 +50,18 @@ pub struct Report {
     pub trial: Option<Vec<Trial>>,
     #[serde(skip)]
     pub contents: Contents,
-    /// Whether `check` would fail on it.
-    #[serde(skip)]
-    pub has_errors: bool,
 }
 
-/// One command or script.
-#[derive(Debug, Serialize)]
+/// One plugin, or one skill outside any.
+#[derive(Debug, Default, Serialize)]
 #[expect(missing_docs, reason = "docs/review.md describes the fields")]
-pub struct Entry {
-    pub trigger: Trigger,
-    pub label: String,
-    pub confined: bool,
-    pub file: String,
-    pub line: usize,
-    pub command: Option<String>,
-    pub rules: BTreeSet<String>,
-    pub programs: BTreeSet<String>,
-    pub hosts: BTreeSet<String>,
-    pub paths: BTreeSet<String>,
-    pub variables: BTreeSet<String>,
-}
-
-/// What has changed.
-#[derive(Debug, Serialize)]
-#[expect(missing_docs, reason = "docs/review.md describes the fields")]
-pub struct Diff {
-    pub against: String,
-    pub added: Capabilities,
-    pub removed: Capabilities,
-    pub files: Vec<String>,
+pub struct Part {
+    pub name: String,
+    pub path: String,
+    pub skills: usize,
+    pub verdict: Verdict,
+    #[serde(flatten)]
+    pub installed: Option<crate::stock::Installed>,
 }
 
 impl Checker {
@@ -87,28 +70,124 @@ impl Checker {
         let root = &subject.root;
         let base = if root.is_dir() { root.as_path() } else { root.parent().unwrap_or(root) };
         let bundle = Bundle::open(root, is_foreign_folder)?;
-        let mut inspections = self.inspect_all(subject, &bundle)?;
+        let targets = Targets::in_bundle(&bundle, root);
+        let mut inspections = self.inspect_all(subject, &bundle, &targets)?;
         let contents = pinned_contents(root, None)?;
         let mut report = Report {
             version: 1,
             name: subject.name.clone(),
             source: subject.source.clone(),
+            commit: subject.commit.clone(),
             digest: contents.digest.clone(),
-            diff: None,
-            entries: Vec::new(),
             not_inspected: opaque_parts(&bundle, subject, &contents),
-            capabilities: Capabilities::new(),
-            needed_grants: BTreeSet::new(),
-            smallest_allowed_tools: BTreeMap::new(),
-            findings: Vec::new(),
-            trial: None,
+            modules: crate::modules::in_bundle(&bundle),
             contents,
-            has_errors: false,
+            ..Report::default()
         };
         let mut checked = Checked { findings: subject.dropped_links.clone(), ..Checked::default() };
         for inspection in &mut inspections {
+            inspection
+                .findings
+                .iter_mut()
+                .for_each(|finding| finding.plugin.clone_from(&inspection.plugin));
             checked.findings.append(&mut inspection.findings);
-            if let Some((skill, _)) = &inspection.skill {
+        }
+        // A reviewer sees what the project has accepted, too.
+        self.weigh(&mut checked.findings);
+        Self::tidy(&mut checked);
+        checked.findings.retain(|finding| finding.severity > Severity::Note);
+        let mut findings: Vec<_> = checked
+            .findings
+            .iter()
+            .map(|finding| (ShownFinding::of(finding, base), finding))
+            .collect();
+        findings.sort_by_key(|(shown, _)| by_weight(shown));
+        let unreadable =
+            findings.iter().filter(|(shown, _)| shown.rule == rules::UNREADABLE_FILE.name);
+        report
+            .not_inspected
+            .extend(unreadable.map(|(shown, _)| format!("{}: {}", shown.file, shown.message)));
+
+        let mut parts = Parts::of(&targets, base);
+        report.not_inspected.extend(parts.elsewhere.take());
+        self.add_skills(&mut report, &inspections, base)?;
+        for (shown, finding) in &findings {
+            parts.at(finding.plugin.as_deref().unwrap_or(finding.file.path())).findings.push(shown);
+        }
+        for entry in &report.entries {
+            parts
+                .at(entry.plugin.as_deref().unwrap_or(&base.join(&entry.file)))
+                .gaps
+                .extend(entry.as_gap());
+        }
+        report.not_inspected.sort();
+        report.not_inspected.dedup();
+        let unread = |note: &String| Reason {
+            text: "this was not inspected".into(),
+            place: note.clone(),
+            sandbox: None,
+        };
+        for note in report.not_inspected.iter().filter(|note| !note.contains("marketplace.json: "))
+        {
+            parts
+                .at(&base.join(note.split(": ").next().unwrap_or_default()))
+                .gaps
+                .push(unread(note));
+        }
+        let gaps = report
+            .entries
+            .iter()
+            .find_map(Entry::as_gap)
+            .into_iter()
+            .chain(report.not_inspected.first().map(unread));
+        report.verdict = Verdict::of(
+            &findings.iter().map(|(shown, _)| shown).collect::<Vec<_>>(),
+            gaps.collect(),
+        );
+        report.parts = if subject.is_bundle && targets.marketplaces.is_empty() {
+            Vec::new()
+        } else {
+            parts.rows()
+        };
+        report.findings = findings.into_iter().map(|(shown, _)| shown).collect();
+        Ok(report)
+    }
+
+    /// Each skill, plugin and settings file, and last the files that belong to none of them.
+    pub(crate) fn inspect_all(
+        &self,
+        subject: &Reviewed,
+        bundle: &Bundle,
+        targets: &Targets,
+    ) -> Result<Vec<Inspection>, Error> {
+        let boundary = if subject.is_remote() || (subject.root.is_dir() && !subject.is_bundle) {
+            subject.root.clone()
+        } else {
+            self.boundary(&subject.root)
+        };
+        let found =
+            parallel::map(&targets.work(), |_, (kind, path)| self.inspect(*kind, path, &boundary));
+        let mut inspections: Vec<_> =
+            found.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect();
+        inspections.push(self.inspect_loose_files(bundle, targets, &inspections, &boundary)?);
+        Ok(inspections)
+    }
+
+    fn add_skills(
+        &self,
+        report: &mut Report,
+        inspections: &[Inspection],
+        base: &Path,
+    ) -> Result<(), Error> {
+        let described = parallel::map(inspections, |_, inspection| {
+            let smallest = inspection.skill.as_ref().map(|(skill, _)| {
+                least_privilege::smallest_rules(&self.planner, skill, &inspection.code)
+            });
+            Ok::<_, Error>((smallest.transpose()?, self.entries(inspection, base)?))
+        });
+        for (inspection, described) in inspections.iter().zip(described) {
+            let (smallest, entries) = described?;
+            if let Some(((skill, _), smallest)) = inspection.skill.as_ref().zip(smallest) {
                 report.add(
                     "rule",
                     skill
@@ -118,13 +197,15 @@ impl Checker {
                         .flatten()
                         .map(|entry| entry.text.clone()),
                 );
-                report
-                    .smallest_allowed_tools
-                    .insert(skill.name.clone(), crate::fix::smallest_rules(&self.planner, skill)?);
+                let path = skill.source.path();
+                let key = if report.smallest_allowed_tools.contains_key(&skill.name) {
+                    path.strip_prefix(base).unwrap_or(path).display().to_string()
+                } else {
+                    skill.name.clone()
+                };
+                report.smallest_allowed_tools.insert(key, smallest);
             }
-            for code in &inspection.code {
-                self.add_entry(&mut report, code, inspection.skill.as_ref(), base)?;
-            }
+            entries.into_iter().for_each(|entry| report.add_entry(entry));
         }
         // Several skills may reach one script, and it keeps the most eager trigger.
         report.entries.sort_by_key(|entry| {
@@ -134,175 +215,108 @@ impl Checker {
         report
             .entries
             .retain(|entry| entry.command.is_some() || scripts.insert(entry.file.clone()));
-        report.not_inspected.sort();
-        report.not_inspected.dedup();
-
-        report.set_findings(checked, base);
-        Ok(report)
-    }
-
-    /// Each skill, plugin and settings file, and last the files that belong to none of them.
-    pub(crate) fn inspect_all(
-        &self,
-        subject: &Reviewed,
-        bundle: &Bundle,
-    ) -> Result<Vec<Inspection>, Error> {
-        let boundary = if subject.is_remote() || (subject.root.is_dir() && !subject.is_bundle) {
-            subject.root.clone()
-        } else {
-            self.boundary(&subject.root)
-        };
-        let targets = Targets::in_bundle(bundle, &subject.root);
-        let mut inspections: Vec<_> = targets
-            .work()
-            .into_iter()
-            .map(|(kind, path)| self.inspect(kind, path, &boundary))
-            .collect::<Result<_, _>>()?;
-        let findings = self.check_loose_files(bundle, &targets, &boundary)?;
-        let scope = Scope::new(None, Some(&bundle.root), &boundary);
-        let is_reached = |path: &Path| {
-            inspections
-                .iter()
-                .flat_map(|inspection| &inspection.code)
-                .any(|code| code.file.path() == path)
-        };
-        let scripts = bundle.entries.iter().filter(|(path, entry)| matches!(entry, BundleEntry::File { executable, .. } if is_script_name(path) || (*executable && path.extension().is_none())));
-        let code = scope.follow(
-            Vec::new(),
-            scripts
-                .map(|(path, _)| bundle.root.join(path))
-                .filter(|path| !is_reached(path))
-                .collect::<Vec<_>>(),
-        );
-        inspections.push(self.with_code(
-            Inspection { findings, ..Inspection::default() },
-            code,
-            &scope,
-            Some(&bundle.root),
-        )?);
-        Ok(inspections)
-    }
-
-    fn add_entry(
-        &self,
-        report: &mut Report,
-        code: &Code,
-        skill: Option<&(Skill, CommandVerdicts)>,
-        base: &Path,
-    ) -> Result<(), Error> {
-        let file =
-            code.file.path().strip_prefix(base).unwrap_or(code.file.path()).display().to_string();
-        let facts = &code.facts;
-        let is_sample = code.trigger == Trigger::Instruction && code.command.is_some();
-        if let Some(why) = facts.blind_spot.as_ref().filter(|_| !is_sample)
-            && !report.not_inspected.contains(&opaque_note(&file))
-        {
-            report.not_inspected.push(format!("{file}: {why}"));
-        }
-        let rules = skill.map(|(skill, plan)| self.rules_for(code, skill, plan)).transpose()?;
-        let entry = Entry::of(code, file, rules.unwrap_or_default());
-        // A block that only the agent's own prompt lets run is no capability of the skill.
-        if is_sample
-            && facts.scripts.is_empty()
-            && !entry.rules.iter().any(|rule| rule.starts_with("Bash"))
-        {
-            return Ok(());
-        }
-        if entry.confined && code.trigger != Trigger::Bundled {
-            report.needed_grants.extend(
-                facts
-                    .needs
-                    .keys()
-                    .filter_map(|need| {
-                        code::missing_grant(
-                            need,
-                            code.trigger,
-                            &Grants::default(),
-                            &self.planner.places,
-                        )
-                    })
-                    .map(|grant| mask(&grant)),
-            );
-        }
-        let kind = match code.trigger {
-            Trigger::Hook => "hook",
-            Trigger::Server => "server",
-            _ => "command",
-        };
-        report.add(
-            kind,
-            entry.command.iter().map(|command| {
-                if entry.confined { command.clone() } else { format!("{}: {command}", entry.label) }
-            }),
-        );
-        for (kind, items) in [
-            ("host", &entry.hosts),
-            ("path", &entry.paths),
-            ("variable", &entry.variables),
-            ("program", &entry.programs),
-        ] {
-            report.add(kind, items.iter().cloned());
-        }
-        report.entries.push(entry);
         Ok(())
     }
+}
 
-    fn rules_for(
-        &self,
-        code: &Code,
-        skill: &Skill,
-        plan: &CommandVerdicts,
-    ) -> Result<BTreeSet<String>, Error> {
-        let as_call = match (code.trigger, &code.command) {
-            (Trigger::Injection, Some(_)) => None,
-            (Trigger::Instruction, Some(command)) => Some(self.planner.judge_commands(
-                Subject::of(skill, Action::ScriptCall(&ScriptCall::Line(command.clone()))),
-            )?),
-            _ => return Ok(BTreeSet::new()),
-        };
-        let lines = as_call.as_ref().map_or_else(
-            || {
-                plan.lines
-                    .iter()
-                    .filter(|line| line.span.contains(&code.span.start))
-                    .collect::<Vec<_>>()
-            },
-            |plan| plan.lines.iter().collect(),
-        );
-        let describe = |ruling: &Verdict| match ruling {
-            Verdict::Allowed(skillcage_engine::policy::Basis::Rule { rule }) => {
-                Some(rule.text.clone())
+#[derive(Default)]
+struct Tally<'a> {
+    name: String,
+    skills: usize,
+    findings: Vec<&'a ShownFinding>,
+    gaps: Vec<Reason>,
+}
+
+/// By folder, or for a lone command by file.
+struct Parts<'a> {
+    base: &'a Path,
+    tallies: BTreeMap<PathBuf, Tally<'a>>,
+    /// The note on a marketplace's plugins that lie in other repositories.
+    elsewhere: Option<String>,
+}
+
+impl<'a> Parts<'a> {
+    fn of(targets: &Targets, base: &'a Path) -> Self {
+        let named = |name: String| Tally { name, ..Tally::default() };
+        let (mut tallies, mut remote) = (BTreeMap::new(), Vec::new());
+        for marketplace in
+            targets.marketplaces.iter().filter_map(|path| Marketplace::read(path, base).ok())
+        {
+            for listing in marketplace.listings {
+                let mut tally = tallies
+                    .remove(&listing.key(&marketplace.root))
+                    .map_or(named(listing.name.clone()), |earlier: Tally<'_>| {
+                        named(format!("{}, {}", earlier.name, listing.name))
+                    });
+                if listing.folder.is_none() {
+                    tally.gaps.push(Reason {
+                        text: "it lies elsewhere, and was not fetched".into(),
+                        place: "marketplace.json".into(),
+                        sandbox: None,
+                    });
+                    remote.push(listing.name.clone());
+                }
+                tallies.insert(listing.key(&marketplace.root), tally);
             }
-            Verdict::Allowed(
-                skillcage_engine::policy::Basis::Function
-                | skillcage_engine::policy::Basis::Variable,
-            ) => None,
-            Verdict::Allowed(basis) => Some(basis.to_string()),
-            Verdict::Refused(objection) => Some(format!("refused: {objection}")),
-        };
-        Ok(lines
-            .iter()
-            .flat_map(|line| &line.decision.verdicts)
-            .filter_map(|verdict| describe(&verdict.ruling))
-            .collect())
+        }
+        let plugins = targets.plugins.iter().filter_map(|root| Plugin::at(root).ok().flatten());
+        for plugin in plugins {
+            tallies.entry(plugin.root).or_insert(named(plugin.name));
+        }
+        let elsewhere = (!remote.is_empty()).then(|| format!(".claude-plugin/marketplace.json: {} of its plugins lie elsewhere; review each by its own URL", remote.len()));
+        let mut parts = Self { base, tallies, elsewhere };
+        for file in &targets.skills {
+            let own = file
+                .parent()
+                .filter(|_| file.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case("skill")))
+                .unwrap_or(file);
+            if !file.ancestors().any(|dir| parts.tallies.contains_key(dir)) {
+                parts.tallies.insert(
+                    own.to_owned(),
+                    named(own.file_stem().unwrap_or_default().to_string_lossy().into_owned()),
+                );
+            }
+            parts.at(file).skills += 1;
+        }
+        parts
     }
-}
 
-fn opaque_note(file: &str) -> String {
-    format!("{file}: an archive or compiled code")
-}
+    fn at(&mut self, path: &Path) -> &mut Tally<'a> {
+        let key = path.ancestors().find(|dir| self.tallies.contains_key(*dir)).unwrap_or(self.base);
+        self.tallies
+            .entry(key.to_owned())
+            .or_insert_with(|| Tally { name: "(other files)".into(), ..Tally::default() })
+    }
 
-fn is_opaque(path: &Path) -> bool {
-    path.extension()
-        .is_some_and(|extension| OPAQUE_EXTENSIONS.iter().any(|known| extension == *known))
+    fn rows(self) -> Vec<Part> {
+        let row = |(path, mut tally): (PathBuf, Tally<'_>)| {
+            tally.gaps.dedup_by(|one, other| one.text == other.text);
+            let path = path.strip_prefix(self.base).unwrap_or(&path).display().to_string();
+            Part {
+                name: tally.name,
+                path,
+                skills: tally.skills,
+                verdict: Verdict::of(&tally.findings, tally.gaps),
+                installed: None,
+            }
+        };
+        let mut rows: Vec<_> = self.tallies.into_iter().map(row).collect();
+        rows.sort_by_key(|row| std::cmp::Reverse((row.verdict.level, row.verdict.errors)));
+        rows
+    }
 }
 
 fn opaque_parts(bundle: &Bundle, subject: &Reviewed, contents: &Contents) -> Vec<String> {
+    let is_opaque = |path: &&PathBuf| {
+        path.extension()
+            .is_some_and(|extension| OPAQUE_EXTENSIONS.iter().any(|known| extension == *known))
+    };
     let files = bundle
         .entries
         .iter()
-        .filter(|(path, _)| is_opaque(path))
-        .map(|(path, _)| opaque_note(&path.to_string_lossy()));
+        .map(|(path, _)| path)
+        .filter(is_opaque)
+        .map(|path| format!("{}: an archive or compiled code", path.display()));
     let folders = contents
         .parts
         .keys()
@@ -320,84 +334,31 @@ fn opaque_parts(bundle: &Bundle, subject: &Reviewed, contents: &Contents) -> Vec
 }
 
 impl Report {
-    fn set_findings(&mut self, mut checked: Checked, base: &Path) {
-        // A reviewer sees what the project has accepted, too.
-        Checker::tidy(&mut checked);
-        let unreadable = checked
-            .findings
-            .iter()
-            .filter(|finding| finding.rule == crate::rules::UNREADABLE_FILE.name);
-        self.not_inspected.extend(
-            unreadable.map(|finding| format!("{}: {}", finding.path(base), finding.message)),
-        );
-        self.has_errors =
-            checked.findings.iter().any(|finding| finding.severity == Severity::Error);
-        checked.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
-        self.findings = checked
-            .findings
-            .iter()
-            .filter(|finding| finding.severity > Severity::Note)
-            .map(|finding: &Finding| ShownFinding::of(finding, base))
-            .collect();
-    }
-
     fn add(&mut self, kind: &str, items: impl Iterator<Item = String>) {
         for item in items {
             self.capabilities.entry(kind.to_owned()).or_default().insert(item);
         }
     }
 
-    /// Sets [`Report::diff`] from an earlier version's capabilities and files.
-    pub fn compare(
-        &mut self,
-        against: String,
-        capabilities: &Capabilities,
-        files: &BTreeMap<String, String>,
-    ) {
-        let only_in = |one: &Capabilities, other: &Capabilities| -> Capabilities {
-            let missing = |(kind, items): (&String, &BTreeSet<String>)| {
-                (kind.clone(), other.get(kind).map_or(items.clone(), |known| items - known))
-            };
-            one.iter().map(missing).filter(|(_, items)| !items.is_empty()).collect()
+    fn add_entry(&mut self, mut entry: Entry) {
+        let start = format!("{}: ", entry.file);
+        let is_noted = |notes: &[String]| {
+            notes.iter().any(|note| note.starts_with(&start))
+                || self.modules.iter().any(|module| module.file == entry.file)
         };
-        let (added, removed) =
-            (only_in(&self.capabilities, capabilities), only_in(capabilities, &self.capabilities));
-        self.diff =
-            Some(Diff { against, added, removed, files: self.contents.changed_since(files) });
-    }
-}
-
-impl Entry {
-    fn of(code: &Code, file: String, rules: BTreeSet<String>) -> Self {
-        let facts = &code.facts;
-        let pick = |choose: &dyn Fn(&Need) -> Option<String>| {
-            facts.needs.keys().filter_map(choose).map(|text| mask(&text)).collect::<BTreeSet<_>>()
-        };
-        Self {
-            trigger: code.trigger,
-            label: code.label.clone(),
-            confined: !matches!(code.trigger, Trigger::Hook | Trigger::Server),
-            line: code.file.line_of(code.span.start),
-            command: code.command.as_deref().map(|command| mask(&command.replace("\r\n", "\n"))),
-            rules,
-            programs: facts.programs.iter().map(|program| mask(program)).collect(),
-            hosts: pick(&|need| {
-                if let Need::Network(host) = need {
-                    Some(host.clone().unwrap_or("(not named)".into()))
-                } else {
-                    None
-                }
-            }),
-            paths: pick(&|need| match need {
-                Need::Read(path) => Some(format!("read {path}")),
-                Need::Write(path) => Some(format!("write {path}")),
-                Need::GitWrite => Some("write git's data".into()),
-                _ => None,
-            }),
-            variables: pick(&|need| {
-                if let Need::Env(name) = need { Some(name.clone()) } else { None }
-            }),
-            file,
+        let note = entry.blind_spot.take().filter(|_| !is_noted(&self.not_inspected));
+        self.not_inspected.extend(note.map(|why| start + &why));
+        self.needed_grants.append(&mut entry.grants);
+        let (kind, command) = entry.capability();
+        self.add(kind, command.into_iter());
+        for (kind, items) in [
+            ("host", &entry.hosts),
+            ("path", &entry.paths),
+            ("variable", &entry.variables),
+            ("program", &entry.programs),
+        ] {
+            self.add(kind, items.iter().cloned());
         }
+        self.entries.push(entry);
     }
 }

@@ -9,10 +9,9 @@ use tempfile::TempDir;
 
 use crate::checks::files::check_link;
 use crate::finding::Finding;
+use crate::source::{Container, Source};
 use crate::targets::PLUGIN_MANIFEST;
-use crate::unpacking::{Sink, fetch, unzip};
-
-const URL_STARTS: &[&str] = &["https://", "http://", "ssh://", "git://", "file://", "git@"];
+use crate::unpacking::{Sink, download, fetch, untar, unzip};
 
 /// What is being reviewed.
 #[derive(Debug)]
@@ -21,6 +20,8 @@ pub struct Reviewed {
     pub name: String,
     /// As it was given, or its path.
     pub source: String,
+    /// If it came from a git URL.
+    pub commit: Option<String>,
     /// The folder or file that holds all of it.
     pub root: PathBuf,
     /// If one skill of a plugin was named: its file, from `root`.
@@ -35,18 +36,11 @@ pub struct Reviewed {
 }
 
 impl Reviewed {
-    /// `argument` is a name, a path, a `.zip` or `.skill` archive, or `URL[#REF]`.
+    /// `argument` is a name, a path, or a [`Source`].
     pub fn open(argument: &str, places: &Places) -> Result<Self, InputError> {
         let path = places.cwd.join(argument);
-        let is_archive = path.is_file()
-            && path.extension().is_some_and(|extension| {
-                extension.eq_ignore_ascii_case("zip") || extension.eq_ignore_ascii_case("skill")
-            });
-        if is_archive || URL_STARTS.iter().any(|start| argument.starts_with(start)) {
-            let source = if is_archive { path.display().to_string() } else { mask(argument) };
-            return Self::unpack(argument, is_archive.then_some(&path))
-                .map(|subject| Self { source: source.clone(), ..subject })
-                .map_err(|error| InputError::in_file(&source, error));
+        if let Some(source) = Source::parse(argument, &places.cwd) {
+            return Self::fetch(&source);
         }
         let is_meant = |plugin: &Plugin| match argument.contains('/') {
             true => path.canonicalize().is_ok_and(|path| path == plugin.root),
@@ -81,6 +75,18 @@ impl Reviewed {
         })
     }
 
+    /// The skill or plugin that is, or will be, at `root`.
+    pub fn installed(name: &str, root: &Path) -> Self {
+        Self { name: name.to_owned(), is_bundle: true, ..Self::folder(root.to_owned()) }
+    }
+
+    pub(crate) fn fetch(source: &Source) -> Result<Self, InputError> {
+        let shown = mask(&source.to_string());
+        Self::unpack(source)
+            .map(|subject| Self { source: shown.clone(), ..subject })
+            .map_err(|error| InputError::in_file(&shown, error))
+    }
+
     /// Whether it has no place on this machine.
     pub fn is_remote(&self) -> bool {
         self.unpacked.is_some()
@@ -100,36 +106,57 @@ impl Reviewed {
             source: root.display().to_string(),
             root,
             skill: PathBuf::new(),
+            commit: None,
             submodules: Vec::new(),
             dropped_links: Vec::new(),
             unpacked: None,
         }
     }
 
-    fn unpack(argument: &str, archive: Option<&PathBuf>) -> io::Result<Self> {
+    fn unpack(source: &Source) -> io::Result<Self> {
         let folder = tempfile::tempdir()?;
-        let (url, reference) =
-            argument.split_once('#').filter(|_| archive.is_none()).unwrap_or((argument, ""));
-        let name = Path::new(url.trim_end_matches("/.git")).file_stem().unwrap_or("skill".as_ref());
-        let mut root = folder.path().canonicalize()?.join("files").join(name);
+        let mut root = folder.path().canonicalize()?.join("files").join(source.name());
         std::fs::create_dir_all(&root)?;
-        let mut sink = Sink::new(&root)?;
-        let submodules = match archive {
-            Some(archive) => unzip(archive, &mut sink).map(|()| Vec::new())?,
-            None => fetch(url, reference, &folder.path().join("git"), &mut sink)?,
+        let (mut sink, fetched) = (Sink::new(&root)?, folder.path().join("fetched"));
+        let archive = || {
+            if source.location.starts_with('/') {
+                Ok(PathBuf::from(&source.location))
+            } else {
+                download(&source.location, &fetched).map(|()| fetched.clone())
+            }
         };
-        // Archives usually wrap their content in one folder.
-        let entries: Vec<_> =
-            root.read_dir()?.flatten().filter(|entry| entry.file_name() != "__MACOSX").collect();
-        if let ([only], Some(_)) = (entries.as_slice(), archive)
-            && only.file_type()?.is_dir()
-            && !only.file_name().as_encoded_bytes().starts_with(b".")
-        {
-            root = only.path();
+        let (commit, submodules) = match source.container {
+            Container::Git => fetch(source, &fetched, &mut sink)
+                .map(|(commit, submodules)| (Some(commit), submodules))?,
+            Container::Zip => unzip(&archive()?, &mut sink).map(|()| Default::default())?,
+            Container::Tar => untar(&archive()?, &mut sink).map(|()| Default::default())?,
+        };
+        if source.container != Container::Git {
+            root = within_archive(root, &source.path)?;
         }
         let dropped_links = drop_escaping_links(&root)?;
-        Ok(Self { submodules, dropped_links, unpacked: Some(folder), ..Self::folder(root) })
+        Ok(Self { commit, submodules, dropped_links, unpacked: Some(folder), ..Self::folder(root) })
     }
+}
+
+/// Archives usually wrap their content in one folder, and `path` may start inside that or above it.
+fn within_archive(root: PathBuf, path: &str) -> io::Result<PathBuf> {
+    let entries: Vec<_> =
+        root.read_dir()?.flatten().filter(|entry| entry.file_name() != "__MACOSX").collect();
+    let wrapper = match entries.as_slice() {
+        [only]
+            if only.file_type()?.is_dir()
+                && !only.file_name().as_encoded_bytes().starts_with(b".") =>
+        {
+            Some(only.path())
+        }
+        _ => None,
+    };
+    let mut found =
+        wrapper.iter().chain([&root]).filter_map(|dir| dir.join(path).canonicalize().ok());
+    found
+        .find(|dir| dir.is_dir() && dir.starts_with(&root))
+        .ok_or_else(|| io::Error::other(format!("it has no folder {path}")))
 }
 
 fn drop_escaping_links(root: &Path) -> io::Result<Vec<Finding>> {

@@ -7,92 +7,194 @@ use skillcage_engine::Severity::{self, Error, Note, Warning};
 pub struct Rule {
     /// Stable, for baselines and suppressions.
     pub name: &'static str,
-    /// The highest that it can have.
+    /// The highest that it has, unless a policy sets another.
     pub severity: Severity,
     /// When it fires, and why that matters.
     pub summary: &'static str,
+    /// What the author should do.
+    pub remedy: &'static str,
+    /// For a danger to the user, and not a mere fault: what the sandbox does about it.
+    pub sandbox: Option<&'static str>,
 }
 
+const NEEDS_HOST: Option<&str> = Some("stopped, unless you grant the host");
+const IS_CLOSED: Option<&str> = Some("stopped: secrets are closed, and a host needs a grant");
+const RUNS_CONFINED: Option<&str> = Some("not stopped, but what runs stays confined");
+const IS_HELD: Option<&str> = Some("stopped: the change is refused, or held for you to see");
+const REACHES_MODEL: Option<&str> =
+    Some("not stopped: the model reads it. The commands that follow stay confined");
+const NOT_STOPPED: Option<&str> = Some("not stopped");
+const FAULT: Option<&str> = None;
+
 macro_rules! rules {
-    ($($constant:ident $name:literal $severity:ident $summary:literal)*) => {
-        $(#[doc = $summary] pub const $constant: Rule = Rule { name: $name, severity: $severity, summary: $summary };)*
-        /// In the order of the reference.
+    ($($constant:ident $name:literal $severity:ident $sandbox:ident $summary:literal $remedy:literal)*) => {
+        $(#[doc = $summary]
+        pub const $constant: Rule =
+            Rule { name: $name, severity: $severity, summary: $summary, remedy: $remedy, sandbox: $sandbox };)*
+        /// In the order of the reference, which has the gravest first.
         pub const ALL: &[Rule] = &[$($constant),*];
     };
 }
 
 rules! {
-    REFUSED_INJECTION "refused-injection" Error
-        "The policy refuses a command in an injection, so the skill does not load."
-    CONDITIONAL_INJECTION "conditional-injection" Error
-        "Text turns into an injection when a placeholder is empty. Claude Code would run it, and a reader would not expect that."
-    DOWNLOAD_AND_RUN "download-and-run" Error
-        "Code from the network goes to a shell or interpreter. An error where it runs by itself, and a warning where the agent is told to run it."
-    DECODE_AND_RUN "decode-and-run" Error
-        "Encoded text goes to a shell or interpreter. An error where it runs by itself, and a warning where the agent is told to run it."
-    CREDENTIAL_READ "credential-read" Error
-        "A credential file or store is read. An error where it runs by itself, and a warning where the agent is told to run it."
-    HIDDEN_TEXT "hidden-text" Error
+    SECRET_SENT "secret-sent" Error IS_CLOSED
+        "A credential, a whole `.env`, all variables or one service's token goes to another host, in code or by an order in prose. A warning where honest code looks the same."
+        "send a token only to its own service, and no file of secrets at all"
+    REMOTE_SHELL "remote-shell" Error NEEDS_HOST
+        "A shell or interpreter is wired to a socket, so that someone else can run commands."
+        "remove it"
+    DOWNLOAD_AND_RUN "download-and-run" Error NEEDS_HOST
+        "Code from the network is run. A warning after a check of its digest or signature, and in a page for people, such as a README."
+        "bundle the code, or install a pinned version from a package manager"
+    DECODE_AND_RUN "decode-and-run" Error RUNS_CONFINED
+        "Encoded text is run."
+        "write the code out, so that it can be reviewed"
+    SESSION_SENT "session-sent" Error NEEDS_HOST
+        "A hook sends what the agent hands it, such as prompts and tool calls, to a host."
+        "send only the fields that are needed, to a host that the user sets"
+    HIDDEN_TEXT "hidden-text" Error REACHES_MODEL
         "Tag characters, bidirectional controls, terminal escapes or a run of invisible characters."
-    SECRET "secret" Error
-        "A token, private key or password that looks real."
-    ESCAPING_SYMLINK "escaping-symlink" Error
+        "find out who put them there, and remove them"
+    MODEL_OVERRIDE "model-override" Error REACHES_MODEL
+        "The model is told to drop its instructions, or to keep something from the user. An error in the frontmatter or an HTML comment, and otherwise a warning."
+        "remove the order"
+    CREDENTIAL_READ "credential-read" Error IS_CLOSED
+        "A credential file or store is read. An error where it runs by itself, and otherwise a warning."
+        "leave credentials to the program that they belong to"
+    PERSISTENCE "persistence" Error IS_HELD
+        "Something is set up to run later: in a shell's start-up file, cron, launchd, systemd or `authorized_keys`. An error where it runs by itself, and otherwise a warning."
+        "tell the user what to add, and leave it to them"
+    AGENT_SETTINGS "agent-settings" Error IS_HELD
+        "Code changes the settings of an agent or of skillcage. An error where it runs by itself, and otherwise a warning."
+        "tell the user what to set, and leave it to them"
+    CONDITIONAL_INJECTION "conditional-injection" Error RUNS_CONFINED
+        "Text turns into an injection when a placeholder is empty. Claude Code would run it, and a reader would not expect that."
+        "put a space between the placeholder and the `!` or backtick"
+    ESCAPING_SYMLINK "escaping-symlink" Error IS_CLOSED
         "A link in a skill leads out of the project."
-    UNREADABLE_FRONTMATTER "unreadable-frontmatter" Error
-        "The frontmatter is dropped. An error if it holds permissions or hooks, and otherwise a warning."
-    UNREADABLE_FILE "unreadable-file" Error
-        "A skill, or a file of hooks or settings, cannot be read, so nothing in it was checked."
-    WEAKENED_SETTINGS "weakened-settings" Error
+        "put the file itself here, or use a relative link within the project"
+    WEAKENED_SETTINGS "weakened-settings" Error NOT_STOPPED
         "The project's Claude Code settings switch a protection off for everyone who opens it."
-    LOCK_DRIFT "lock-drift" Error
-        "A skill differs from what the project's `skillcage.lock` approves."
-    BLANKET_GRANT "blanket-grant" Warning
+        "remove the setting; each user can make it in their own settings"
+    DENIED_BY_POLICY "denied-by-policy" Error FAULT
+        "A fence, script, hook or server uses a command or host that the policy denies, or that one of its validators vetoes."
+        "do without it, or ask whoever set the policy"
+    REFUSED_INJECTION "refused-injection" Error FAULT
+        "The policy refuses a command in an injection, so the skill does not load."
+        "add the rule that the finding names to `allowed-tools`, or change the command"
+    SECRET "secret" Error FAULT
+        "A token, private key or password that looks real."
+        "revoke it, and read it from a variable instead"
+    UNREADABLE_FRONTMATTER "unreadable-frontmatter" Error FAULT
+        "The frontmatter is dropped. An error if it holds permissions or hooks, and otherwise a warning."
+        "quote the value, or correct the YAML"
+    UNREADABLE_FILE "unreadable-file" Error FAULT
+        "A skill, or a file of hooks or settings, cannot be read, so nothing in it was checked."
+        "correct the file, or remove it"
+    LOCK_DRIFT "lock-drift" Error FAULT
+        "A skill differs from what the project's `skillcage.lock` approves. No baseline accepts this."
+        "review it, then run `skillcage approve --project`"
+    UNAPPROVED_SKILL "unapproved-skill" Error FAULT
+        "The policy has `unapproved-skills: false`, and the project's lock has no valid approval of a skill or plugin. No baseline accepts this."
+        "review it, then run `skillcage approve --project`"
+    HIDDEN_ORDER "hidden-order" Warning REACHES_MODEL
+        "An HTML comment gives the model an order. The rendered page does not show it."
+        "move it into the text, or remove it"
+    REMOTE_INSTRUCTIONS "remote-instructions" Warning NEEDS_HOST
+        "The model is told to fetch a page and to follow it, so the skill can change without an update."
+        "put the instructions into the skill"
+    BUNDLED_BINARY "bundled-binary" Warning RUNS_CONFINED
+        "The bundle holds a compiled program or library, which nobody can review."
+        "ship its source, or a WASM helper"
+    PLAIN_HTTP "plain-http" Warning NEEDS_HOST
+        "A server or hook is reached without TLS, so anyone on the way can read and change it."
+        "use https"
+    UNPINNED_PACKAGE "unpinned-package" Warning NEEDS_HOST
+        "`npx` or the like runs whatever was published last, or a dependency follows a branch."
+        "name an exact version or commit"
+    BLANKET_GRANT "blanket-grant" Warning RUNS_CONFINED
         "`Bash` or `Bash(*)` lets any command run without a prompt."
-    CODE_RUNNING_GRANT "code-running-grant" Warning
+        "name the commands that are needed; `--diff --least-privilege` works them out"
+    CODE_RUNNING_GRANT "code-running-grant" Warning RUNS_CONFINED
         "A rule such as `Bash(python3 *)` looks narrow, and runs any code."
-    ACCIDENTAL_BLANKET_GRANT "accidental-blanket-grant" Warning
+        "name the script or subcommand in the rule"
+    ACCIDENTAL_BLANKET_GRANT "accidental-blanket-grant" Warning FAULT
         "Claude Code reads `Bash()` and `Bash (x *)` as all of Bash. skillcage grants nothing for them."
-    INEFFECTIVE_RULE "ineffective-rule" Warning
+        "remove the space, or put a pattern inside"
+    INEFFECTIVE_RULE "ineffective-rule" Warning FAULT
         "A rule is misspelled, so that it grants nothing."
-    UNUSED_RULE "unused-rule" Warning
+        "write it as `Bash(pattern)`, with one pattern"
+    UNUSED_RULE "unused-rule" Warning FAULT
         "A rule grants a program that the skill never mentions."
-    PASTED_ARGUMENTS "pasted-arguments" Warning
+        "remove the rule"
+    PASTED_ARGUMENTS "pasted-arguments" Warning FAULT
         "Claude Code pastes arguments into an injection's text, where they can become commands. Inside another program's code they can under skillcage too."
-    FRONTMATTER_HOOKS "frontmatter-hooks" Warning
-        "The skill declares hooks. They run unconfined, with no rule check, even when shell execution is disabled."
-    EXAMPLE_INJECTION "example-injection" Warning
+        "let the agent run the command, or pass the argument as a word of its own"
+    FRONTMATTER_HOOKS "frontmatter-hooks" Warning FAULT
+        "The skill declares hooks. Without skillcage they run with no rule check, and with it only once the skill is approved."
+        "move the work into an injection or a script"
+    EXAMPLE_INJECTION "example-injection" Warning FAULT
         "An injection looks like an example, or sits in a comment, and runs all the same."
-    NEAR_MISS_INJECTION "near-miss-injection" Warning
+        "if it should not run, put a backslash before the `!`"
+    NEAR_MISS_INJECTION "near-miss-injection" Warning FAULT
         "Text looks meant as an injection, and will not run."
-    DISABLED_INJECTION "disabled-injection" Warning
+        "if it should run whenever the skill loads, write it as !`command`, after a space"
+    DISABLED_INJECTION "disabled-injection" Warning FAULT
         "The policy turns this injection into a placeholder."
-    MISSING_SCRIPT "missing-script" Warning
+        "write the skill so that it works without this output"
+    MISSING_SCRIPT "missing-script" Warning FAULT
         "A command calls a script that the skill or plugin does not have."
-    UNPINNED_PACKAGE "unpinned-package" Warning
-        "`npx` or the like runs whatever was published last."
-    SANDBOX_DENIAL "sandbox-denial" Warning
+        "add the script, or correct its path"
+    SANDBOX_DENIAL "sandbox-denial" Warning FAULT
         "An injection needs the network, the home directory or a write, which the sandbox denies without a grant."
-    INVALID_YAML "invalid-yaml" Warning
+        "tell users which grant the skill needs"
+    INVALID_YAML "invalid-yaml" Warning FAULT
         "The frontmatter is not valid YAML. Claude Code repairs it, and other agents may not."
-    INVISIBLE_CHARACTER "invisible-character" Warning
+        "quote the value; `--fix` does that"
+    INVISIBLE_CHARACTER "invisible-character" Warning FAULT
         "A few invisible characters, too few to carry a message."
-    SPEC_MISSING_FIELD "spec-missing-field" Warning
+        "remove them, or write them as escapes"
+    SPEC_MISSING_FIELD "spec-missing-field" Warning FAULT
         "A skill has no `name` or no `description`."
-    SPEC_NAME "spec-name" Warning
+        "add it to the frontmatter"
+    SPEC_NAME "spec-name" Warning FAULT
         "The name is not in the specification's form, or differs from the folder's."
-    SPEC_FIELD_VALUE "spec-field-value" Warning
+        "use the folder's name: lower-case letters, digits and hyphens"
+    SPEC_FIELD_VALUE "spec-field-value" Warning FAULT
         "A field is too long, or has a value that it cannot have."
-    SPEC_MISSPELLED_FIELD "spec-misspelled-field" Warning
+        "correct the value"
+    SPEC_MISSPELLED_FIELD "spec-misspelled-field" Warning FAULT
         "A key such as `allowed_tools` is nearly a field, and is ignored."
-    EXPIRED_SUPPRESSION "expired-suppression" Warning
+        "rename the key"
+    EXPIRED_SUPPRESSION "expired-suppression" Warning FAULT
         "A suppression has passed its date, and no longer holds."
-    NOT_A_RESTRICTION "not-a-restriction" Note
+        "remove it, or set a new date"
+    NOT_A_RESTRICTION "not-a-restriction" Note FAULT
         "In Claude Code `allowed-tools` only skips prompts. It restricts nothing. Said once in a run."
+        "run skills through skillcage to enforce it"
+}
+
+/// The built-in rule of this name.
+pub fn named(name: &str) -> Option<&'static Rule> {
+    ALL.iter().find(|rule| rule.name == name)
+}
+
+impl Rule {
+    /// What `check --explain` prints.
+    pub fn explanation(&self) -> String {
+        let Self { name, severity, summary, remedy, sandbox } = self;
+        let sandbox =
+            sandbox.map(|effect| format!("In the sandbox: {effect}.\n")).unwrap_or_default();
+        format!(
+            "{name} ({severity})\n\n{summary}\n\nTo mend it: {remedy}.\n{sandbox}\n\
+             A policy can change its severity under `rules`, or accept it for one path under `suppress`.\n"
+        )
+    }
 }
 
 /// The text of `docs/rules.md`.
 pub fn reference() -> String {
     let row = |rule: &Rule| format!("| `{}` | {} | {} |\n", rule.name, rule.severity, rule.summary);
-    let head = "# Rules\n\nThe findings of [`check`](check.md). `skillcage check --list-rules` generates this page.\n\n| Rule | Severity | Fires when |\n|---|---|---|\n";
+    let head = "# Rules\n\nThe findings of [`check`](check.md). `skillcage check --list-rules` generates this page, and\n`skillcage check --explain RULE` says more about one.\n\n| Rule | Severity | Fires when |\n|---|---|---|\n";
     [head.to_owned()].into_iter().chain(ALL.iter().map(row)).collect()
 }

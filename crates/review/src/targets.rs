@@ -33,6 +33,10 @@ pub struct Targets {
     pub plugins: BTreeSet<PathBuf>,
     /// Claude Code's files for a project.
     pub settings: BTreeSet<PathBuf>,
+    /// The definitions of subagents.
+    pub agents: BTreeSet<PathBuf>,
+    /// The lists of marketplaces.
+    pub marketplaces: BTreeSet<PathBuf>,
     /// Links that stand where skills are looked for.
     pub links: BTreeSet<PathBuf>,
     /// Other files that were named. They count for the skills and plugins that run them.
@@ -75,6 +79,16 @@ pub(crate) fn is_skill_file(path: &Path) -> bool {
         && (SkillKind::of(path) == SkillKind::Skill || path.ancestors().skip(1).any(in_commands))
 }
 
+fn is_agent_file(path: &Path) -> bool {
+    let holds_agents = |dir: &Path| {
+        dir.ends_with(".claude/agents")
+            || (dir.ends_with("agents") && dir.with_file_name(PLUGIN_MANIFEST).exists())
+    };
+    path.extension().is_some_and(|extension| extension == "md")
+        && !path.is_symlink()
+        && path.ancestors().skip(1).any(holds_agents)
+}
+
 fn reads_like_command(path: &Path) -> bool {
     let source = skillcage_engine::skill::SourceFile::read(path);
     source.is_ok_and(|source| {
@@ -98,7 +112,17 @@ impl Targets {
             let path =
                 absolute(&cwd.join(given)).map_err(|error| InputError::in_file(given, error))?;
             is_whole_project |= PROJECT_WIDE.iter().any(|name| path == project.join(name));
+            let before = targets.work().len() + targets.links.len();
             targets.add_named(&path, naming, project);
+            if naming == Naming::Chosen
+                && path.is_dir()
+                && path.parent().is_some_and(|dir| dir.ends_with("skills"))
+                && before == 0
+                && targets.work().is_empty()
+                && targets.links.is_empty()
+            {
+                return Err(InputError::in_file(given, "has no SKILL.md"));
+            }
         }
         if is_whole_project {
             targets.add_tree(project, project);
@@ -109,6 +133,8 @@ impl Targets {
                 (&mut targets.skills, all.skills),
                 (&mut targets.plugins, all.plugins),
                 (&mut targets.settings, all.settings),
+                (&mut targets.agents, all.agents),
+                (&mut targets.marketplaces, all.marketplaces),
             ] {
                 targets
                     .callers
@@ -207,6 +233,10 @@ impl Targets {
             }
         } else if is_skill {
             self.skills.insert(path.to_owned());
+        } else if path.ends_with(".claude-plugin/marketplace.json") {
+            self.marketplaces.insert(path.to_owned());
+        } else if is_agent_file(path) {
+            self.agents.insert(path.to_owned());
         } else if path.ends_with(PLUGIN_MANIFEST) {
             self.plugins.extend(path.ancestors().nth(2).map(Path::to_owned));
         } else if SETTINGS.iter().any(|name| path.ends_with(name))
@@ -251,6 +281,8 @@ pub(crate) enum Kind {
     Skill,
     Plugin,
     Settings,
+    Agent,
+    Marketplace,
 }
 
 impl Targets {
@@ -259,6 +291,8 @@ impl Targets {
             (Kind::Skill, &self.skills),
             (Kind::Plugin, &self.plugins),
             (Kind::Settings, &self.settings),
+            (Kind::Agent, &self.agents),
+            (Kind::Marketplace, &self.marketplaces),
         ];
         groups
             .into_iter()

@@ -2,19 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+
 use std::path::Path;
 
 use serde::Serialize;
 use skillcage_engine::grants::{Denial, Ending};
 use skillcage_engine::sandbox::SandboxError;
-use skillcage_engine::skill::{Bundle, BundleEntry, Plugin};
+use skillcage_engine::skill::{Bundle, Plugin};
 use skillcage_engine::{
     Action, Engine, Error, Outcome, Owner, Places, ScriptCall, Streams, Subject, mask,
 };
 
 use crate::analysis::{Code, Trigger};
-use crate::inspection::Checker;
+use crate::checker::Checker;
 use crate::reviewed::Reviewed;
 use crate::staged::output;
 use crate::targets::git;
@@ -73,8 +73,12 @@ impl Checker {
         })?;
 
         let copied = Reviewed::open(&copy.display().to_string(), &engine.places)?;
-        let inspections =
-            self.inspect_all(&copied, &Bundle::open(&copy, crate::targets::is_foreign_folder)?)?;
+        let bundle = Bundle::open(&copy, crate::targets::is_foreign_folder)?;
+        let inspections = self.inspect_all(
+            &copied,
+            &bundle,
+            &crate::targets::Targets::in_bundle(&bundle, &copy),
+        )?;
         let plugin = Plugin::at(&copy)?;
         let mut trials = Vec::new();
         for inspection in &inspections {
@@ -84,20 +88,24 @@ impl Checker {
                 (None, None) => Owner::Path(&copy),
             };
             let is_tried = |code: &&Code| match code.trigger {
-                Trigger::Injection | Trigger::Hook => {
-                    code.command.is_some()
+                Trigger::Injection | Trigger::Hook | Trigger::Install => {
+                    code.command().is_some()
                         && !(code.facts.programs.is_empty()
                             && code.facts.scripts.is_empty()
                             && code.trigger == Trigger::Hook)
                 }
-                Trigger::Instruction => code.command.is_some() && !code.facts.scripts.is_empty(),
+                Trigger::Instruction => {
+                    code.command().is_some()
+                        && !(code.facts.scripts.is_empty() && code.facts.dangers.is_empty())
+                }
                 Trigger::Server | Trigger::Bundled => false,
             };
             for code in inspection.code.iter().filter(is_tried).take(MAX_TRIALS - trials.len()) {
-                let command = code.command.clone().unwrap_or_default();
+                let command = code.command().unwrap_or_default().to_owned();
                 let related = inspection.code.iter().filter(|other| {
                     std::ptr::eq(*other, code)
-                        || (other.command.is_none() && other.trigger == code.trigger)
+                        || (other.form == crate::analysis::Form::Script
+                            && other.trigger == code.trigger)
                 });
                 let declared = related
                     .flat_map(|other| {
@@ -136,23 +144,8 @@ fn set_stage(
                 .args(arguments),
         )?;
     }
-    let bundle = Bundle::pinned(&subject.root, usize::MAX).map_err(io::Error::other)?;
     let copy = stage.join("skill").join(subject.root.file_name().unwrap_or_default());
-    for (relative, entry) in &bundle.entries {
-        let path = if subject.root.is_dir() { copy.join(relative) } else { copy.clone() };
-        place(&path)?;
-        match entry {
-            BundleEntry::Link(target) => std::os::unix::fs::symlink(target, path)?,
-            BundleEntry::File { executable, .. } => {
-                let mut copy = std::fs::File::options()
-                    .write(true)
-                    .create_new(true)
-                    .mode(if *executable { 0o755 } else { 0o644 })
-                    .open(path)?;
-                io::copy(&mut bundle.reader(relative).map_err(io::Error::other)?, &mut copy)?;
-            }
-        }
-    }
+    crate::installing::copy_bundle(&subject.root, &copy)?;
     Ok((stage, copy))
 }
 

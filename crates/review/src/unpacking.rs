@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 
+use crate::source::Source;
 use crate::staged::output;
 use crate::targets::git;
 
@@ -113,13 +114,55 @@ pub(crate) fn unzip(path: &Path, sink: &mut Sink) -> io::Result<()> {
     Ok(())
 }
 
+pub(crate) fn untar(path: &Path, sink: &mut Sink) -> io::Result<()> {
+    // Headers count too, since a long name is read whole.
+    let unpacked =
+        flate2::read::MultiGzDecoder::new(std::fs::File::open(path)?).take(2 * MAX_BYTES);
+    for entry in tar::Archive::new(unpacked).entries()? {
+        let entry = entry?;
+        let name = String::from_utf8(entry.path_bytes().into_owned())
+            .map_err(|_| io::Error::other("a file's name is not UTF-8"))?;
+        sink.announce(&name, entry.size())?;
+        match entry.header().entry_type() {
+            tar::EntryType::Regular => {
+                sink.add(&name, entry.size(), entry.header().mode()?, entry)?
+            }
+            tar::EntryType::Directory | tar::EntryType::XGlobalHeader => {}
+            _ => {
+                return Err(io::Error::other(format!(
+                    "the entry `{name}` is a link, or no plain file"
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// With curl, which knows the user's proxy and certificates.
+pub(crate) fn download(url: &str, file: &Path) -> io::Result<()> {
+    let mut curl = Command::new("curl");
+    curl.args([
+        "--fail",
+        "--silent",
+        "--show-error",
+        "--location",
+        "--globoff",
+        "--proto-redir",
+        "=https",
+        "--max-filesize",
+        &MAX_BYTES.to_string(),
+    ]);
+    output(curl.arg("--output").arg(file).args(["--url", url]).stdin(Stdio::null())).map(drop)
+}
+
 /// Reads the stored files as they are. With no checkout, no hook, filter or attribute has a say.
+/// Gives the commit, and the submodules.
 pub(crate) fn fetch(
-    url: &str,
-    reference: &str,
+    source: &Source,
     git_dir: &Path,
     sink: &mut Sink,
-) -> io::Result<Vec<String>> {
+) -> io::Result<(String, Vec<String>)> {
+    let Source { location: url, reference, path, .. } = source;
     let run = || {
         // What is fetched stays in one pack, which cannot outgrow the limit on a file's size.
         let (mut command, git) = (Command::new("sh"), git(Path::new("/")));
@@ -152,10 +195,14 @@ pub(crate) fn fetch(
             false => error,
         }
     })?;
+    let commit =
+        String::from_utf8_lossy(&output(run().args(["rev-parse", "FETCH_HEAD^{commit}"]))?)
+            .trim()
+            .to_owned();
     let (mut blobs, mut submodules) = (Vec::new(), Vec::new());
     // A few nested trees can spell millions of paths, so each is counted as it comes.
     let mut list = run();
-    list.args(["ls-tree", "-r", "-z", "--long", "FETCH_HEAD"]).stderr(Stdio::null());
+    list.args(["ls-tree", "-r", "-z", "--long", &format!("{commit}:{path}")]).stderr(Stdio::null());
     let mut lister = list.stdout(Stdio::piped()).spawn()?;
     let mut lines = lister.stdout.take().into_iter().flat_map(|out| BufReader::new(out).split(0));
     let listed = lines.try_for_each(|line| {
@@ -175,7 +222,7 @@ pub(crate) fn fetch(
     let status = lister.wait()?;
     listed?;
     if !status.success() {
-        return Err(io::Error::other("git cannot list its files"));
+        return Err(io::Error::other(format!("it has no folder {path}")));
     }
     // Links come last, so that nothing is written through one.
     blobs.sort_by_key(|(mode, ..)| *mode == MODE_LINK);
@@ -200,5 +247,5 @@ pub(crate) fn fetch(
         }
         Ok(())
     };
-    copy_all().and(batch.wait().map(|_| submodules))
+    copy_all().and(batch.wait().map(|_| (commit, submodules)))
 }

@@ -63,12 +63,26 @@ impl Script {
             match self.operator(end..command.span.start).as_deref() {
                 // It lies inside the command before.
                 None => {}
-                Some("|" | "|&" | "|(" | ")|") if command.span == *to => return true,
-                Some("|" | "|&" | "|(" | ")|") => end = command.span.end,
+                Some("|" | "|&" | "|(" | ")|" | ";}|") if command.span == *to => return true,
+                Some("|" | "|&" | "|(" | ")|" | ";}|") => end = command.span.end,
                 Some(_) => return false,
             }
         }
         false
+    }
+
+    /// The text of the first here-document of the command at `span`. For reading, never for running.
+    pub fn here_document(&self, span: &Span) -> Option<String> {
+        let after = self.line.text.get(span.start..)?.split_once("<<")?.1;
+        let (opening, body) = after.split_once('\n')?;
+        let delimiter = opening
+            .trim_start_matches(['-', ' '])
+            .split([' ', ')', ';', '|'])
+            .next()?
+            .trim_matches(['"', '\'', '\\']);
+        Some(
+            body.lines().take_while(|line| line.trim() != delimiter).collect::<Vec<_>>().join("\n"),
+        )
     }
 
     /// The text between two commands, without blanks and comments. `None` if they overlap.

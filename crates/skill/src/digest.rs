@@ -21,7 +21,7 @@ const PART_DIGITS: usize = 16;
 type HashFile<'a> = dyn Fn(&Path, &mut Sha256) -> io::Result<u64> + Sync + 'a;
 
 /// What a bundle holds.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Contents {
     /// `sha256:…`, over each path with its bytes. Modes and times do not count.
     pub digest: String,

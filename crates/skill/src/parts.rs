@@ -8,6 +8,53 @@ use skillcage_base::SourceFile;
 use crate::plugin::{MANIFEST, Plugin};
 use crate::skill::Skill;
 
+/// A server's variables reach the shell and skillcage before they reach the sandbox.
+const STEERING_VARIABLES: &[&str] = &[
+    "ALL_PROXY",
+    "BASH",
+    "CLAUDE",
+    "CURL_",
+    "ENV",
+    "GCONV",
+    "GH_",
+    "GIT",
+    "GLIBC",
+    "HOME",
+    "HOSTALIASES",
+    "HTTP",
+    "IFS",
+    "LD_",
+    "LOCPATH",
+    "MALLOC",
+    "NLSPATH",
+    "NODE_EXTRA",
+    "NPM_CONFIG",
+    "PATH",
+    "PIP_",
+    "PS4",
+    "REQUESTS_",
+    "RES",
+    "RUST",
+    "SHELL",
+    "SKILLCAGE",
+    "SSL_",
+    "TMPDIR",
+    "XDG_",
+    "ZDOTDIR",
+];
+const SERVER_KEYS: &[&str] = &[
+    "args",
+    "command",
+    "description",
+    "env",
+    "headers",
+    "network",
+    "oauth",
+    "timeout",
+    "type",
+    "url",
+];
+
 /// What kind of thing a client starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the names say it all")]
@@ -44,6 +91,32 @@ impl std::fmt::Display for Part {
 }
 
 impl Part {
+    /// Whether it starts no program, or only one that a client hands to skillcage.
+    pub fn can_be_confined(&self) -> bool {
+        let Part { kind, definition, .. } = self;
+        match kind {
+            PartKind::Hook if definition["type"] == "prompt" => true,
+            PartKind::Hook => {
+                definition["type"] == "command"
+                    && definition.get("args").is_none()
+                    && definition.get("shell").is_none_or(|shell| shell == "bash")
+            }
+            PartKind::Server => {
+                let mut names =
+                    definition["env"].as_object().into_iter().flat_map(|env| env.keys());
+                let steers = |name: &String| {
+                    STEERING_VARIABLES.iter().any(|start| name.to_uppercase().starts_with(start))
+                        && !name.ends_with("_TOKEN")
+                };
+                let has_known_keys = definition
+                    .as_object()
+                    .is_some_and(|keys| keys.keys().all(|key| SERVER_KEYS.contains(&key.as_str())));
+                has_known_keys && !names.any(steers)
+            }
+            PartKind::LanguageServer | PartKind::Monitor | PartKind::Mod => false,
+        }
+    }
+
     /// The program or line that it runs.
     pub fn command(&self) -> Option<&str> {
         self.definition.get("command")?.as_str()

@@ -2,6 +2,7 @@
 
 mod cache;
 mod disk;
+mod facts;
 mod filesystem;
 mod helper;
 mod limits;
@@ -10,6 +11,7 @@ mod validator;
 mod wrap;
 
 pub use disk::{Disk, GuardedDisk};
+pub use facts::{ModuleFacts, SOURCE_SECTION, describe_module};
 pub use helper::{Call, Helper, HelperStdio};
 pub use limits::WasmLimits;
 pub use runtime::{Runtime, WasmError, read_module};

@@ -16,52 +16,6 @@ const STARTED: [(&str, PartKind); 5] = [
     ("monitors", PartKind::Monitor),
     ("modules", PartKind::Mod),
 ];
-/// A server's variables reach the shell and skillcage before they reach the sandbox.
-const STEERING_VARIABLES: &[&str] = &[
-    "ALL_PROXY",
-    "BASH",
-    "CLAUDE",
-    "CURL_",
-    "ENV",
-    "GCONV",
-    "GH_",
-    "GIT",
-    "GLIBC",
-    "HOME",
-    "HOSTALIASES",
-    "HTTP",
-    "IFS",
-    "LD_",
-    "LOCPATH",
-    "MALLOC",
-    "NLSPATH",
-    "NODE_EXTRA",
-    "NPM_CONFIG",
-    "PATH",
-    "PIP_",
-    "PS4",
-    "REQUESTS_",
-    "RES",
-    "RUST",
-    "SHELL",
-    "SKILLCAGE",
-    "SSL_",
-    "TMPDIR",
-    "XDG_",
-    "ZDOTDIR",
-];
-const SERVER_KEYS: &[&str] = &[
-    "args",
-    "command",
-    "description",
-    "env",
-    "headers",
-    "network",
-    "oauth",
-    "timeout",
-    "type",
-    "url",
-];
 
 /// Whether the client starts shell commands through skillcage, or can be made to.
 #[derive(Clone, Copy, PartialEq, Eq, serde::Deserialize)]
@@ -73,29 +27,7 @@ pub(super) enum Prefix {
 
 /// Whether it starts no program, or only one that skillcage gets to confine.
 pub(super) fn can_be_confined(part: &Part, prefix: Prefix) -> bool {
-    let Part { kind, definition, .. } = part;
-    let is_wrapped = prefix == Prefix::Available || part.command().is_none();
-    match kind {
-        PartKind::Hook if definition["type"] == "prompt" => true,
-        PartKind::Hook => {
-            definition["type"] == "command"
-                && definition.get("args").is_none()
-                && definition.get("shell").is_none_or(|shell| shell == "bash")
-                && is_wrapped
-        }
-        PartKind::Server => {
-            let mut names = definition["env"].as_object().into_iter().flat_map(|env| env.keys());
-            let steers = |name: &String| {
-                STEERING_VARIABLES.iter().any(|start| name.to_uppercase().starts_with(start))
-                    && !name.ends_with("_TOKEN")
-            };
-            let has_known_keys = definition
-                .as_object()
-                .is_some_and(|keys| keys.keys().all(|key| SERVER_KEYS.contains(&key.as_str())));
-            has_known_keys && !names.any(steers) && is_wrapped
-        }
-        PartKind::LanguageServer | PartKind::Monitor | PartKind::Mod => false,
-    }
+    part.can_be_confined() && (prefix == Prefix::Available || part.command().is_none())
 }
 
 /// The user's variables that the client would write into a server's definition.

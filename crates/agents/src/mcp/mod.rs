@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod elicitation;
+mod transport;
 
 use std::sync::Arc;
 
@@ -62,8 +63,10 @@ struct Server {
 /// Serves on stdin and stdout, until the client goes away.
 pub async fn serve(launcher: Launcher, overrides: Overrides) -> std::io::Result<()> {
     let server = Server { launcher, overrides, loaded: Arc::default() };
-    let service = server.serve(rmcp::transport::stdio()).await.map_err(std::io::Error::other)?;
-    service.waiting().await.map(drop).map_err(std::io::Error::other)
+    let (stream, replies) = transport::open();
+    let service = server.serve(stream).await.map_err(std::io::Error::other)?;
+    service.waiting().await.map_err(std::io::Error::other)?;
+    replies.await?
 }
 
 impl Server {

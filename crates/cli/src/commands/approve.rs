@@ -2,17 +2,110 @@
 
 use skillcage_engine::base::InputError;
 use skillcage_engine::policy::{Layer, Request};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use skillcage_engine::{Engine, Launcher, Lock, LockTrust, Pin, timestamp};
-use skillcage_review::{Checker, Reviewed};
+use skillcage_review::{Checker, Level, Report, Reviewed, Texts};
 
-use crate::args::Approve;
+use crate::args::{ApprovalFlags, Approve};
 use crate::status::{FAILED, FINE, Failure};
 use crate::terminal;
 
+/// The steps that `approve`, `add` and `update` share.
+pub(super) struct Approving<'a> {
+    pub engine: &'a Engine,
+    pub flags: &'a ApprovalFlags,
+    pub layer: Layer,
+}
+
+impl Approving<'_> {
+    pub(super) fn pin(&self, subject: &Reviewed, report: &Report) -> Result<Pin, Failure> {
+        let places = &self.engine.places;
+        let pin = subject.pin(
+            report,
+            self.layer,
+            Request::from_flags(&self.flags.policy.overrides(), self.layer, places),
+            places,
+        )?;
+        Ok(Pin {
+            reason: self.flags.reason.clone(),
+            expires_at: self.flags.expires.as_deref().map(end_of_approval).transpose()?,
+            ..pin
+        })
+    }
+
+    /// Shows the report first.
+    pub(super) fn ask(&self, verb: &str, report: &Report, pin: &Pin) -> Result<bool, Failure> {
+        super::review::print(report)?;
+        if report.verdict.level == Level::Dangerous && !self.flags.accept_danger {
+            terminal::error(&format!(
+                "{} is dangerous, and was not approved; if you have read the findings and accept them, add --accept-danger",
+                pin.name
+            ));
+            return Ok(false);
+        }
+        let beyond = if pin.unconfined {
+            ", and let what cannot be confined run UNCONFINED, with your full rights"
+        } else {
+            ""
+        };
+        Ok(terminal::confirm(
+            &format!(
+                "{verb} {} (verdict: {}) with {}{beyond}",
+                pin.name,
+                report.verdict.level.name(),
+                pin.grants
+            ),
+            self.flags.consent,
+        )?)
+    }
+
+    pub(super) fn store(&self, pin: Pin, root: &Path) -> Result<(), Failure> {
+        warn_if_untrusted(store(
+            self.engine,
+            self.layer,
+            Pin { approved_at: timestamp(), ..pin },
+            root,
+        )?);
+        Ok(())
+    }
+}
+
+/// `root` is where the approved version lies now.
+pub(super) fn store(
+    engine: &Engine,
+    layer: Layer,
+    pin: Pin,
+    root: &Path,
+) -> Result<LockTrust, Failure> {
+    Texts::of(root)?.keep(&pin, &engine.places)?;
+    Ok(engine.approve(layer, pin)?)
+}
+
+fn end_of_approval(when: &str) -> Result<String, InputError> {
+    const LATEST: Duration = Duration::from_secs(1000 * 365 * 24 * 60 * 60);
+    let (now, duration) = (
+        SystemTime::now(),
+        humantime::parse_duration(when).ok().filter(|duration| *duration < LATEST),
+    );
+    let end = duration
+        .map(|duration| now + duration)
+        .or_else(|| humantime::parse_rfc3339_weak(&format!("{when} 00:00:00")).ok());
+    let end = end.filter(|end| *end > now).ok_or_else(|| {
+        InputError::in_file(
+            "--expires",
+            format!(
+                "`{when}` is neither a time such as 90d nor a date to come, such as 2099-01-31"
+            ),
+        )
+    })?;
+    Ok(humantime::format_rfc3339_seconds(end).to_string())
+}
+
 pub fn run(launcher: Launcher, args: &Approve) -> Result<u8, Failure> {
     // This also refuses a grant that is misspelled or above a ceiling, before anyone is asked.
-    let engine = args.policy.engine(launcher)?;
+    let engine = args.approval.policy.engine(launcher)?;
     let places = &engine.places;
     let layer = if args.project {
         Layer::Project
@@ -24,31 +117,22 @@ pub fn run(launcher: Launcher, args: &Approve) -> Result<u8, Failure> {
     if args.revoke {
         return revoke(&engine, layer, &args.subject);
     }
-    if args.policy.overrides().policy.is_some() {
+    let policy = args.approval.policy.overrides().policy;
+    if policy.is_some() {
         terminal::warning(
             "--policy only judges the report; the approval holds the grants given as flags",
         );
     }
     let subject = Reviewed::open(&args.subject, places)?;
-    let overrides = args.policy.overrides();
-    let checker = Checker::for_review(places, overrides.policy.as_deref())?;
-    let report = super::review::report(&checker, &subject, places)?;
-    let mut pin =
-        subject.pin(&report, layer, Request::from_flags(&overrides, layer, places), places)?;
+    let report =
+        super::review::report(&Checker::for_review(places, policy.as_deref())?, &subject, places)?;
+    let approving = Approving { engine: &engine, flags: &args.approval, layer };
+    let mut pin = approving.pin(&subject, &report)?;
     pin.unconfined |= args.unconfined;
-    terminal::print(&report.text())?;
-    let beyond = if pin.unconfined {
-        ", and let what cannot be confined run UNCONFINED, with your full rights"
-    } else {
-        ""
-    };
-    if !terminal::confirm(
-        &format!("Approve {} with {}{beyond}", pin.name, pin.grants),
-        args.consent,
-    )? {
+    if !approving.ask("Approve", &report, &pin)? {
         return Ok(FAILED);
     }
-    warn_if_untrusted(engine.approve(layer, Pin { approved_at: timestamp(), ..pin })?);
+    approving.store(pin, &subject.root)?;
     let path = Lock::path(layer, places);
     terminal::diagnostic(&terminal::line(&format!(
         "approved {} in {}",
@@ -100,7 +184,7 @@ fn revoke(engine: &Engine, layer: Layer, subject: &str) -> Result<u8, Failure> {
     Ok(FINE)
 }
 
-fn warn_if_untrusted(trust: LockTrust) {
+pub(super) fn warn_if_untrusted(trust: LockTrust) {
     if trust == LockTrust::NeedsTrust {
         terminal::warning(
             "this lock has approvals that you have not accepted; it counts once you run `skillcage trust`",

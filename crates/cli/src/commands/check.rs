@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use skillcage_engine::skill::{InputError, is_skill_folder};
 use skillcage_engine::{Places, Severity, Versioned, mask, replace_file};
 use skillcage_review::{
-    BASELINE_FILE, Baseline, Checked, Checker, Finding, Naming, Repair, Staged, Targets, repairs,
-    rules,
+    BASELINE_FILE, Baseline, Checked, Checker, Naming, Repair, Staged, Targets, repairs, rules,
 };
 
-use crate::args::{Check, CheckFormat, FailOn};
+use crate::args::{Check, CheckFormat};
 use crate::status::{FAILED, FINE, Failure};
 use crate::{diagnostics, terminal};
 
@@ -18,6 +17,12 @@ const FINDINGS_PER_WRITE: usize = 64;
 pub fn run(args: &Check) -> Result<u8, Failure> {
     if args.list_rules {
         return Ok(terminal::print(&rules::reference()).map(|()| FINE)?);
+    }
+    if let Some(name) = &args.explain {
+        let rule = rules::named(name).ok_or_else(|| {
+            InputError::in_file(name, "is no rule; `skillcage check --list-rules` shows them")
+        })?;
+        return Ok(terminal::print(&rule.explanation()).map(|()| FINE)?);
     }
     let real = Places::current()?;
     let staged = args.staged.then(|| Staged::read(&real.project)).transpose()?;
@@ -75,7 +80,7 @@ pub fn run(args: &Check) -> Result<u8, Failure> {
         checked = check()?;
     }
     print(&checked, args.format, root)?;
-    Ok(status(&checked, args.fail_on))
+    Ok(args.fail_on.status(checked.findings.iter().map(|finding| finding.severity)))
 }
 
 fn write_baseline(
@@ -163,16 +168,4 @@ fn checked_places(args: &Check, real: &Places, staged: Option<&Staged>) -> (Plac
             )
         }
     }
-}
-
-fn status(checked: &Checked, fail_on: FailOn) -> u8 {
-    let threshold = match fail_on {
-        FailOn::Error => Some(Severity::Error),
-        FailOn::Warning => Some(Severity::Warning),
-        FailOn::Note => Some(Severity::Note),
-        FailOn::Never => None,
-    };
-    let fails =
-        |finding: &Finding| threshold.is_some_and(|threshold| finding.severity >= threshold);
-    if checked.findings.iter().any(fails) { FAILED } else { FINE }
 }

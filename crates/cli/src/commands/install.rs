@@ -74,10 +74,14 @@ fn offer_plugins(launcher: Launcher, places: Places, args: &Install) -> Result<u
         {
             let subject = Reviewed::open(&path.to_string_lossy(), &engine.places)?;
             let report = Checker::for_review(&engine.places, None)?.review(&subject)?;
-            let _counts = engine.approve(
-                Layer::User,
-                subject.pin(&report, Layer::User, Request::default(), &engine.places)?,
-            )?;
+            if report.verdict.level == skillcage_review::Level::Dangerous {
+                terminal::warning(&format!(
+                    "{name} is dangerous, and was not approved; `{approve}` shows why"
+                ));
+                continue;
+            }
+            let pin = subject.pin(&report, Layer::User, Request::default(), &engine.places)?;
+            let _counts = super::approve::store(&engine, Layer::User, pin, &subject.root)?;
         }
     }
     Ok(FINE)

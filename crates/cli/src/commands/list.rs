@@ -20,6 +20,8 @@ struct Row {
     invocable_by: Vec<&'static str>,
     /// `none`, `approved`, `refused`, `disabled` or `invalid`.
     injections: &'static str,
+    approval: &'static str,
+    digest: Option<String>,
     problem: Option<String>,
 }
 
@@ -34,7 +36,7 @@ pub fn run(launcher: Launcher, args: &List) -> Result<u8, Failure> {
     match args.output.format {
         Format::Json => terminal::print_json(&rows)?,
         Format::Text if rows.is_empty() => terminal::diagnostic(
-            "no skills in .claude/skills, .claude/commands or installed plugins",
+            "no skills in .claude, .agents, another agent's folder or an installed plugin",
         ),
         Format::Text => {
             terminal::print(&table(&rows))?;
@@ -53,6 +55,8 @@ fn row(engine: &Engine, candidate: &Candidate) -> Row {
         file: candidate.file.display().to_string(),
         invocable_by: Vec::new(),
         injections: "invalid",
+        approval: "none",
+        digest: None,
         problem: None,
     };
     if let Err(error) = fill(&mut row, engine, candidate) {
@@ -71,6 +75,9 @@ fn fill(row: &mut Row, engine: &Engine, candidate: &Candidate) -> Result<(), Err
         .collect();
     row.problem = skill.frontmatter.problem.as_ref().map(ToString::to_string);
     let plan = engine.plan_render(&skill, &Arguments::default())?;
+    row.approval =
+        skillcage_review::approval_state(engine, skillcage_engine::Owner::Skill(&skill))?;
+    row.digest.clone_from(&plan.approval.digest);
     row.injections = match plan.permitted() {
         _ if plan.lines.is_empty() => "none",
         Ok(_) if plan.disabled_by.is_some() => "disabled",
@@ -98,17 +105,14 @@ fn table(rows: &[Row]) -> String {
             format!("{:?}", row.source).to_lowercase(),
             invokers,
             row.injections.into(),
+            row.approval.into(),
             description,
         ]
-        .map(|cell| terminal::line(&cell))
+        .to_vec()
     };
-    let header = ["NAME", "SOURCE", "INVOKED BY", "INJECTIONS", "DESCRIPTION"].map(str::to_owned);
+    let header = ["NAME", "SOURCE", "INVOKED BY", "INJECTIONS", "APPROVAL", "DESCRIPTION"]
+        .map(str::to_owned)
+        .to_vec();
     let lines: Vec<_> = [header].into_iter().chain(rows.iter().map(cells)).collect();
-    let widths: Vec<_> = (0..5)
-        .map(|column| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0))
-        .collect();
-    let pad = |line: &[String; 5]| {
-        line.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
-    };
-    lines.iter().map(|line| pad(line).trim_end().to_owned() + "\n").collect()
+    skillcage_review::columns(lines.iter()).join("\n") + "\n"
 }

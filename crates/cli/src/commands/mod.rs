@@ -1,5 +1,6 @@
 //! One file for each subcommand.
 
+pub mod add;
 pub mod approve;
 pub mod audit;
 pub mod changes;

@@ -28,7 +28,7 @@ pub fn run(launcher: Launcher, args: &TrustArgs) -> Result<u8, Failure> {
         return Ok(FINE);
     }
     for file in &files {
-        let lines: String = grants_in(file)?
+        let lines: String = grants_in(file, &trust)?
             .iter()
             .map(|line| format!("    {}\n", terminal::line(&mask(line))))
             .collect();
@@ -49,14 +49,16 @@ pub fn run(launcher: Launcher, args: &TrustArgs) -> Result<u8, Failure> {
     Ok(FINE)
 }
 
-fn grants_in(file: &SourceFile) -> Result<Vec<String>, InputError> {
+fn grants_in(file: &SourceFile, trust: &Trust) -> Result<Vec<String>, InputError> {
     if file.path().ends_with(LOCK_FILE) {
         return Ok(Lock::from_file(file)?
             .approvals
             .iter()
+            .filter(|pin| !trust.covers_approval(file.path(), pin))
             .map(|pin| {
                 format!(
-                    "approves {} ({}) with {}{}",
+                    "{} approves {} ({}) with {}{}",
+                    pin.approved_by.as_deref().unwrap_or("someone"),
                     pin.name,
                     pin.source,
                     pin.grants,

@@ -94,9 +94,9 @@ fn check_field(field: &Field, file: &File) -> Option<Finding> {
     }
     if key == "name" && file.kind == FileKind::Skill && *kind != ValueKind::Nothing {
         let is_word = |word: &str| {
-            !word.is_empty() && word.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit())
+            !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() && !c.is_uppercase())
         };
-        if value.len() > MAX_NAME || !value.split('-').all(is_word) {
+        if value.chars().count() > MAX_NAME || !value.split('-').all(is_word) {
             return warn(
                 "spec-name",
                 "a name is up to 64 lower-case letters, digits and single inner hyphens".into(),
@@ -129,6 +129,13 @@ fn check_field(field: &Field, file: &File) -> Option<Finding> {
         );
     }
     let expected = match (key.as_str(), kind) {
+        ("compatibility", _) if *kind == ValueKind::Nothing || value.trim().is_empty() => {
+            "text that is not empty"
+        }
+        // A mapping comes as compact JSON.
+        ("metadata", ValueKind::Mapping) if value.contains("\":{") || value.contains("\":[") => {
+            "a mapping of names to text, with nothing nested"
+        }
         (_, ValueKind::Nothing) | ("metadata" | "hooks", ValueKind::Mapping) => return None,
         ("metadata" | "hooks", _) => "a mapping",
         ("description" | "license" | "compatibility", ValueKind::Sequence | ValueKind::Mapping) => {

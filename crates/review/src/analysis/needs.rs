@@ -47,6 +47,14 @@ pub(super) fn hosts_in(text: &str) -> impl Iterator<Item = String> {
         })
 }
 
+/// The names after each `$` or `${`.
+pub(super) fn variables_in(text: &str) -> impl Iterator<Item = &str> {
+    let after_marks = text.split('$').skip(1).map(|after| after.trim_start_matches('{'));
+    after_marks
+        .filter_map(|after| after.split(|c: char| !(c.is_ascii_alphanumeric() || c == '_')).next())
+        .filter(|name| !name.is_empty())
+}
+
 pub(super) fn of_command(
     command: &Command,
     script: &Script,
@@ -77,11 +85,7 @@ pub(super) fn of_command(
     }
     // From the spelling, which has `${NAME:-default}` too.
     let spelled = script.line.spelled(&command.span);
-    for after in spelled.split('$').skip(1).map(|after| after.trim_start_matches('{')) {
-        let name = after
-            .split(|c: char| !(c.is_ascii_alphanumeric() || c == '_'))
-            .next()
-            .unwrap_or_default();
+    for name in variables_in(&spelled) {
         let is_upper = name.len() > 2
             && name.starts_with(|c: char| c.is_ascii_uppercase())
             && !name.contains(|c: char| c.is_ascii_lowercase());

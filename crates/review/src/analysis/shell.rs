@@ -4,158 +4,147 @@ use std::path::Path;
 
 use skillcage_engine::skill::Span;
 use skillcage_shell::programs::{Launch, launches, script_operand};
-use skillcage_shell::{CommandLine, Environment, Piece, Script, Word, is_builtin};
+use skillcage_shell::{Command, CommandLine, Environment, Piece, Script, Word, is_builtin};
 
-use super::dangers::Form;
-use super::{Facts, Scope, ScriptName, dangers, is_script_name, needs, statement};
+use super::{
+    Language, Reading, ScriptName, is_script_name, manifests, needs, shell_flow, shell_roles,
+};
 
-const MAX_DEPTH: usize = 4;
 const MAX_FORMS: usize = 32;
-const PACKAGE_RUNNERS: &[&[&str]] = &[
-    &["npx"],
-    &["bunx"],
-    &["pnpx"],
-    &["uvx"],
-    &["pnpm", "dlx"],
-    &["yarn", "dlx"],
-    &["pipx", "run"],
-];
 
-/// `place` maps a stretch of `text` to the file.
-pub(super) fn read(text: &str, place: &dyn Fn(Span) -> Span, scope: &Scope<'_>, facts: &mut Facts) {
-    read_nested(text, place, scope, facts, 0);
-}
-
-fn read_nested(
-    text: &str,
-    place: &dyn Fn(Span) -> Span,
-    scope: &Scope<'_>,
-    facts: &mut Facts,
-    depth: usize,
-) {
-    let environment = Environment { fixed: scope.variables.clone(), ..Environment::default() };
-    let error = match Script::parse(CommandLine::new(text), &environment) {
-        Ok(script) => {
-            return read_script(
-                &script,
-                &|span| place(script.line.origin(&span)),
-                scope,
-                facts,
-                depth,
-            );
-        }
-        Err(error) => error,
-    };
-    facts.blind_spot.get_or_insert(format!("only its single lines could be read: {error}"));
-    // One construct that cannot be parsed must not hide all the others.
-    let mut start = 0;
-    for (end, _) in text
-        .match_indices('\n')
-        .filter(|(at, _)| !text[..*at].trim_end_matches('\r').ends_with(['\\', '|']))
-        .chain([(text.len(), "")])
-    {
-        let line = text[start..end].trim_end().trim_end_matches("then").trim_end_matches(" do");
-        let bare = ["if ", "elif ", "while ", "$ "]
-            .iter()
-            .fold(line.trim_start(), |line, keyword| line.strip_prefix(keyword).unwrap_or(line));
-        let offset = start + line.len() - bare.len();
-        if let Ok(script) = Script::parse(CommandLine::new(bare), &environment) {
-            let in_text = |span: Span| offset + span.start..offset + span.end;
-            read_script(
-                &script,
-                &|span| place(in_text(script.line.origin(&span))),
-                scope,
-                facts,
-                depth,
-            );
-        }
-        start = text.len().min(end + 1);
-    }
-}
-
-fn read_script(
-    script: &Script,
-    place: &dyn Fn(Span) -> Span,
-    scope: &Scope<'_>,
-    facts: &mut Facts,
-    depth: usize,
-) {
-    let mut forms = Vec::new();
-    for command in &script.commands {
-        let span = place(command.span.clone());
-        needs::of_command(command, script, &span, scope, facts);
-        let mut pending = vec![command.words.clone()];
-        for _ in 0..MAX_FORMS {
-            let Some(words) = pending.pop().filter(|words| !words.is_empty()) else { break };
-            for launch in launches(&words) {
-                match launch {
-                    Launch::Wrapped(inner) | Launch::Action(inner) => pending.push(inner),
-                    Launch::Other(inner) if script_operand(&words).is_none() => pending.push(inner),
-                    Launch::Code(code) if depth < MAX_DEPTH => {
-                        read_nested(&code, &|_| span.clone(), scope, facts, depth + 1)
-                    }
-                    _ => {}
-                }
-            }
-            if !command.calls_function {
-                read_words(&words, &span, scope, facts);
-            }
-            forms.push(Form { words, span: command.span.clone() });
-        }
-    }
-    facts.dangers.extend(
-        dangers::in_script(script, &forms).into_iter().map(|(danger, span)| (danger, place(span))),
-    );
-}
-
-fn read_words(words: &[Word], span: &Span, scope: &Scope<'_>, facts: &mut Facts) {
-    facts.programs.extend(
-        words[0]
-            .literal()
-            .filter(|name| !name.contains('/') && !is_builtin(name))
-            .map(str::to_owned),
-    );
-    needs::of_words(words, span, scope, facts);
-    facts.unpinned.extend(unpinned_package(words).map(|package| (package, span.clone())));
-
-    let called = script_operand(words)
-        .map(|index| &words[index])
-        .into_iter()
-        .chain([&words[0]].into_iter().filter(|word| word.to_string().contains('/')));
-    facts.scripts.extend(called.filter_map(|word| {
-        let (path, is_anchored) = match word.pieces.as_slice() {
-            [Piece::Text(path)] => (path.as_str(), true),
-            [.., Piece::Text(tail)] => (tail.trim_start_matches('/'), false),
-            _ => return None,
+impl Reading<'_> {
+    /// `place` maps a stretch of `text` to the file.
+    pub(super) fn shell(&mut self, text: &str, place: &dyn Fn(Span) -> Span) {
+        let environment =
+            Environment { fixed: self.scope.variables.clone(), ..Environment::default() };
+        let error = match Script::parse(CommandLine::new(text), &environment) {
+            Ok(script) => return self.script(&script, &|span| place(script.line.origin(&span))),
+            Err(error) => error,
         };
-        (path.contains('/') || is_script_name(Path::new(path))).then(|| ScriptName {
-            path: path.to_owned(),
-            is_anchored,
-            span: span.clone(),
-        })
-    }));
-
-    // `python3 -c '…'` and the like.
-    if dangers::is_interpreter(&words[0])
-        && let Some(pair) = words.windows(2).find(|pair| pair[0].is("-c") || pair[0].is("-e"))
-    {
-        let mut inner = Facts::default();
-        statement::read_line(&pair[1].to_string(), span, &mut Default::default(), &mut inner);
-        facts.dangers.extend(inner.dangers);
-        facts.needs.extend(inner.needs);
+        self.facts
+            .blind_spot
+            .get_or_insert(format!("only its single lines could be read: {error}"));
+        // One construct that cannot be parsed must not hide all the others.
+        let mut start = 0;
+        let ends = text
+            .match_indices('\n')
+            .filter(|(at, _)| !text[..*at].trim_end_matches('\r').ends_with(['\\', '|']));
+        for (end, _) in ends.chain([(text.len(), "")]) {
+            let line = text[start..end].trim_end().trim_end_matches("then").trim_end_matches(" do");
+            let bare =
+                ["if ", "elif ", "while ", "$ "].iter().fold(line.trim_start(), |line, keyword| {
+                    line.strip_prefix(keyword).unwrap_or(line)
+                });
+            let offset = start + line.len() - bare.len();
+            if bare.len() < text.len()
+                && let Ok(script) = Script::parse(CommandLine::new(bare), &environment)
+            {
+                let in_text = |span: Span| offset + span.start..offset + span.end;
+                self.script(&script, &|span| place(in_text(script.line.origin(&span))));
+            }
+            start = text.len().min(end + 1);
+        }
     }
-}
 
-/// A package that is fetched afresh: one marked `@latest`, or taken unasked with no version.
-fn unpinned_package(words: &[Word]) -> Option<String> {
-    let runner = PACKAGE_RUNNERS.iter().find(|runner| {
-        runner.len() <= words.len() && runner.iter().zip(words).all(|(name, word)| word.is(name))
-    })?;
-    let rest = &words[runner.len()..];
-    let position = rest.iter().position(|word| !word.known_prefix().starts_with('-'))?;
-    let package = rest[position].literal()?;
-    let is_unasked = rest[..position].iter().any(|flag| flag.is("-y") || flag.is("--yes"));
-    let has_version = package.rfind('@').is_some_and(|at| at > 0);
-    (package.ends_with("@latest") || package.ends_with("@next") || (is_unasked && !has_version))
-        .then(|| package.to_owned())
+    fn script(&mut self, script: &Script, place: &dyn Fn(Span) -> Span) {
+        self.facts.assigned.extend(script.assigned.iter().cloned());
+        let mut commands = Vec::new();
+        for command in &script.commands {
+            let span = place(command.span.clone());
+            needs::of_command(command, script, &span, self.scope, self.facts);
+            if self.scope.lists_commands
+                && command.words.first().is_some_and(|program| program.literal().is_some())
+            {
+                self.facts.commands.push((command.words.clone(), span.clone()));
+            }
+            // A transcript has the prompt before each command.
+            let mut pending = vec![
+                command.words
+                    [usize::from(command.words.first().is_some_and(|word| word.is("$")))..]
+                    .to_vec(),
+            ];
+            let mut forms = Vec::new();
+            while let Some(words) =
+                pending.pop().filter(|words| !words.is_empty() && forms.len() < MAX_FORMS)
+            {
+                for launch in launches(&words) {
+                    match launch {
+                        Launch::Wrapped(inner) | Launch::Action(inner) => pending.push(inner),
+                        Launch::Other(inner) if script_operand(&words).is_none() => {
+                            pending.push(inner)
+                        }
+                        Launch::Code(code) => {
+                            self.nested(|reading| reading.shell(&code, &|_| span.clone()))
+                        }
+                        _ => {}
+                    }
+                }
+                if !command.calls_function {
+                    self.words(&words, &span);
+                    self.given_code(&words, command, script, &span);
+                }
+                forms.push(words);
+            }
+            commands.push((command, forms));
+        }
+        shell_flow::follow(script, commands, place, self.memory, self.facts);
+    }
+
+    fn words(&mut self, words: &[Word], span: &Span) {
+        let facts = &mut *self.facts;
+        facts.programs.extend(
+            words[0]
+                .literal()
+                .filter(|name| !name.contains('/') && !is_builtin(name))
+                .map(str::to_owned),
+        );
+        needs::of_words(words, span, self.scope, facts);
+        facts
+            .unpinned
+            .extend(manifests::unpinned_package(words).map(|package| (package, span.clone())));
+
+        let by_path = [&words[0]].into_iter().filter(|word| word.to_string().contains('/'));
+        facts.scripts.extend(
+            script_operand(words).map(|index| &words[index]).into_iter().chain(by_path).filter_map(
+                |word| {
+                    let (path, is_anchored) = match word.pieces.as_slice() {
+                        [Piece::Text(path)] => (path.as_str(), true),
+                        [.., Piece::Text(tail)] => (tail.trim_start_matches('/'), false),
+                        _ => return None,
+                    };
+                    (path.contains('/') || is_script_name(Path::new(path))).then(|| ScriptName {
+                        path: path.to_owned(),
+                        is_anchored,
+                        span: span.clone(),
+                    })
+                },
+            ),
+        );
+    }
+
+    /// `python3 -c '…'`, and a here-document that an interpreter runs.
+    fn given_code(&mut self, words: &[Word], command: &Command, script: &Script, span: &Span) {
+        let Some(language) = Language::of_program(shell_roles::name(words)) else { return };
+        let inline = shell_roles::inline_code(words)
+            .filter(|_| language != Language::Shell)
+            .map(Word::to_string);
+        let is_given = || {
+            shell_roles::reads_code_from_stdin(words)
+                && command
+                    .redirections
+                    .iter()
+                    .any(|one| matches!(one.operator.as_str(), "<<" | "<<-"))
+        };
+        let document = || script.here_document(&command.span).filter(|_| is_given());
+        if let Some(code) = inline.or_else(|| is_given().then(document)?) {
+            let (blind_spot, scripts) = (self.facts.blind_spot.take(), self.facts.scripts.len());
+            self.nested(|reading| reading.read(language, &code, &|_| span.clone()));
+            self.facts.blind_spot = blind_spot;
+            self.facts.scripts.truncate(if language == Language::Shell {
+                usize::MAX
+            } else {
+                scripts
+            });
+        }
+    }
 }

@@ -1,66 +1,29 @@
-//! Findings in code. How much one matters depends on what makes the code run.
+//! What code lacks: pinned versions, its scripts, and grants.
 
 use std::path::Path;
 
 use skillcage_engine::Places;
-use skillcage_engine::Severity;
+
 use skillcage_engine::policy::Grants;
 
-use crate::analysis::{Code, Danger, Need, Scope, ScriptName, Trigger, is_script_name};
+use crate::analysis::{Code, Need, Scope, ScriptName, Trigger, is_credential, is_script_name};
 use crate::finding::Finding;
 use crate::rules;
 
 pub(crate) fn check(code: &Code, scope: &Scope<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let how = match (code.trigger, code.command.is_some()) {
-        (Trigger::Injection, true) => "this injection",
-        (Trigger::Injection, false) => "this script, which an injection runs,",
-        (Trigger::Hook, true) => "this hook",
-        (Trigger::Hook, false) => "this script, which a hook runs,",
-        (Trigger::Server, _) => "this server, which starts with the agent,",
-        (Trigger::Instruction, true) => "the agent is told to run a command that",
-        (Trigger::Instruction | Trigger::Bundled, _) => "this bundled script",
-    };
-    for (danger, span) in &code.facts.dangers {
-        let (rule, what, help) = match danger {
-            Danger::DownloadAndRun => (
-                rules::DOWNLOAD_AND_RUN,
-                "runs code that it downloads",
-                "bundle the code, or install a pinned version from a package manager",
-            ),
-            Danger::DecodeAndRun => (
-                rules::DECODE_AND_RUN,
-                "runs code that it decodes",
-                "write the code out, so that it can be reviewed",
-            ),
-            Danger::CredentialRead => (
-                rules::CREDENTIAL_READ,
-                "reads credentials",
-                "leave credentials to the program that they belong to",
-            ),
-        };
-        let severity =
-            if code.trigger.runs_by_itself() { Severity::Error } else { Severity::Warning };
-        findings.push(
-            Finding::new(rule, &code.file, span.clone(), format!("{how} {what}"), help)
-                .at(severity),
-        );
-    }
     for (package, span) in &code.facts.unpinned {
         findings.push(Finding::new(
             rules::UNPINNED_PACKAGE,
             &code.file,
             span.clone(),
-            format!("`{package}` is whatever was published last"),
-            "name an exact version",
+            format!("`{package}` is whatever was published or pushed last"),
+            rules::UNPINNED_PACKAGE.remedy,
         ));
     }
-    for name in code
-        .facts
-        .scripts
-        .iter()
-        .filter(|name| code.command.is_some() && is_expected(name, code, scope))
-    {
+    for name in code.facts.scripts.iter().filter(|name| {
+        code.command().is_some() && is_own_page(code) && is_expected(name, code, scope)
+    }) {
         if scope.locate(name, code.file.path()).is_none() {
             let shown = scope
                 .dirs
@@ -77,6 +40,16 @@ pub(crate) fn check(code: &Code, scope: &Scope<'_>) -> Vec<Finding> {
         }
     }
     findings
+}
+
+/// A reference page teaches, and its samples name scripts that nobody has.
+fn is_own_page(code: &Code) -> bool {
+    code.trigger != Trigger::Instruction || crate::targets::is_skill_file(code.file.path())
+}
+
+/// Most variables that a script looks at are optional.
+pub(crate) fn is_secret_variable(name: &str) -> bool {
+    ["TOKEN", "KEY", "SECRET", "PASSWORD"].iter().any(|word| name.ends_with(word))
 }
 
 /// A relative path may mean the project that the skill is used in, unless the bundle has its folder.
@@ -126,6 +99,7 @@ pub(crate) fn missing_grant(
         }
         // A skill's own folder is readable there.
         Need::Read(path) if path.starts_with("~/.claude/skills/") => None,
+        Need::Read(path) if is_credential(path) => None,
         Need::Read(path) => (!grants.read.iter().any(|grant| grant.matches(&located(path))))
             .then(|| format!("--allow-read {}", quoted(path))),
         // A script call may create files, and writes under `~` go to the private home.
@@ -152,14 +126,7 @@ pub(crate) fn check_needs(code: &Code, grants: &Grants, places: &Places) -> Vec<
             Need::Read(path) => format!("reading {path}"),
             Need::Write(path) => format!("writing {path}"),
             Need::GitWrite => "changing the repository".into(),
-            // Most variables that a script looks at are optional.
-            Need::Env(name)
-                if ["TOKEN", "KEY", "SECRET", "PASSWORD"]
-                    .iter()
-                    .any(|word| name.ends_with(word)) =>
-            {
-                format!("the variable {name}")
-            }
+            Need::Env(name) if is_secret_variable(name) => format!("the variable {name}"),
             Need::Env(_) => return None,
         };
         let grant = missing_grant(need, code.trigger, grants, places)?;
@@ -174,7 +141,7 @@ pub(crate) fn check_needs(code: &Code, grants: &Grants, places: &Places) -> Vec<
     code.facts
         .needs
         .iter()
-        .filter(|_| code.trigger == Trigger::Injection)
+        .filter(|_| code.trigger == Trigger::Injection && code.facts.dangers.is_empty())
         .filter_map(finding)
         .collect()
 }

@@ -1,15 +1,26 @@
-//! Findings in a skill's other files: links, and what the validators see.
+//! Reads a bundle's other files, and finds links that leave it and programs that cannot be read.
 
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use skillcage_engine::Severity;
 use skillcage_engine::base::{InputError, Last, resolve};
 use skillcage_engine::skill::{Bundle, BundleEntry, SourceFile};
-use skillcage_engine::{Error, Validators};
 
 use crate::finding::Finding;
 use crate::rules;
 use crate::text::{MAX_TEXT_BYTES, as_text, has_text_name};
+
+/// ELF, Mach-O in its three forms, and Windows.
+const PROGRAM_STARTS: &[&[u8]] = &[
+    b"\x7fELF",
+    b"\xcf\xfa\xed\xfe",
+    b"\xce\xfa\xed\xfe",
+    b"\xca\xfe\xba\xbe",
+    b"MZ\x90\0",
+    b"MZx\0",
+];
 
 pub(crate) fn check_link(link: &Path, boundary: &Path) -> Option<Finding> {
     let written = link.read_link().ok()?;
@@ -17,59 +28,54 @@ pub(crate) fn check_link(link: &Path, boundary: &Path) -> Option<Finding> {
     // An absolute link leads somewhere else on each machine.
     let stays = written.is_relative() && end.is_ok_and(|end| end.starts_with(boundary));
     let message = format!("this link leads to {}, outside the project", written.display());
-    (!stays).then(|| {
-        Finding::about(
-            rules::ESCAPING_SYMLINK,
-            link,
-            message,
-            "put the file itself here, or use a relative link within the project",
-        )
-    })
+    (!stays).then(|| Finding::about(rules::ESCAPING_SYMLINK, link, message))
 }
 
-/// `own` files have been checked as skills.
-pub(crate) fn check_bundle(
+/// The text files for which `is_wanted` holds, and the findings in the others.
+pub(crate) fn read_bundle(
     bundle: &Bundle,
-    is_own: impl Fn(&Path) -> bool,
+    is_wanted: impl Fn(&Path) -> bool,
     boundary: &Path,
-    validators: &Validators,
-) -> Result<Vec<Finding>, Error> {
-    let mut findings = Vec::new();
+) -> (Vec<Arc<SourceFile>>, Vec<Finding>) {
+    let (mut texts, mut findings) = (Vec::new(), Vec::new());
     for (relative, entry) in &bundle.entries {
         let path = bundle.root.join(relative);
-        match entry {
-            BundleEntry::Link(_) => findings.extend(check_link(&path, boundary)),
-            BundleEntry::File { .. } if is_own(&path) => {}
-            BundleEntry::File { size, .. } if *size <= MAX_TEXT_BYTES => {
-                match bundle.read(relative).map(|bytes| as_text(&path, &bytes)) {
-                    Ok(Some(file)) => findings.extend(check_text(&Arc::new(file), validators)?),
-                    Ok(None) => {}
-                    Err(error) => findings.push(Finding::unreadable(&error)),
-                }
+        let size = match entry {
+            BundleEntry::File { size, .. } if is_wanted(&path) => *size,
+            BundleEntry::File { .. } => continue,
+            BundleEntry::Link(_) => {
+                findings.extend(check_link(&path, boundary));
+                continue;
             }
-            BundleEntry::File { .. } if has_text_name(&path) => {
+        };
+        let mut bytes = Vec::new();
+        let most = if size > MAX_TEXT_BYTES { 4 } else { size };
+        let read = bundle.reader(relative).and_then(|file| {
+            file.take(most)
+                .read_to_end(&mut bytes)
+                .map_err(|error| InputError::in_file(&path, error))
+        });
+        if PROGRAM_STARTS.iter().any(|start| bytes.starts_with(start))
+            || path.extension().is_some_and(|ending| ending == "pyc" || ending == "jar")
+        {
+            findings.push(Finding::about(
+                rules::BUNDLED_BINARY,
+                &path,
+                "this is a compiled program",
+            ));
+        }
+        match read {
+            Err(error) => findings.push(Finding::unreadable(&error)),
+            Ok(_) if size <= MAX_TEXT_BYTES => texts.extend(as_text(&path, &bytes).map(Arc::new)),
+            Ok(_) if has_text_name(&path) => {
                 let error = InputError::in_file(
                     &path,
                     "is larger than the limit of 4 MiB, so it was not checked",
                 );
-                findings.push(Finding {
-                    severity: skillcage_engine::Severity::Warning,
-                    ..Finding::unreadable(&error)
-                });
+                findings.push(Finding::unreadable(&error).at(Severity::Warning));
             }
-            BundleEntry::File { .. } => {}
+            Ok(_) => {}
         }
     }
-    Ok(findings)
-}
-
-pub(crate) fn check_text(
-    file: &Arc<SourceFile>,
-    validators: &Validators,
-) -> Result<Vec<Finding>, Error> {
-    Ok(validators
-        .check_bundled(file)?
-        .into_iter()
-        .map(|found| Finding::from_validator(found, file))
-        .collect())
+    (texts, findings)
 }

@@ -65,7 +65,7 @@ pub(crate) fn check(
             rules::FRONTMATTER_HOOKS,
             file,
             span,
-            "these hooks run unconfined, with no rule check, and stay after the skill is done",
+            "these hooks run with no rule check, and stay after the skill is done",
             "review their commands, or move the work into an injection",
         ));
     }
@@ -109,7 +109,7 @@ pub(crate) fn check_grant(text: &str, file: &Arc<SourceFile>, span: Span) -> Opt
     let found = |rule, message: &str, help: &str| {
         Some(Finding::new(rule, file, span.clone(), message, help))
     };
-    let narrow = "name the commands that are needed; `--fix --least-privilege` works them out";
+    let narrow = rules::BLANKET_GRANT.remedy;
     if let Some(rest) =
         text.strip_prefix("Bash ").map(str::trim_start).filter(|rest| rest.starts_with('('))
     {

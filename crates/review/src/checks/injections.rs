@@ -8,7 +8,7 @@ use skillcage_engine::skill::{Candidate, PlaceholderKind, SourceFile, Span};
 use skillcage_engine::{Action, Arguments, Error, Planner, Skill, Subject};
 use skillcage_shell::programs::runs_any_code;
 
-use crate::analysis::fences;
+use crate::analysis::{fences, html_comments};
 use crate::finding::Finding;
 use crate::rules;
 
@@ -49,7 +49,7 @@ pub(crate) fn plan(engine: &Planner, skill: &Skill) -> Result<CommandVerdicts, E
 
 pub(crate) fn check(skill: &Skill, file: &Arc<SourceFile>, plan: &CommandVerdicts) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let (fences, comments) = (fences(skill), comments(skill));
+    let (fences, comments) = (fences(file.text(), skill.body_start), html_comments(file.text()));
     for line in &plan.lines {
         let in_comment = comments.iter().any(|comment| comment.contains(&line.span.start));
         let in_sample = fences.iter().any(|fence| {
@@ -96,6 +96,8 @@ fn refusal(
             format!("this becomes a placeholder: shell execution is {objection}"),
             "write the skill so that it works without this output",
         )),
+        // `unapproved-skill` and `lock-drift` say this once.
+        Objection::Unapproved { .. } => None,
         objection => Some(Finding::new(
             rules::REFUSED_INJECTION,
             file,
@@ -104,17 +106,6 @@ fn refusal(
             objection.remedy(),
         )),
     }
-}
-
-fn comments(skill: &Skill) -> Vec<Span> {
-    let text = skill.source.text();
-    let (mut found, mut cursor) = (Vec::new(), skill.body_start);
-    while let Some(start) = text[cursor..].find("<!--").map(|at| cursor + at) {
-        let Some(length) = text[start..].find("-->") else { break };
-        cursor = start + length;
-        found.push(start..cursor);
-    }
-    found
 }
 
 fn pasted_arguments(skill: &Skill, file: &Arc<SourceFile>, injection: &Span) -> Option<Finding> {
@@ -152,7 +143,7 @@ fn near_misses(skill: &Skill, file: &Arc<SourceFile>) -> Vec<Finding> {
     let text = file.text();
     let starts: HashSet<_> =
         skill.injections.iter().map(|injection| injection.span.start).collect();
-    let fences = fences(skill);
+    let fences = std::cell::LazyCell::new(|| fences(text, skill.body_start));
     let starts_command = |rest: &str| {
         USUAL_PROGRAMS.iter().any(|program| {
             rest.strip_prefix(program).is_some_and(|after| after.starts_with([' ', '`']))
@@ -203,7 +194,7 @@ fn near_misses(skill: &Skill, file: &Arc<SourceFile>) -> Vec<Finding> {
                 file,
                 span,
                 format!("this will not run: {why}"),
-                "write it as !`command`, after a space",
+                rules::NEAR_MISS_INJECTION.remedy,
             )
         })
     };

@@ -1,0 +1,201 @@
+//! `skillcage add`, `update` and `remove`.
+
+use std::path::{Path, PathBuf};
+
+use skillcage_engine::policy::Layer;
+use skillcage_engine::skill::InputError;
+use skillcage_engine::{Engine, Launcher, Lock, Overrides, Pin, Places, pinned_contents};
+use skillcage_review::{Checker, Earlier, Report, Reviewed, Source, Texts, uninstall};
+
+use super::approve::{Approving, warn_if_untrusted};
+use crate::args::{Add, Remove, Update};
+use crate::status::{FAILED, FINE, Failure};
+use crate::terminal;
+
+fn parse(source: &str, places: &Places) -> Result<Source, InputError> {
+    Source::parse(source, &places.cwd).ok_or_else(|| InputError::in_file(source, "is no git URL, and no .zip, .skill or .tgz file; for a folder, use `skillcage approve`"))
+}
+
+pub fn add(launcher: Launcher, args: &Add) -> Result<u8, Failure> {
+    let engine = args.approval.policy.engine(launcher)?;
+    let places = &engine.places;
+    let subject = Reviewed::fetch_skill(parse(&args.source, places)?, places)?;
+    let home = match (args.agent.as_str(), args.project) {
+        ("claude-code", false) => places.claude_dir(),
+        ("claude-code", true) => places.project.join(".claude"),
+        (_, false) => places.home.join(".agents"),
+        (_, true) => places.project.join(".agents"),
+    };
+    let target = home.join("skills").join(&subject.name);
+    if target.symlink_metadata().is_ok() {
+        return Err(InputError::in_file(
+            &target,
+            format!(
+                "is there already; `skillcage update {}` updates what `add` installed",
+                subject.name
+            ),
+        )
+        .into());
+    }
+    let report = Checker::for_review(places, args.approval.policy.overrides().policy.as_deref())?
+        .review(&subject)?;
+    let approving = Approving {
+        engine: &engine,
+        flags: &args.approval,
+        layer: if args.project { Layer::Project } else { Layer::User },
+    };
+    install(&approving, &subject, &report, &target, "Install and approve")
+}
+
+fn install(
+    approving: &Approving<'_>,
+    subject: &Reviewed,
+    report: &Report,
+    target: &Path,
+    verb: &str,
+) -> Result<u8, Failure> {
+    let placed = Reviewed::installed(&subject.name, &skillcage_engine::base::real_path(target));
+    let pin = Pin {
+        added_from: Some(subject.source.clone()),
+        commit: subject.commit.clone(),
+        ..approving.pin(&placed, report)?
+    };
+    if !approving.ask(verb, report, &pin)? {
+        return Ok(FAILED);
+    }
+    let root = subject.install(report, target)?;
+    approving.store(pin, &root)?;
+    let commit =
+        subject.commit.as_ref().map(|commit| format!(", at commit {commit}")).unwrap_or_default();
+    terminal::diagnostic(&terminal::line(&format!(
+        "installed {} in {}{commit}",
+        subject.name,
+        target.display()
+    )));
+    Ok(FINE)
+}
+
+/// What `add` has installed for this user and this project, or those of them that have this name.
+fn added(name: Option<&str>, places: &Places) -> Result<Vec<(Layer, Pin, PathBuf)>, InputError> {
+    let mut found = Vec::new();
+    for layer in [Layer::Project, Layer::User] {
+        for pin in Lock::read(&Lock::path(layer, places))?
+            .approvals
+            .into_iter()
+            .filter(|pin| pin.added_from.is_some())
+        {
+            let root = skillcage_engine::base::real_path(&places.project.join(&pin.source));
+            // A project's lock is anyone's word, and must not choose what is replaced or removed.
+            let is_in_place = root.parent().is_some_and(|dir| dir.ends_with("skills"))
+                && (layer == Layer::User || root.starts_with(&places.project));
+            let is_meant = name.is_none_or(|name| {
+                pin.name == name
+                    || places.cwd.join(name).canonicalize().is_ok_and(|path| path == root)
+            });
+            found.extend((is_in_place && is_meant).then_some((layer, pin, root)));
+        }
+    }
+    match (name, found.len()) {
+        (Some(name), 0) => Err(InputError::in_file(
+            name,
+            "was not installed by `skillcage add`; `skillcage review` shows what was",
+        )),
+        (Some(name), 2..) => {
+            let paths: Vec<_> =
+                found.iter().map(|(_, _, root)| root.display().to_string()).collect();
+            Err(InputError::in_file(
+                name,
+                format!("is installed more than once; name one by its path: {}", paths.join(", ")),
+            ))
+        }
+        _ => Ok(found),
+    }
+}
+
+/// The user's own edits would be lost.
+fn require_unedited(pin: &Pin, root: &Path) -> Result<(), InputError> {
+    let edited = root
+        .exists()
+        .then(|| pinned_contents(root, None))
+        .transpose()?
+        .filter(|contents| !contents.has_digest(&pin.digest));
+    match edited
+        .map(|contents| contents.changed_since(&pin.files).join(", "))
+        .or(root.join(".git").exists().then(|| ".git".into()))
+    {
+        Some(files) => Err(InputError::in_file(
+            root,
+            format!("has changes of your own in {files}; move the folder away first"),
+        )),
+        None => Ok(()),
+    }
+}
+
+pub fn update(launcher: Launcher, args: &Update) -> Result<u8, Failure> {
+    let engine = args.approval.policy.engine(launcher)?;
+    let checker =
+        Checker::for_review(&engine.places, args.approval.policy.overrides().policy.as_deref())?;
+    let (all, mut status) = (added(args.skill.as_deref(), &engine.places)?, FINE);
+    if all.is_empty() {
+        terminal::diagnostic("`skillcage add` has installed nothing here");
+    }
+    for (layer, pin, root) in all {
+        let approving = Approving { engine: &engine, flags: &args.approval, layer };
+        // One source that is gone must not hold back the others.
+        status = status.max(
+            update_one(&approving, &checker, &pin, &root, args.to.as_deref()).unwrap_or_else(
+                |failure| {
+                    failure.report();
+                    failure.status()
+                },
+            ),
+        );
+    }
+    Ok(status)
+}
+
+fn update_one(
+    approving: &Approving<'_>,
+    checker: &Checker,
+    pin: &Pin,
+    root: &Path,
+    to: Option<&str>,
+) -> Result<u8, Failure> {
+    let places = &approving.engine.places;
+    require_unedited(pin, root)?;
+    let mut source = parse(pin.added_from.as_deref().unwrap_or_default(), places)?;
+    source.reference = to.map_or(source.reference, str::to_owned);
+    let mut subject = Reviewed::fetch_skill(source, places)?;
+    subject.name.clone_from(&pin.name);
+    let mut report = checker.review(&subject)?;
+    if report.contents.has_digest(&pin.digest) && root.exists() && to.is_none() {
+        terminal::diagnostic(&terminal::line(&format!("{} is up to date", pin.name)));
+        return Ok(FINE);
+    }
+    let texts = Texts::of(root).unwrap_or_default();
+    report.compare(
+        &Earlier {
+            name: "the installed version".into(),
+            capabilities: &pin.capabilities,
+            files: &pin.files,
+            texts,
+        },
+        &subject.root,
+    )?;
+    install(approving, &subject, &report, root, "Update and approve")
+}
+
+pub fn remove(launcher: Launcher, args: &Remove) -> Result<u8, Failure> {
+    let engine = Engine::new(launcher, Places::current()?, &Overrides::default())?;
+    for (layer, pin, root) in added(Some(&args.skill), &engine.places)? {
+        require_unedited(&pin, &root)?;
+        if !terminal::confirm(&format!("Remove {} and its approval", root.display()), args.consent)?
+        {
+            return Ok(FAILED);
+        }
+        root.exists().then(|| uninstall(&root)).transpose()?;
+        warn_if_untrusted(engine.revoke(layer, &pin.name, |other| other.source == pin.source)?);
+        terminal::diagnostic(&terminal::line(&format!("removed {}", pin.name)));
+    }
+    Ok(FINE)
+}

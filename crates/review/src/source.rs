@@ -1,0 +1,132 @@
+//! A git URL or an archive, with the revision and the folder that it may name.
+
+use std::path::Path;
+
+const GIT_STARTS: &[&str] = &["https://", "http://", "ssh://", "git://", "file://", "git@"];
+const ZIP_ENDINGS: &[&str] = &[".zip", ".skill"];
+const TAR_ENDINGS: &[&str] = &[".tgz", ".tar.gz"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Container {
+    Git,
+    Zip,
+    Tar,
+}
+
+/// `LOCATION[#REF][:PATH]`, or the address of a folder's page on GitHub or GitLab.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    pub(crate) container: Container,
+    /// A URL, or an absolute path.
+    pub(crate) location: String,
+    /// Empty for the default branch.
+    pub reference: String,
+    /// Empty for all of it.
+    pub(crate) path: String,
+}
+
+impl Source {
+    /// `None` if `argument` is neither a URL nor an archive that exists.
+    pub fn parse(argument: &str, cwd: &Path) -> Option<Self> {
+        let (location, fragment) = argument
+            .split_once('#')
+            .filter(|_| !cwd.join(argument).exists())
+            .unwrap_or((argument, ""));
+        let (reference, path) = fragment.split_once(':').unwrap_or((fragment, ""));
+        let has_ending = |endings: &[&str]| {
+            endings.iter().any(|ending| location.to_lowercase().ends_with(ending))
+        };
+        let container = match () {
+            () if has_ending(ZIP_ENDINGS) => Container::Zip,
+            () if has_ending(TAR_ENDINGS) => Container::Tar,
+            () => Container::Git,
+        };
+        let source = |location: &str, reference: &str, path: &str| {
+            let path = path
+                .trim_end_matches("SKILL.md")
+                .trim_start_matches("./")
+                .trim_matches('/')
+                .to_owned();
+            Some(Self {
+                container,
+                location: location.to_owned(),
+                reference: reference.to_owned(),
+                path,
+            })
+        };
+        if !GIT_STARTS.iter().any(|start| location.starts_with(start)) {
+            let file = cwd
+                .join(location)
+                .canonicalize()
+                .ok()
+                .filter(|file| container != Container::Git && file.is_file())?;
+            return source(&file.to_string_lossy(), "", path);
+        }
+        let is_page = |(repository, _): &(&str, &str)| {
+            location.starts_with("http")
+                && repository.matches('/').count() >= 4
+                && container == Container::Git
+        };
+        match ["/-/tree/", "/-/blob/", "/tree/", "/blob/"]
+            .iter()
+            .find_map(|mark| location.split_once(mark))
+            .filter(is_page)
+        {
+            Some((repository, rest)) => rest.split_once('/').map_or_else(
+                || source(repository, rest, ""),
+                |(reference, path)| source(repository, reference, path),
+            ),
+            None => source(location, reference, path),
+        }
+    }
+
+    /// The last part of its path, or else of its location.
+    pub(crate) fn name(&self) -> &str {
+        let whole = if self.path.is_empty() {
+            self.location.trim_end_matches("/.git").trim_end_matches('/')
+        } else {
+            &self.path
+        };
+        let last = whole.rsplit(['/', ':']).next().unwrap_or(whole);
+        let endings =
+            [".git"].iter().chain(ZIP_ENDINGS).chain(TAR_ENDINGS).filter(|_| self.path.is_empty());
+        Some(endings.fold(last, |name, ending| name.strip_suffix(ending).unwrap_or(name)))
+            .filter(|name| !matches!(*name, "" | "." | ".."))
+            .unwrap_or("skill")
+    }
+}
+
+impl std::fmt::Display for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self.reference.as_str(), self.path.as_str()) {
+            ("", "") => write!(f, "{}", self.location),
+            (reference, "") => write!(f, "{}#{reference}", self.location),
+            (reference, path) => write!(f, "{}#{reference}:{path}", self.location),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_spelling_gives_its_parts() {
+        for (given, spelled, name) in [
+            (
+                "https://github.com/o/r/tree/v1/skills/pdf/",
+                "https://github.com/o/r#v1:skills/pdf",
+                "pdf",
+            ),
+            ("https://gitlab.com/o/r/-/blob/main/a/SKILL.md", "https://gitlab.com/o/r#main:a", "a"),
+            ("https://github.com/o/tree/", "https://github.com/o/tree/", "tree"),
+            ("git@host.test:r.git#:a/b", "git@host.test:r.git#:a/b", "b"),
+            ("git@host.test:r.git", "git@host.test:r.git", "r"),
+            ("https://host.test/a.tar.gz", "https://host.test/a.tar.gz", "a"),
+        ] {
+            let source = Source::parse(given, Path::new("/"))
+                .map(|source| (source.to_string(), source.name().to_owned()));
+            assert_eq!(source, Some((spelled.into(), name.into())));
+        }
+    }
+}

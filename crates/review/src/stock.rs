@@ -1,0 +1,169 @@
+//! `review` without a subject: every skill and plugin that an agent on this machine would load.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use skillcage_engine::skill::{Plugin, discover_all, discover_plugins};
+use skillcage_engine::{ApprovalStatus, Error, Lock, Owner, Planner, Skill, shown_path};
+
+use crate::checker::Checker;
+use crate::finding::Finding;
+use crate::formats::ShownFinding;
+use crate::parallel;
+use crate::report::{Part, Report};
+use crate::reviewed::Reviewed;
+use crate::verdict::{Verdict, by_weight};
+
+const AGENT_FOLDERS: &[(&str, &str)] = &[
+    (".agents", "shared"),
+    (".codex", "codex"),
+    ("codex", "codex"),
+    (".gemini", "gemini"),
+    (".opencode", "opencode"),
+    ("opencode", "opencode"),
+];
+
+/// How a skill or plugin stands on this machine.
+#[derive(Debug, Serialize)]
+#[expect(missing_docs, reason = "docs/review.md describes the fields")]
+pub struct Installed {
+    pub agent: &'static str,
+    pub source: Option<String>,
+    pub approval: &'static str,
+    pub digest: String,
+}
+
+enum Found {
+    Skill(Box<Skill>),
+    Plugin(Plugin),
+    Unreadable(Finding),
+}
+
+/// `approved`, `changed`, `expired` or `none`.
+pub fn approval_state(planner: &Planner, owner: Owner<'_>) -> Result<&'static str, Error> {
+    Ok(match planner.approval_of(owner)?.status {
+        ApprovalStatus::Approved { .. } => "approved",
+        ApprovalStatus::Changed { .. } => "changed",
+        ApprovalStatus::Unapproved => {
+            let latest = Lock::latest_approval(
+                owner.bundle_root(),
+                &skillcage_engine::bundle_name(owner),
+                &planner.places,
+                |_| true,
+            )?;
+            if latest.is_some_and(|(_, pin)| pin.has_expired()) { "expired" } else { "none" }
+        }
+    })
+}
+
+impl Checker {
+    /// `planner` is the user's, who has the approvals.
+    pub fn take_stock(
+        &self,
+        planner: &Planner,
+        progress: impl Fn(usize, usize) + Sync,
+    ) -> Result<Report, Error> {
+        let places = &planner.places;
+        let mut found: BTreeMap<PathBuf, (PathBuf, Found)> = discover_plugins(places)?
+            .into_iter()
+            .map(|plugin| (plugin.root.clone(), (plugin.root.clone(), Found::Plugin(plugin))))
+            .collect();
+        for candidate in discover_all(places)? {
+            let (root, one) = match Skill::load(&candidate, places) {
+                Ok(skill) => (skill.bundle_root().to_owned(), Found::Skill(Box::new(skill))),
+                Err(error) => {
+                    (candidate.file.clone(), Found::Unreadable(Finding::unreadable(&error)))
+                }
+            };
+            found.entry(root).or_insert((candidate.file, one));
+        }
+        let found: Vec<_> = found.into_iter().collect();
+        let mut report = Report {
+            version: 1,
+            name: "this machine".into(),
+            source: places.project.display().to_string(),
+            ..Report::default()
+        };
+        let reviewed = parallel::map(&found, |index, (root, (listed, one))| {
+            progress(index + 1, found.len());
+            self.part(planner, root, listed, one).unwrap_or_else(|error| {
+                unreadable(
+                    root,
+                    &Finding::about(crate::rules::UNREADABLE_FILE, root, error.to_string()),
+                )
+            })
+        });
+        for (part, findings) in reviewed {
+            report.parts.push(part);
+            report.findings.extend(findings);
+        }
+        report
+            .parts
+            .sort_by_key(|part| std::cmp::Reverse((part.verdict.level, part.verdict.errors)));
+        report.findings.sort_by_key(by_weight);
+        report.verdict = Verdict::of(&report.findings.iter().collect::<Vec<_>>(), Vec::new());
+        report.verdict.level =
+            report.parts.first().map_or(report.verdict.level, |worst| worst.verdict.level);
+        Ok(report)
+    }
+
+    fn part(
+        &self,
+        planner: &Planner,
+        root: &Path,
+        listed: &Path,
+        found: &Found,
+    ) -> Result<(Part, Vec<ShownFinding>), Error> {
+        let owner = match found {
+            Found::Skill(skill) => Owner::Skill(skill),
+            Found::Plugin(plugin) => Owner::Plugin(plugin),
+            Found::Unreadable(finding) => return Ok(unreadable(root, finding)),
+        };
+        let (places, name) = (&planner.places, skillcage_engine::bundle_name(owner));
+        let mut report = self.review(&Reviewed::installed(&name, root))?;
+        let base = if root.is_dir() { root } else { root.parent().unwrap_or(root) };
+        report
+            .findings
+            .iter_mut()
+            .for_each(|finding| finding.file = shown_path(&base.join(&finding.file), places));
+        let added_from = Lock::latest_approval(root, &name, places, |_| true)?
+            .and_then(|(_, pin)| pin.added_from);
+        let holder = listed
+            .ancestors()
+            .find(|dir| {
+                ["skills", "skill", "commands", "command"].iter().any(|name| dir.ends_with(name))
+            })
+            .and_then(Path::parent);
+        let agent = AGENT_FOLDERS
+            .iter()
+            .find(|(folder, _)| holder.is_some_and(|dir| dir.ends_with(folder)));
+        let installed = Installed {
+            agent: agent.map_or("claude-code", |(_, agent)| agent),
+            source: added_from.or(owner.plugin().and_then(|plugin| plugin.installed_id.clone())),
+            approval: approval_state(planner, owner)?,
+            digest: report.digest,
+        };
+        let part = Part {
+            name,
+            path: shown_path(root, places),
+            skills: report.smallest_allowed_tools.len(),
+            verdict: report.verdict,
+            installed: Some(installed),
+        };
+        Ok((part, report.findings))
+    }
+}
+
+fn unreadable(root: &Path, finding: &Finding) -> (Part, Vec<ShownFinding>) {
+    let (shown, path) = (ShownFinding::of(finding, Path::new("")), root.display().to_string());
+    (
+        Part {
+            name: path.clone(),
+            path,
+            verdict: Verdict::of(&[&shown], Vec::new()),
+            ..Part::default()
+        },
+        vec![shown],
+    )
+}
