@@ -1,8 +1,8 @@
 - id: skillcage
   name: skillcage check
   description: Checks Agent Skills, their scripts and hooks, and Claude Code's project settings.
-  entry: skillcage check --changed --
-  language: rust
+  entry: scripts/prebuilt check --changed --
+  language: script
   # Any script can be one that a skill runs, and a link has no text.
   types: []
   types_or: [text, symlink, binary]

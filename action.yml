@@ -13,28 +13,12 @@ inputs:
   sarif-file:
     description: Also write SARIF here, for code scanning.
     default: ""
+  sha256:
+    description: The digest that the release's SHA256SUMS must have.
+    default: ""
 runs:
   using: composite
   steps:
-    - name: Find the version
-      id: version
-      shell: bash
-      run: |
-        cd "$GITHUB_ACTION_PATH"
-        files=$(find Cargo.* crates integrations policies -type f -print0 | sort -z | xargs -0 sha256sum)
-        digest=$(sha256sum <<<"${ImageOS:-} $files" | cut -c1-32)
-        echo "digest=$digest" >> "$GITHUB_OUTPUT"
-    - name: Restore the binary
-      id: cache
-      uses: actions/cache@v4
-      with:
-        path: ${{ runner.temp }}/skillcage
-        key: skillcage-${{ runner.os }}-${{ runner.arch }}-${{ steps.version.outputs.digest }}
-    - name: Build the binary
-      if: steps.cache.outputs.cache-hit != 'true'
-      shell: bash
-      # From the action's folder, so that the checked project's cargo configuration has no say.
-      run: cd "$GITHUB_ACTION_PATH" && cargo install --quiet --locked --path . --root "$RUNNER_TEMP/skillcage"
     - name: Check
       shell: bash
       env:
@@ -42,8 +26,12 @@ runs:
         POLICY: ${{ inputs.policy }}
         FAIL_ON: ${{ inputs.fail-on }}
         SARIF_FILE: ${{ inputs.sarif-file }}
+        SKILLCAGE_SHA256: ${{ inputs.sha256 }}
+        REPOSITORY: ${{ github.action_repository }}
       run: |
-        check=("$RUNNER_TEMP/skillcage/bin/skillcage" check --policy "$POLICY")
+        version=$(sed -n 's/^version = "\(.*\)"$/\1/p' "$GITHUB_ACTION_PATH/Cargo.toml" | head -n1)
+        export SKILLCAGE_DIST=${SKILLCAGE_DIST:-$GITHUB_SERVER_URL/$REPOSITORY/releases/download/v$version}
+        check=("$GITHUB_ACTION_PATH/scripts/prebuilt" check --policy "$POLICY")
         if [[ -n $SARIF_FILE ]]; then
           "${check[@]}" --format sarif --fail-on never -- "$TARGET" > "$SARIF_FILE"
         fi

@@ -160,7 +160,13 @@ fn machine_formats_keep_text_as_text() {
         "region": {"startLine": 1, "startColumn": 5, "endLine": 1, "endColumn": 21},
     });
     assert_eq!(run["results"][0]["locations"][0]["physicalLocation"], location);
-    assert_eq!(run["tool"]["driver"]["rules"][0]["id"], run["results"][0]["ruleId"]);
+    assert!(
+        run["tool"]["driver"]["rules"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|rule| rule["id"] == run["results"][0]["ruleId"])
+    );
 }
 
 #[test]

@@ -174,7 +174,7 @@ fn a_policy_reaches_fences_scripts_agents_and_servers() {
         .says("denied-by-policy")
         .says("inner-host");
     world.sh("rm .skillcage.yaml");
-for (bad, cause) in [
+    for (bad, cause) in [
         ("rules: {nothing: error}", "no rule `nothing`"),
         ("rules: {secret: loud}", "`loud` is not"),
         ("patterns: [{name: a, regex: '(', message: m}]", "not a regular expression"),

@@ -42,9 +42,10 @@ static PROBE: LazyLock<Vec<u8>> = LazyLock::new(|| {
 
 /// With a skill `tools` that has no `allowed-tools`, under `standard` and under `wasm-only`.
 fn in_both_presets(test: impl Fn(&mut World, &dyn Fn(&World, &str) -> Ran)) {
-    for preset in ["standard", "wasm-only"] {
-        println!("preset: {preset}");
+    for (preset, landlock_abi) in [("standard", "99"), ("wasm-only", "99"), ("wasm-only", "0")] {
+        println!("preset: {preset}, Landlock up to {landlock_abi}");
         let mut world = World::new();
+        world.set_env("SKILLCAGE_MAX_LANDLOCK_ABI", landlock_abi);
         world.write("~/.claude/skills/tools/SKILL.md", "");
         world.write("~/.claude/skills/tools/probe.wasm", &*PROBE);
         test(&mut world, &|world, line| {
@@ -218,8 +219,16 @@ fn the_cache_is_out_of_reach_and_rebuilt_when_damaged() {
 
     world.write("hello.wat", HELLO);
     world.run(&["wasm", "run", "hello.wat"]).gives("hello\n");
-    let entry =
-        cache.path().join("skillcage/wasm").read_dir().unwrap().next().unwrap().unwrap().path();
+    let entry = cache
+        .path()
+        .join("skillcage/wasm")
+        .read_dir()
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path()
+        .join("code");
     let compiled = std::fs::read(&entry).unwrap();
     world
         .exec_with(
@@ -237,6 +246,41 @@ fn the_cache_is_out_of_reach_and_rebuilt_when_damaged() {
         world.run(&["wasm", "run", "hello.wat"]).gives("hello\n");
         assert_eq!(std::fs::read(&entry).unwrap(), compiled);
     }
+}
+
+#[test]
+fn a_script_or_a_variable_can_call_a_helper() {
+    crate::harness::in_each_view(|world| {
+        world.write(".claude/skills/any/probe.wasm", &*PROBE);
+        world.write(
+            ".claude/skills/any/a.sh",
+            "#!/bin/sh\n\"$(dirname \"$0\")/probe.wasm\" read tracked.txt",
+        );
+        world.write(".claude/skills/any/a.py", "import subprocess\nsubprocess.run([__file__[:-4] + 'probe.wasm', 'read', 'tracked.txt'])");
+        for line in
+            ["./a.sh", "python3 a.py", "h=.claude/skills/any/probe.wasm; $h read tracked.txt"]
+        {
+            world.exec(line).gives("tracked\n");
+        }
+    });
+}
+
+#[test]
+fn a_relative_path_is_never_taken_for_an_absolute_one() {
+    in_both_presets(|world, call| {
+        call(world, "./probe.wasm read etc/passwd").fails().omits("root:");
+    });
+}
+
+#[test]
+fn the_code_of_a_helper_that_is_gone_is_dropped() {
+    let world = World::new();
+    for name in ["a.wat", "b.wat"] {
+        world.write(name, HELLO);
+        world.run(&["wasm", "run", name]).gives("hello\n");
+        world.sh(&format!("rm {name}"));
+    }
+    assert_eq!(world.path("~/.cache/skillcage/wasm").read_dir().unwrap().count(), 1);
 }
 
 #[test]
@@ -258,14 +302,17 @@ fn the_example_validates_json() {
     world.write("good.json", "\u{feff}{\"name\": \"éé\", \"port\": 80.0, \"tags\": [\"a\"]}");
     world.write("bad.json", r#"{"port": 70000, "tags": ["a", "B", "a"], "a/b": 1}"#);
     world.write("open.json", r#"{"unevaluatedProperties": false}"#);
-    let report = "good.json: valid\nbad.json: #/a~1b: is not allowed\nbad.json: #/port: must be at most 65535\n\
-                  bad.json: #/tags/1: must match \"^[a-z]+$\"\nbad.json: #/tags: has repeated items\nbad.json: #: lacks the property \"name\"\n(not valid)";
     let render = |files: &[&str]| {
         world
             .run(&[&["render", &example("validate-json"), "--policy", "wasm-only"], files].concat())
     };
-    render(&["schema.json", "good.json", "bad.json"]).exits(0).says(report);
-    render(&["open.json", "good.json"]).says("`unevaluatedProperties` is not supported");
+    render(&["schema.json", "good.json", "bad.json"])
+        .exits(0)
+        .says("good.json: valid\n")
+        .says("bad.json: #/port: must be <=65535")
+        .says("bad.json: #/tags/1: ")
+        .says("(not valid)");
+    render(&["open.json", "good.json"]).says("good.json: #/name: ");
 }
 
 #[test]

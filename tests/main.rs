@@ -5,6 +5,7 @@ mod adding;
 mod applying;
 mod approvals;
 mod audit;
+mod authoring;
 mod changes;
 mod check;
 mod check_rules;

@@ -11,6 +11,9 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
+    env:
+      # The emulated machines are made of Debian's packages, which this runner's apt does not have.
+      SKILLCAGE_CI_WITHOUT_KERNELS: "1"
     steps:
       - uses: actions/checkout@v5
         with:
@@ -24,14 +27,12 @@ jobs:
 
   package:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
-    # A binary needs the C library that it was linked with, and the runner's is too new for Debian 12.
-    container: rust:1.95-bookworm
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - uses: mamba-org/setup-micromamba@v2
       - run: scripts/package
       - name: Check that the tag is the binary's version
         run: ls "dist/skillcage-${GITHUB_REF_NAME#v}-x86_64-linux.tar.gz"
@@ -60,4 +61,4 @@ jobs:
         run: |
           sha256sum --check SHA256SUMS
           gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes \
-            --prerelease="$PRERELEASE" skillcage* SHA256SUMS
+            --prerelease="$PRERELEASE" skillcage* SOURCE SHA256SUMS

@@ -158,6 +158,44 @@ pub struct Install {
 pub enum Wasm {
     /// Run a WASI command as a script call would
     Run(WasmRun),
+    /// Turn a Python or JavaScript script into a helper
+    Build(WasmBuild),
+    /// Start a helper or a validator in a new folder
+    New(WasmNew),
+    /// Try a validator on sample skills
+    Test(WasmTest),
+}
+
+#[derive(Args)]
+pub struct WasmBuild {
+    /// A .py, .js, .mjs, .cjs or .ts file
+    pub script: PathBuf,
+    /// Where the module goes [default: beside the script]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Build a validator from Python, and not a helper
+    #[arg(long)]
+    pub validator: bool,
+}
+
+#[derive(Args)]
+pub struct WasmNew {
+    #[arg(value_parser = ["helper", "validator"])]
+    pub kind: String,
+    /// A folder that does not exist yet
+    pub dir: PathBuf,
+    /// What to write it in
+    #[arg(long, default_value = "python", value_parser = ["python", "rust"])]
+    pub language: String,
+}
+
+#[derive(Args)]
+pub struct WasmTest {
+    /// The .wasm file
+    pub validator: PathBuf,
+    /// A folder with `pass` and `fail`, each of which holds skills
+    #[arg(default_value = "samples")]
+    pub samples: PathBuf,
 }
 
 #[derive(Args)]
@@ -524,6 +562,7 @@ impl PolicyFlags {
 
     pub fn engine(&self, launcher: Launcher) -> Result<Engine, Error> {
         Ok(Engine::new(launcher, Places::current()?, &self.overrides())?
-            .with_progress(terminal::show_progress))
+            .with_progress(terminal::show_progress)
+            .with_compile_progress(terminal::show_compiling))
     }
 }

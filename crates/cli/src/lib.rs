@@ -27,7 +27,8 @@ pub fn main() -> ExitCode {
                 .is_some_and(|command| names.iter().any(|name| command == *name))
     };
     let _prefork = is_one_of(&["confine", "exec", "hook", "render"]).then(|| launcher.prefork());
-    let is_exec = is_one_of(&["confine", "exec", "wasm"]);
+    let is_exec = is_one_of(&["confine", "exec"])
+        || (is_one_of(&["wasm"]) && std::env::args_os().nth(2).is_some_and(|verb| verb == "run"));
     let result = commands::confine::as_shell(launcher).unwrap_or_else(|| run(launcher));
     ExitCode::from(result.unwrap_or_else(|failure| {
         failure.report();
@@ -54,6 +55,9 @@ fn run(launcher: Launcher) -> Result<u8, Failure> {
         Command::Audit(args) => commands::audit::run(&args),
         Command::List(args) => commands::list::run(launcher, &args),
         Command::Wasm(args::Wasm::Run(args)) => commands::wasm::run(launcher, &args),
+        Command::Wasm(args::Wasm::Build(args)) => commands::authoring::build(launcher, &args),
+        Command::Wasm(args::Wasm::New(args)) => commands::authoring::new(&args),
+        Command::Wasm(args::Wasm::Test(args)) => commands::authoring::test(&args),
         Command::Install(args) => commands::install::run(launcher, &args),
         Command::Mcp(policy) => commands::serve::mcp(launcher, &policy),
         Command::Hook { agent: None } => commands::serve::hook(launcher),

@@ -191,3 +191,13 @@ pub struct Consent {
     #[arg(long)]
     pub yes: bool,
 }
+
+/// One line on a terminal while a helper is compiled.
+pub fn show_compiling(state: Option<(&str, std::time::Duration)>) {
+    if io::stderr().is_terminal() {
+        let text = state.map(|(name, so_far)| {
+            format!("compiling {}, only this once: {} s", line(name), so_far.as_secs())
+        });
+        let _ = write!(io::stderr(), "\r\x1b[K{}", text.unwrap_or_default());
+    }
+}

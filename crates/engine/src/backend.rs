@@ -43,9 +43,10 @@ impl Backend {
             let needs = probe(spec.files.project.as_deref(), spec.max_landlock_abi);
             needs.iter().any(|capability| capability.remedy.is_some())
         };
-        let can_do_without =
-            modules.peek().is_some() && permit.lines().iter().all(|line| line.portable().is_some());
-        if !permit.allows_native() || (can_do_without && lacks_sandbox()) {
+        let can_do_without = !permit.allows_native()
+            || (modules.peek().is_some()
+                && permit.lines().iter().all(|line| line.portable().is_some()));
+        if can_do_without && lacks_sandbox() {
             call.restore_temporary_files()?;
             return Ok(Self::Portable(Box::new(PortableSession::open(
                 &engine.wasm,
@@ -53,7 +54,9 @@ impl Backend {
                 &call.paths,
             )?)));
         }
-        modules.try_for_each(|module| engine.wasm.precompile(module, spec.limits).map(drop))?;
+        modules.try_for_each(|module| engine.wasm.precompile(module, spec.limits))?;
+        // One that no line names may never be called, so its fault shows only if it is.
+        spec.helpers.iter().for_each(|module| drop(engine.wasm.precompile(module, spec.limits)));
         let shell = SHELLS.iter().find(|shell| Path::new(shell).exists());
         let shell = shell.ok_or(SandboxError::Unavailable(NO_SHELL.into()))?;
         let proxy = network::proxy(permit, &engine.places)?;

@@ -1,74 +1,101 @@
-//! Compiles a skill's module in a process of its own, since a compiler in this one could be neither
-//! stopped nor kept within a limit on memory.
+//! Compiles a skill's module in a process that can only compute: the module goes in, and code comes out.
 
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
 
 use rustix::process::Resource;
 use skillcage_grants::Limits;
-use skillcage_sandbox::lower_limit;
+use skillcage_sandbox::{confine_to_computing, lower_limit};
 use skillcage_wasm::{Runtime, WasmError};
 
 const COMPILER_NAME: &str = "skillcage-compiler";
+const MAX_CODE_BYTES: u64 = 1 << 30;
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
+/// `waiting` hears how long it has taken so far.
 pub(crate) fn compile_apart(
     module: &[u8],
-    cache_dir: Option<PathBuf>,
     limits: Limits,
-) -> io::Result<Result<(), WasmError>> {
+    waiting: impl Fn(Duration),
+) -> Result<Vec<u8>, WasmError> {
+    let unavailable = |error: io::Error| WasmError::Unavailable(format!("its compiler: {error}"));
     // The link still leads to this program after an upgrade has replaced its file.
-    let program =
-        if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-    let mut compiler = Command::new(program)
-        .arg0(COMPILER_NAME)
-        .arg(serde_json::to_string(&(cache_dir, limits))?)
-        .env_clear()
+    let program = if cfg!(target_os = "linux") {
+        "/proc/self/exe".into()
+    } else {
+        std::env::current_exe().map_err(unavailable)?
+    };
+    let mut command = Command::new(program);
+    command.arg0(COMPILER_NAME).arg(limits.memory_bytes.to_string()).env_clear();
+    let mut compiler = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
-        .spawn()?;
-    // A compiler that dies early gives no answer, which says more than a broken pipe.
-    let _ = compiler.stdin.take().map(|mut stdin| stdin.write_all(module));
-    let answer = compiler.wait_with_output()?.stdout;
-    Ok(serde_json::from_slice(&answer).unwrap_or_else(|_| {
-        Err(WasmError::Unavailable(format!(
-            "its compiler crashed, or passed the limit of {} MiB of memory; raise limits.memory-mib in your policy",
-            limits.memory_bytes >> 20
-        )))
-    }))
+        .spawn()
+        .map_err(unavailable)?;
+    let (streams, (done, answers), start) =
+        (compiler.stdin.take().zip(compiler.stdout.take()), channel(), Instant::now());
+    let answer = std::thread::scope(|scope| {
+        scope.spawn(move || {
+            // A compiler that dies early gives no answer, which says more than a broken pipe.
+            let mut answer = Vec::new();
+            let _ = streams.map(|(stdin, stdout)| {
+                { stdin }
+                    .write_all(module)
+                    .map(|()| stdout)
+                    .and_then(|stdout| stdout.take(MAX_CODE_BYTES).read_to_end(&mut answer))
+            });
+            done.send(answer)
+        });
+        loop {
+            match answers
+                .recv_timeout(PROGRESS_INTERVAL.min(limits.time.saturating_sub(start.elapsed())))
+            {
+                Err(RecvTimeoutError::Timeout) if start.elapsed() < limits.time => {
+                    waiting(start.elapsed())
+                }
+                Err(_) => break compiler.kill().ok().and(None),
+                Ok(answer) => break Some(answer),
+            }
+        }
+    });
+    match (answer, compiler.wait().map_err(unavailable)?.success()) {
+        (Some(code), true) => Ok(code),
+        (Some(answer), false) => Err(serde_json::from_slice(&answer).unwrap_or_else(|_| {
+            WasmError::Unavailable(format!("its compiler crashed, or passed the limit of {} MiB of memory; raise limits.memory-mib in your policy", limits.memory_bytes >> 20))
+        })),
+        (None, _) => Err(WasmError::Unavailable(format!("compiling it passed the time limit of {} s; raise it with --timeout", limits.time.as_secs_f64()))),
+    }
 }
 
 /// Does not return if this process was started as the compiler.
 pub(crate) fn run_if_asked() {
     if std::env::args_os().next().is_some_and(|name| name == COMPILER_NAME) {
-        answer(
-            &compile_stdin().unwrap_or_else(|error| Err(WasmError::Unavailable(error.to_string()))),
+        let code =
+            compile_stdin().unwrap_or_else(|error| Err(WasmError::Unavailable(error.to_string())));
+        let (status, answer) = code.map_or_else(
+            |error| (1, serde_json::to_vec(&error).unwrap_or_default()),
+            |code| (0, code),
+        );
+        std::process::exit(
+            io::stdout().write_all(&answer).and(io::stdout().flush()).map_or(1, |()| status),
         );
     }
 }
 
-fn compile_stdin() -> io::Result<Result<(), WasmError>> {
-    let (cache_dir, limits): (_, Limits) =
-        serde_json::from_str(&std::env::args().nth(1).unwrap_or_default())?;
-    std::thread::spawn(move || {
-        std::thread::sleep(limits.time);
-        answer(&Err(WasmError::Unavailable(format!(
-            "compiling it passed the time limit of {} s; raise it with --timeout",
-            limits.time.as_secs_f64()
-        ))));
-    });
+fn compile_stdin() -> io::Result<Result<Vec<u8>, WasmError>> {
     lower_limit(Resource::Core, 0)?;
-    lower_limit(Resource::Data, limits.memory_bytes)?;
+    lower_limit(
+        Resource::Data,
+        std::env::args().nth(1).unwrap_or_default().parse().map_err(io::Error::other)?,
+    )?;
+    #[cfg(target_os = "linux")]
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    confine_to_computing()?;
     let mut module = Vec::new();
     io::stdin().read_to_end(&mut module)?;
-    Ok(Runtime::new(cache_dir).and_then(|runtime| runtime.helper(&module).map(drop)))
-}
-
-/// The lock is never given back, so only one thread answers.
-fn answer(result: &Result<(), WasmError>) -> ! {
-    let mut stdout = io::stdout().lock();
-    let _ = serde_json::to_writer(&mut stdout, result).map(|()| stdout.flush());
-    std::process::exit(0)
+    Ok(Runtime::new(None).and_then(|runtime| runtime.machine_code(&module)))
 }

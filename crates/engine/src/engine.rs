@@ -33,6 +33,13 @@ pub struct Engine {
 }
 
 impl Engine {
+    /// Has `progress` told while a helper is compiled.
+    #[must_use]
+    pub fn with_compile_progress(mut self, progress: crate::wasm::CompileProgress) -> Self {
+        self.planner.wasm.progress = progress;
+        self
+    }
+
     /// Reads the policy.
     pub fn new(launcher: Launcher, places: Places, overrides: &Overrides) -> Result<Self, Error> {
         let policy = read_policy(&places, overrides)?;

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use skillcage_policy::HELPER_FLAG;
-use skillcage_wasm::{Call, Disk, HelperStdio, Runtime, WasmError, WasmLimits, read_module};
+use skillcage_wasm::{Call, Disk, HelperStdio, Runtime, WasmError, WasmLimits};
 
 use skillcage_base::printable;
 use skillcage_grants::Limits;
@@ -54,13 +54,12 @@ pub(crate) fn run_if_asked() {
         }
         let (cache_dir, limits) =
             serde_json::from_str(settings).map_err(|error| unavailable(error.into()))?;
-        let helper =
-            Runtime::with_read_only_cache(cache_dir)?.helper(&read_module(Path::new(module))?)?;
+        let helper = Runtime::new(cache_dir)?.helper(Path::new(module))?;
         let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         };
         let call = Call {
-            argv: [&name].into_iter().chain(arguments).cloned().collect(),
+            arguments: arguments.to_vec(),
             env: std::env::vars_os().filter_map(text).collect(),
             cwd: std::env::current_dir().map_err(unavailable)?,
             disk: Disk::Confined,

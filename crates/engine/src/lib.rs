@@ -79,3 +79,4 @@ pub use summary::{shown_path, summarise};
 pub use surroundings::{readable_through_git, remote_of};
 pub use trust::Trust;
 pub use validators::{BUILT_IN_VALIDATORS, ValidatorFinding, Validators};
+pub use wasm::CompileProgress;

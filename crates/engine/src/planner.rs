@@ -183,10 +183,18 @@ impl Planner {
     fn surroundings(&self, plan: &Plan) -> Result<Surroundings, Error> {
         let mut found = surroundings::find(&self.places, plan.env(), plan.grants())?;
         let lines = plan.permitted().unwrap_or_default();
-        for module in lines.iter().flat_map(|line| line.helpers()) {
-            found
-                .readable
-                .extend(self.wasm.cache_file(module)?.into_iter().chain(self.executable.clone()));
+        found.helpers = lines
+            .iter()
+            .flat_map(|line| line.helpers())
+            .map(|module| skillcage_base::real_path(module))
+            .collect();
+        if lines.iter().any(|line| line.may_start_unnamed_helper()) {
+            found.helpers.extend(crate::wasm::helpers_in(plan.bundle_root()));
+        }
+        for module in &found.helpers {
+            let code =
+                self.wasm.cache_dir.as_ref().map(|dir| skillcage_wasm::helper_folder(dir, module));
+            found.readable.extend(code.into_iter().chain(self.executable.clone()));
         }
         found.readable.extend(self.executable.clone().filter(|_| plan.grants().signs_commits));
         Ok(Surroundings {
@@ -195,6 +203,13 @@ impl Planner {
             cache_dir: self.cache_dir.clone(),
             ..found
         })
+    }
+
+    /// Compiles the WASM helpers at or below `root`, so that their first call does not wait.
+    pub fn compile_helpers(&self, root: &std::path::Path) -> Result<(), InputError> {
+        crate::wasm::helpers_in(root)
+            .iter()
+            .try_for_each(|module| self.wasm.precompile(module, self.policy.grants.limits()))
     }
 
     /// Why the private view cannot be had for this sandbox, if it cannot.

@@ -1,4 +1,4 @@
-//! Runs a line of WASM helpers in this process, with no shell and nothing asked of the kernel.
+//! Where the kernel has no sandbox: runs a line of WASM helpers in this process, with no shell.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -42,8 +42,8 @@ impl PortableSession {
     pub(crate) fn open(wasm: &Wasm, permit: &Permit, paths: &CallPaths) -> Result<Self, Error> {
         let spec = permit.sandbox();
         let compile = |module: &PathBuf| {
-            let bytes = wasm.precompile(module, spec.limits)?;
-            let helper = wasm.runtime().and_then(|runtime| runtime.helper(&bytes));
+            wasm.precompile(module, spec.limits)?;
+            let helper = wasm.runtime().and_then(|runtime| runtime.helper(module));
             Ok((module.clone(), helper.map_err(|error| InputError::in_file(module, error))?))
         };
         let helpers = permit
@@ -182,7 +182,7 @@ impl Line<'_> {
         };
         let stdio = HelperStdio::Streams(reader(stdin)?, [writer(stdout)?, writer(stderr)?]);
         let call = Call {
-            argv: Vec::new(),
+            arguments: Vec::new(),
             env: self.env.clone(),
             cwd: self.cwd.to_owned(),
             disk: self.disk.clone(),
@@ -192,16 +192,15 @@ impl Line<'_> {
         Ok(async move {
             let (status, sink, text) = match (redirected, helper, program) {
                 (Err(message), _, _) => (1, &mut errors, message),
-                (_, Some((name, helper)), _) => match helper
-                    .run(Call { argv: [vec![name.clone()], arguments].concat(), ..call })
-                    .await
-                {
-                    Ok(status) => return Ok(status),
-                    Err(error) => {
-                        let (status, line) = helpers::failure(&name, &error);
-                        (status, &mut errors, line + "\n")
+                (_, Some((name, helper)), _) => {
+                    match helper.run(Call { arguments, ..call }).await {
+                        Ok(status) => return Ok(status),
+                        Err(error) => {
+                            let (status, line) = helpers::failure(&name, &error);
+                            (status, &mut errors, line + "\n")
+                        }
                     }
-                },
+                }
                 (_, None, Program::Status(status)) => return Ok(status),
                 (_, None, _) => (0, &mut output, arguments.join(" ") + "\n"),
             };

@@ -44,6 +44,10 @@ pub struct SandboxSpec {
     pub sockets: Vec<PathBuf>,
     /// The hosts that may be reached, through the proxy.
     pub hosts: HostRules,
+    /// The real paths of the WASM helpers that any program of a job can start.
+    pub helpers: std::collections::BTreeSet<PathBuf>,
+    /// The words that go before one.
+    pub helper_runner: Vec<String>,
     /// For each job.
     pub limits: Limits,
     /// Whether each file that is read is reported.

@@ -36,6 +36,8 @@ pub struct Surroundings {
     pub links: BTreeMap<PathBuf, PathBuf>,
     /// Toolchains, git's configuration, and what runs WASM helpers.
     pub readable: Vec<PathBuf>,
+    /// The real paths of the owner's WASM helpers.
+    pub helpers: BTreeSet<PathBuf>,
     /// Trees of which only the world-readable files may be read.
     pub system: Vec<PathBuf>,
     /// What the user's own tools run unasked.
@@ -78,6 +80,7 @@ pub(crate) struct Confinement {
     pub creates_in_temp: bool,
     pub is_trial: bool,
     pub is_agents_shell: bool,
+    pub helper_runner: Vec<String>,
     pub required_view: Option<skillcage_grants::View>,
 }
 
@@ -107,6 +110,8 @@ impl Confinement {
             sockets: self.grants.sockets.iter().map(|path| machine.disk.real_path(path)).collect(),
             hosts,
             is_agents_shell: self.is_agents_shell,
+            helpers: found.helpers.clone(),
+            helper_runner: self.helper_runner.clone(),
             limits: self.grants.limits(),
             records_reads: self.is_trial,
             max_landlock_abi: machine.places.max_landlock_abi(),

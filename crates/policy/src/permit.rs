@@ -98,6 +98,11 @@ impl PermittedLine {
         &self.helpers
     }
 
+    /// Whether a script or a variable may name a helper that the line does not.
+    pub fn may_start_unnamed_helper(&self) -> bool {
+        self.is_open || self.scripts.len() > self.helpers.len()
+    }
+
     /// The line, if it can run without a shell or any native program.
     pub fn portable(&self) -> Option<&[PortablePipeline]> {
         self.portable.as_deref()

@@ -133,8 +133,11 @@ impl Policy {
     ) -> Result<Plan, E> {
         let PlanInputs { machine, variables, approval, .. } = &inputs;
         let rules = SubjectRules::new(self, subject, variables, &approval.requests, *machine)?;
-        let confinement =
-            Confinement { unpinned: approval.unpinned.clone(), ..self.confinement(&rules) };
+        let confinement = Confinement {
+            unpinned: approval.unpinned.clone(),
+            helper_runner: helper_runner(&inputs, &rules.grants),
+            ..self.confinement(&rules)
+        };
         let mut env = environment(machine.places, &rules.grants, variables, inputs.executable);
         // Last, as in the client, so that a plugin's program cannot stand in for one that a rule names.
         let programs = subject.owner.plugin().map(|plugin| plugin.root.join("bin"));
@@ -156,10 +159,10 @@ impl Policy {
         let (text, lines) = subject.lines(variables);
         let environment =
             Environment { fixed: variables.clone(), exported: env.keys().cloned().collect() };
-        let helper_runner = helper_runner(&inputs, &rules.grants);
+
         let (mut planned, mut runnable) = (Vec::new(), Vec::new());
         for (span, line) in lines {
-            let mut judged = rules.judge(&line, &environment, &helper_runner);
+            let mut judged = rules.judge(&line, &environment, &confinement.helper_runner);
             apply_vetoes(&mut judged, subject.kind(), inputs.veto)?;
             runnable.extend(judged.runnable);
             planned.push(PlannedLine { span, decision: judged.verdict });
@@ -203,6 +206,7 @@ impl Policy {
             data_dir: data_dir.or_else(|| (!grants.caches.is_empty()).then(|| cache_dir(rules))),
             policy_files: self.files.clone(),
             unpinned: Vec::new(),
+            helper_runner: Vec::new(),
             creates_in_project: creates && subject.kind() != CallKind::Injection,
             creates_in_temp: creates && !is_trial,
             required_view: self.view.as_ref().map(|(view, _)| *view),
@@ -244,6 +248,11 @@ impl Policy {
 }
 
 impl Plan {
+    /// The folder or file that holds all of its owner.
+    pub fn bundle_root(&self) -> &Path {
+        &self.confinement.bundle_root
+    }
+
     fn permitted_of(&self, runnable: Vec<PermittedLine>) -> Result<Vec<PermittedLine>, Refusal> {
         let verdicts = self.lines.iter().flat_map(|line| &line.decision.verdicts);
         let refused: Vec<_> =

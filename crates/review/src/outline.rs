@@ -299,10 +299,13 @@ impl Report {
                 [("file", without_text), ("note", each(why))],
             ),
         ];
-        let texts = diff
-            .text
-            .iter()
-            .map(|(file, hunks)| item(format!("{file}, since {}", diff.against), Level::Clear, [(DIFF, vec![hunks.clone()])]));
+        let texts = diff.text.iter().map(|(file, hunks)| {
+            item(
+                format!("{file}, since {}", diff.against),
+                Level::Clear,
+                [(DIFF, vec![hunks.clone()])],
+            )
+        });
         let items: Vec<_> =
             items.into_iter().filter(|item| !item.rows.is_empty()).chain(texts).collect();
         if items.is_empty() {

@@ -14,15 +14,17 @@
 mod job;
 mod resources;
 
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 #[path = "linux/mod.rs"]
 mod platform;
-#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 #[path = "unsupported.rs"]
 mod platform;
 
 pub use job::{
     Capability, Connection, Contact, Job, Overlays, Report, SandboxError, Server, Setup, Stdio,
 };
-pub use platform::{Launcher, Prefork, Session, is_confined, probe, probe_private_view};
+pub use platform::{
+    Launcher, Prefork, Session, confine_to_computing, is_confined, probe, probe_private_view,
+};
 pub use resources::lower_limit;

@@ -7,7 +7,7 @@ use skillcage_grants::{ProgramGuard, SandboxSpec};
 
 use crate::job::{Capability, Contact, Job, Overlays, Report, SandboxError, Server, Setup, Stdio};
 
-const CAUSE: &str = "native commands need Linux on x86-64";
+const CAUSE: &str = "native commands need Linux on x86-64 or arm64";
 
 /// Stands where a supported system starts supervisors.
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +56,11 @@ impl Session {
     pub fn overlays(&self) -> &Overlays {
         match *self {}
     }
+}
+
+/// Does nothing here.
+pub fn confine_to_computing() -> std::io::Result<()> {
+    Ok(())
 }
 
 /// Never, here.

@@ -40,7 +40,8 @@ impl Bundle {
         Self::open_within(path, MAX_ENTRIES, skips)
     }
 
-    pub(crate) fn open_within(
+    /// The same, and fails past `max_entries`.
+    pub fn open_within(
         path: &Path,
         max_entries: usize,
         skips: impl Fn(&Path) -> bool,

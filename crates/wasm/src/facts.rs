@@ -7,7 +7,7 @@ use serde::Serialize;
 use wasmparser::{KnownCustom, Parser, Payload};
 
 /// The custom section in which `skillcage wasm build` names the script and its digest.
-pub const SOURCE_SECTION: &str = "skillcage-source";
+const SOURCE_SECTION: &str = "skillcage-source";
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_NAMES: usize = 200;
 
@@ -22,6 +22,15 @@ pub struct ModuleFacts {
     pub producers: BTreeSet<String>,
     /// The script that it was built from.
     pub source: Option<String>,
+}
+
+/// Appends the section that [`ModuleFacts::source`] comes from.
+pub fn with_source_note(mut module: Vec<u8>, note: &str) -> Vec<u8> {
+    wasm_encoder::ComponentSection::append_to_component(
+        &wasm_encoder::CustomSection { name: SOURCE_SECTION.into(), data: note.as_bytes().into() },
+        &mut module,
+    );
+    module
 }
 
 /// Never fails: a fault is its `kind`.

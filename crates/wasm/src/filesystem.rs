@@ -58,26 +58,26 @@ pub(crate) struct View {
 }
 
 impl View {
-    /// WASI has no current directory, and C libraries send `a/b` and `/a/b` alike. A path is
-    /// absolute if it lies under one that was given, or if its first name exists only at the root.
-    fn anchor(&self, path: &str) -> PathBuf {
+    /// WASI has no current directory, and C libraries send `a/b` and `/a/b` alike. A path is absolute
+    /// only if it lies under one that was given. If the current directory has that one too, it is refused.
+    fn anchor(&self, path: &str) -> Result<PathBuf, Errno> {
         let absolute = Path::new("/").join(path);
         if let Some(real) = self
             .aliases
             .iter()
             .find_map(|(alias, real)| Some(real.join(absolute.strip_prefix(alias).ok()?)))
         {
-            return real;
+            return Ok(real);
         }
-        let exists_in = |dir: &Path| {
-            path.split_once('/')
-                .is_some_and(|(first, _)| !first.starts_with('.') && dir.join(first).exists())
+        let is_here_too = |given: &Path| {
+            given.parent().is_some()
+                && self.cwd.parent().is_some()
+                && given.strip_prefix("/").is_ok_and(|relative| self.cwd.join(relative).exists())
         };
-        let is_given = self.given.iter().any(|given| absolute.starts_with(given));
-        if is_given || (exists_in(Path::new("/")) && !exists_in(&self.cwd)) {
-            absolute
-        } else {
-            self.cwd.join(path)
+        match self.given.iter().find(|given| absolute.starts_with(given)) {
+            Some(given) if is_here_too(given) => Err(Errno::INVAL),
+            Some(_) => Ok(absolute),
+            None => Ok(self.cwd.join(path)),
         }
     }
 }
@@ -90,7 +90,8 @@ impl State {
     }
 
     fn locate(&self, dir: &Handle, path: &str, flags: PathFlags) -> Result<PathBuf, Errno> {
-        let whole = self.path_of(dir).map_or_else(|| self.view.anchor(path), |dir| dir.join(path));
+        let whole =
+            self.path_of(dir).map_or_else(|| self.view.anchor(path), |dir| Ok(dir.join(path)))?;
         let last =
             if flags.contains(PathFlags::SYMLINK_FOLLOW) { Last::Follow } else { Last::Keep };
         // Its links and times tell of other processes.
@@ -155,9 +156,14 @@ impl State {
         let mut entries: Vec<_> =
             path.read_dir().map_err(errno)?.flatten().filter_map(entry).collect();
         entries.sort_by(|a, b| b.name.cmp(&a.name));
+        self.budget.hold(entries.iter().map(held_bytes).sum()).map_err(|_| Errno::NOMEM)?;
         // The guest only ever hands this back, to the function below and to be dropped.
         Ok(Resource::new_own(self.table.push(entries).map_err(|_| Errno::MFILE)?.rep()))
     }
+}
+
+fn held_bytes(entry: &DirectoryEntry) -> usize {
+    size_of_val(entry) + entry.name.len()
 }
 
 pub(crate) fn replace_in(linker: &mut Linker<State>) -> wasmtime::Result<()> {
@@ -249,18 +255,22 @@ pub(crate) fn replace_in(linker: &mut Linker<State>) -> wasmtime::Result<()> {
         |mut store, (stream,): (Resource<ReaddirIterator>,)| {
             let entries: &mut Vec<DirectoryEntry> =
                 store.data_mut().table.get_mut(&Resource::new_borrow(stream.rep()))?;
-            Ok((Ok::<_, ErrorCode>(entries.pop()),))
+            let entry = entries.pop();
+            if entries.len() * 2 < entries.capacity() {
+                entries.shrink_to_fit();
+            }
+            store.data_mut().budget.release(entry.iter().map(held_bytes).sum());
+            Ok((Ok::<_, ErrorCode>(entry),))
         },
     )?;
     types.resource(
         "directory-entry-stream",
         wasmtime::component::ResourceType::host::<ReaddirIterator>(),
         |mut store, rep| {
-            Ok(store
-                .data_mut()
-                .table
-                .delete(Resource::<Vec<DirectoryEntry>>::new_own(rep))
-                .map(drop)?)
+            let rest =
+                store.data_mut().table.delete(Resource::<Vec<DirectoryEntry>>::new_own(rep))?;
+            store.data_mut().budget.release(rest.iter().map(held_bytes).sum());
+            Ok(())
         },
     )
 }

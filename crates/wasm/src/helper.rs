@@ -1,7 +1,7 @@
 //! Runs a WASI command so that the same input gives the same bytes.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -21,6 +21,9 @@ use crate::runtime::{Runtime, WasmError, invalid};
 use crate::wrap::EXIT_INTERFACE;
 
 const NANOSECONDS_PER_LOOK: u64 = 1_000_000;
+const OWN_FOLDER: &str = "SKILLCAGE_HELPER_DIR";
+/// Each costs the host a little memory.
+const MAX_HANDLES: usize = 10_000;
 const WRITE_BUDGET: usize = 64 << 10;
 const PRIVATE_DIRS: [(&str, &str); 2] = [("HOME", "/skillcage/home"), ("TMPDIR", "/skillcage/tmp")];
 /// These differ from run to run, or say how the helper was started.
@@ -28,7 +31,10 @@ const UNSTEADY_VARIABLES: &[&str] = &["CLAUDE_SESSION_ID", "OLDPWD", "SHLVL", "_
 
 /// A compiled WASI command.
 #[derive(Clone)]
-pub struct Helper(CommandPre<State>);
+pub struct Helper {
+    command: CommandPre<State>,
+    path: PathBuf,
+}
 
 /// A helper's standard streams.
 pub enum HelperStdio {
@@ -43,8 +49,8 @@ pub enum HelperStdio {
 
 /// One run of a helper.
 pub struct Call {
-    /// Its name, then its arguments.
-    pub argv: Vec<String>,
+    /// Without its name.
+    pub arguments: Vec<String>,
     /// Its environment, with the real `HOME` and `TMPDIR` of the sandbox.
     pub env: BTreeMap<String, String>,
     /// Where relative paths start.
@@ -58,9 +64,9 @@ pub struct Call {
 }
 
 impl Runtime {
-    /// Compiles a WASI command of preview 1 or 2.
-    pub fn helper(&self, bytes: &[u8]) -> Result<Helper, WasmError> {
-        let component = self.component(bytes)?;
+    /// Loads a WASI command of preview 1 or 2, and compiles it if the cache lacks it.
+    pub fn helper(&self, module: &Path) -> Result<Helper, WasmError> {
+        let component = self.helper_component(module)?;
         let mut linker = Linker::new(&self.engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)
             .and_then(|()| filesystem::replace_in(&mut linker))
@@ -68,11 +74,23 @@ impl Runtime {
         let exit = |_: StoreContextMut<'_, State>, (status,): (u32,)| {
             Err::<(), _>(I32Exit(status.cast_signed()).into())
         };
+        let use_absolute_paths = |mut store: StoreContextMut<'_, State>, (): ()| {
+            store.data_mut().view.given = vec!["/".into()];
+            Ok(())
+        };
         linker
             .instance(EXIT_INTERFACE)
-            .and_then(|mut process| process.func_wrap("exit", exit))
+            .and_then(|mut process| {
+                process
+                    .func_wrap("exit", exit)
+                    .and(process.func_wrap("use-absolute-paths", use_absolute_paths))
+            })
             .map_err(invalid)?;
-        linker.instantiate_pre(&component).and_then(CommandPre::new).map(Helper).map_err(invalid)
+        linker
+            .instantiate_pre(&component)
+            .and_then(CommandPre::new)
+            .map(|command| Helper { command, path: module.to_owned() })
+            .map_err(invalid)
     }
 }
 
@@ -81,12 +99,12 @@ impl Helper {
     pub async fn run(&self, call: Call) -> Result<u8, WasmError> {
         let limits = call.limits;
         let run = async {
-            let mut store = Store::new(self.0.engine(), State::new(call)?);
+            let mut store = Store::new(self.command.engine(), State::new(call, &self.path)?);
             store.limiter(|state| &mut state.budget);
             store.set_fuel(limits.fuel)?;
             store.set_epoch_deadline(1);
             store.epoch_deadline_async_yield_and_update(1);
-            let command = self.0.instantiate_async(&mut store).await?;
+            let command = self.command.instantiate_async(&mut store).await?;
             command.wasi_cli_run().call_run(&mut store).await
         };
         match run.await {
@@ -100,8 +118,14 @@ impl Helper {
 }
 
 impl State {
-    fn new(call: Call) -> wasmtime::Result<Self> {
-        let Call { argv, mut env, cwd, disk, stdio, limits } = call;
+    fn new(call: Call, module: &Path) -> wasmtime::Result<Self> {
+        let Call { arguments, mut env, cwd, disk, stdio, limits } = call;
+        let argv = [vec![module.file_name().unwrap_or_default().display().to_string()], arguments]
+            .concat();
+        env.insert(
+            OWN_FOLDER.into(),
+            cwd.join(module).parent().unwrap_or(&cwd).display().to_string(),
+        );
         env.retain(|name, _| !UNSTEADY_VARIABLES.contains(&name.as_str()));
         env.insert("PWD".into(), cwd.display().to_string());
         let alias = |(name, alias): (&str, &'static str)| {
@@ -112,7 +136,9 @@ impl State {
             argv.iter().map(|word| word.rsplit_once('=').map_or(word.as_str(), |(_, value)| value));
         let dirs = env
             .iter()
-            .filter(|(name, _)| *name == "PWD" || name.starts_with("CLAUDE_"))
+            .filter(|(name, _)| {
+                *name == "PWD" || *name == OWN_FOLDER || name.starts_with("CLAUDE_")
+            })
             .map(|(_, value)| value.as_str());
         let given = named
             .chain(dirs)
@@ -146,7 +172,9 @@ impl State {
             }
         };
         let view = View { disk, cwd, aliases, given, opened: HashMap::new() };
-        Ok(Self { table: ResourceTable::new(), view, wasi: wasi.build(), budget: limits.budget() })
+        let mut table = ResourceTable::new();
+        table.set_max_capacity(MAX_HANDLES);
+        Ok(Self { table, view, wasi: wasi.build(), budget: limits.budget() })
     }
 }
 

@@ -10,9 +10,11 @@ mod runtime;
 mod validator;
 mod wrap;
 
+pub use cache::helper_folder;
 pub use disk::{Disk, GuardedDisk};
-pub use facts::{ModuleFacts, SOURCE_SECTION, describe_module};
+pub use facts::{ModuleFacts, describe_module, with_source_note};
 pub use helper::{Call, Helper, HelperStdio};
 pub use limits::WasmLimits;
+pub use runtime::is_command;
 pub use runtime::{Runtime, WasmError, read_module};
 pub use validator::{Validator, hooks};

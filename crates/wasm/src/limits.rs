@@ -38,6 +38,15 @@ impl WasmLimits {
 }
 
 impl MemoryBudget {
+    /// For what the host keeps on the module's behalf.
+    pub(crate) fn hold(&mut self, bytes: usize) -> wasmtime::Result<bool> {
+        self.take(bytes).inspect_err(|_| self.release(bytes))
+    }
+
+    pub(crate) fn release(&mut self, bytes: usize) {
+        self.used = self.used.saturating_sub(bytes as u64);
+    }
+
     /// Traps, since a module that is only told "no" tends to fail far from the cause.
     fn take(&mut self, bytes: usize) -> wasmtime::Result<bool> {
         self.used = self.used.saturating_add(bytes as u64);

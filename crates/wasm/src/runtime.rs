@@ -1,9 +1,11 @@
 //! The engine, and turning bytes into a component.
 
+use std::borrow::Cow;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use skillcage_base::{FileStamp, real_path};
 use wasmtime::component::Component;
 use wasmtime::{Config, Engine};
 
@@ -41,7 +43,6 @@ pub enum WasmError {
 pub struct Runtime {
     pub(crate) engine: Engine,
     cache: Option<Cache>,
-    writes_cache: bool,
 }
 
 /// The bytes of a module, within the size limit.
@@ -78,44 +79,84 @@ impl Runtime {
                 std::thread::sleep(TICK);
             }
         });
-        Ok(Self {
-            writes_cache: true,
-            cache: cache_dir.map(|dir| Cache::new(dir, &engine)),
-            engine,
-        })
+        Ok(Self { cache: cache_dir.map(|dir| Cache::new(dir, &engine)), engine })
     }
 
-    /// For a process inside the sandbox.
-    pub fn with_read_only_cache(cache_dir: Option<PathBuf>) -> Result<Self, WasmError> {
-        Ok(Self { writes_cache: false, ..Self::new(cache_dir)? })
+    /// Has `compile` make a helper's machine code, unless the cache has that already.
+    pub fn cache_helper(
+        &self,
+        module: &Path,
+        compile: impl FnOnce(&[u8]) -> Result<Vec<u8>, WasmError>,
+    ) -> Result<(), WasmError> {
+        let module = &real_path(module);
+        if self.cache.as_ref().is_some_and(|cache| cache.helper_code(module).is_some()) {
+            return Ok(());
+        }
+        let stamp =
+            FileStamp::at(module).inspect(|stamp| std::thread::sleep(stamp.time_to_settle()));
+        let bytes = read_module(module)?;
+        let code = self
+            .cache
+            .as_ref()
+            .and_then(|cache| cache.code_of_same(&bytes))
+            .map_or_else(|| compile(&bytes), Ok)?;
+        // Without a cache, each start compiles again.
+        let _ = self
+            .cache
+            .as_ref()
+            .zip(stamp)
+            .map(|(cache, stamp)| cache.store_helper(module, stamp, &bytes, &code));
+        Ok(())
     }
 
-    /// The file that holds a module's compiled code, if there is a whole one.
-    pub fn cache_entry(&self, bytes: &[u8]) -> Option<PathBuf> {
-        self.cache_file(bytes).filter(|file| skillcage_base::cache_file::read(file).is_some())
+    /// What [`Self::cache_helper`] wants. This loads no code, so a process that can only compute may call it.
+    pub fn machine_code(&self, bytes: &[u8]) -> Result<Vec<u8>, WasmError> {
+        self.engine.precompile_component(&self.as_component(bytes)?).map_err(invalid)
     }
 
-    /// Where a module's compiled code is or will be, if there is a cache.
-    pub fn cache_file(&self, bytes: &[u8]) -> Option<PathBuf> {
-        self.cache.as_ref().map(|cache| cache.file(bytes))
+    pub(crate) fn helper_component(&self, module: &Path) -> Result<Component, WasmError> {
+        let cached = self
+            .cache
+            .as_ref()
+            .and_then(|cache| cache.load_helper(&self.engine, &real_path(module)));
+        cached.map_or_else(
+            || {
+                Component::new(&self.engine, self.as_component(&read_module(module)?)?)
+                    .map_err(invalid)
+            },
+            Ok,
+        )
     }
 
-    /// Compiles text or binary, module or component.
+    /// For a validator.
     pub(crate) fn component(&self, bytes: &[u8]) -> Result<Component, WasmError> {
-        let file = self.cache_file(bytes);
-        if let Some(component) = file.as_deref().and_then(|file| Cache::load(&self.engine, file)) {
+        if let Some(component) =
+            self.cache.as_ref().and_then(|cache| cache.load(&self.engine, bytes))
+        {
             return Ok(component);
         }
-        let binary = wat::parse_bytes(bytes).map_err(invalid)?;
-        let component = match binary.starts_with(COMPONENT_HEADER) {
-            true => Component::new(&self.engine, &binary).map_err(invalid)?,
-            false => {
-                wasmtime::Module::validate(&self.engine, &binary).map_err(invalid)?;
-                Component::new(&self.engine, crate::wrap::into_component(&binary)?)
-                    .map_err(invalid)?
-            }
-        };
-        file.filter(|_| self.writes_cache).inspect(|file| Cache::store(file, &component));
+        let component = Component::new(&self.engine, self.as_component(bytes)?).map_err(invalid)?;
+        self.cache.iter().for_each(|cache| cache.store(bytes, &component));
         Ok(component)
     }
+
+    /// From text or binary, module or component.
+    fn as_component<'a>(&self, bytes: &'a [u8]) -> Result<Cow<'a, [u8]>, WasmError> {
+        let binary = wat::parse_bytes(bytes).map_err(invalid)?;
+        if binary.starts_with(COMPONENT_HEADER) {
+            return Ok(binary);
+        }
+        wasmtime::Module::validate(&self.engine, &binary).map_err(invalid)?;
+        crate::wrap::into_component(&binary).map(Cow::Owned)
+    }
+}
+
+/// Whether a binary module is one to start, and not a library. Any component counts.
+pub fn is_command(module: &Path) -> bool {
+    let mut header = [0; COMPONENT_HEADER.len()];
+    let exports_start = |payload: wasmparser::Result<wasmparser::Payload<'_>>| matches!(payload, Ok(wasmparser::Payload::ExportSection(exports)) if exports.clone().into_iter().flatten().any(|export| export.name == "_start"));
+    std::fs::File::open(module).and_then(|mut file| file.read_exact(&mut header)).is_ok()
+        && (header == COMPONENT_HEADER
+            || read_module(module)
+                .is_ok_and(|bytes| wasmparser::Parser::new(0).parse_all(&bytes).any(exports_start)))
 }

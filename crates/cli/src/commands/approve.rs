@@ -80,7 +80,9 @@ pub(super) fn store(
     root: &Path,
 ) -> Result<LockTrust, Failure> {
     Texts::of(root)?.keep(&pin, &engine.places)?;
-    Ok(engine.approve(layer, pin)?)
+    let trust = engine.approve(layer, pin)?;
+    let _ = engine.compile_helpers(root).inspect_err(|error| terminal::warning(&error.to_string()));
+    Ok(trust)
 }
 
 fn end_of_approval(when: &str) -> Result<String, InputError> {

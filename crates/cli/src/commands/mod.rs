@@ -3,6 +3,7 @@
 pub mod add;
 pub mod approve;
 pub mod audit;
+pub mod authoring;
 pub mod changes;
 pub mod check;
 pub mod confine;

@@ -65,6 +65,7 @@ const PREFIX_PARTS: &[&str] = &[
     "libexec",
     "etc/fonts",
     "x86_64-conda-linux-gnu",
+    "aarch64-conda-linux-gnu",
     "pkg",
     "share",
     "src/runtime",

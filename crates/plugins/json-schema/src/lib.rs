@@ -1,10 +1,12 @@
 //! A WASI command: `validate.wasm SCHEMA [FILE…]` checks JSON files, or stdin, against a schema.
 //! It exits 1 if a file is not valid, and 2 if a file or the schema cannot be used.
 
-mod schema;
 mod system;
 
+use boon::{Compiler, Schemas, ValidationError};
 use serde_json::Value;
+
+const SCHEMA_NAME: &str = "urn:schema";
 
 #[unsafe(no_mangle)]
 extern "C" fn _start() {
@@ -19,17 +21,28 @@ fn run(arguments: &[String]) -> Result<u32, String> {
     let [_, schema_path, files @ ..] = arguments else {
         return Err("usage: validate.wasm SCHEMA [FILE…]".into());
     };
-    let schema = read(schema_path)?;
+    let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
+    let unusable = |error: boon::CompileError| format!("{schema_path}: {error:#}");
+    compiler.add_resource(SCHEMA_NAME, read(schema_path)?).map_err(unusable)?;
+    let schema = compiler.compile(SCHEMA_NAME, &mut schemas).map_err(unusable)?;
     let mut status = 0;
     let stdin = [String::from("-")];
     for path in if files.is_empty() { &stdin[..] } else { files } {
-        let faults = schema::validate(&schema, &read(path)?)
-            .map_err(|message| format!("{schema_path}: {message}"))?;
+        let mut faults =
+            schemas.validate(&read(path)?, schema).err().as_ref().map(faults).unwrap_or_default();
+        faults.sort();
         status |= u32::from(!faults.is_empty());
         let lines = if faults.is_empty() { vec!["valid".into()] } else { faults };
         lines.iter().for_each(|line| system::print(system::STDOUT, &format!("{path}: {line}\n")));
     }
     Ok(status)
+}
+
+fn faults(error: &ValidationError) -> Vec<String> {
+    match error.causes.as_slice() {
+        [] => vec![format!("#{}: {}", error.instance_location, error.kind)],
+        causes => causes.iter().flat_map(faults).collect(),
+    }
 }
 
 fn read(path: &str) -> Result<Value, String> {

@@ -62,3 +62,13 @@ pub fn exit(status: u32) {
     // SAFETY: takes no pointer.
     unsafe { wasip1::proc_exit(status) }
 }
+
+/// The hash tables of the schema library ask for a seed.
+#[unsafe(no_mangle)]
+unsafe extern "Rust" fn __getrandom_v03_custom(
+    bytes: *mut u8,
+    length: usize,
+) -> Result<(), getrandom::Error> {
+    // SAFETY: the caller's buffer has that length.
+    unsafe { wasip1::random_get(bytes, length) }.map_err(|_| getrandom::Error::UNEXPECTED)
+}

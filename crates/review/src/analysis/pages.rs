@@ -200,7 +200,10 @@ fn bare_command(text: &str, line: Span, mark: usize) -> Span {
     let closed = quote
         .and_then(|quote| rest.match_indices(quote).find(|(at, _)| !rest[..*at].ends_with('\\')))
         .map_or(rest, |(at, _)| &rest[..at]);
-    let sentence =
-        closed.split(". ").next().and_then(|part| part.split("-->").next()?.split('`').next()).unwrap_or(closed);
+    let sentence = closed
+        .split(". ")
+        .next()
+        .and_then(|part| part.split("-->").next()?.split('`').next())
+        .unwrap_or(closed);
     start..start + sentence.trim_end_matches(['.', ' ', ',']).len().max(1).min(rest.len())
 }

@@ -138,8 +138,7 @@ impl<'a> Flow<'a, '_> {
             Token::Open(bracket) => self.open(bracket, [earlier, previous], at),
             Token::Close => self.close(next),
             Token::Assign if self.syntax == Syntax::JavaScript => self.start_assignment(),
-Token::Assign | Token::Colon if !self.frame.is_block =>
-            {
+            Token::Assign | Token::Colon if !self.frame.is_block => {
                 if let (Token::Name(key) | Token::Text(key), true) =
                     (previous, self.frame.bracket != b'[')
                 {
@@ -264,7 +263,11 @@ Token::Assign | Token::Colon if !self.frame.is_block =>
         let mut done = std::mem::take(&mut self.frame.present);
         let mut words = done.data.texts.iter().flat_map(|text| text.split_whitespace());
         let is_own = done.starts_with_literal == Some(true)
-            && words.any(|word| !is_interpreter(word) && !word.starts_with('-') && self.calls.memory.file(word).is_none());
+            && words.any(|word| {
+                !is_interpreter(word)
+                    && !word.starts_with('-')
+                    && self.calls.memory.file(word).is_none()
+            });
         done.data.holds.set(Holds::OWN_COMMAND, is_own);
         if KEPT_KEYS.contains(&done.key) {
             done.data = Data::default();
@@ -320,7 +323,7 @@ Token::Assign | Token::Colon if !self.frame.is_block =>
                 (name, if name.starts_with('.') { chain } else { self.receiver_of(name, &chain) })
             }
             Token::Name("in" | "of" | "return") => ("", Data::default()),
-Token::Name(_) | Token::Close if bracket == b'[' => {
+            Token::Name(_) | Token::Close if bracket == b'[' => {
                 ("[", std::mem::take(&mut self.frame.present.chain))
             }
             _ => ("", Data::default()),

@@ -7,7 +7,9 @@ mod arch;
 mod broker;
 mod channel;
 mod child;
+mod computing;
 mod context;
+mod helpers;
 mod landlock;
 mod launch;
 mod listener;
@@ -27,5 +29,6 @@ mod tree;
 mod view;
 mod watchdog;
 
+pub use computing::confine_to_computing;
 pub use probe::{is_confined, probe, probe_private_view};
 pub use session::{Launcher, Prefork, Session};

@@ -47,6 +47,34 @@ pub(super) fn fill((user, group): (Uid, Gid)) -> io::Result<()> {
     fill().map_err(closed)
 }
 
+/// With the setting that closes them, where one shows.
 fn closed(error: io::Error) -> io::Error {
-    io::Error::other(format!("user namespaces are closed to this user ({error})"))
+    const CAUSES: &[(&str, &str, &str)] = &[
+        (
+            "kernel/apparmor_restrict_unprivileged_userns",
+            "1",
+            "; AppArmor restricts them, so install the profile skillcage.apparmor",
+        ),
+        (
+            "kernel/unprivileged_userns_clone",
+            "0",
+            "; set the sysctl kernel.unprivileged_userns_clone to 1",
+        ),
+        ("user/max_user_namespaces", "0", "; raise the sysctl user.max_user_namespaces"),
+    ];
+    let is_set = |(name, value, _): &&(&str, &str, &str)| {
+        std::fs::read_to_string(format!("/proc/sys/{name}"))
+            .is_ok_and(|found| found.trim() == *value)
+    };
+    let by_container = || {
+        super::probe::has_outer_filter()
+            .then_some("; a container's seccomp profile may forbid `unshare`")
+    };
+    let remedy = CAUSES
+        .iter()
+        .find(is_set)
+        .map(|(.., remedy)| *remedy)
+        .or_else(by_container)
+        .unwrap_or_default();
+    io::Error::other(format!("user namespaces are closed to this user ({error}){remedy}"))
 }

@@ -39,7 +39,8 @@ fn capability(name: &'static str, state: Result<String, (String, &'static str)>)
 fn landlock_support(max_abi: Option<u32>) -> Capability {
     let state = match landlock::abi(max_abi) {
         0 => Err((
-            "not built into this kernel, switched off, or blocked by a container".into(),
+            "not built into this kernel, switched off, or blocked by a container or by gVisor"
+                .into(),
             "use Linux 5.19 or later with `landlock` in the `lsm=` boot parameter, and a container profile that allows its calls",
         )),
         1 => Err((
@@ -73,7 +74,7 @@ fn seccomp_support() -> Capability {
     capability("seccomp", state)
 }
 
-fn has_outer_filter() -> bool {
+pub(super) fn has_outer_filter() -> bool {
     rustix::thread::secure_computing_mode().is_ok_and(|mode| mode == SecureComputingMode::Filter)
 }
 
@@ -114,13 +115,19 @@ fn ptrace_support() -> Capability {
     capability("ptrace", state)
 }
 
+/// The project's file system, if only an overlay on it can be held to rules.
+pub(super) fn misjudged_file_system(project: Option<&Path>) -> Option<&'static str> {
+    let kind = rustix::fs::statfs(project?).ok()?.f_type;
+    MISJUDGED_FILE_SYSTEMS.iter().find(|(magic, _)| *magic == kind).map(|(_, name)| *name)
+}
+
 fn file_system(project: Option<&Path>) -> Capability {
-    let kind =
-        project.and_then(|project| rustix::fs::statfs(project).ok()).map(|status| status.f_type);
-    let state = match MISJUDGED_FILE_SYSTEMS.iter().find(|(magic, _)| Some(*magic) == kind) {
-        Some((_, name)) => Err((
-            format!("the project is on {name}, which Landlock misjudges"),
-            "keep the project on a native Linux file system",
+    let state = match misjudged_file_system(project).map(|name| (name, probe_private_view(project)))
+    {
+        Some((name, Ok(()))) => Ok(format!("{name}, on which only the private view works")),
+        Some((name, Err(cause))) => Err((
+            format!("the project is on {name}, which needs the private view, and {cause}"),
+            "allow that view, or keep the project on a native Linux file system",
         )),
         None => Ok("not one that Landlock is known to misjudge".into()),
     };

@@ -75,6 +75,13 @@ impl Launcher {
             return Err(SandboxError::Unavailable(format!("{}: {}", missing.name, missing.found)));
         }
 
+        if let Some(name) = super::probe::misjudged_file_system(spec.files.project.as_deref())
+            .filter(|_| setup.view == skillcage_grants::View::Brokered)
+        {
+            return Err(SandboxError::Unavailable(format!(
+                "file system: the project is on {name}, which Landlock misjudges in the brokered view"
+            )));
+        }
         let start = || -> io::Result<Result<Session, SandboxError>> {
             let (control, supervisor) = lock(&SPARE).take().map_or_else(
                 || {

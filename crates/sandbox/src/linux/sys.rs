@@ -124,16 +124,22 @@ pub(super) fn seccomp_has_flags() -> bool {
     }) == Err(Errno::FAULT)
 }
 
-/// Gives the descriptor on which the notifications arrive.
-pub(super) fn seccomp_install(filter: &[libc::sock_filter]) -> Result<OwnedFd, Errno> {
+fn seccomp_set(filter: &[libc::sock_filter], flags: libc::c_ulong) -> Result<libc::c_long, Errno> {
     let len = filter.len().try_into().map_err(|_| Errno::TOOBIG)?;
     let program = libc::sock_fprog { len, filter: filter.as_ptr().cast_mut() };
-    let mode = libc::SECCOMP_SET_MODE_FILTER;
     // SAFETY: `program` points at `len` instructions, which the kernel only reads, during the call.
-    let listener = checked(unsafe {
-        libc::syscall(libc::SYS_seccomp, mode, SECCOMP_FLAGS, &raw const program)
-    })?;
-    let listener = listener.try_into().map_err(|_| Errno::BADF)?;
+    checked(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+    })
+}
+
+pub(super) fn seccomp_install_without_listener(filter: &[libc::sock_filter]) -> Result<(), Errno> {
+    seccomp_set(filter, 0).map(drop)
+}
+
+/// Gives the descriptor on which the notifications arrive.
+pub(super) fn seccomp_install(filter: &[libc::sock_filter]) -> Result<OwnedFd, Errno> {
+    let listener = seccomp_set(filter, SECCOMP_FLAGS)?.try_into().map_err(|_| Errno::BADF)?;
     // SAFETY: with NEW_LISTENER the result is a new descriptor that nothing else owns.
     Ok(unsafe { OwnedFd::from_raw_fd(listener) })
 }
@@ -184,43 +190,94 @@ pub(super) fn read_memory(task: i32, address: u64, buffer: &mut [u8]) -> Result<
     if read.cast_unsigned() == buffer.len() { Ok(()) } else { Err(Errno::FAULT) }
 }
 
+pub(super) fn write_memory(task: i32, address: u64, bytes: &[u8]) -> Result<(), Errno> {
+    let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+    let remote = libc::iovec { iov_base: address as *mut libc::c_void, iov_len: bytes.len() };
+    // SAFETY: `local` describes `bytes`, which the kernel only reads. It checks `remote`.
+    let written = checked(unsafe { libc::process_vm_writev(task, &local, 1, &remote, 1, 0) })?;
+    if written.cast_unsigned() == bytes.len() { Ok(()) } else { Err(Errno::FAULT) }
+}
+
 /// A ptrace request that takes no pointer into this process.
 #[derive(Clone, Copy)]
 pub(super) enum TraceRequest {
-    Seize { options: i32 },
-    Resume { signal: i32 },
+    Seize {
+        options: i32,
+    },
+    Resume {
+        signal: i32,
+    },
     Listen,
-    WriteRegister { offset: usize, value: i64 },
+    #[cfg(target_arch = "aarch64")]
+    Step {
+        signal: i32,
+    },
 }
 
 pub(super) fn trace(task: i32, request: TraceRequest) -> Result<(), Errno> {
-    let (number, address, data) = match request {
+    let (number, address, data): (_, usize, i64) = match request {
         TraceRequest::Seize { options } => (libc::PTRACE_SEIZE, 0, options.into()),
         TraceRequest::Resume { signal } => (libc::PTRACE_CONT, 0, signal.into()),
         TraceRequest::Listen => (libc::PTRACE_LISTEN, 0, 0),
-        TraceRequest::WriteRegister { offset, value } => (libc::PTRACE_POKEUSER, offset, value),
+        #[cfg(target_arch = "aarch64")]
+        TraceRequest::Step { signal } => (libc::PTRACE_SINGLESTEP, 0, signal.into()),
     };
     // SAFETY: none of these takes a pointer into this process.
     checked(unsafe { libc::syscall(libc::SYS_ptrace, number, task, address, data) }).map(drop)
 }
 
-/// A word that ptrace can tell of a stopped task.
-#[derive(Clone, Copy)]
-pub(super) enum TracedWord {
-    EventMessage,
-    Register { offset: usize },
+/// What goes with the event at which `task` has stopped.
+pub(super) fn event_message(task: i32) -> Option<i64> {
+    let mut word = 0_i64;
+    // SAFETY: the request writes one word through the last argument.
+    checked(unsafe {
+        libc::syscall(libc::SYS_ptrace, libc::PTRACE_GETEVENTMSG, task, 0, &raw mut word)
+    })
+    .ok()
+    .map(|_| word)
 }
 
-pub(super) fn traced_word(task: i32, wanted: TracedWord) -> Option<i64> {
-    let (number, address) = match wanted {
-        TracedWord::EventMessage => (libc::PTRACE_GETEVENTMSG, 0),
-        TracedWord::Register { offset } => (libc::PTRACE_PEEKUSER, offset),
-    };
-    let mut word = 0_i64;
-    // SAFETY: as raw system calls, both requests write one word through the last argument.
-    checked(unsafe { libc::syscall(libc::SYS_ptrace, number, task, address, &raw mut word) })
+/// Of a stopped task.
+pub(super) fn registers(task: i32) -> Option<libc::user_regs_struct> {
+    // SAFETY: all zeros is a valid value, and `place` describes it for the kernel to fill.
+    unsafe {
+        let mut registers: libc::user_regs_struct = std::mem::zeroed();
+        let mut place =
+            libc::iovec { iov_base: (&raw mut registers).cast(), iov_len: size_of_val(&registers) };
+        checked(libc::syscall(
+            libc::SYS_ptrace,
+            libc::PTRACE_GETREGSET,
+            task,
+            libc::NT_PRSTATUS,
+            &raw mut place,
+        ))
         .ok()
-        .map(|_| word)
+        .map(|_| registers)
+    }
+}
+
+pub(super) fn set_registers(task: i32, registers: &libc::user_regs_struct) -> Result<(), Errno> {
+    let mut place = libc::iovec {
+        iov_base: std::ptr::from_ref(registers).cast_mut().cast(),
+        iov_len: size_of_val(registers),
+    };
+    // SAFETY: `place` describes `registers`, which the kernel only reads.
+    checked(unsafe {
+        libc::syscall(
+            libc::SYS_ptrace,
+            libc::PTRACE_SETREGSET,
+            task,
+            libc::NT_PRSTATUS,
+            &raw mut place,
+        )
+    })
+    .map(drop)
+}
+
+/// Sends the one signal that a thread cannot block and its tracer can take back.
+pub(super) fn stop_thread(process: i32, task: i32) -> Result<(), Errno> {
+    // SAFETY: takes no pointer.
+    checked(unsafe { libc::syscall(libc::SYS_tgkill, process, task, libc::SIGSTOP) }).map(drop)
 }
 
 /// Whether `task` leads a thread group.

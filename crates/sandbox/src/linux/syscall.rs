@@ -78,6 +78,8 @@ pub(super) enum Syscall {
     },
     Execute {
         path: PathArgument,
+        argv: u64,
+        env: u64,
     },
     MakeDir {
         path: PathArgument,
@@ -146,6 +148,8 @@ pub(super) enum Syscall {
     },
 }
 
+/// The same number everywhere, which libc does not name everywhere.
+pub(super) const FCHMODAT2: c_long = 452;
 /// Their first argument is a process, where zero is the caller.
 pub(super) const ON_A_PROCESS: &[c_long] =
     &[SYS_sched_setaffinity, SYS_sched_setparam, SYS_sched_setscheduler, SYS_sched_setattr];
@@ -167,8 +171,8 @@ impl Syscall {
             SYS_openat => Self::Open { path, flags: OFlags::from_bits_retain(low_bits(c)), mode: mode(d) },
             SYS_truncate => Self::Truncate { path: PathArgument::from_cwd(a), length: b },
             SYS_newfstatat | SYS_statx | SYS_faccessat | SYS_faccessat2 => Self::Inspect { path },
-            SYS_execve => Self::Execute { path: PathArgument::from_cwd(a) },
-            SYS_execveat => Self::Execute { path },
+            SYS_execve => Self::Execute { path: PathArgument::from_cwd(a), argv: b, env: c },
+            SYS_execveat => Self::Execute { path, argv: c, env: d },
             SYS_mkdirat => Self::MakeDir { path, mode: mode(c) },
             SYS_mknodat => Self::MakeNode { path },
             SYS_unlinkat => Self::Remove { path, flags: at_flags(c) },
@@ -178,7 +182,7 @@ impl Syscall {
             SYS_symlinkat => Self::Symlink { target: a, path: PathArgument::at(b, c) },
             SYS_fchmod => set(PathArgument::at(a, 0), 0, Attribute::Mode(mode(b))),
             SYS_fchmodat => set(path, 0, Attribute::Mode(mode(c))),
-            SYS_fchmodat2 => set(path, d, Attribute::Mode(mode(c))),
+            FCHMODAT2 => set(path, d, Attribute::Mode(mode(c))),
             SYS_fchown => set(PathArgument::at(a, 0), 0, owner(b, c)),
             SYS_fchownat => set(path, e, owner(c, d)),
             SYS_utimensat => set(path, d, Attribute::Times(c, TimeUnit::Nanoseconds)),

@@ -7,16 +7,16 @@ use super::arch;
 use super::landlock::ABI_WITH_SIGNALS;
 use super::seccomp::Action::{self, Allow, Fail, If, Notify};
 use super::seccomp::Test::{HasAnyBit, IsNull, IsOneOf};
-use super::syscall::{ON_A_PROCESS, SIGNALLING, low_bits};
+use super::syscall::{FCHMODAT2, ON_A_PROCESS, SIGNALLING, low_bits};
 
 /// These act only on the caller, on descriptors that it holds, or on names, sizes and times.
 #[rustfmt::skip]
 const ALLOWED: &[c_long] = &[
     // descriptors
     SYS_read, SYS_write, SYS_readv, SYS_writev, SYS_pread64, SYS_pwrite64, SYS_preadv, SYS_pwritev, SYS_preadv2,
-    SYS_pwritev2, SYS_lseek, SYS_close, SYS_close_range, SYS_dup, SYS_dup3, SYS_pipe2, SYS_sendfile,
+    SYS_pwritev2, SYS_lseek, SYS_close, SYS_close_range, SYS_dup, SYS_dup3, SYS_pipe2,
     SYS_splice, SYS_tee, SYS_copy_file_range, SYS_flock, SYS_fsync, SYS_fdatasync, SYS_sync_file_range, SYS_ftruncate,
-    SYS_fadvise64, SYS_readahead, SYS_getdents64, SYS_memfd_create, SYS_syncfs,
+    SYS_readahead, SYS_getdents64, SYS_memfd_create, SYS_syncfs,
     // names, sizes and times
     SYS_fstat, SYS_statfs, SYS_fstatfs, SYS_readlinkat, SYS_getcwd, SYS_chdir, SYS_fchdir,
     SYS_umask, SYS_inotify_init1, SYS_inotify_add_watch, SYS_inotify_rm_watch,
@@ -55,7 +55,7 @@ const BROKERED: &[c_long] = &[
     SYS_mknodat, SYS_unlinkat, SYS_renameat, SYS_renameat2, SYS_linkat,
     SYS_symlinkat,
     // Landlock does not see metadata changes.
-    SYS_fchmod, SYS_fchmodat, SYS_fchmodat2, SYS_fchown, SYS_fchownat,
+    SYS_fchmod, SYS_fchmodat, FCHMODAT2, SYS_fchown, SYS_fchownat,
     SYS_utimensat,
     SYS_socket, SYS_socketpair, SYS_connect, SYS_bind, SYS_listen,
     SYS_kill, SYS_setpriority, SYS_pidfd_open,

@@ -23,6 +23,15 @@ impl Task {
         sys::read_memory(self.0, address, buffer)
     }
 
+    pub(super) fn read_word(self, address: u64) -> Result<u64, Errno> {
+        let mut word = [0; 8];
+        self.read(address, &mut word).map(|()| u64::from_ne_bytes(word))
+    }
+
+    pub(super) fn write(self, address: u64, bytes: &[u8]) -> Result<(), Errno> {
+        sys::write_memory(self.0, address, bytes)
+    }
+
     /// A C string. No read crosses a page, since the next one may not be mapped.
     pub(super) fn read_path(self, mut address: u64) -> Result<PathBuf, Errno> {
         let (mut bytes, mut buffer) = (Vec::new(), [0; USUAL_PATH_BYTES]);

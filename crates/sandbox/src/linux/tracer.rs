@@ -8,7 +8,7 @@ use skillcage_grants::system::is_system;
 use skillcage_grants::{Denial, Ending, Limit};
 
 use super::context::Sandbox;
-use super::sys::{self, TraceRequest, TracedWord, is_traced, wait_for_tracee};
+use super::sys::{self, TraceRequest, is_traced, wait_for_tracee};
 use super::task::Task;
 use super::tree::{JobState, kill, lock};
 use super::{arch, syscall_table};
@@ -35,7 +35,7 @@ pub(super) fn kill_and_reap(pid: i32) {
 
 /// Returns when no process of the job is left.
 pub(super) fn trace(sandbox: &Sandbox, state: &JobState, first: i32) {
-    let mut has_started = false;
+    let (mut has_started, mut restarts) = (false, arch::Restarts::default());
     while let Some((pid, status)) = wait_for_tracee() {
         if !libc::WIFSTOPPED(status) {
             record_exit(state, pid, status, first);
@@ -71,9 +71,7 @@ pub(super) fn trace(sandbox: &Sandbox, state: &JobState, first: i32) {
                 resume = TraceRequest::Listen
             }
             0 => {
-                let signal = libc::WSTOPSIG(status);
-                resume = TraceRequest::Resume { signal };
-                restart_notified_call(pid);
+                resume = at_signal(sandbox, state, &mut restarts, Task(pid), libc::WSTOPSIG(status))
             }
             _ => {}
         }
@@ -100,6 +98,7 @@ fn track_task(sandbox: &Sandbox, state: &JobState, task: i32) {
 fn record_exit(state: &JobState, task: i32, status: i32, first: i32) {
     let mut tree = lock(&state.tree);
     tree.tasks.remove(&task);
+    tree.helper_calls.remove(&task);
     if tree.processes.remove(&task) {
         tree.exited.insert(task);
     }
@@ -143,10 +142,25 @@ fn check_program(sandbox: &Sandbox, state: &JobState, task: Task) {
 
 /// A signal that arrives before the supervisor has picked a call up interrupts it, and programs do
 /// not expect EINTR from `open` or `mkdir`. Such a call has done nothing, so it is safe to restart.
-fn restart_notified_call(task: i32) {
-    arch::restart_if_interrupted(task, syscall_table::may_be_notified);
+fn at_signal(
+    sandbox: &Sandbox,
+    state: &JobState,
+    restarts: &mut arch::Restarts,
+    task: Task,
+    signal: i32,
+) -> TraceRequest {
+    let calls = &mut lock(&state.tree).helper_calls;
+    // If this fails, the task sees the error that the broker gave.
+    let _ = calls
+        .get_mut(&task.0)
+        .and_then(Option::take)
+        .map(|call| call.repeat(task, &sandbox.spec.helper_runner));
+    match signal == libc::SIGSTOP && calls.remove(&task.0).is_some() {
+        true => TraceRequest::Resume { signal: 0 },
+        false => restarts.deliver(task, signal, syscall_table::may_be_notified),
+    }
 }
 
 fn event_message(task: i32) -> Option<i32> {
-    sys::traced_word(task, TracedWord::EventMessage)?.try_into().ok()
+    sys::event_message(task)?.try_into().ok()
 }

@@ -31,6 +31,8 @@ pub(super) struct Tree {
     /// The sizes of real files that an overlay has copied up, by inode.
     pub copied: std::collections::HashMap<(u64, u64), u64>,
     pub programs: BTreeSet<String>,
+    /// By thread. An entry stays, emptied, until the stop that the broker has sent for it.
+    pub helper_calls: std::collections::HashMap<i32, Option<super::helpers::HelperCall>>,
     /// How and when the first process ended.
     pub first_ended: Option<(Ending, Instant)>,
     pub limit: Option<Limit>,

@@ -1,7 +1,9 @@
 //! All that differs between processors.
 
-#[cfg(target_arch = "x86_64")]
-mod x86_64;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod processor;
 
-#[cfg(target_arch = "x86_64")]
-pub(super) use x86_64::{ALLOWED, AUDIT_ARCH, BROKERED, decode, restart_if_interrupted};
+pub(super) use processor::{
+    ALLOWED, AUDIT_ARCH, BROKERED, Restarts, decode, repeat_as_execve, stack_pointer,
+};

@@ -1,24 +1,23 @@
 //! x86-64: its older system calls, and its registers.
 
-use std::mem::offset_of;
-
 use libc::*;
 use rustix::fs::{AtFlags, OFlags, RenameFlags};
 use skillcage_base::Last;
 
-use super::super::sys::{self, TraceRequest, TracedWord};
+use super::super::sys::{self, TraceRequest};
 use super::super::syscall::{Attribute, PathArgument, Syscall, TimeUnit, low_bits, mode};
+use super::super::task::Task;
 
 pub(in super::super) const AUDIT_ARCH: u32 = 0xc000_003e;
 const ERESTARTSYS: i64 = 512;
 const ERESTARTNOINTR: i64 = 513;
 
-/// Older forms of the calls that every job may make.
+/// Older forms of the calls that every job may make, and two that libc names only here.
 #[rustfmt::skip]
 pub(in super::super) const ALLOWED: &[c_long] = &[
     SYS_alarm, SYS_arch_prctl, SYS_dup2, SYS_epoll_create, SYS_epoll_wait, SYS_eventfd, SYS_fork,
     SYS_getdents, SYS_getpgrp, SYS_inotify_init, SYS_lstat, SYS_pause, SYS_pipe, SYS_poll,
-    SYS_readlink, SYS_select, SYS_signalfd, SYS_time, SYS_vfork,
+    SYS_readlink, SYS_select, SYS_signalfd, SYS_time, SYS_vfork, SYS_fadvise64, SYS_sendfile,
 ];
 
 /// Older forms of the calls that the supervisor answers.
@@ -56,15 +55,38 @@ pub(in super::super) fn decode(number: c_long, [a, b, c, ..]: [u64; 6]) -> Optio
     })
 }
 
-/// Makes the call that a signal has just interrupted start again, if `is_wanted` takes its number.
-pub(in super::super) fn restart_if_interrupted(task: i32, is_wanted: fn(c_long) -> bool) {
-    let register = |offset| sys::traced_word(task, TracedWord::Register { offset });
-    let (number, result) =
-        (offset_of!(user_regs_struct, orig_rax), offset_of!(user_regs_struct, rax));
-    if register(result) == Some(-ERESTARTSYS) && register(number).is_some_and(is_wanted) {
-        let _ = sys::trace(
-            task,
-            TraceRequest::WriteRegister { offset: result, value: -ERESTARTNOINTR },
-        );
+pub(in super::super) fn stack_pointer(registers: &user_regs_struct) -> u64 {
+    registers.rsp
+}
+
+/// For a task that has just left a system call.
+pub(in super::super) fn repeat_as_execve(registers: &mut user_regs_struct, arguments: [u64; 3]) {
+    [registers.rdi, registers.rsi, registers.rdx] = arguments;
+    (registers.rax, registers.rip) = (SYS_execve.cast_unsigned(), registers.rip.wrapping_sub(2));
+}
+
+/// Here the kernel goes by the call's result, which a tracer can change.
+#[derive(Default)]
+pub(in super::super) struct Restarts(());
+
+impl Restarts {
+    /// How to go on from a stop for `signal`, so that an interrupted call that `is_wanted` starts again.
+    pub(in super::super) fn deliver(
+        &mut self,
+        task: Task,
+        signal: i32,
+        is_wanted: fn(c_long) -> bool,
+    ) -> TraceRequest {
+        let is_interrupted = |registers: &user_regs_struct| {
+            registers.rax.cast_signed() == -ERESTARTSYS
+                && is_wanted(registers.orig_rax.cast_signed())
+        };
+        if let Some(registers) = sys::registers(task.0).filter(is_interrupted) {
+            let _ = sys::set_registers(
+                task.0,
+                &user_regs_struct { rax: (-ERESTARTNOINTR).cast_unsigned(), ..registers },
+            );
+        }
+        TraceRequest::Resume { signal }
     }
 }

@@ -54,7 +54,7 @@ fn dispatch(request: &Request<'_>, syscall: Syscall) -> Answered {
         Syscall::Open { path, flags, mode } => request.open(path, flags, mode),
         Syscall::Truncate { path, length } => request.truncate(path, length),
         Syscall::Inspect { path } => request.inspect(path),
-        Syscall::Execute { path } => request.execute(path),
+        Syscall::Execute { path, argv, env } => request.execute(path, argv, env),
         Syscall::MakeDir { path, mode } => request.make_dir(path, mode),
         Syscall::MakeNode { path } => request.make_node(path),
         Syscall::Remove { path, flags } => request.remove(path, flags),

@@ -6,8 +6,10 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::super::context::Sandbox;
+use super::super::helpers::HelperCall;
 use super::super::landlock::ABI_WITH_TRUNCATE;
 use super::super::listener::Answer;
+use super::super::sys;
 use super::super::syscall::PathArgument;
 use super::super::tree::lock;
 use super::descriptors::hand_over;
@@ -255,13 +257,19 @@ impl Request<'_> {
         Ok(Answer::Done)
     }
 
-    /// Landlock decides. This only explains a refusal.
-    pub(super) fn execute(&self, argument: PathArgument) -> Answered {
+    /// Landlock decides. This only explains a refusal, and hands a WASM helper to the tracer.
+    pub(super) fn execute(&self, argument: PathArgument, argv: u64, env: u64) -> Answered {
         let Ok(Some(Target { path, is_missing, .. })) = self.target(argument, Last::Follow) else {
             return Ok(Answer::Continue);
         };
         if is_missing {
             self.note_missed(&path);
+        } else if self.sandbox.spec.helpers.contains(&path) {
+            lock(&self.broker.state.tree)
+                .helper_calls
+                .insert(self.task.0, Some(HelperCall { module: path, argv, env }));
+            sys::stop_thread(self.task.process(), self.task.0)?;
+            return Err(Errno::NOEXEC.into());
         } else if path.is_file() && rustix::fs::access(&path, rustix::fs::Access::EXEC_OK).is_ok() {
             let readable = self.check_read(&path).map_err(|refusal| match refusal {
                 Refusal::Denied(Denial::Read { reason, .. }) => reason,

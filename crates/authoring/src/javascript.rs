@@ -1,0 +1,79 @@
+//! JavaScript: esbuild joins the script, its imports and the stand-ins for Node, and componentize-qjs does the rest.
+
+use std::io;
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::building::{HELPER_WIT, OUTPUT, Tool, write_files};
+
+const INSTALL: &str = "npm install --global esbuild componentize-qjs";
+const BUNDLER: Tool = Tool { name: "esbuild", install: INSTALL };
+const COMPONENTIZER: Tool = Tool { name: "componentize-qjs", install: INSTALL };
+const RUNTIME: &[(&str, &str)] = &[
+    ("buffer.ts", include_str!("../templates/javascript/buffer.ts")),
+    ("fs.ts", include_str!("../templates/javascript/fs.ts")),
+    ("main.ts", include_str!("../templates/javascript/main.ts")),
+    ("path.ts", include_str!("../templates/javascript/path.ts")),
+    ("process.ts", include_str!("../templates/javascript/process.ts")),
+];
+/// Each of Node's modules that a helper has, with the file and the export that stand in for it.
+const MODULES: &[(&str, &str)] = &[
+    ("buffer", "require('./buffer.ts')"),
+    ("fs", "require('./fs.ts').fs"),
+    ("fs/promises", "require('./fs.ts').promises"),
+    ("os", "require('./path.ts').os"),
+    ("path", "require('./path.ts').path"),
+    ("process", "require('./process.ts').process"),
+    ("readline", "require('./process.ts').readline"),
+    ("url", "require('./path.ts').url"),
+];
+const BUNDLER_FLAGS: &[&str] = &[
+    "main.ts",
+    "--bundle",
+    "--format=esm",
+    "--platform=neutral",
+    "--main-fields=module,main",
+    "--target=es2023",
+    "--log-level=error",
+    "--outfile=bundle.js",
+    "--external:wasi:*",
+    "--external:skillcage:*",
+    "--define:require.main=module",
+    "--define:import.meta=scriptMeta",
+];
+
+pub(crate) fn build(script: &Path, work: &Path) -> io::Result<()> {
+    write_files(work, &[HELPER_WIT, RUNTIME].concat())?;
+    let name = Value::from(script.file_name().unwrap_or_default().to_string_lossy());
+    let mut flags = vec![
+        format!("--alias:skillcage-script={}", script.display()),
+        format!("--define:SCRIPT_NAME={name}"),
+    ];
+    for (module, value) in MODULES {
+        let file = format!("node-{}.cjs", module.replace('/', "-"));
+        write_files(work, &[(&file, &format!("module.exports = {value};"))])?;
+        flags.extend(["", "node:"].map(|prefix| format!("--alias:{prefix}{module}=./{file}")));
+    }
+    BUNDLER.run(script, |command| command.current_dir(work).args(BUNDLER_FLAGS).args(flags))?.map_err(|printed| {
+        let known: Vec<_> = MODULES.iter().map(|(module, _)| *module).collect();
+        io::Error::other(match printed.split_once("Could not resolve ").and_then(|(_, rest)| rest.lines().next()) {
+            Some(module) => format!("the import of {module} cannot work: a helper has installed packages, and of Node only {}", known.join(", ")),
+            None => format!("esbuild failed:\n{printed}"),
+        })
+    })?;
+    let arguments = [
+        "--sync",
+        "--wit",
+        "wit",
+        "--world",
+        "javascript",
+        "--js",
+        "bundle.js",
+        "--output",
+        OUTPUT,
+    ];
+    COMPONENTIZER
+        .run(script, |command| command.current_dir(work).args(arguments))?
+        .map_err(|printed| io::Error::other(format!("componentize-qjs failed:\n{printed}")))
+}

@@ -1,0 +1,19 @@
+//! For authors: turns scripts into WebAssembly, and writes new projects.
+#![forbid(unsafe_code)]
+
+mod building;
+mod javascript;
+mod python;
+mod scaffold;
+
+pub use building::build;
+pub use scaffold::{Language, scaffold};
+
+/// What a module is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// A skill calls it like a script.
+    Helper,
+    /// A policy names it.
+    Validator,
+}

@@ -1,0 +1,109 @@
+//! Python, through componentize-py.
+
+use std::io;
+use std::path::Path;
+
+use serde_json::Value;
+use skillcage_base::SourceFile;
+use skillcage_skill::Bundle;
+
+use crate::Purpose;
+use crate::building::{HELPER_WIT, OUTPUT, Tool, VALIDATOR_WIT, write_files};
+
+const COMPONENTIZER: Tool =
+    Tool { name: "componentize-py", install: "pipx install componentize-py" };
+const RUNNER: &str = include_str!("../templates/python/skillcage_runner.py");
+const FAULT_MARK: &str = "skillcage-fault:";
+
+/// The script, then each Python file beside it whose first name some file that is already taken mentions.
+fn sources(script: &SourceFile) -> io::Result<Vec<(String, String)>> {
+    let dir = script.path().with_file_name("");
+    let mut taken = vec![(
+        script.path().file_name().unwrap_or_default().display().to_string(),
+        script.text().to_owned(),
+    )];
+    let mut rest: Vec<_> = dir
+        .read_dir()?
+        .flatten()
+        .map(|entry| entry.path())
+        .filter(|path| path != script.path())
+        .collect();
+    rest.sort();
+    let is_named = |path: &Path, text: &str| {
+        let mut words = text
+            .lines()
+            .filter(|line| line.contains("import "))
+            .flat_map(|line| line.split([' ', ',', '.', '\t']));
+        words.any(|word| path.file_stem().is_some_and(|stem| stem == word))
+    };
+    while let Some(index) =
+        rest.iter().position(|path| taken.iter().any(|(_, text)| is_named(path, text)))
+    {
+        let bundle = Bundle::open(&rest.remove(index), |_| false).map_err(io::Error::other)?;
+        for path in bundle
+            .entries
+            .iter()
+            .map(|(path, _)| bundle.root.join(path))
+            .filter(|path| path.extension().is_some_and(|ending| ending == "py"))
+        {
+            let text = SourceFile::read(&path).map_err(io::Error::other)?.text().to_owned();
+            taken.push((path.strip_prefix(&dir).unwrap_or(&path).display().to_string(), text));
+        }
+    }
+    Ok(taken)
+}
+
+pub(crate) fn build(script: &SourceFile, purpose: Purpose, work: &Path) -> io::Result<()> {
+    let sources = sources(script)?;
+    let arguments = match purpose {
+        Purpose::Helper => {
+            let entries: Vec<_> = sources
+                .iter()
+                .map(|(name, text)| {
+                    format!("{}: {}", Value::from(name.as_str()), Value::from(text.as_str()))
+                })
+                .collect();
+            let module = format!("TEXT = {}\n", Value::from(format!("{{{}}}", entries.join(", "))));
+            write_files(
+                work,
+                &[
+                    HELPER_WIT,
+                    &[("skillcage_runner.py", RUNNER), ("skillcage_sources.py", &module)],
+                ]
+                .concat(),
+            )?;
+            ["--world", "python", "componentize", "skillcage_runner"].to_vec()
+        }
+        Purpose::Validator => {
+            write_files(
+                work,
+                &sources
+                    .iter()
+                    .map(|(name, text)| (name.as_str(), text.as_str()))
+                    .collect::<Vec<_>>(),
+            )?;
+            write_files(
+                work,
+                &[("wit/validator.wit", VALIDATOR_WIT), ("skillcage_validator.py", script.text())],
+            )?;
+            ["--world", "validator", "componentize", "--stub-wasi", "skillcage_validator"].to_vec()
+        }
+    };
+    let built = COMPONENTIZER.run(script.path(), |command| {
+        command
+            .current_dir(work)
+            .args(["--wit-path", "wit"])
+            .args(arguments)
+            .args(["--output", OUTPUT])
+    })?;
+    built.map_err(|printed| {
+        let fault = printed
+            .lines()
+            .filter_map(|line| line.split_once(FAULT_MARK))
+            .map(|(_, fault)| fault)
+            .rfind(|fault| !fault.starts_with('{'));
+        io::Error::other(
+            fault.map_or_else(|| format!("componentize-py failed:\n{printed}"), str::to_owned),
+        )
+    })
+}

@@ -1,0 +1,107 @@
+//! `skillcage wasm build`, `new` and `test`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use skillcage_authoring::{Language, Purpose};
+use skillcage_engine::base::{InputError, sha256_hex};
+use skillcage_engine::{Engine, Launcher, Overrides, Places};
+use skillcage_review::{Checker, Finding, Naming, Targets};
+
+use crate::args::{WasmBuild, WasmNew, WasmTest};
+use crate::status::{FAILED, FINE, Failure};
+use crate::{diagnostics, terminal};
+
+pub fn build(launcher: Launcher, args: &WasmBuild) -> Result<u8, Failure> {
+    let output = args.output.clone().unwrap_or_else(|| args.script.with_extension("wasm"));
+    terminal::diagnostic(&terminal::line(&format!("building {}", args.script.display())));
+    skillcage_authoring::build(
+        &args.script,
+        if args.validator { Purpose::Validator } else { Purpose::Helper },
+        &output,
+    )?;
+    if !args.validator {
+        let engine = Engine::new(launcher, Places::current()?, &Overrides::default())?;
+        engine
+            .with_compile_progress(terminal::show_compiling)
+            .compile_helpers(&output.canonicalize()?)?;
+    }
+    terminal::diagnostic(&terminal::line(&format!("wrote {}", output.display())));
+    Ok(FINE)
+}
+
+pub fn new(args: &WasmNew) -> Result<u8, Failure> {
+    let purpose = if args.kind == "validator" { Purpose::Validator } else { Purpose::Helper };
+    let steps = skillcage_authoring::scaffold(
+        purpose,
+        if args.language == "rust" { Language::Rust } else { Language::Python },
+        &args.dir,
+    )?;
+    let dir = shlex::try_quote(&args.dir.to_string_lossy()).unwrap_or_default().into_owned();
+    terminal::print(&format!("Next:\n  cd {}\n  {}\n", terminal::line(&dir), steps.join("\n  ")))?;
+    Ok(FINE)
+}
+
+/// Each skill under `pass` must get no finding from the validator, and each under `fail` must get one.
+pub fn test(args: &WasmTest) -> Result<u8, Failure> {
+    let places = Places::current()?;
+    let module = places.cwd.join(&args.validator);
+    let digest = sha256_hex(
+        &std::fs::read(&module).map_err(|error| InputError::in_file(&args.validator, error))?,
+    );
+    let mut policy = tempfile::NamedTempFile::new()?;
+    writeln!(
+        policy,
+        "{}",
+        json!({"version": 1, "validators": [{"path": module, "sha256": digest}]})
+    )?;
+    let checker = Checker::for_review(&places, Some(&policy.path().to_string_lossy()))?;
+    let is_own = |finding: &Finding| {
+        finding.rule.contains('/') || finding.message.contains("vetoed by the validator")
+    };
+    let (mut count, mut wrong) = (0, 0);
+    for (folder, must_object) in [("pass", false), ("fail", true)] {
+        for sample in samples(&args.samples.join(folder)) {
+            let targets = Targets::find(
+                std::slice::from_ref(&sample),
+                Naming::Chosen,
+                &places.cwd,
+                &places.project,
+            )?;
+            let findings: Vec<_> =
+                checker.check(&targets, |_, _| {})?.findings.into_iter().filter(is_own).collect();
+            let is_right = findings.is_empty() != must_object;
+            (count, wrong) = (count + 1, wrong + usize::from(!is_right));
+            terminal::print(&format!(
+                "{} {}\n",
+                if is_right { "ok   " } else { "WRONG" },
+                terminal::line(&sample.display().to_string())
+            ))?;
+            for finding in findings.iter().filter(|_| !is_right) {
+                terminal::print(&diagnostics::finding(
+                    finding,
+                    &places.cwd,
+                    &terminal::stdout_style(),
+                ))?;
+            }
+        }
+    }
+    if count == 0 {
+        return Err(
+            InputError::in_file(&args.samples, "has no skill under `pass` or `fail`").into()
+        );
+    }
+    terminal::print(&format!(
+        "{wrong} of {count} samples went wrong. For a policy: sha256: {digest}\n"
+    ))?;
+    Ok(if wrong == 0 { FINE } else { FAILED })
+}
+
+fn samples(dir: &Path) -> Vec<PathBuf> {
+    let mut found: Vec<_> =
+        dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    found.retain(|path| path.is_dir() || path.extension().is_some_and(|ending| ending == "md"));
+    found.sort();
+    found
+}
