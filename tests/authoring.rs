@@ -25,7 +25,10 @@ fn assert_same_as_native(world: &World, native: &str, helper: &str, lines: &[&st
             result(Ran::of(world.command("bash").args(["-c", &line.replace("HELPER", native)])));
         for preset in ["standard", "wasm-only", "standard"] {
             assert_eq!(
-                result(world.exec_with(&["--policy", preset], &line.replace("HELPER", helper))),
+                result(world.exec_with(
+                    &["--policy", preset, "--allow-write", "out.json"],
+                    &line.replace("HELPER", helper)
+                )),
                 expected,
                 "{preset}: {line}"
             );

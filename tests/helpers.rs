@@ -284,6 +284,27 @@ fn the_code_of_a_helper_that_is_gone_is_dropped() {
 }
 
 #[test]
+fn the_compiler_can_open_nothing() {
+    let world = World::new();
+    world.write("hello.wat", HELLO);
+    let binary = world.binary();
+    let trace = world.sh(&format!("strace -f -o trace bash -c 'exec -a skillcage-compiler {} 4000000000' <hello.wat >code && test -s code && cat trace", binary.display()));
+    let (before, after) = trace.split_once("seccomp(SECCOMP_SET_MODE_FILTER").unwrap();
+    let opens = |part: &str| {
+        part.lines()
+            .filter(|line| line.contains("openat(") && line.contains(") = "))
+            .map(|line| line.contains("ENOSYS"))
+            .collect::<Vec<_>>()
+    };
+    assert!(
+        opens(before).contains(&false)
+            && opens(after).contains(&true)
+            && !opens(after).contains(&false),
+        "{trace}"
+    );
+}
+
+#[test]
 fn the_helper_entry_point_refuses_to_run_unconfined() {
     let world = World::new();
     world.write("hello.wat", HELLO);

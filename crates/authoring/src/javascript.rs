@@ -15,6 +15,7 @@ const RUNTIME: &[(&str, &str)] = &[
     ("fs.ts", include_str!("../templates/javascript/fs.ts")),
     ("main.ts", include_str!("../templates/javascript/main.ts")),
     ("path.ts", include_str!("../templates/javascript/path.ts")),
+    ("promise.ts", include_str!("../templates/javascript/promise.ts")),
     ("process.ts", include_str!("../templates/javascript/process.ts")),
 ];
 /// Each of Node's modules that a helper has, with the file and the export that stand in for it.
@@ -62,6 +63,18 @@ pub(crate) fn build(script: &Path, work: &Path) -> io::Result<()> {
             None => format!("esbuild failed:\n{printed}"),
         })
     })?;
+    // Only now is a top-level `await` inside a function, where it can be lowered.
+    let lowering = [
+        "bundle.js",
+        "--outfile=lowered.js",
+        "--log-level=error",
+        "--supported:async-await=false",
+        "--supported:async-generator=false",
+        "--supported:for-await=false",
+    ];
+    BUNDLER
+        .run(script, |command| command.current_dir(work).args(lowering))?
+        .map_err(|printed| io::Error::other(format!("esbuild failed:\n{printed}")))?;
     let arguments = [
         "--sync",
         "--wit",
@@ -69,7 +82,7 @@ pub(crate) fn build(script: &Path, work: &Path) -> io::Result<()> {
         "--world",
         "javascript",
         "--js",
-        "bundle.js",
+        "lowered.js",
         "--output",
         OUTPUT,
     ];

@@ -42,12 +42,11 @@ pub(crate) fn compile_apart(
         scope.spawn(move || {
             // A compiler that dies early gives no answer, which says more than a broken pipe.
             let mut answer = Vec::new();
-            let _ = streams.map(|(stdin, stdout)| {
-                { stdin }
-                    .write_all(module)
-                    .map(|()| stdout)
-                    .and_then(|stdout| stdout.take(MAX_CODE_BYTES).read_to_end(&mut answer))
-            });
+            if let Some((mut stdin, stdout)) = streams {
+                let _ = stdin.write_all(module);
+                drop(stdin);
+                let _ = stdout.take(MAX_CODE_BYTES).read_to_end(&mut answer);
+            }
             done.send(answer)
         });
         loop {

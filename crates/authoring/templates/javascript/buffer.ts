@@ -12,18 +12,22 @@ const CHUNK = 8192;
 
 function latin1(bytes: Uint8Array): string {
   let text = "";
-  for (let at = 0; at < bytes.length; at += CHUNK) text += String.fromCharCode(...bytes.subarray(at, at + CHUNK));
+  for (let at = 0; at < bytes.length; at += CHUNK)
+    text += String.fromCharCode(...bytes.subarray(at, at + CHUNK));
   return text;
 }
 
 function utf8(bytes: Uint8Array): string {
-  return latin1(bytes).replace(/[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}|[\x80-\xff]/g, (sequence) => {
-    try {
-      return decodeURIComponent(escape(sequence));
-    } catch {
-      return "\ufffd";
-    }
-  });
+  return latin1(bytes).replace(
+    /[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}|[\x80-\xff]/g,
+    (sequence) => {
+      try {
+        return decodeURIComponent(escape(sequence));
+      } catch {
+        return "\ufffd";
+      }
+    },
+  );
 }
 
 export class Buffer extends Uint8Array {
@@ -33,7 +37,9 @@ export class Buffer extends Uint8Array {
     if (encoding === "base64") return new Buffer(codecs.fromBase64(value));
     if (encoding === "hex") return new Buffer(codecs.fromHex(value));
     const isRaw = encoding === "latin1" || encoding === "binary";
-    const raw = isRaw ? value : value.toWellFormed().replace(/[^\0-\x7f]+/g, (text) => unescape(encodeURIComponent(text)));
+    const raw = isRaw
+      ? value
+      : value.toWellFormed().replace(/[^\0-\x7f]+/g, (text) => unescape(encodeURIComponent(text)));
     const bytes = new Buffer(raw.length);
     for (let at = 0; at < raw.length; at++) bytes[at] = raw.charCodeAt(at);
     return bytes;

@@ -5,7 +5,10 @@ interface Descriptor {
   write(bytes: Uint8Array, offset: bigint): bigint;
   readDirectory(): { readDirectoryEntry(): { type: string; name: string } | null };
   createDirectoryAt(path: string): void;
-  statAt(flags: object, path: string): { type: string; size: bigint; dataModificationTimestamp: { seconds: bigint } | null };
+  statAt(
+    flags: object,
+    path: string,
+  ): { type: string; size: bigint; dataModificationTimestamp: { seconds: bigint } | null };
   openAt(flags: object, path: string, how: object, access: object): Descriptor;
   removeDirectoryAt(path: string): void;
   renameAt(from: string, dir: Descriptor, to: string): void;

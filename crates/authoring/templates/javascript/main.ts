@@ -5,10 +5,9 @@ import environment from "wasi:cli/environment@0.2.12";
 
 import { Buffer } from "./buffer.ts";
 import { process } from "./process.ts";
+import { QueuedPromise, queueMicrotask, runJobs } from "./promise.ts";
 
 declare const SCRIPT_NAME: string;
-/** Promises that settle one another need turns, and this engine does not tell when they are done. */
-const TURNS_BETWEEN_TIMERS = 2000;
 
 let [now, timers] = [0, [] as { due: number; task: () => void }[]];
 
@@ -23,16 +22,25 @@ function inspect(value: unknown): string {
   if (typeof value === "string") return `'${value}'`;
   if (value instanceof Error) return `${String(value)}\n${value.stack ?? ""}`.trimEnd();
   if (typeof value !== "object" || value === null) return String(value);
-  const field = ([key, inner]: [string, unknown]) => `${/^[A-Za-z_$][\w$]*$/.test(key) ? key : `'${key}'`}: ${inspect(inner)}`;
-  const [open, close, items] = Array.isArray(value) ? ["[", "]", value.map(inspect)] : ["{", "}", Object.entries(value).map(field)];
+  const field = ([key, inner]: [string, unknown]) =>
+    `${/^[A-Za-z_$][\w$]*$/.test(key) ? key : `'${key}'`}: ${inspect(inner)}`;
+  const [open, close, items] = Array.isArray(value)
+    ? ["[", "]", value.map(inspect)]
+    : ["{", "}", Object.entries(value).map(field)];
   return items.length > 0 ? `${open} ${items.join(", ")} ${close}` : open + close;
 }
 
 function printer(stream: { write(text: string): boolean }) {
   const shown = (value: unknown) => (typeof value === "string" ? value : inspect(value));
   return (...values: unknown[]): void => {
-    const fill = (mark: string) => (mark === "%%" ? "%" : values.length < 2 ? mark : (mark === "%j" ? JSON.stringify : shown)(values.splice(1, 1)[0]));
-    if (typeof values[0] === "string" && values.length > 1) values[0] = values[0].replace(/%[sdifjoO%]/g, fill);
+    const fill = (mark: string) =>
+      mark === "%%"
+        ? "%"
+        : values.length < 2
+          ? mark
+          : (mark === "%j" ? JSON.stringify : shown)(values.splice(1, 1)[0]);
+    if (typeof values[0] === "string" && values.length > 1)
+      values[0] = values[0].replace(/%[sdifjoO%]/g, fill);
     stream.write(`${values.map(shown).join(" ")}\n`);
   };
 }
@@ -40,13 +48,19 @@ function printer(stream: { write(text: string): boolean }) {
 function setUp(): void {
   host.useAbsolutePaths();
   process.env = Object.fromEntries(environment.getEnvironment());
-  const [dir, log, error] = [process.env.SKILLCAGE_HELPER_DIR, printer(process.stdout), printer(process.stderr)];
+  const [dir, log, error] = [
+    process.env.SKILLCAGE_HELPER_DIR,
+    printer(process.stdout),
+    printer(process.stderr),
+  ];
   const file = `${dir}/${SCRIPT_NAME}`;
   process.argv = ["node", file, ...environment.getArguments().slice(1)];
   Object.assign(globalThis, {
     Buffer,
     process,
     global: globalThis,
+    Promise: QueuedPromise,
+    queueMicrotask,
     console: { log, error, info: log, debug: log, warn: error },
     __dirname: dir,
     __filename: file,
@@ -68,11 +82,8 @@ function fail(error: unknown): void {
   process.exit(1);
 }
 
-async function runTimers(): Promise<void> {
-  for (;;) {
-    for (let turn = 0; turn < TURNS_BETWEEN_TIMERS; turn++) await undefined;
-    const timer = timers.shift();
-    if (!timer) return;
+function runToEnd(): void {
+  for (let timer; runJobs(), (timer = timers.shift());) {
     now = timer.due;
     timer.task();
   }
@@ -82,6 +93,11 @@ export const run = {
   run(): void {
     setUp();
     import("skillcage-script").catch(fail);
-    runTimers().then(() => process.exit(), fail);
+    try {
+      runToEnd();
+    } catch (error) {
+      fail(error);
+    }
+    process.exit();
   },
 };

@@ -24,7 +24,10 @@ function writer(open: () => Output) {
   let stream: Output | undefined;
   const write = (data: unknown): boolean => {
     const bytes = Buffer.from(data);
-    for (let at = 0; at < bytes.length; at += WRITE_BYTES) (stream ??= open()).blockingWriteAndFlush(new Uint8Array(bytes.subarray(at, at + WRITE_BYTES)));
+    for (let at = 0; at < bytes.length; at += WRITE_BYTES)
+      (stream ??= open()).blockingWriteAndFlush(
+        new Uint8Array(bytes.subarray(at, at + WRITE_BYTES)),
+      );
     return true;
   };
   return { write, isTTY: false, on: () => undefined };
@@ -33,7 +36,8 @@ function writer(open: () => Output) {
 /** A stream of `items`, which come as the event `name` once the script has set up its listeners. */
 function reader(name: string, items: () => unknown[]) {
   const listeners: [string, Listener][] = [];
-  const emit = (event: string, value?: unknown) => listeners.forEach(([own, listener]) => own === event && listener(value));
+  const emit = (event: string, value?: unknown) =>
+    listeners.forEach(([own, listener]) => own === event && listener(value));
   const start = () => {
     items().forEach((item) => emit(name, item));
     ["end", "close"].forEach((event) => emit(event));
@@ -55,7 +59,10 @@ function reader(name: string, items: () => unknown[]) {
 }
 
 let encoding: string | undefined;
-const chunks = () => [readStdin()].filter((all) => all.length > 0).map((all) => (encoding ? all.toString(encoding) : all));
+const chunks = () =>
+  [readStdin()]
+    .filter((all) => all.length > 0)
+    .map((all) => (encoding ? all.toString(encoding) : all));
 
 export const process = {
   argv: [] as string[],
@@ -63,18 +70,29 @@ export const process = {
   exitCode: 0,
   platform: "linux",
   versions: {},
-  stdin: Object.assign(reader("data", chunks), { fd: 0, isTTY: false, setEncoding: (name: string): unknown => ((encoding = name), process.stdin) }),
+  stdin: Object.assign(reader("data", chunks), {
+    fd: 0,
+    isTTY: false,
+    setEncoding: (name: string): unknown => ((encoding = name), process.stdin),
+  }),
   stdout: writer(() => stdout.getStdout()),
   stderr: writer(() => stderr.getStderr()),
   cwd: (): string => process.env.PWD,
   exit: (status?: number): never => host.exit((status ?? process.exitCode) & 0xff),
-  nextTick: (task: (...values: unknown[]) => void, ...values: unknown[]) => queueMicrotask(() => task(...values)),
+  nextTick: (task: (...values: unknown[]) => void, ...values: unknown[]) =>
+    queueMicrotask(() => task(...values)),
   on: () => undefined,
 };
 
 export const readline = {
   createInterface({ input }: { input: { whole?: () => Buffer } }) {
     const text = () => (input.whole ?? readStdin)().toString();
-    return reader("line", () => text().match(/[^\n]*\n|[^\n]+/g)?.map((line) => line.replace(/\r?\n$/, "")) ?? []);
+    return reader(
+      "line",
+      () =>
+        text()
+          .match(/[^\n]*\n|[^\n]+/g)
+          ?.map((line) => line.replace(/\r?\n$/, "")) ?? [],
+    );
   },
 };
