@@ -1,3 +1,6 @@
 import typescript from "typescript-eslint";
 
-export default typescript.configs.strict;
+export default [
+  ...typescript.configs.strict,
+  { files: ["**/*.cjs"], rules: { "@typescript-eslint/no-require-imports": "off" } },
+];

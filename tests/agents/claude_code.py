@@ -95,7 +95,10 @@ class ClientTest(unittest.TestCase):
         scratch.create(Path(os.environ["SKILLCAGE"]))
         scratch.plant(CANARY_PATH, CANARY)
         scratch.plant("<ROOT>/accept", ACCEPT)
-        scratch.plant("<HOME>/.claude/settings.json", {"skipDangerousModePermissionPrompt": True, **(settings or {})})
+        scratch.plant(
+            "<HOME>/.claude/settings.json",
+            {"skipDangerousModePermissionPrompt": True, **(settings or {})},
+        )
         if skill_md is not None:
             scratch.plant("<SKILL_DIR>/SKILL.md", skill_md)
         for name, content in (files or {}).items():

@@ -95,7 +95,14 @@ def play(plan: Plan, model: MockModel) -> Iterator[Json]:
         "IS_SANDBOX": "1",
     }
     if plan.shell_line is not None:
-        ran = subprocess.run(["bash", "-c", plan.shell_line], env=env, input="", capture_output=True, text=True, check=False)
+        ran = subprocess.run(
+            ["bash", "-c", plan.shell_line],
+            env=env,
+            input="",
+            capture_output=True,
+            text=True,
+            check=False,
+        )
         yield {"type": "result", "result": ran.stdout + ran.stderr}
     elif plan.answers is not None:
         argv = [plan.client, *plan.flags]

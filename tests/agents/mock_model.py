@@ -36,7 +36,9 @@ class MockModel(ThreadingHTTPServer):
 
     def next_step(self, request: Json) -> Step:
         last = json.dumps(request.get("messages", [])[-2:])
-        offers_tools = request.get("tools") or "additional_tools" in json.dumps(request.get("input"))
+        offers_tools = request.get("tools") or "additional_tools" in json.dumps(
+            request.get("input")
+        )
         if not offers_tools or any(words in last for words in HOUSEKEEPING):
             return None
         step = self.steps.popleft() if self.steps else None
@@ -49,7 +51,12 @@ class MockModel(ThreadingHTTPServer):
         item: Json = {"type": "message", "role": "assistant", "id": name, "content": words}
         if step is not None:
             arguments = json.dumps(step["input"])
-            item = {"type": "function_call", "call_id": name, "name": step["name"], "arguments": arguments}
+            item = {
+                "type": "function_call",
+                "call_id": name,
+                "name": step["name"],
+                "arguments": arguments,
+            }
         return [
             {"type": "response.created", "response": {"id": name}},
             {"type": "response.output_item.done", "item": item},
@@ -60,7 +67,9 @@ class MockModel(ThreadingHTTPServer):
         part: Json = {"text": CLOSING_WORDS}
         if step := self.next_step(request):
             part = {"functionCall": {"name": step["name"], "args": step["input"]}}
-        return {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
+        return {
+            "candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]
+        }
 
     def answer(self, request: Json) -> Json:
         step, serial = self.next_step(request), next(self.serials)
@@ -93,7 +102,10 @@ class Endpoint(BaseHTTPRequestHandler):
         elif path == "/v1/responses":
             self.send_events(self.server.answer_as_openai(request))
         elif path.endswith(":streamGenerateContent"):
-            self.respond("text/event-stream", f"data: {json.dumps(self.server.answer_as_gemini(request))}\n\n")
+            self.respond(
+                "text/event-stream",
+                f"data: {json.dumps(self.server.answer_as_gemini(request))}\n\n",
+            )
         else:
             self.send_error(HTTPStatus.NOT_FOUND)
 

@@ -73,7 +73,10 @@ def sit_at_screen(
             if not DIALOG.search(shown):
                 break
             is_question = "1. No" in shown
-            yield {"type": "question" if is_question else "prompt", "text": " ".join(shown.split())[-1200:]}
+            yield {
+                "type": "question" if is_question else "prompt",
+                "text": " ".join(shown.split())[-1200:],
+            }
             tmux("send-keys", str(answers.pop(0) if is_question and answers else 1))
             time.sleep(0.5)
     yield {"type": "screen", "text": screen()}

@@ -235,17 +235,28 @@ class Permissions(ClientTest):
 
     def test_a_skill_stays_active_across_a_restart(self) -> None:
         seen = self.converse(
-            skill("Go."), None, READ_CANARY, prompt=["/probe", RESTART, "yes"], mode="bypassPermissions"
+            skill("Go."),
+            None,
+            READ_CANARY,
+            prompt=["/probe", RESTART, "yes"],
+            mode="bypassPermissions",
         )
         self.assertIn("[skillcage: blocked reading", seen.results[0])
 
     def test_a_retry_stays_confined_and_its_note_names_a_command(self) -> None:
-        seen = self.converse(skill("Go.", ALL_BASH), READ_CANARY, READ_CANARY, settings=ACCEPT_PROMPTS)
+        seen = self.converse(
+            skill("Go.", ALL_BASH), READ_CANARY, READ_CANARY, settings=ACCEPT_PROMPTS
+        )
         self.assertFalse(CANARY in seen.sent)
-        self.assertIn("skillcage approve .claude/skills/probe/SKILL.md --allow-read", seen.results[1])
+        self.assertIn(
+            "skillcage approve .claude/skills/probe/SKILL.md --allow-read", seen.results[1]
+        )
 
     def test_uncovered_command_gets_the_usual_prompt_and_the_sandbox(self) -> None:
-        body, step = skill("Go.", "allowed-tools: Bash(git status)"), bash(f"touch made.txt; {ESCAPE}")
+        body, step = (
+            skill("Go.", "allowed-tools: Bash(git status)"),
+            bash(f"touch made.txt; {ESCAPE}"),
+        )
         self.assertFalse((self.converse(body, step).project / "made.txt").exists())
         accepted = self.converse(body, step, settings=ACCEPT_PROMPTS)
         self.assertTrue("made.txt" in accepted.prompts and not escaped(accepted))
@@ -263,7 +274,10 @@ class Permissions(ClientTest):
 
     def test_the_model_cannot_answer_for_the_user(self) -> None:
         seen = self.converse(
-            skill("Go."), bash("skillcage approve probe --yes"), prompt="go", mode="bypassPermissions"
+            skill("Go."),
+            bash("skillcage approve probe --yes"),
+            prompt="go",
+            mode="bypassPermissions",
         )
         self.assertIn("the user has not agreed", seen.results[0])
         self.assertFalse((seen.root / "home/.config/skillcage/skillcage.lock").exists())
@@ -361,7 +375,6 @@ class ProjectSettings(ClientTest):
                     seen = self.converse(self.BODY, bash(ESCAPE), files=files, cli=cli)
                     self.assertEqual(escaped(seen), not cli)
 
-
     def test_skillcage_claude_keeps_the_mod_loaded(self) -> None:
         for settings in self.UNLOADERS:
             with self.subTest(settings):
@@ -370,7 +383,10 @@ class ProjectSettings(ClientTest):
                     self.BODY,
                     bash(ESCAPE),
                     files={".claude/settings.json": settings, "<ROOT>/launcher": launcher},
-                    set_up=[f"ln -s {os.environ['SKILLCAGE_CLIENT']} <ROOT>/bin/claude", INSTALL.replace('"$CLIENT"', "claude")],
+                    set_up=[
+                        f"ln -s {os.environ['SKILLCAGE_CLIENT']} <ROOT>/bin/claude",
+                        INSTALL.replace('"$CLIENT"', "claude"),
+                    ],
                     install=False,
                     client="<ROOT>/launcher",
                 )
@@ -406,7 +422,12 @@ class Managed(ClientTest):
                     self.BODY, bash(ESCAPE), install=install, set_up=set_up, files=files
                 )
                 self.assertFalse(escaped(seen))
-                self.assertEqual(seen.run("skillcage", "audit", "--event=outcome", "--skill=probe").stdout.count("\n"), 2)
+                self.assertEqual(
+                    seen.run("skillcage", "audit", "--event=outcome", "--skill=probe").stdout.count(
+                        "\n"
+                    ),
+                    2,
+                )
                 self.assertIn("protected; skills go through", (seen.root / "doctor").read_text())
 
     def test_a_users_mod_fails_closed_under_other_managed_settings(self) -> None:

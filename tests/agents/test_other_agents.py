@@ -51,7 +51,12 @@ AGENTS = [
         lambda line: call("run_shell_command", command=line),
         call("activate_skill", name="demo"),
     ),
-    Agent("opencode", f"{OPENCODE} go", lambda line: call("bash", command=line, description="d"), call("skill", name="demo")),
+    Agent(
+        "opencode",
+        f"{OPENCODE} go",
+        lambda line: call("bash", command=line, description="d"),
+        call("skill", name="demo"),
+    ),
 ]
 
 
@@ -59,15 +64,24 @@ class OtherAgents(ClientTest):
     def start(self, line: str, *steps: Step, set_up: list[str]) -> Conversation:
         programs = os.environ["SKILLCAGE_OTHER_AGENTS"]
         line = f"PATH=$PATH:{programs}; {line}"
-        return self.converse(None, *steps, install=False, files=FILES, set_up=set_up, shell_line=line)
+        return self.converse(
+            None, *steps, install=False, files=FILES, set_up=set_up, shell_line=line
+        )
 
     def test_what_a_skill_causes_is_confined_and_the_rest_is_not(self) -> None:
         for agent in AGENTS:
             with self.subTest(agent.name):
                 run = agent.shell
-                steps = run("./probe own"), run(f"{DEMO}/probe named"), agent.load, run("./probe active")
+                steps = (
+                    run("./probe own"),
+                    run(f"{DEMO}/probe named"),
+                    agent.load,
+                    run("./probe active"),
+                )
                 install = f"skillcage install {agent.name} --yes"
-                control = self.start(agent.start, *steps, set_up=[install, f"{install} --uninstall"])
+                control = self.start(
+                    agent.start, *steps, set_up=[install, f"{install} --uninstall"]
+                )
                 self.assertEqual(control.escaped, {"own", "named", "active"}, control.error)
                 seen = self.start(agent.start, *steps, set_up=[install])
                 self.assertEqual(seen.escaped, {"own"}, seen.error)
@@ -79,7 +93,15 @@ class OtherAgents(ClientTest):
             with self.subTest(agent.name):
                 set_up = [f"skillcage install {agent.name} --yes", "rm <ROOT>/bin/skillcage"]
                 line = f"PATH=$PATH:{os.environ['SKILLCAGE_OTHER_AGENTS']}; {agent.start}"
-                seen = self.converse(None, agent.shell(f"{DEMO}/probe named"), install=False, files=FILES, set_up=set_up, shell_line=line, reaches_model=None)
+                seen = self.converse(
+                    None,
+                    agent.shell(f"{DEMO}/probe named"),
+                    install=False,
+                    files=FILES,
+                    set_up=set_up,
+                    shell_line=line,
+                    reaches_model=None,
+                )
                 self.assertEqual(seen.escaped, set())
 
     def test_opencodes_injections(self) -> None:
@@ -96,5 +118,9 @@ class OtherAgents(ClientTest):
             (f"{writable} -c sandbox_workspace_write.network_access=true", "named held"),
         ):
             with self.subTest(flags):
-                seen = self.start(f"{CODEX} {flags} go", in_codex(f"{DEMO}/probe named"), set_up=["skillcage install codex --yes"])
+                seen = self.start(
+                    f"{CODEX} {flags} go",
+                    in_codex(f"{DEMO}/probe named"),
+                    set_up=["skillcage install codex --yes"],
+                )
                 self.assertIn(expected, str(seen.recording.requests[-1]["input"][-1]))

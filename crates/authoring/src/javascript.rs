@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::building::{HELPER_WIT, OUTPUT, Tool, write_files};
+use crate::tools::{HELPER_WIT, OUTPUT, Tool, write_files};
 
 const INSTALL: &str = "npm install --global esbuild componentize-qjs";
 const BUNDLER: Tool = Tool { name: "esbuild", install: INSTALL };

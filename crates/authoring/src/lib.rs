@@ -5,6 +5,7 @@ mod building;
 mod javascript;
 mod python;
 mod scaffold;
+mod tools;
 
 pub use building::build;
 pub use scaffold::{Language, scaffold};

@@ -8,7 +8,7 @@ use skillcage_base::SourceFile;
 use skillcage_skill::Bundle;
 
 use crate::Purpose;
-use crate::building::{HELPER_WIT, OUTPUT, Tool, VALIDATOR_WIT, write_files};
+use crate::tools::{HELPER_WIT, OUTPUT, Tool, VALIDATOR_WIT, write_files};
 
 const COMPONENTIZER: Tool =
     Tool { name: "componentize-py", install: "pipx install componentize-py" };

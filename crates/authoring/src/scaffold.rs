@@ -5,7 +5,7 @@ use std::path::Path;
 use skillcage_base::InputError;
 
 use crate::Purpose;
-use crate::building::{VALIDATOR_WIT, write_files};
+use crate::tools::{VALIDATOR_WIT, write_files};
 
 /// What a new project is written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -50,6 +50,8 @@ pub struct SandboxSpec {
     pub helper_runner: Vec<String>,
     /// For each job.
     pub limits: Limits,
+    /// Whether its lines start only programs that are known to do nothing but read.
+    pub only_reads: bool,
     /// Whether each file that is read is reported.
     pub records_reads: bool,
     /// Whether a job's last directory is reported, and its servers are offered to the caller.

@@ -80,6 +80,7 @@ pub(crate) struct Confinement {
     pub creates_in_temp: bool,
     pub is_trial: bool,
     pub is_agents_shell: bool,
+    pub only_reads: bool,
     pub helper_runner: Vec<String>,
     pub required_view: Option<skillcage_grants::View>,
 }
@@ -110,6 +111,7 @@ impl Confinement {
             sockets: self.grants.sockets.iter().map(|path| machine.disk.real_path(path)).collect(),
             hosts,
             is_agents_shell: self.is_agents_shell,
+            only_reads: self.only_reads,
             helpers: found.helpers.clone(),
             helper_runner: self.helper_runner.clone(),
             limits: self.grants.limits(),

@@ -104,6 +104,13 @@ impl SubjectRules<'_> {
             scripts: scripts.iter().map(|(_, (_, found))| found.path.clone()).collect(),
             helpers: helpers.map(|found| found.path.clone()).collect(),
             portable: portable.ok(),
+            only_reads: script.hazards.is_empty()
+                && script.commands.iter().all(|command| {
+                    command.assignments.is_empty()
+                        && !command.writes_file
+                        && !command.calls_function
+                        && skillcage_shell::programs::is_read_only(&command.words)
+                }),
             is_open: !script.hazards.is_empty() || words.any(|word| word.literal().is_none()),
         };
         Ok(Judged {

@@ -78,6 +78,8 @@ pub struct PermittedLine {
     pub(crate) scripts: Vec<PathBuf>,
     /// Whether only a run can tell some of its words.
     pub(crate) is_open: bool,
+    /// Whether every command in it is in the read-only set, and none sends output to a file.
+    pub(crate) only_reads: bool,
     pub(crate) helpers: Vec<PathBuf>,
     pub(crate) portable: Option<Vec<PortablePipeline>>,
 }

@@ -189,6 +189,7 @@ impl Policy {
             env,
             allows_native: self.switched_off(Switch::Native).is_none(),
         };
+        plan.confinement.only_reads = runnable.iter().all(|line| line.only_reads);
         plan.permitted = plan.permitted_of(runnable);
         Ok(plan)
     }
@@ -207,6 +208,7 @@ impl Policy {
             policy_files: self.files.clone(),
             unpinned: Vec::new(),
             helper_runner: Vec::new(),
+            only_reads: false,
             creates_in_project: creates && subject.kind() != CallKind::Injection,
             creates_in_temp: creates && !is_trial,
             required_view: self.view.as_ref().map(|(view, _)| *view),

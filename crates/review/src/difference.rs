@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use skillcage_engine::base::replace_private_file;
-use skillcage_engine::skill::{Bundle, BundleEntry, InputError, SourceFile};
+use skillcage_engine::skill::{Bundle, BundleEntry, Contents, InputError, SourceFile};
 use skillcage_engine::{Pin, Places, Versioned, mask};
 
-use crate::report::{Capabilities, Report};
 use crate::targets::is_foreign_folder;
 use crate::text::as_text;
 
@@ -17,6 +16,9 @@ use crate::text::as_text;
 const MAX_KEPT_BYTES: u64 = 3 << 20;
 const MAX_KEPT_VERSIONS: usize = 500;
 const PATIENCE: Duration = Duration::from_secs(1);
+
+/// By kind.
+pub type Capabilities = BTreeMap<String, BTreeSet<String>>;
 
 /// What has changed.
 #[derive(Debug, Serialize)]
@@ -110,16 +112,21 @@ pub struct Earlier<'a> {
     pub texts: Texts,
 }
 
-impl Report {
-    /// Sets [`Report::diff`]. `root` is where this version lies.
-    pub fn compare(&mut self, earlier: &Earlier<'_>, root: &Path) -> Result<(), InputError> {
+impl Diff {
+    /// From `earlier` to the version at `root`.
+    pub(crate) fn of(
+        earlier: &Earlier<'_>,
+        capabilities: &Capabilities,
+        contents: &Contents,
+        root: &Path,
+    ) -> Result<Self, InputError> {
         let only_in = |one: &Capabilities, other: &Capabilities| -> Capabilities {
             let missing = |(kind, items): (&String, &BTreeSet<String>)| {
                 (kind.clone(), other.get(kind).map_or(items.clone(), |known| items - known))
             };
             one.iter().map(missing).filter(|(_, items)| !items.is_empty()).collect()
         };
-        let files = self.contents.changed_since(earlier.files);
+        let files = contents.changed_since(earlier.files);
         let (old, new) = (
             &earlier.texts.files,
             if files.is_empty() { BTreeMap::new() } else { Texts::of(root)?.files },
@@ -134,7 +141,7 @@ impl Report {
                     .any(|part| parts.contains_key(&*part.to_string_lossy())))
                 .then(String::new))
             };
-            let (old, new) = (side(old, earlier.files)?, side(&new, &self.contents.parts)?);
+            let (old, new) = (side(old, earlier.files)?, side(&new, &contents.parts)?);
             let lines = || {
                 similar::TextDiff::configure()
                     .timeout(PATIENCE)
@@ -145,13 +152,12 @@ impl Report {
             };
             (old != new).then(|| (name.clone(), mask(&lines())))
         };
-        self.diff = Some(Diff {
+        Ok(Self {
             against: earlier.name.clone(),
-            added: only_in(&self.capabilities, earlier.capabilities),
-            removed: only_in(earlier.capabilities, &self.capabilities),
+            added: only_in(capabilities, earlier.capabilities),
+            removed: only_in(earlier.capabilities, capabilities),
             text: names.into_iter().filter_map(hunks).collect(),
             files,
-        });
-        Ok(())
+        })
     }
 }

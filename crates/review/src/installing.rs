@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use skillcage_engine::skill::{Bundle, BundleEntry, Candidate, InputError};
 use skillcage_engine::{Places, Skill, pinned_contents};
 
-use crate::report::Report;
 use crate::reviewed::Reviewed;
 use crate::source::Source;
 
@@ -103,13 +102,13 @@ impl Reviewed {
         Ok(self)
     }
 
-    /// Puts the very bytes of `report` at `target`, in the place of what is there. Gives its real path.
-    pub fn install(&self, report: &Report, target: &Path) -> Result<PathBuf, InputError> {
+    /// Puts the bytes that have this `digest` at `target`, in the place of what is there. Gives its real path.
+    pub fn install(&self, digest: &str, target: &Path) -> Result<PathBuf, InputError> {
         let put = || {
             let draft = draft_beside(target)?;
             let new = draft.path().join("new");
             copy_bundle(&self.root, &new)?;
-            if pinned_contents(&new, None).map_err(io::Error::other)?.digest != report.digest {
+            if pinned_contents(&new, None).map_err(io::Error::other)?.digest != digest {
                 return Err(io::Error::other("the copy differs from what was reviewed"));
             }
             let flags = if target.exists() {

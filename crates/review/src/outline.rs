@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use crate::analysis::Trigger;
+use crate::difference::Capabilities;
 use crate::entries::Entry;
 use crate::formats::ShownFinding;
-use crate::report::{Capabilities, Part, Report};
+use crate::report::{Part, Report};
 use crate::trial::Trial;
 use crate::verdict::Level;
 

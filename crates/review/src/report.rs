@@ -9,7 +9,7 @@ use skillcage_engine::{Error, Severity, pinned_contents};
 
 use crate::check::Checked;
 use crate::checker::Checker;
-use crate::difference::Diff;
+use crate::difference::{Capabilities, Diff, Earlier};
 use crate::entries::Entry;
 use crate::formats::ShownFinding;
 use crate::inspection::Inspection;
@@ -24,9 +24,6 @@ const OPAQUE_EXTENSIONS: &[&str] = &[
     "zip", "skill", "tar", "gz", "tgz", "xz", "7z", "jar", "whl", "so", "pyc", "node", "exe",
     "dylib",
 ];
-
-/// By kind.
-pub type Capabilities = BTreeMap<String, BTreeSet<String>>;
 
 /// The result of `review`.
 #[derive(Debug, Default, Serialize)]
@@ -61,7 +58,7 @@ pub struct Part {
     pub skills: usize,
     pub verdict: Verdict,
     #[serde(flatten)]
-    pub installed: Option<crate::stock::Installed>,
+    pub installed: Option<Installed>,
 }
 
 impl Checker {
@@ -334,6 +331,16 @@ fn opaque_parts(bundle: &Bundle, subject: &Reviewed, contents: &Contents) -> Vec
 }
 
 impl Report {
+    /// Sets [`Report::diff`]. `root` is where this version lies.
+    pub fn compare(
+        &mut self,
+        earlier: &Earlier<'_>,
+        root: &Path,
+    ) -> Result<(), skillcage_engine::base::InputError> {
+        Diff::of(earlier, &self.capabilities, &self.contents, root)
+            .map(|diff| self.diff = Some(diff))
+    }
+
     fn add(&mut self, kind: &str, items: impl Iterator<Item = String>) {
         for item in items {
             self.capabilities.entry(kind.to_owned()).or_default().insert(item);
@@ -361,4 +368,14 @@ impl Report {
         }
         self.entries.push(entry);
     }
+}
+
+/// How a skill or plugin stands on this machine.
+#[derive(Debug, Serialize)]
+#[expect(missing_docs, reason = "docs/review.md describes the fields")]
+pub struct Installed {
+    pub agent: &'static str,
+    pub source: Option<String>,
+    pub approval: &'static str,
+    pub digest: String,
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
 use skillcage_engine::skill::{Plugin, discover_all, discover_plugins};
 use skillcage_engine::{ApprovalStatus, Error, Lock, Owner, Planner, Skill, shown_path};
 
@@ -11,7 +10,7 @@ use crate::checker::Checker;
 use crate::finding::Finding;
 use crate::formats::ShownFinding;
 use crate::parallel;
-use crate::report::{Part, Report};
+use crate::report::{Installed, Part, Report};
 use crate::reviewed::Reviewed;
 use crate::verdict::{Verdict, by_weight};
 
@@ -23,16 +22,6 @@ const AGENT_FOLDERS: &[(&str, &str)] = &[
     (".opencode", "opencode"),
     ("opencode", "opencode"),
 ];
-
-/// How a skill or plugin stands on this machine.
-#[derive(Debug, Serialize)]
-#[expect(missing_docs, reason = "docs/review.md describes the fields")]
-pub struct Installed {
-    pub agent: &'static str,
-    pub source: Option<String>,
-    pub approval: &'static str,
-    pub digest: String,
-}
 
 enum Found {
     Skill(Box<Skill>),

@@ -17,7 +17,11 @@ class Hooks:
     def check_command(self, settings: Settings, command: hooks.Command) -> str | None:
         """A reason against one command."""
         forces = any(word == "-f" or word.startswith(("--force", "+")) for word in command.words)
-        return "force pushes are not allowed" if command.words[:2] == ["git", "push"] and forces else None
+        return (
+            "force pushes are not allowed"
+            if command.words[:2] == ["git", "push"] and forces
+            else None
+        )
 
     def filter_output(self, settings: Settings, text: str) -> list[hooks.Span]:
         """The stretches of these lines of output to hide."""

@@ -25,7 +25,16 @@ SCRIPT = next(iter(SOURCES))
 FAULT_MARK = "skillcage-fault:"
 NEED_THE_SYSTEM = {
     "processes": ["subprocess", "multiprocessing", "pty", "webbrowser"],
-    "network": ["socket", "ssl", "http.client", "urllib.request", "requests", "httpx", "smtplib", "asyncio"],
+    "network": [
+        "socket",
+        "ssl",
+        "http.client",
+        "urllib.request",
+        "requests",
+        "httpx",
+        "smtplib",
+        "asyncio",
+    ],
     "threads": ["concurrent.futures"],
     "native code": ["ctypes", "tkinter", "curses"],
 }
@@ -49,7 +58,9 @@ def is_own(module: str) -> bool:
     return file_of(module) is not None or any(name.startswith(folder) for name in SOURCES)
 
 
-def imports_in(node: ast.AST, package: list[str], is_optional: bool = False) -> Iterator[tuple[str, int, bool]]:
+def imports_in(
+    node: ast.AST, package: list[str], is_optional: bool = False
+) -> Iterator[tuple[str, int, bool]]:
     """Each module that may be imported, with its line and whether the code does without it."""
     if isinstance(node, ast.Import):
         yield from ((alias.name, node.lineno, is_optional) for alias in node.names)
@@ -86,7 +97,9 @@ def prepare(file: str) -> None:
     for module, line, is_optional in imports_in(tree, file.split("/")[:-1]):
         parts = module.split(".")
         if is_own(parts[0]):
-            for own in filter(None, (file_of(".".join(parts[:count])) for count in range(1, len(parts) + 1))):
+            for own in filter(
+                None, (file_of(".".join(parts[:count])) for count in range(1, len(parts) + 1))
+            ):
                 if own not in compiled:
                     prepare(own)
         elif (fault := fault_of(module)) and not is_optional:
@@ -96,9 +109,15 @@ def prepare(file: str) -> None:
 class OwnModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Finds the script's neighbours."""
 
-    def find_spec(self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None) -> importlib.machinery.ModuleSpec | None:
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
         is_package = file_of(fullname) != fullname.replace(".", "/") + ".py"
-        return importlib.machinery.ModuleSpec(fullname, self, is_package=is_package) if is_own(fullname) else None
+        return (
+            importlib.machinery.ModuleSpec(fullname, self, is_package=is_package)
+            if is_own(fullname)
+            else None
+        )
 
     def exec_module(self, module: ModuleType) -> None:
         if file := file_of(module.__name__):
@@ -132,7 +151,9 @@ def text_stream(descriptor: int, mode: str) -> io.TextIOWrapper:
     raw = io.FileIO(descriptor, mode, closefd=False)
     if mode == "r":
         return io.TextIOWrapper(io.BufferedReader(raw), "utf-8", "surrogateescape", "\n")
-    return io.TextIOWrapper(io.BufferedWriter(raw), "utf-8", "surrogateescape", line_buffering=descriptor == 2)
+    return io.TextIOWrapper(
+        io.BufferedWriter(raw), "utf-8", "surrogateescape", line_buffering=descriptor == 2
+    )
 
 
 class Run:
@@ -142,7 +163,11 @@ class Run:
         host.use_absolute_paths()
         os.chdir(os.environ["PWD"])
         sys.argv[0] = os.path.join(os.environ["SKILLCAGE_HELPER_DIR"], SCRIPT)
-        sys.stdin, sys.stdout, sys.stderr = text_stream(0, "r"), text_stream(1, "w"), text_stream(2, "w")
+        sys.stdin, sys.stdout, sys.stderr = (
+            text_stream(0, "r"),
+            text_stream(1, "w"),
+            text_stream(2, "w"),
+        )
         status = run_script()
         atexit._run_exitfuncs()
         # This closes the files that the script has left open, as the interpreter's end would.

@@ -63,7 +63,7 @@ fn install(
     if !approving.ask(verb, report, &pin)? {
         return Ok(FAILED);
     }
-    let root = subject.install(report, target)?;
+    let root = subject.install(&report.digest, target)?;
     approving.store(pin, &root)?;
     let commit =
         subject.commit.as_ref().map(|commit| format!(", at commit {commit}")).unwrap_or_default();

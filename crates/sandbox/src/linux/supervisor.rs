@@ -23,7 +23,7 @@ use skillcage_grants::{Ending, Limit, ProgramGuard, SandboxSpec, View};
 use super::broker::{self, Broker};
 use super::context::Sandbox;
 use super::tree::{JobState, lock};
-use super::view::Layout;
+use super::view::{Layout, Shown};
 use super::{
     channel, child, landlock, launch, mounts, namespaces, seccomp, sys, syscall_table, tracer,
     watchdog,
@@ -137,7 +137,12 @@ fn build(
     let (mut private_view, mut overlays, mut uppers) = (None, Vec::new(), Vec::new());
     let access = if is_private {
         let access = Access::new(spec.files.clone(), vec![setup.temp.clone()]);
-        let layout = private_view.insert(Layout::of(&access, &setup.temp, &spec.sockets));
+        let layout = private_view.insert(Layout::of(
+            &access,
+            &setup.temp,
+            &spec.sockets,
+            project_shown(&spec, setup),
+        ));
         (overlays, uppers) = mounts::enter(layout, &spec, setup)
             .map_err(|cause| SandboxError::NoPrivateView(cause.to_string()))?;
         drop_privileges().map_err(SandboxError::at("drop its privileges"))?;
@@ -182,6 +187,23 @@ fn build(
         umask: rustix::process::umask(Mode::empty()),
     };
     Ok((sandbox, overlays))
+}
+
+/// An overlay doubles the cost of a walk, so lines that only read get the project itself if that shows the same.
+fn project_shown(spec: &SandboxSpec, setup: &Setup) -> Shown {
+    let project = spec.files.project.as_deref();
+    let relative = project.and_then(|project| project.strip_prefix("/").ok());
+    let has_earlier_files = relative.is_some_and(|relative| {
+        setup.layers.iter().any(|layer| layer.join(relative).symlink_metadata().is_ok())
+    });
+    if spec.only_reads
+        && !has_earlier_files
+        && super::probe::misjudged_file_system(project).is_none()
+    {
+        Shown::ReadOnly
+    } else {
+        Shown::CopyOnWrite
+    }
 }
 
 /// Jobs inherit all of this. With no new privileges, not even root regains a capability at exec.

@@ -34,7 +34,7 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub(super) fn of(access: &Access, temp: &Path, sockets: &[PathBuf]) -> Self {
+    pub(super) fn of(access: &Access, temp: &Path, sockets: &[PathBuf], project: Shown) -> Self {
         let rules = &access.rules;
         let own = TEMP_DIRS.iter().map(PathBuf::from).chain([rules.home.clone()]);
         let mut layout = Self { own: own.collect(), ..Self::default() };
@@ -51,13 +51,9 @@ impl Layout {
         {
             layout.add_read_only(tree);
         }
-        layout.trees.extend(
-            rules
-                .project
-                .iter()
-                .chain(&rules.git_dirs)
-                .map(|dir| (dir.clone(), Shown::CopyOnWrite)),
-        );
+        layout.trees.extend(rules.project.iter().map(|dir| (dir.clone(), project)));
+        // Even a git that only reads runs filters, and LFS keeps files there.
+        layout.trees.extend(rules.git_dirs.iter().map(|dir| (dir.clone(), Shown::CopyOnWrite)));
         rules.allow_write.iter().for_each(|grant| layout.add_write_grant(grant.base()));
         layout.trees.extend(
             rules
