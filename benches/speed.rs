@@ -86,21 +86,10 @@ fn main() {
         21,
         confined("awk 'BEGIN { for (i = 0; i < 2e7; i++) sum += i }'"),
     );
-    if bench.wants("render, 50,000 files") || bench.wants("grep, 50,000 files") {
-        bench.repository("large", 50_000);
-        bench.compare(
-            "render, 50,000 files",
-            "large",
-            20,
-            vec![("bare", bare.to_vec()), ("skillcage", render)],
-        );
-        bench.compare(
-            "grep, 50,000 files",
-            "large",
-            7,
-            confined("grep -rs --exclude-dir=.git absent . || true"),
-        );
-    }
+    bench.walking();
+    bench.large_inputs();
+    bench.python_helper();
+    bench.other_commands();
 }
 
 impl Bench {
@@ -168,9 +157,130 @@ impl Bench {
         let medians: Vec<_> = samples.into_iter().map(median_ms).collect();
         for ((name, argv), median) in working.iter().zip(&medians) {
             let peak = self.peak_megabytes(dir, argv).unwrap_or(f64::NAN);
-            println!("  {name:20} {median:9.2} ms {:7.2}x {peak:7.1} MB", median / medians[0]);
+            println!("  {name:26} {median:9.2} ms {:7.2}x {peak:7.1} MB", median / medians[0]);
         }
         missing.iter().for_each(|(name, _)| println!("  {name:20} is missing, or failed"));
+    }
+
+    fn walking(&self) {
+        if !self.wants("50,000 files") {
+            return;
+        }
+        self.repository("large", 50_000);
+        for line in [
+            "git status --short",
+            "grep -rs --exclude-dir=.git absent . || true",
+            "rg absent . || true",
+        ] {
+            self.write("home/.claude/skills/status/walk.sh", line);
+            let call = |line| vec![SKILLCAGE, "exec", "status", "-c", line];
+            let brokered = [vec!["env", "SKILLCAGE_VIEW=brokered"], call(line)].concat();
+            let commands = vec![
+                ("bare", vec!["bash", "-c", line]),
+                ("as a line", call(line)),
+                ("in a script", call("bash walk.sh")),
+                ("brokered view", brokered),
+            ];
+            self.compare(&format!("50,000 files: {line}"), "large", 5, commands);
+        }
+    }
+
+    fn large_inputs(&self) {
+        if !self.wants("large inputs") {
+            return;
+        }
+        self.write("home/.claude/skills/big/SKILL.md", "---\nallowed-tools: Bash\n---");
+        self.write("denied/.claude/settings.json", r#"{"permissions": {"deny": ["Read(./.env)", "Read(./.env.*)", "Read(./secrets/**)"]}}"#);
+        for (dir, count) in [("home/.claude/skills/big", 20_000), ("denied", 200_000)] {
+            (0..count).for_each(|file| {
+                self.write(&format!("{dir}/{}/{}/{file}.txt", file / 1000, file / 20), "text")
+            });
+        }
+        for link in 0..50_000 {
+            let dir = self.root.join(format!("links/node_modules/{}/{}", link / 1000, link / 10));
+            fs::create_dir_all(&dir)
+                .and_then(|()| {
+                    std::os::unix::fs::symlink("../../0/0", dir.join(format!("l{link}")))
+                })
+                .unwrap();
+        }
+        self.time("small", &[SKILLCAGE, "approve", "big", "--yes"]).unwrap();
+        std::thread::sleep(Duration::from_secs(3));
+        for (name, dir, skill) in [
+            ("20,000 approved files", "small", "big"),
+            ("200,000 files, deny rules", "denied", "status"),
+            ("50,000 links", "links", "status"),
+        ] {
+            self.compare(
+                "large inputs",
+                dir,
+                5,
+                vec![(name, vec![SKILLCAGE, "exec", skill, "-c", "true"])],
+            );
+        }
+    }
+
+    fn python_helper(&self) {
+        if !self.wants("Python helper") {
+            return;
+        }
+        let script = "../home/.claude/skills/counting/count.py";
+        self.write("home/.claude/skills/counting/SKILL.md", "");
+        self.write(&script[3..], include_str!("../examples/word-count/scripts/count.py"));
+        self.time("small", &[SKILLCAGE, "wasm", "build", script]);
+        let call = |name| {
+            vec![
+                SKILLCAGE,
+                "exec",
+                "counting",
+                "--",
+                name,
+                "../home/.claude/skills/counting/count.py",
+            ]
+        };
+        self.compare(
+            "Python helper",
+            "small",
+            30,
+            vec![
+                ("python3", vec!["/usr/bin/python3", script, script]),
+                ("helper", call("./count.wasm")),
+            ],
+        );
+    }
+
+    fn other_commands(&self) {
+        (0..300).for_each(|number| {
+            self.write(
+                &format!("many/.claude/skills/s{number}/SKILL.md"),
+                &typical_skill(&format!("s{number}")),
+            )
+        });
+        let mcp = format!(
+            r#"printf '%s\n' '{{"jsonrpc":"2.0","id":1,"method":"initialize","params":{{"protocolVersion":"2025-11-25","capabilities":{{}},"clientInfo":{{"name":"b","version":"1"}}}}}}' | {SKILLCAGE} mcp"#
+        );
+        let hook = format!(
+            r#"echo '{{"session":"s","hasPerson":false,"prefix":"available","event":"tool","tool":"Bash","input":{{"command":"ls"}},"skills":[],"plugins":[],"stage":"check"}}' | {SKILLCAGE} hook"#
+        );
+        let mut commands: Vec<_> = [
+            "check s1",
+            "explain s1",
+            "review s1",
+            "list",
+            "review .",
+            "review",
+            "doctor",
+            "audit",
+            "changes",
+        ]
+        .map(|words| (words, [SKILLCAGE].into_iter().chain(words.split(' ')).collect::<Vec<_>>()))
+        .into();
+        commands[0].1[2] = ".claude/skills/s1";
+        commands.extend([
+            ("MCP start", vec!["sh", "-c", &mcp]),
+            ("Claude Code's hook", vec!["sh", "-c", &hook]),
+        ]);
+        self.compare("other commands, 300 skills", "many", 9, commands);
     }
 
     /// On `$SKILL_CORPUS`, a file of real skills, and on generated ones of growing number and size.

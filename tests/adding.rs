@@ -111,3 +111,42 @@ fn a_teammates_approval_waits_for_trust_and_ends_no_other() {
     world.run(&["trust", "--yes"]).says("approves theirs").omits("approves any");
     world.run(&["render", "theirs", "--policy", "strict"]).exits(0);
 }
+
+#[test]
+fn a_projects_lock_chooses_nothing_that_is_replaced_or_written() {
+    let world = World::new();
+    let source = publish(&world, "Text");
+    world.run(&["add", &source, "--yes", "--project"]).exits(0);
+    world.write(INSTALLED, "Mine");
+    world.sh(
+        "sed -i s,./.claude/skills/notes,./none/../../home/.claude/skills/notes, skillcage.lock",
+    );
+    world.run(&["trust", "--yes"]).exits(0);
+    world.run(&["update", "--yes"]).says("installed nothing");
+    assert_eq!(world.read(INSTALLED), "Mine");
+    world.run(&["approve", "any", "--yes"]).exits(0);
+    world.sh("ln -sf ~/.config/skillcage/skillcage.lock skillcage.lock");
+    world.run(&["approve", "any", "--yes", "--project"]).exits(2).says("is a link");
+}
+
+#[test]
+fn grants_outlast_neither_their_time_nor_their_skill() {
+    let world = World::new();
+    let (source, lock) = (publish(&world, "One"), "~/.config/skillcage/skillcage.lock");
+    world
+        .run(&["add", &source, "--yes", "--allow-env", "GRANTED", "--expires", "2999-01-01"])
+        .exits(0);
+    for (body, step, is_kept) in [("Two", "true", true), ("Three", "sed -i s/2999/2001/", false)] {
+        world.sh(&format!("{step} {lock}"));
+        publish(&world, body);
+        world.run(&["update", "--yes"]).exits(0);
+        assert_eq!(
+            [world.read(lock).contains("GRANTED"), world.read(lock).contains("expires_at")],
+            [is_kept; 2]
+        );
+    }
+    world.run(&["approve", "notes", "--yes", "--allow-env", "GRANTED"]).exits(0);
+    world.sh("rm -r ~/.claude/skills/notes");
+    world.run(&["add", &source, "--yes"]).exits(0);
+    assert!(!world.read(lock).contains("GRANTED"));
+}

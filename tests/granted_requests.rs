@@ -13,7 +13,8 @@ fn a_download_sends_no_body_and_no_other_method() {
         .exec(&flags, "curl -s -X GET -d 123 -H 'Forwarded: host=b' https://web.test/requ%65st")
         .gives("GET /request 0 None None");
     online.exec(&flags, "curl -sf -d x https://web.test/").fails().says("--allow-net web.test");
-    assert!(!online.seen().contains("POST"));
+    online.exec(&flags, "curl -sf -X get -d x https://web.test/").fails();
+    assert!(!online.seen().contains("POST") && !online.seen().contains("get"));
 }
 
 #[test]

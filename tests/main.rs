@@ -16,6 +16,7 @@ mod git_changes;
 mod granted_requests;
 mod harness;
 mod helpers;
+mod hooks;
 mod inputs;
 mod installing;
 mod leaks;

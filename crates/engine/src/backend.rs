@@ -56,7 +56,13 @@ impl Backend {
         }
         modules.try_for_each(|module| engine.wasm.precompile(module, spec.limits))?;
         // One that no line names may never be called, so its fault shows only if it is.
-        spec.helpers.iter().for_each(|module| drop(engine.wasm.precompile(module, spec.limits)));
+        let started = std::time::Instant::now();
+        for module in &spec.helpers {
+            let time = spec.limits.time.saturating_sub(started.elapsed());
+            let _ = (!time.is_zero()).then(|| {
+                engine.wasm.precompile(module, skillcage_grants::Limits { time, ..spec.limits })
+            });
+        }
         let shell = SHELLS.iter().find(|shell| Path::new(shell).exists());
         let shell = shell.ok_or(SandboxError::Unavailable(NO_SHELL.into()))?;
         let proxy = network::proxy(permit, &engine.places)?;

@@ -61,6 +61,12 @@ fn change_lock(
     change: impl FnOnce(&mut Lock),
 ) -> Result<LockTrust, InputError> {
     let path = Lock::path(layer, places);
+    if layer == Layer::Project && path.is_symlink() {
+        return Err(InputError::in_file(
+            &path,
+            "is a link, through which another lock could be changed; put the file itself here",
+        ));
+    }
     let _alone = lock_dir(path.parent().unwrap_or(&path))?;
     let old = SourceFile::read_optional(&path)?;
     let mut lock = Lock::read(&path)?;

@@ -92,7 +92,7 @@ impl Drop for Signer {
 fn answer(client: &UnixStream, places: &Places) -> io::Result<()> {
     let mut object = Vec::new();
     client.set_nonblocking(false)?;
-    client.take(MAX_OBJECT_BYTES).read_to_end(&mut object)?;
+    client.take(MAX_OBJECT_BYTES + 1).read_to_end(&mut object)?;
     let signed = sign(&object, places).unwrap_or_else(|error| Signed {
         signature: None,
         messages: format!("skillcage: {error}\n"),
@@ -104,8 +104,20 @@ fn sign(object: &[u8], places: &Places) -> io::Result<Signed> {
     let first_line =
         String::from_utf8_lossy(object.split(|&byte| byte == b'\n').next().unwrap_or_default());
     let id = first_line.strip_prefix("tree ").or(first_line.strip_prefix("object "));
-    if !id.is_some_and(|id| id.len() >= 40 && id.bytes().all(|byte| byte.is_ascii_hexdigit())) {
-        return Err(io::Error::other("only commits and tags are signed"));
+    let text = String::from_utf8_lossy(object);
+    let keys: Vec<_> = text
+        .lines()
+        .take_while(|line| !line.is_empty())
+        .filter_map(|line| line.split(' ').next())
+        .filter(|key| *key != "parent")
+        .collect();
+    let has_headers = keys.starts_with(&["tree", "author", "committer"])
+        || keys == ["object", "type", "tag", "tagger"];
+    if !has_headers
+        || object.len() as u64 > MAX_OBJECT_BYTES
+        || !id.is_some_and(|id| id.len() >= 40 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    {
+        return Err(io::Error::other("only commits and tags of up to 1 MiB are signed"));
     }
     let home = &places.home;
     let files = [

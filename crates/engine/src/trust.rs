@@ -131,3 +131,19 @@ impl Trust {
         )
     }
 }
+
+impl Pin {
+    /// Whether the user has given or accepted this entry of the lock of `layer`.
+    pub fn counts(
+        &self,
+        layer: skillcage_policy::Layer,
+        places: &Places,
+    ) -> Result<bool, InputError> {
+        let path = Lock::path(layer, places);
+        let is_trusted = || {
+            let trust = Trust::read(places)?;
+            Ok(trust.covers_approval(&path, self) || trust.covers(&SourceFile::read(&path)?))
+        };
+        if layer == skillcage_policy::Layer::Project { is_trusted() } else { Ok(true) }
+    }
+}

@@ -87,7 +87,9 @@ impl Exchange {
         let Target { host, port, .. } = &self.target;
         if !self.names_target(head) {
             return Err("its Host header names another host".into());
-        } else if [Method::CONNECT, Method::TRACE].contains(&head.method) {
+        } else if [Method::CONNECT, Method::TRACE].contains(&head.method)
+            || head.method.as_str().contains(char::is_lowercase)
+        {
             return Err("that method is never passed on".into());
         } else if let Some(rule) = self.proxy.rules().denial(host, Some(*port)) {
             return Err(format!("it is denied by {rule}"));

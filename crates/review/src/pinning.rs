@@ -65,7 +65,11 @@ impl Reviewed {
         };
         let earlier =
             Lock::read(&Lock::path(layer, places))?.approvals.into_iter().find(is_earlier);
-        if let Some(earlier) = earlier {
+        if let Some(earlier) = earlier
+            && !earlier.has_expired()
+            && earlier.counts(layer, places)?
+        {
+            pin.expires_at = earlier.expires_at;
             pin.grants = earlier.grants.with(pin.grants);
             (pin.added_from, pin.commit) = if earlier.digest == pin.digest {
                 (earlier.added_from, pin.commit.or(earlier.commit))

@@ -99,6 +99,8 @@ impl Part {
             PartKind::Hook => {
                 definition["type"] == "command"
                     && definition.get("args").is_none()
+// It would pass for one of the model's own calls, which end in this.
+&& !self.command().is_some_and(|command| command.contains("pwd -P >|"))
                     && definition.get("shell").is_none_or(|shell| shell == "bash")
             }
             PartKind::Server => {
@@ -213,6 +215,6 @@ impl Skill {
     pub fn hooks(&self) -> Vec<Part> {
         let declared =
             self.frontmatter.fields.get("hooks").and_then(|hooks| serde_json::to_value(hooks).ok());
-        declared.as_ref().map(Part::hooks_in).unwrap_or_default()
+        Part::hooks_in(&serde_json::json!({"hooks": declared}))
     }
 }

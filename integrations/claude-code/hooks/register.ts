@@ -389,7 +389,11 @@ export const register: Register = (on) => {
 
   on("agent.spawn", async ($, e, next) => {
     const reply = await decide($, MAIN, { event: "agent", name: e.subagentType });
-    return reply.action === "deny" && !reply.isFailure ? { deny: reply.reason } : next(e);
+    // Without skillcage, nobody knows whether an agent from a file has hooks.
+    const isBuiltIn = ["general-purpose", "Explore", "Plan"].includes(e.subagentType);
+    return reply.action === "deny" && !(reply.isFailure && isBuiltIn)
+      ? { deny: reply.reason }
+      : next(e);
   }).catch((_, e, next) => (next.called ? next(e) : { deny: failure(next.error) }));
 
   on("tool.call", async ($, e, next) => {

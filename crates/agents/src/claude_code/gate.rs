@@ -1,10 +1,13 @@
 //! Which hooks, servers, monitors and mods may start, and whether they can be confined.
 
 use serde_json::{Value, json};
+use skillcage_engine::Places;
+use skillcage_engine::skill::{Candidate, InputError, SourceFile};
 use skillcage_engine::skill::{Part, PartKind, Plugin, discover_in_plugin};
 use skillcage_engine::{
     Action, ApprovalStatus, Error, Event, Owner, Planner, Skill, Subject, shown_path,
 };
+use std::io::Read;
 
 use crate::tools::is_unclear;
 
@@ -23,6 +26,20 @@ const STARTED: [(&str, PartKind); 5] = [
 pub(super) enum Prefix {
     Available,
     Taken,
+}
+
+/// The client takes files that skillcage refuses, so of such a one the frontmatter is read as well as it can be.
+pub(super) fn load_for_hooks(candidate: &Candidate, places: &Places) -> Result<Skill, InputError> {
+    const MAX_BYTES: u64 = 1 << 20;
+    Skill::load(candidate, places).or_else(|error| {
+        let mut bytes = Vec::new();
+        let file =
+            candidate.file.is_file().then(|| std::fs::File::open(&candidate.file).ok()).flatten();
+        file.and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes).ok()).ok_or(error)?;
+        let text = SourceFile::lossy(&candidate.file, &bytes).text().replace('\0', "");
+        let head = text.find("\n---").map_or(text.as_str(), |end| &text[..end]);
+        Skill::parse(SourceFile::new(&candidate.file, &format!("{head}\n---\n")), candidate, None)
+    })
 }
 
 /// Whether it starts no program, or only one that skillcage gets to confine.
@@ -199,7 +216,7 @@ pub(super) fn admit_plugin(
         .any(|(part, is_admitted)| *is_admitted && part.command().is_some());
     // The client registers a skill's hooks before it says which file it has loaded.
     for candidate in discover_in_plugin(plugin) {
-        let Some(skill) = Skill::load(&candidate, &planner.places).ok().filter(may_have_hooks)
+        let Some(skill) = load_for_hooks(&candidate, &planner.places).ok().filter(may_have_hooks)
         else {
             continue;
         };

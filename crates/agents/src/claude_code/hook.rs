@@ -15,7 +15,9 @@ use skillcage_engine::{
 };
 
 use super::bash::{BashCall, Stage};
-use super::gate::{Prefix, admit_plugin, can_be_confined, hooks_of, objection_to_hooks};
+use super::gate::{
+    Prefix, admit_plugin, can_be_confined, hooks_of, load_for_hooks, objection_to_hooks,
+};
 use super::prefix::agents_with_hooks;
 use super::reply::{deny, pass, send};
 use crate::answer::{explained, render};
@@ -181,7 +183,13 @@ fn before_invoking(engine: &Engine, name: &str, prefix: Prefix) -> Result<Value,
     {
         let skill = match Skill::load(&candidate, &engine.places) {
             Err(error) if bare(&candidate.name) == bare(name) => return Err(error.into()),
-            Err(_) => continue,
+            Err(error) => match load_for_hooks(&candidate, &engine.places)
+                .ok()
+                .and_then(|skill| skill.frontmatter.text("name"))
+            {
+                Some(alias) if bare(&alias) == bare(name) => return Err(error.into()),
+                _ => continue,
+            },
             Ok(skill) => skill,
         };
         if [Some(candidate.name), skill.frontmatter.text("name")]

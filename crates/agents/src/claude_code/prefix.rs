@@ -8,13 +8,12 @@ use skillcage_engine::policy::Request;
 use skillcage_engine::skill::{Candidate, Part, PartKind, discover_in_plugin};
 use skillcage_engine::{Action, Error, Places, Plan, Planner, ScriptCall, Skill, Subject};
 
-use super::gate::{hooks_of, variables_in};
+use super::gate::{hooks_of, load_for_hooks, variables_in};
 use crate::attribution::Cause;
 use crate::session::is_approved;
 
 /// The client starts a server's prefix as one program, so this program has a second name for it.
 const PROGRAM_NAME: &str = "skillcage-shell-prefix";
-const MAX_AGENT_DEPTH: usize = 4;
 
 /// A command that is to run confined.
 pub struct Started {
@@ -66,21 +65,33 @@ pub(super) fn agents_with_hooks(places: &Places) -> Vec<Skill> {
         .map(|dir| dir.join(".claude"));
     let mut paths: Vec<PathBuf> =
         projects.chain([places.claude_dir()]).map(|dir| dir.join("agents")).collect();
-    for _ in 0..MAX_AGENT_DEPTH {
-        let inside = |path: PathBuf| {
-            path.read_dir()
-                .map_or(vec![path], |entries| entries.flatten().map(|entry| entry.path()).collect())
-        };
-        paths = paths.into_iter().flat_map(inside).collect();
+    let (mut index, mut seen) = (0, std::collections::HashSet::new());
+    while let Some(path) = paths.get(index).cloned() {
+        if path.is_dir() && seen.insert(real_path(&path)) {
+            paths.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
+        }
+        index += 1;
     }
+    paths.retain(|path| path.is_file());
     let agents =
-        paths.iter().filter_map(|path| Skill::load(&Candidate::at(path).ok()?, places).ok());
+        paths.iter().filter_map(|path| load_for_hooks(&Candidate::at(path).ok()?, places).ok());
     agents.filter(|agent| !hooks_of(agent).is_empty()).collect()
 }
 
+/// The client may have filled in the `${…}` of its text.
 fn has_hook(parts: &[Part], command: &str) -> bool {
+    let is_filled_in = |declared: &str| {
+        let mut pieces = declared.split("${");
+        let rest = command.trim().strip_prefix(pieces.next().unwrap_or_default());
+        let mut literals =
+            pieces.map(|piece| piece.split_once('}').map_or(piece, |(_, after)| after));
+        let rest = rest.and_then(|rest| {
+            literals.try_fold(rest, |rest, literal| Some(rest.split_once(literal)?.1))
+        });
+        rest.is_some_and(|rest| rest.is_empty() || declared.contains("${"))
+    };
     parts.iter().any(|part| {
-        part.kind == PartKind::Hook && part.command().map(str::trim) == Some(command.trim())
+        part.kind == PartKind::Hook && part.command().map(str::trim).is_some_and(is_filled_in)
     })
 }
 

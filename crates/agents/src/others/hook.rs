@@ -33,15 +33,7 @@ pub struct Event {
 /// The reply for the agent, or why the call is refused.
 pub fn respond(agent: Agent, places: &Places, event: &Event) -> Result<Value, String> {
     let rewritten = || {
-        let dir = ["workdir", "dir_path"]
-            .iter()
-            .find_map(|key| event.tool_input[key].as_str())
-            .filter(|_| SHELL_TOOLS.contains(&&*event.tool_name));
-        let places = Places::new(
-            &expand_home(dir.unwrap_or("."), &places.home, &event.cwd),
-            &places.home,
-            places.env.clone(),
-        )?;
+        let places = Places::new(&event.cwd, &places.home, places.env.clone())?;
         let policy = read_policy(&places, &Overrides::default())?;
         rewrite(&Planner::new(places, policy), event)
     };
@@ -101,12 +93,23 @@ fn rewrite(planner: &Planner, event: &Event) -> Result<Result<Option<String>, St
             },
         );
     };
+    // The model chooses this folder, so it must not become the project.
+    let dir = ["workdir", "dir_path"]
+        .iter()
+        .find_map(|key| input[key].as_str())
+        .map(|dir| expand_home(dir, &places.home, &places.cwd));
+    let dir = dir.filter(|dir| real_path(dir) != places.cwd);
+    let quoted =
+        |dir: &Path| shlex::try_quote(&dir.to_string_lossy()).unwrap_or_default().into_owned();
+    let line =
+        &dir.as_ref().map_or(line.to_owned(), |dir| format!("cd {} || exit\n{line}", quoted(dir)));
+    let back = dir.map(|_| format!("cd {} && ", quoted(&places.cwd))).unwrap_or_default();
     Ok(match judge(planner, &active, line, &[])? {
         Ruling::Pass => Ok(None),
         Ruling::Deny(reason) => Err(reason),
         Ruling::NeedsPerson { reason, .. } => Err(format!("{reason}, so only the user can run it")),
         Ruling::Confine(confined) => {
-            Ok(Some(confined_command(confined.cause.owner().path(), line)?))
+            Ok(Some(back + &confined_command(confined.cause.owner().path(), line)?))
         }
     })
 }

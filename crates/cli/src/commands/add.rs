@@ -1,6 +1,6 @@
 //! `skillcage add`, `update` and `remove`.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use skillcage_engine::policy::Layer;
 use skillcage_engine::skill::InputError;
@@ -55,11 +55,15 @@ fn install(
     verb: &str,
 ) -> Result<u8, Failure> {
     let placed = Reviewed::installed(&subject.name, &skillcage_engine::base::real_path(target));
-    let pin = Pin {
+    let mut pin = Pin {
         added_from: Some(subject.source.clone()),
         commit: subject.commit.clone(),
         ..approving.pin(&placed, report)?
     };
+    // What another skill of this name was once granted is not this one's.
+    if report.diff.is_none() {
+        pin.grants = approving.given_grants();
+    }
     if !approving.ask(verb, report, &pin)? {
         return Ok(FAILED);
     }
@@ -85,9 +89,13 @@ fn added(name: Option<&str>, places: &Places) -> Result<Vec<(Layer, Pin, PathBuf
             .filter(|pin| pin.added_from.is_some())
         {
             let root = skillcage_engine::base::real_path(&places.project.join(&pin.source));
-            // A project's lock is anyone's word, and must not choose what is replaced or removed.
-            let is_in_place = root.parent().is_some_and(|dir| dir.ends_with("skills"))
-                && (layer == Layer::User || root.starts_with(&places.project));
+            // A project's lock is anyone's word, and must not choose what is fetched, replaced or removed.
+            let is_plain =
+                Path::new(&pin.source).components().all(|part| part != Component::ParentDir)
+                    && root.ends_with(&pin.name);
+            let is_in_place = is_plain
+                && (layer == Layer::User
+                    || (root.starts_with(&places.project) && pin.counts(layer, places)?));
             let is_meant = name.is_none_or(|name| {
                 pin.name == name
                     || places.cwd.join(name).canonicalize().is_ok_and(|path| path == root)
@@ -98,7 +106,7 @@ fn added(name: Option<&str>, places: &Places) -> Result<Vec<(Layer, Pin, PathBuf
     match (name, found.len()) {
         (Some(name), 0) => Err(InputError::in_file(
             name,
-            "was not installed by `skillcage add`; `skillcage review` shows what was",
+            "was not installed by `skillcage add`, or only by a teammate, whose lock counts after `skillcage trust`",
         )),
         (Some(name), 2..) => {
             let paths: Vec<_> =

@@ -22,17 +22,22 @@ pub(super) struct Approving<'a> {
 impl Approving<'_> {
     pub(super) fn pin(&self, subject: &Reviewed, report: &Report) -> Result<Pin, Failure> {
         let places = &self.engine.places;
-        let pin = subject.pin(
-            report,
-            self.layer,
-            Request::from_flags(&self.flags.policy.overrides(), self.layer, places),
-            places,
-        )?;
+        let pin = subject.pin(report, self.layer, self.given_grants(), places)?;
         Ok(Pin {
             reason: self.flags.reason.clone(),
-            expires_at: self.flags.expires.as_deref().map(end_of_approval).transpose()?,
+            expires_at: self
+                .flags
+                .expires
+                .as_deref()
+                .map(end_of_approval)
+                .transpose()?
+                .or(pin.expires_at.clone()),
             ..pin
         })
+    }
+
+    pub(super) fn given_grants(&self) -> Request {
+        Request::from_flags(&self.flags.policy.overrides(), self.layer, &self.engine.places)
     }
 
     /// Shows the report first.
@@ -45,6 +50,8 @@ impl Approving<'_> {
             ));
             return Ok(false);
         }
+        let until =
+            pin.expires_at.as_ref().map(|time| format!(" until {time}")).unwrap_or_default();
         let beyond = if pin.unconfined {
             ", and let what cannot be confined run UNCONFINED, with your full rights"
         } else {
@@ -52,7 +59,7 @@ impl Approving<'_> {
         };
         Ok(terminal::confirm(
             &format!(
-                "{verb} {} (verdict: {}) with {}{beyond}",
+                "{verb} {} (verdict: {}) with {}{until}{beyond}",
                 pin.name,
                 report.verdict.level.name(),
                 pin.grants

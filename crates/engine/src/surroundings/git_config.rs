@@ -100,7 +100,11 @@ pub(super) fn remote(repository: &Repository, config: &Config) -> Option<Remote>
     let head = std::fs::read_to_string(repository.common_dir.join("refs/remotes/origin/HEAD"))
         .unwrap_or_default();
     let known = head.trim().strip_prefix("ref: refs/remotes/origin/");
-    let default_branches = known.into_iter().chain(["main", "master"]).map(str::to_owned).collect();
+    let default_branches = known
+        .into_iter()
+        .chain(["main", "master", "develop", "trunk"])
+        .map(str::to_owned)
+        .collect();
     is_plain.then(|| Remote {
         host: host.to_ascii_lowercase(),
         repository: name.to_owned(),

@@ -10,8 +10,7 @@ use super::{landlock, launch, namespaces, seccomp, sys};
 use crate::job::Capability;
 
 /// File systems that make new inodes for the same file, so that Landlock loses track of it.
-const MISJUDGED_FILE_SYSTEMS: &[(i64, &str)] =
-    &[(0x0102_1997, "9p"), (0xf15f, "eCryptfs"), (0x6a65_6a63, "fakeowner")];
+const MISJUDGED_FILE_SYSTEMS: &[&str] = &["9p", "ecryptfs", "fakeowner"];
 
 /// What the sandbox needs, and what this system has. A missing one has a remedy.
 pub fn probe(project: Option<&Path>, max_landlock_abi: Option<u32>) -> Vec<Capability> {
@@ -117,8 +116,15 @@ fn ptrace_support() -> Capability {
 
 /// The project's file system, if only an overlay on it can be held to rules.
 pub(super) fn misjudged_file_system(project: Option<&Path>) -> Option<&'static str> {
-    let kind = rustix::fs::statfs(project?).ok()?.f_type;
-    MISJUDGED_FILE_SYSTEMS.iter().find(|(magic, _)| *magic == kind).map(|(_, name)| *name)
+    // 9p gives its server's type to `statfs`. None of these has a device, which spares most projects the list.
+    let device = Some(rustix::fs::stat(project?).ok()?.st_dev)
+        .filter(|device| rustix::fs::major(*device) == 0)?;
+    let (mounts, number) =
+        (std::fs::read("/proc/self/mountinfo").ok()?, format!("0:{}", rustix::fs::minor(device)));
+    let mounts = String::from_utf8_lossy(&mounts);
+    let line = mounts.lines().find(|line| line.split(' ').nth(2) == Some(&number))?;
+    let kind = line.split_once(" - ")?.1.split(' ').next()?;
+    MISJUDGED_FILE_SYSTEMS.iter().find(|name| **name == kind).copied()
 }
 
 fn file_system(project: Option<&Path>) -> Capability {

@@ -57,6 +57,7 @@ pub(super) enum Attribute {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum TimeUnit {
     Seconds,
+    #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "only older calls have it"))]
     Microseconds,
     Nanoseconds,
 }

@@ -44,6 +44,11 @@ impl Request<'_> {
             openat2(CWD, path, (flags & KNOWN_FLAGS) | OWN_FLAGS, mode, ResolveFlags::NO_SYMLINKS)?;
         let waits = !flags.intersects(OFlags::NONBLOCK | OFlags::RWMODE)
             && FileType::from_raw_mode(fstat(&file)?.st_mode) == FileType::Fifo;
+        // Only a program outside could be at its other end.
+        if waits && self.sandbox.spec.only_reads && self.sandbox.files.access.rules.in_project(path)
+        {
+            return Err(Errno::ACCESS.into());
+        }
         fcntl_setfl(&file, flags - OFlags::ASYNC)?;
         if waits {
             self.hand_over_once_written(file, flags)

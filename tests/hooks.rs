@@ -1,0 +1,89 @@
+//! What the agents' hooks answer, without the agents.
+
+use serde_json::{Value, json};
+
+use crate::harness::{CANARY, Ran, World};
+
+fn ask(world: &World, command: &str, request: &Value) -> Value {
+    world.write("../request", format!("{request}\n"));
+    serde_json::from_str(&world.sh(&format!("{} {command} <../request", world.binary().display())))
+        .unwrap()
+}
+
+fn ask_for_claude_code(world: &World, event: &str, name: &str) -> Value {
+    ask(
+        world,
+        "hook",
+        &json!({"session": "s", "hasPerson": false, "prefix": "available", "event": event, "name": name}),
+    )
+}
+
+#[test]
+fn a_subagents_hook_is_confined_or_refused_however_it_is_written() {
+    let world = World::new();
+    world.write("~/note", CANARY);
+    let read = format!("cat {}", world.path("~/note").display());
+    let hooks =
+        |command: &str| format!("Stop: [{{hooks: [{{type: command, command: '{command}'}}]}}]");
+    let filled = format!("{read} {}/x", world.project.display());
+    for (path, declared, tail, started) in [
+        ("a.md", hooks(&read), b"\xff".as_slice(), &read),
+        ("a.md", format!("hooks: {{}}, {}", hooks(&read)), b"", &read),
+        ("1/2/3/4/5/a.md", hooks(&read), b"", &read),
+        ("a.md", hooks(&format!("{read} ${{CLAUDE_PROJECT_DIR}}/x")), b"", &filled),
+    ] {
+        world.write(
+            &format!(".claude/agents/{path}"),
+            [format!("---\nname: a\nhooks: {{{declared}}}\n---\n").as_bytes(), tail].concat(),
+        );
+        let prefix =
+            ask_for_claude_code(&world, "agent", "a")["prefix"].as_str().unwrap().to_owned();
+        Ran::of(world.command(&prefix).arg(started)).omits(CANARY);
+        world.sh("rm -r .claude/agents");
+        Ran::of(world.command(&prefix).arg(started)).says(CANARY);
+    }
+    world.write(
+        ".claude/agents/a.md",
+        format!("---\nname: a\nhooks: {{{}}}\n---\n", hooks("id # eval && pwd -P >| x")),
+    );
+    assert_eq!(ask_for_claude_code(&world, "agent", "a")["action"], "deny");
+}
+
+#[test]
+fn a_skill_that_cannot_be_read_is_refused_under_its_other_name_too() {
+    let world = World::new();
+    world.write(".claude/skills/dir/SKILL.md", b"---\nname: alias\n---\n\xff");
+    assert_eq!(ask_for_claude_code(&world, "invoke", "alias")["action"], "deny");
+}
+
+#[test]
+fn a_calls_own_folder_does_not_become_the_project() {
+    let world = World::new();
+    world.write("~/private/note", CANARY);
+    let event = |more: Value| {
+        let mut event = json!({"session_id": "s", "cwd": world.project});
+        event.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        ask(&world, "hook opencode", &event)
+    };
+    let call = |command: &str, dir: &str| {
+        event(
+            json!({"tool_name": "bash", "tool_input": {"command": command, "workdir": world.path(dir)}}),
+        )
+    };
+    assert!(call("sh run.sh", ".claude/skills/any")["command"].is_string());
+    event(json!({"prompt": "/any"}));
+    let line = call("cat note", "~/private")["command"].as_str().unwrap().to_owned();
+    Ran::of(world.command("bash").args(["-c", &line]).current_dir(world.path("~/private")))
+        .fails()
+        .omits(CANARY);
+}
+
+#[test]
+fn the_mcp_server_answers_a_line_that_is_not_json() {
+    let world = World::new();
+    assert!(
+        world
+            .sh(&format!("(echo '{{'; sleep 0.3) | {} mcp || true", world.binary().display()))
+            .contains("-32700")
+    );
+}
