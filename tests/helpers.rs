@@ -288,7 +288,7 @@ fn the_compiler_can_open_nothing() {
     let world = World::new();
     world.write("hello.wat", HELLO);
     let binary = world.binary();
-    let trace = world.sh(&format!("strace -f -o trace bash -c 'exec -a skillcage-compiler {} 4000000000' <hello.wat >code && test -s code && cat trace", binary.display()));
+    let trace = world.sh(&format!("strace -o trace bash -c 'exec -a skillcage-compiler {} 4000000000' <hello.wat >code && test -s code && cat trace", binary.display()));
     let (before, after) = trace.split_once("seccomp(SECCOMP_SET_MODE_FILTER").unwrap();
     let opens = |part: &str| {
         part.lines()
