@@ -80,7 +80,8 @@ def test_cargo_test(place: Workplace, layout: str) -> None:
     assert "Compiling tiny" in first.stderr
     assert "2 passed" in second.stdout
     assert "Compiling" not in second.stderr
-    if place.view == "private":
+    # Elsewhere the dependency has another path, so Cargo builds it once more.
+    if (place.view, layout) == ("private", "home"):
         assert "Compiling double" not in first.stderr
     assert snapshot(place.project) == before
     assert place.changes() == []

@@ -31,6 +31,7 @@ pub(crate) fn find(
         system: toolchains.system,
         runs_later: toolchains.path_dirs,
         links: toolchains.links,
+        home_links: toolchains.moved,
         ..Surroundings::default()
     };
     git_config::add_users(places, &mut found)?;

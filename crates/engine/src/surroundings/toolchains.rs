@@ -55,6 +55,15 @@ const ROOT_VARIABLES: &[(&str, &str)] = &[
     ("PYENV_ROOT", "versions"),
     ("RUSTUP_HOME", "toolchains"),
 ];
+/// A cache that a variable moves: the variable, the path below it, what it must hold to be believed,
+/// and its usual place in the home, where the sandbox shows it.
+const MOVED_CACHES: &[(&str, &str, &str, &str)] = &[
+    ("CARGO_HOME", "git", "CACHEDIR.TAG", ".cargo/git"),
+    ("CARGO_HOME", "registry", "CACHEDIR.TAG", ".cargo/registry"),
+    ("GOPATH", "pkg/mod", "cache/download", "go/pkg/mod"),
+    ("GOMODCACHE", "", "cache/download", "go/pkg/mod"),
+    ("GRADLE_USER_HOME", "caches/modules-2", "files-2.1", ".gradle/caches/modules-2"),
+];
 /// These mark the directory above a `bin` as a virtual environment, a conda prefix, Go or Node.
 const PREFIX_MARKS: &[&str] = &["pyvenv.cfg", "conda-meta", "pkg/tool", "lib/node_modules/npm"];
 const PREFIX_PARTS: &[&str] = &[
@@ -83,6 +92,8 @@ pub(super) struct Toolchains {
     pub system: Vec<PathBuf>,
     /// The links on the way to them.
     pub links: BTreeMap<PathBuf, PathBuf>,
+    /// Those that are not in their usual place in the home, by that place.
+    pub moved: BTreeMap<PathBuf, PathBuf>,
     /// Every directory of `PATH`.
     pub path_dirs: Vec<PathBuf>,
 }
@@ -96,7 +107,8 @@ pub(super) fn find(places: &Places, env: &BTreeMap<String, String>) -> Toolchain
         path_dirs: entries.iter().map(|dir| real_path(dir)).collect(),
         ..Toolchains::default()
     };
-    let mut trees: BTreeSet<PathBuf> = KNOWN.iter().map(|known| places.home.join(known)).collect();
+    let usual = usual_trees(places);
+    let mut trees: BTreeSet<PathBuf> = usual.values().cloned().collect();
     trees.extend(ROOT_VARIABLES.iter().filter_map(|(name, mark)| {
         Some(PathBuf::from(env.get(*name)?)).filter(|root| root.join(mark).exists())
     }));
@@ -135,6 +147,11 @@ pub(super) fn find(places: &Places, env: &BTreeMap<String, String>) -> Toolchain
         PREFIX_PARTS.iter().filter_map(|part| prefix.join(part).canonicalize().ok())
     });
     found.trees = parts.filter(is_apart).chain(ends.iter().cloned()).collect();
+    found.moved = usual
+        .into_iter()
+        .map(|(place, tree)| (place, real_path(&tree)))
+        .filter(|(place, end)| ends.contains(end) && *end != places.home.join(place))
+        .collect();
     found.system.retain(|tree| !in_project(tree));
     // The sandbox gets no relative entries, but the user's own shell searches them.
     for relative in std::env::split_paths(places.env.get("PATH").map_or("", String::as_str))
@@ -145,6 +162,16 @@ pub(super) fn find(places: &Places, env: &BTreeMap<String, String>) -> Toolchain
             .extend([&places.cwd, &places.project].map(|base| real_path(&base.join(&relative))));
     }
     found
+}
+
+/// Each of the [`KNOWN`] places that is in use, with where the user keeps it.
+fn usual_trees(places: &Places) -> BTreeMap<PathBuf, PathBuf> {
+    let in_home = KNOWN.iter().map(|known| (PathBuf::from(known), places.home.join(known)));
+    let moved = MOVED_CACHES.iter().filter_map(|(variable, below, mark, place)| {
+        let tree = Path::new(places.env.get(*variable)?).join(below);
+        (tree.is_absolute() && tree.join(mark).exists()).then(|| (PathBuf::from(place), tree))
+    });
+    in_home.filter(|(_, tree)| tree.exists()).chain(moved).collect()
 }
 
 /// Any folder can be on `PATH`, so only its programs are granted.
