@@ -30,6 +30,7 @@ mod proxy;
 mod reading;
 mod rendering;
 mod run_time_rules;
+mod searching;
 mod single_sources;
 mod stored_state;
 mod streams;

@@ -5,7 +5,7 @@ use skillcage_engine::changes::Status;
 use skillcage_engine::grants::{Ending, Limit};
 use skillcage_engine::policy::Request;
 use skillcage_engine::{
-    Action, Arguments, Capture, Engine, Error, Outcome, Plan, Skill, Streams, Subject,
+    Action, Arguments, Capture, Engine, Error, Outcome, Plan, Sinks, Skill, Subject,
 };
 
 use crate::asking::Asking;
@@ -36,13 +36,9 @@ pub(crate) async fn run_call(
     asking.for_grant(needed, "")?;
     loop {
         let (mut stdout, mut stderr) = (Capture::new(&engine.places), Capture::new(&engine.places));
-        let streams = Streams {
-            stdin: Box::new(std::io::empty()),
-            stdout: &mut stdout,
-            stderr: Some(&mut stderr),
-        };
+        let sinks = Sinks::of_text(&mut stdout, Some(&mut stderr));
         let plan = engine.plan_granting(subject, &asking.granted)?;
-        let mut outcome = engine.exec_planned(subject.owner, &plan, streams).await?;
+        let mut outcome = engine.exec_planned(subject.owner, &plan, None, sinks).await?;
         asking.remember(&outcome.granted_always)?;
         if matches!(outcome.report.ending, Ending::Exited(_)) {
             // What has done its work is not done twice.

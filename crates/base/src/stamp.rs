@@ -29,10 +29,15 @@ impl FileStamp {
 
     /// How long until a further change would be sure to give another stamp.
     pub fn time_to_settle(&self) -> Duration {
-        let (seconds, nanoseconds) = self.2;
-        let tick = if nanoseconds == 0 { COARSE_TICK } else { TICK };
-        let changed = SystemTime::UNIX_EPOCH
-            + Duration::new(seconds.try_into().unwrap_or(0), nanoseconds.try_into().unwrap_or(0));
-        tick.saturating_sub(changed.elapsed().unwrap_or_default())
+        let left = latest_moment_of(self.2).duration_since(SystemTime::now());
+        left.unwrap_or_default().min(COARSE_TICK)
     }
+}
+
+/// A change that left this time, in seconds and nanoseconds, was made no later than the result.
+pub fn latest_moment_of((seconds, nanoseconds): (i64, i64)) -> SystemTime {
+    let tick = if nanoseconds == 0 { COARSE_TICK } else { TICK };
+    let since_epoch =
+        Duration::new(seconds.try_into().unwrap_or(0), nanoseconds.try_into().unwrap_or(0));
+    SystemTime::UNIX_EPOCH + since_epoch + tick
 }

@@ -25,6 +25,12 @@ enum Input {
     Device,
 }
 
+/// Whether it is `/dev/null`.
+pub fn is_null() -> bool {
+    let device = |status: rustix::fs::Stat| (status.st_mode, status.st_rdev);
+    rustix::fs::fstat(io::stdin()).map(device) == rustix::fs::stat("/dev/null").map(device)
+}
+
 /// The thread ends when the command's end of the pipe is closed.
 pub fn feed() -> io::Result<(PipeReader, JoinHandle<io::Result<()>>)> {
     let (reader, writer) = io::pipe()?;

@@ -114,8 +114,12 @@ impl Backend {
         stopped: impl Future<Output = ()>,
         requests: &Arc<Requests>,
     ) -> Result<Report, SandboxError> {
-        let mut job =
-            Job { argv: Vec::new(), env: permit.env().clone(), cwd: permit.cwd().to_owned() };
+        let mut job = Job {
+            argv: Vec::new(),
+            env: permit.env().clone(),
+            cwd: permit.cwd().to_owned(),
+            search_programs: line.search_programs().clone(),
+        };
         let (session, shell, proxy, signer) = match self {
             Self::Portable(session) => return session.run(line, &job, stdio, stopped).await,
             Self::Native { session, shell, proxy, signer } => (session, shell, proxy, signer),

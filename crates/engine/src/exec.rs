@@ -10,7 +10,7 @@ use tokio::io::AsyncWrite;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::outcome::Outcome;
-use crate::output::Reader;
+
 use crate::runner::{Runner, Sinks};
 
 /// A script call's standard streams. The command itself only ever holds pipes.
@@ -31,30 +31,27 @@ impl Engine {
         call: &ScriptCall,
         streams: Streams<'_>,
     ) -> Result<Outcome, Error> {
-        self.exec_planned(Owner::Skill(skill), &self.plan_exec(skill, call)?, streams).await
-    }
-
-    /// Runs the one command of a plan that was made for `owner`.
-    pub async fn exec_planned(
-        &self,
-        owner: Owner<'_>,
-        plan: &Plan,
-        streams: Streams<'_>,
-    ) -> Result<Outcome, Error> {
+        let plan = self.plan_exec(skill, call)?;
         let Streams { mut stdin, stdout, stderr } = streams;
         let (stdin_end, mut feeder) = std::io::pipe().map_err(SandboxError::at("make pipes"))?;
         // The command sees the end of its input, whichever side failed.
         std::thread::spawn(move || std::io::copy(&mut stdin, &mut feeder));
-        self.exec_piped(owner, plan, stdin_end, Sinks { stdout, stderr, reader: Reader::Text })
-            .await
+        self.exec_planned(
+            Owner::Skill(skill),
+            &plan,
+            Some(stdin_end),
+            Sinks::of_text(stdout, stderr),
+        )
+        .await
     }
 
-    /// The same for a caller that fills the command's input itself.
-    pub async fn exec_piped(
+    /// Runs the one command of a plan that was made for `owner`. Without `stdin` it gets `/dev/null`,
+    /// since `rg` searches a pipe, even an empty one, instead of the folder.
+    pub async fn exec_planned(
         &self,
         owner: Owner<'_>,
         plan: &Plan,
-        stdin: PipeReader,
+        stdin: Option<PipeReader>,
         sinks: Sinks<'_>,
     ) -> Result<Outcome, Error> {
         let run = self.record_decisions(owner, plan)?;

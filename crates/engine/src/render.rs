@@ -3,13 +3,12 @@
 use futures_util::StreamExt;
 use skillcage_grants::Ending;
 use skillcage_policy::{Owner, PermittedLine, Plan, placeholder_value};
-use skillcage_sandbox::SandboxError;
 use skillcage_skill::{Arguments, InjectionForm, PlaceholderKind, Skill, Span};
 
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::outcome::Outcome;
-use crate::output::{Capture, Reader, mask};
+use crate::output::{Capture, mask};
 use crate::runner::{Ended, Runner, Sinks};
 
 /// What takes each injection's place when shell execution is off.
@@ -100,15 +99,8 @@ impl Engine {
     }
 
     async fn inject(&self, runner: &Runner<'_>, index: usize) -> Result<(String, Ended), Error> {
-        let (empty_stdin, _) = std::io::pipe().map_err(SandboxError::at("make pipes"))?;
         let mut capture = Capture::new(&self.places);
-        let ended = runner
-            .run(
-                index,
-                empty_stdin,
-                Sinks { stdout: &mut capture, stderr: None, reader: Reader::Text },
-            )
-            .await?;
+        let ended = runner.run(index, None, Sinks::of_text(&mut capture, None)).await?;
         Ok((as_injected(&capture.finish()), ended))
     }
 

@@ -48,6 +48,16 @@ pub struct Sinks<'a> {
     pub reader: Reader,
 }
 
+impl<'a> Sinks<'a> {
+    /// For a model or a person.
+    pub fn of_text(
+        stdout: &'a mut (dyn AsyncWrite + Unpin + Send),
+        stderr: Option<&'a mut (dyn AsyncWrite + Unpin + Send)>,
+    ) -> Self {
+        Self { stdout, stderr, reader: Reader::Text }
+    }
+}
+
 /// A line that has ended, before the call's changes are settled.
 pub(crate) struct Ended {
     pub index: usize,
@@ -112,7 +122,7 @@ impl<'a> Runner<'a> {
     pub(crate) async fn run(
         &self,
         index: usize,
-        stdin: PipeReader,
+        stdin: Option<PipeReader>,
         sinks: Sinks<'_>,
     ) -> Result<Ended, Error> {
         let line = &self.permit.lines()[index];
@@ -120,10 +130,14 @@ impl<'a> Runner<'a> {
             let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
             let stderr_end =
                 if sinks.stderr.is_some() { stderr_end } else { stdout_end.try_clone()? };
+            let stdin = match stdin {
+                Some(pipe) => pipe.into(),
+                None => std::fs::File::open("/dev/null")?.into(),
+            };
             Ok((
                 stdout,
                 stderr,
-                Stdio { stdin: stdin.into(), stdout: stdout_end.into(), stderr: stderr_end.into() },
+                Stdio { stdin, stdout: stdout_end.into(), stderr: stderr_end.into() },
             ))
         };
         let (stdout, stderr, stdio) = pipes().map_err(SandboxError::at("make pipes"))?;

@@ -7,9 +7,9 @@ use skillcage_sandbox::{Launcher, SandboxError};
 
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::exec::Streams;
 use crate::planner::Planner;
 use crate::policy_files::machine;
+use crate::runner::Sinks;
 use crate::surroundings;
 
 impl Engine {
@@ -34,7 +34,8 @@ impl Engine {
             .exec_planned(
                 owner,
                 &engine.plan(Subject { owner, action: Action::Trial(&call) })?,
-                Streams { stdin: Box::new(std::io::empty()), stdout: &mut output, stderr: None },
+                None,
+                Sinks::of_text(&mut output, None),
             )
             .await?;
         if outcome.report.ending == Ending::Exited(0) && output == b"control\n" {

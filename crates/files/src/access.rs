@@ -20,7 +20,7 @@ pub struct Access {
     pub rules: FileRules,
     /// Directories that belong to this sandbox alone.
     pub private: Vec<PathBuf>,
-    survey: Survey,
+    pub(crate) survey: Survey,
     secrets: Secrets,
 }
 

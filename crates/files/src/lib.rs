@@ -23,6 +23,8 @@ mod refusal;
 mod secrets;
 mod state;
 mod survey;
+#[cfg(target_os = "linux")]
+mod surveyed_project;
 mod trees;
 mod wanted_files;
 mod writers;
@@ -36,4 +38,6 @@ pub use private_home::prepare_home;
 pub use refusal::{Denials, Refusal};
 pub use secrets::holds_secret;
 pub use state::{State, StoredPath};
+#[cfg(target_os = "linux")]
+pub use surveyed_project::SurveyedProject;
 pub use trees::{bytes_changed_since, copy_file, link_or_copy, remove_tree};

@@ -9,7 +9,7 @@ use std::ffi::OsStr;
 use std::fs::Metadata;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -29,6 +29,7 @@ const WORTH_SAVING: usize = 64;
 const DIRECTORY: u8 = b'd';
 const LINK: u8 = b'l';
 const FILE: u8 = b'f';
+const SPECIAL: u8 = b's';
 /// No name has either.
 const END_OF_NAME: u8 = b'/';
 const END_OF_LISTING: u8 = 0;
@@ -41,6 +42,8 @@ pub(crate) enum Kind {
     Directory,
     Link,
     File,
+    /// A FIFO or a device.
+    Special,
 }
 
 /// The names in one directory.
@@ -64,6 +67,7 @@ impl Listing {
             names.push(match entry.file_type()? {
                 kind if kind.is_dir() => DIRECTORY,
                 kind if kind.is_symlink() => LINK,
+                kind if !kind.is_file() && !kind.is_socket() => SPECIAL,
                 _ if wants_file(&name) => FILE,
                 _ => continue,
             });
@@ -79,6 +83,7 @@ impl Listing {
             let kind = match *kind {
                 DIRECTORY => Kind::Directory,
                 LINK => Kind::Link,
+                SPECIAL => Kind::Special,
                 _ => Kind::File,
             };
             (kind, OsStr::from_bytes(name))
@@ -110,7 +115,7 @@ impl Listings {
         Self { saved: store.as_ref().and_then(Store::load).unwrap_or_default(), store, wanted }
     }
 
-    /// The directories and links in `dir`, and the wanted files.
+    /// All that is in `dir`, but for the plain files that are not wanted.
     pub(crate) fn of(&self, dir: &Path) -> io::Result<Listing> {
         // Taken before the names are read, so that a change in between spoils the stamp.
         let stamp = self.store.as_ref().and_then(|store| {
@@ -137,10 +142,9 @@ impl Listings {
 
 impl Store {
     fn at(file: &Path, project: &Path, wanted: &WantedFiles) -> Option<Self> {
-        let file_system = u32::try_from(rustix::fs::statfs(project).ok()?.f_type).ok()?;
         let now = SystemTime::UNIX_EPOCH.elapsed().ok()?.as_secs().cast_signed();
         let build = stamp(&Path::new("/proc/self/exe").metadata().ok()?);
-        EXACT_FILE_SYSTEMS.contains(&file_system).then_some(Self {
+        has_exact_change_times(project).then_some(Self {
             file: file.to_owned(),
             device: project.metadata().ok()?.dev(),
             header: [build.as_flattened(), wanted.key.as_bytes()].concat(),
@@ -172,6 +176,11 @@ impl Store {
         }
         cache_file::write(&self.file, &content)
     }
+}
+
+pub(crate) fn has_exact_change_times(dir: &Path) -> bool {
+    let kind = rustix::fs::statfs(dir).ok().and_then(|found| u32::try_from(found.f_type).ok());
+    kind.is_some_and(|kind| EXACT_FILE_SYSTEMS.contains(&kind))
 }
 
 fn stamp(metadata: &Metadata) -> Stamp {

@@ -35,7 +35,12 @@ pub(crate) struct Survey {
     pub unlisted: Option<PathBuf>,
     /// Where protected links lead, and each link on the way.
     pub protected_targets: BTreeSet<PathBuf>,
-    links: Vec<PathBuf>,
+    /// The project's.
+    pub links: Vec<PathBuf>,
+    /// The folders that were listed, and the files that were judged by their content and are open.
+    pub looked_at: Vec<PathBuf>,
+    /// Whether it met a FIFO or a device.
+    pub has_special_files: bool,
 }
 
 struct Walk<'a> {
@@ -77,8 +82,9 @@ impl Survey {
         let saved = Listings::open(store, WantedFiles::of(rules));
         let mut listings = Vec::new();
         while !level.is_empty() {
-            level =
+            let next =
                 survey.visit_level(&Walk { rules, secrets, saved: &saved }, &level, &mut listings);
+            survey.looked_at.extend(std::mem::replace(&mut level, next));
         }
         saved.save(&listings);
         survey.protect_link_targets(rules);
@@ -96,7 +102,7 @@ impl Survey {
             };
             let found: Vec<_> = links.extract_if(.., is_protected).collect();
             if found.is_empty() {
-                break;
+                return self.links.append(&mut links);
             }
             for link in found {
                 let mut hops = Vec::new();
@@ -108,6 +114,7 @@ impl Survey {
                     |path: &PathBuf| rules.project.iter().any(|project| project.starts_with(path));
                 self.protected_targets
                     .extend(hops.into_iter().chain(end).filter(|path| !is_project(path)));
+                self.links.push(link);
             }
         }
     }
@@ -152,6 +159,8 @@ impl Survey {
             self.unchangeable_targets.extend(found.unchangeable_targets);
             self.unlisted = self.unlisted.take().or(found.unlisted);
             self.links.extend(found.links);
+            self.looked_at.extend(found.looked_at);
+            self.has_special_files |= found.has_special_files;
             next.extend(below);
         }
         next
@@ -191,9 +200,13 @@ impl Survey {
             } else if may_be_denied && rules.check_read_denials(&path).is_err() {
                 self.closed.insert(path);
             } else if kind == Kind::Directory {
-                below.extend((name != "objects" || !dir.ends_with(".git")).then_some(path));
+                below.push(path);
+            } else if kind == Kind::Special {
+                self.has_special_files = true;
             } else if secrets.is_secret(rules, &path) {
                 self.secrets.insert(path);
+            } else {
+                self.looked_at.push(path);
             }
         }
         Some(listing)

@@ -97,6 +97,13 @@ impl SubjectRules<'_> {
         }
         let helpers = scripts.iter().map(|(_, (_, found))| found).filter(|found| found.is_helper());
         let mut words = script.commands.iter().flat_map(|command| &command.words);
+        let only_reads = script.hazards.is_empty()
+            && script.commands.iter().all(|command| {
+                command.assignments.is_empty()
+                    && !command.writes_file
+                    && !command.calls_function
+                    && skillcage_shell::programs::is_read_only(&command.words)
+            });
         let runnable = PermittedLine {
             shell_text,
             exit_one_is_an_answer: exit_one_is_an_answer(&script.last_words),
@@ -104,13 +111,12 @@ impl SubjectRules<'_> {
             scripts: scripts.iter().map(|(_, (_, found))| found.path.clone()).collect(),
             helpers: helpers.map(|found| found.path.clone()).collect(),
             portable: portable.ok(),
-            only_reads: script.hazards.is_empty()
-                && script.commands.iter().all(|command| {
-                    command.assignments.is_empty()
-                        && !command.writes_file
-                        && !command.calls_function
-                        && skillcage_shell::programs::is_read_only(&command.words)
-                }),
+            only_reads,
+            search_programs: if only_reads {
+                skillcage_shell::programs::search_programs(&script)
+            } else {
+                Default::default()
+            },
             is_open: !script.hazards.is_empty() || words.any(|word| word.literal().is_none()),
         };
         Ok(Judged {

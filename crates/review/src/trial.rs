@@ -10,7 +10,7 @@ use skillcage_engine::grants::{Denial, Ending};
 use skillcage_engine::sandbox::SandboxError;
 use skillcage_engine::skill::{Bundle, Plugin};
 use skillcage_engine::{
-    Action, Engine, Error, Outcome, Owner, Places, ScriptCall, Streams, Subject, mask,
+    Action, Engine, Error, Outcome, Owner, Places, ScriptCall, Sinks, Subject, mask,
 };
 
 use crate::analysis::{Code, Trigger};
@@ -205,19 +205,19 @@ async fn try_command(
 ) -> Result<Trial, Error> {
     let plan =
         engine.plan(Subject { owner, action: Action::Trial(&ScriptCall::Line(command.into())) })?;
-    let streams =
-        Streams { stdin: Box::new(io::empty()), stdout: &mut tokio::io::sink(), stderr: None };
-    let trial = match engine.exec_planned(owner, &plan, streams).await {
-        Ok(outcome) => observed(&outcome, stage),
-        Err(Error::Refused { verdicts, .. }) => Trial {
-            result: verdicts
-                .iter()
-                .find_map(|verdict| verdict.objection())
-                .map(|why| format!("not run: {why}"))
-                .unwrap_or_default(),
-            ..Trial::default()
-        },
-        Err(other) => return Err(other),
-    };
+    let mut nowhere = tokio::io::sink();
+    let trial =
+        match engine.exec_planned(owner, &plan, None, Sinks::of_text(&mut nowhere, None)).await {
+            Ok(outcome) => observed(&outcome, stage),
+            Err(Error::Refused { verdicts, .. }) => Trial {
+                result: verdicts
+                    .iter()
+                    .find_map(|verdict| verdict.objection())
+                    .map(|why| format!("not run: {why}"))
+                    .unwrap_or_default(),
+                ..Trial::default()
+            },
+            Err(other) => return Err(other),
+        };
     Ok(trial)
 }

@@ -1,6 +1,6 @@
 //! What goes into a sandbox and what comes out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
@@ -39,9 +39,11 @@ pub struct Job {
     pub env: BTreeMap<String, String>,
     /// Where it starts.
     pub cwd: PathBuf,
+    /// If it only searches the project: the names of all the programs that it starts.
+    pub search_programs: BTreeSet<String>,
 }
 
-/// The ends of pipes that a job gets. A terminal or file would be a way out.
+/// The ends of pipes that a job gets, or `/dev/null`. A terminal or file would be a way out.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "the fields' names say it all")]
 pub struct Stdio {

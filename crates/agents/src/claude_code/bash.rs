@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use skillcage_engine::base::{InputError, make_private_dir, random_id};
 use skillcage_engine::{
-    Action, Answer, Engine, Error, Event, Question, ScriptCall, Streams, Subject, output_dir,
+    Action, Answer, Engine, Error, Event, Question, ScriptCall, Sinks, Subject, output_dir,
     printable,
 };
 use tokio::io::AsyncWriteExt;
@@ -138,9 +138,9 @@ impl BashCall<'_> {
         let (asking, plan) = (Asking::new(engine, subject.owner), engine.plan(subject)?);
         let started = json!({"action": "started", "id": id[..8], "output": path, "owner": owner});
         let (outcome, was_announced) = {
-            let streams =
-                Streams { stdin: Box::new(std::io::empty()), stdout: &mut file, stderr: None };
-            let mut running = std::pin::pin!(engine.exec_planned(subject.owner, &plan, streams));
+            let sinks = Sinks::of_text(&mut file, None);
+            let mut running =
+                std::pin::pin!(engine.exec_planned(subject.owner, &plan, None, sinks));
             match tokio::time::timeout(TIME_TO_START, &mut running).await {
                 Ok(outcome) => (outcome?, false),
                 Err(_) => {

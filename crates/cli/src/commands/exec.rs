@@ -39,10 +39,13 @@ pub fn run_into(
     sinks: Sinks<'_>,
 ) -> Result<u8, Failure> {
     let asking = Asking::new(engine, owner);
-    let (stdin, feeder) = crate::stdin::feed()?;
+    // At a terminal `rg` searches the folder, and on a pipe it would wait for input.
+    let is_unused = io::stdin().is_terminal() && plan.searches_project();
+    let has_input = !is_unused && !crate::stdin::is_null();
+    let (stdin, feeder) = has_input.then(crate::stdin::feed).transpose()?.unzip();
     let (outcome, interrupted) =
-        super::interruptibly(engine, engine.exec_piped(owner, plan, stdin, sinks))?;
-    let _ = feeder.join();
+        super::interruptibly(engine, engine.exec_planned(owner, plan, stdin, sinks))?;
+    let _ = feeder.map(std::thread::JoinHandle::join);
     let outcome = outcome?;
     let status = finish(&outcome);
     asking.remember(&outcome.granted_always)?;

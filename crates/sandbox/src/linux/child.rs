@@ -11,7 +11,8 @@ use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use super::context::Sandbox;
 use super::listener::Listener;
 use super::sys::{self, StringList};
-use super::{channel, tracer};
+use super::syscall_table::{self, CheckedReads};
+use super::{channel, search, seccomp, tracer};
 use crate::job::{Job, SandboxError, Stdio};
 use crate::resources::lower_limit;
 
@@ -49,6 +50,8 @@ struct Launch<'a> {
     program: &'a CStr,
     argv: StringList<'a>,
     env: StringList<'a>,
+    reads: CheckedReads,
+    filter: Vec<libc::sock_filter>,
 }
 
 /// Starts the job, traced by the calling thread. Gives its process id.
@@ -56,6 +59,7 @@ pub(super) fn spawn(
     sandbox: &Sandbox,
     job: &Job,
     stdio: Stdio,
+    reads: CheckedReads,
 ) -> Result<(i32, Listener), SandboxError> {
     let strings =
         |texts: Vec<String>| texts.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>();
@@ -88,6 +92,8 @@ pub(super) fn spawn(
         program: argv.first().map_or(c"", CString::as_c_str),
         argv: StringList::new(&argv),
         env: StringList::new(&env),
+        reads,
+        filter: seccomp::compile(syscall_table::table(sandbox.landlock_abi, reads)),
     };
     let (near, far) = channel::packet_pair().map_err(SandboxError::at("make a socket pair"))?;
 
@@ -137,7 +143,7 @@ impl Launch<'_> {
         sys::landlock_restrict(self.sandbox.ruleset.as_fd())
             .map_err(|errno| (Step::Landlock, errno))?;
         let listener =
-            sys::seccomp_install(&self.sandbox.filter).map_err(|errno| (Step::Seccomp, errno))?;
+            sys::seccomp_install(&self.filter).map_err(|errno| (Step::Seccomp, errno))?;
         channel::send(parent, b"l", &[listener.as_fd()]).map_err(|errno| (Step::Seccomp, errno))?;
         drop(listener);
         // Nothing may run before it is traced.
@@ -156,6 +162,9 @@ impl Launch<'_> {
         dup2_stderr(&self.stdio.stderr)?;
         sys::reset_signals();
         rustix::process::umask(self.sandbox.umask);
+        if self.reads != CheckedReads::All {
+            lower_limit(Resource::Fsize, search::MAX_WITHHELD_BYTES)?;
+        }
         // A core limit of one byte also keeps dumps from a crash handler outside the sandbox.
         lower_limit(Resource::Core, 1)
     }

@@ -1,11 +1,12 @@
 //! What the jobs of one sandbox share.
 
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
-use std::sync::RwLock;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::{PoisonError, RwLock};
 
 use rustix::fs::Mode;
-use skillcage_files::Files;
+use skillcage_files::{Files, SurveyedProject};
 use skillcage_grants::{ProgramGuard, SandboxSpec};
 
 use super::landlock::Covered;
@@ -26,11 +27,21 @@ pub(super) struct Sandbox {
     pub java_trust: Vec<u8>,
     /// When it was made, by the file system's clock.
     pub start: (i64, i64),
+    /// Whether any of its jobs has tried to change a file.
+    pub has_written: AtomicBool,
     pub is_root_in_anothers_project: bool,
     pub landlock_abi: u32,
     pub ruleset: OwnedFd,
     pub covered: RwLock<Covered>,
-    pub filter: Vec<libc::sock_filter>,
+    /// Present if its lines only read.
+    pub surveyed_project: Option<SurveyedProject>,
     /// The caller's. The supervisor has none, so that it can apply each job's own.
     pub umask: Mode,
+}
+
+impl Sandbox {
+    /// Whether Landlock lets a job read there by itself.
+    pub(super) fn is_covered(&self, path: &Path) -> bool {
+        self.covered.read().unwrap_or_else(PoisonError::into_inner).contains(path)
+    }
 }

@@ -180,6 +180,7 @@ pub(super) fn job_ruleset(
     abi: u32,
     access: &Access,
     view: Option<&Layout>,
+    system_files: &[&str],
 ) -> io::Result<(OwnedFd, Covered)> {
     let mut ruleset = strict_ruleset();
     // seccomp already stops these. Landlock is the second check.
@@ -224,6 +225,9 @@ pub(super) fn job_ruleset(
     holes.extend(DATA_IN_PROGRAM_TREES.iter().map(PathBuf::from).chain([rules.home.clone()]));
     for tree in system {
         builder.grant_around(tree, &holes, &mut covered)?;
+    }
+    for file in system_files.iter().map(Path::new).filter(|file| access.may_read(file).is_ok()) {
+        builder.grant(file, AccessFs::ReadFile.into())?;
     }
     for (path, rights) in DEVICES
         .iter()

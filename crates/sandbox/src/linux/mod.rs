@@ -17,6 +17,9 @@ mod mounts;
 mod namespaces;
 mod probe;
 
+mod running;
+mod search;
+mod search_programs;
 mod seccomp;
 mod session;
 mod supervisor;

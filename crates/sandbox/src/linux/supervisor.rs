@@ -17,18 +17,13 @@ use rustix::thread::{
 };
 
 use serde::de::DeserializeOwned;
-use skillcage_files::{Access, Files, Journal, StoredPath, prepare_home};
-use skillcage_grants::{Ending, Limit, ProgramGuard, SandboxSpec, View};
+use skillcage_files::{Access, Files, Journal, SurveyedProject, prepare_home};
+use skillcage_grants::{ProgramGuard, SandboxSpec, View};
 
-use super::broker::{self, Broker};
 use super::context::Sandbox;
-use super::tree::{JobState, lock};
 use super::view::{Layout, Shown};
-use super::{
-    channel, child, landlock, launch, mounts, namespaces, seccomp, sys, syscall_table, tracer,
-    watchdog,
-};
-use crate::job::{Job, Overlays, Report, SandboxError, Setup, Stdio};
+use super::{channel, landlock, launch, mounts, namespaces, running, search, sys};
+use crate::job::{Overlays, SandboxError, Setup, Stdio};
 
 /// The answer to the description of a sandbox.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -115,7 +110,7 @@ fn serve_jobs(
                 let stdio = Stdio { stdin, stdout, stderr };
                 channel::write_frame(
                     &caller,
-                    &run_job(sandbox, &job, stdio, gateway, [&caller, control]),
+                    &running::run_job(sandbox, &job, stdio, gateway, [&caller, control]),
                 )
             });
         }
@@ -134,6 +129,8 @@ fn build(
     let made = rustix::fs::stat(&setup.dir).map_err(SandboxError::at("find its folder"))?;
     let journal = Journal::open(&setup.dir).map_err(SandboxError::at("read its journal"))?;
     let home = if is_private { spec.files.home.clone() } else { setup.home.clone() };
+    let searched = spec.files.project.as_deref().filter(|_| spec.only_reads && !spec.records_reads);
+    let surveyed_project = searched.and_then(SurveyedProject::open);
     let (mut private_view, mut overlays, mut uppers) = (None, Vec::new(), Vec::new());
     let access = if is_private {
         let access = Access::new(spec.files.clone(), vec![setup.temp.clone()]);
@@ -158,8 +155,10 @@ fn build(
         return Err(SandboxError::at("look for secret files")(cause));
     }
     let landlock_abi = landlock::abi(spec.max_landlock_abi);
-    let (ruleset, covered) = landlock::job_ruleset(landlock_abi, &access, private_view.as_ref())
-        .map_err(SandboxError::at("build its Landlock rules"))?;
+    let system_files = if surveyed_project.is_some() { search::SYSTEM_FILES } else { &[] };
+    let (ruleset, covered) =
+        landlock::job_ruleset(landlock_abi, &access, private_view.as_ref(), system_files)
+            .map_err(SandboxError::at("build its Landlock rules"))?;
     if !is_private {
         let own = landlock::supervisor_ruleset(landlock_abi, &access, &setup.dir)
             .map_err(SandboxError::at("build its Landlock rules"))?;
@@ -183,7 +182,8 @@ fn build(
         landlock_abi,
         ruleset,
         covered: RwLock::new(covered),
-        filter: seccomp::compile(syscall_table::table(landlock_abi)),
+        surveyed_project,
+        has_written: false.into(),
         umask: rustix::process::umask(Mode::empty()),
     };
     Ok((sandbox, overlays))
@@ -218,51 +218,4 @@ fn drop_privileges() -> rustix::io::Result<()> {
     });
     let none = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
-}
-
-fn run_job(
-    sandbox: &Arc<Sandbox>,
-    job: &Job,
-    stdio: Stdio,
-    gateway: OwnedFd,
-    cancellers: [&UnixStream; 2],
-) -> Result<Report, SandboxError> {
-    let (finished, running) = UnixStream::pair().map_err(SandboxError::at("make a socket pair"))?;
-    let state = Arc::new(JobState::default());
-    let (first, listener) = child::spawn(sandbox, job, stdio)?;
-    {
-        let mut tree = lock(&state.tree);
-        tree.tasks.insert(first);
-        tree.processes.insert(first);
-    }
-    // Not joined: before Linux 6.11 it stays blocked after the last process has gone.
-    let broker = Broker::new(Arc::clone(sandbox), Arc::clone(&state), listener, gateway);
-    thread::spawn(move || broker::serve(&Arc::new(broker)));
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            watchdog::watch(sandbox, &state, finished.as_fd(), cancellers.map(AsFd::as_fd))
-        });
-        tracer::trace(sandbox, &state, first);
-        let _ = running.shutdown(std::net::Shutdown::Both);
-    });
-
-    // A burst between two samples must not pass for success.
-    let overran = (watchdog::bytes_written(sandbox, &state, &[])
-        > sandbox.spec.limits.written_bytes)
-        .then_some(Limit::Written);
-    let denials = std::mem::take(&mut *lock(&state.denials));
-    let tree = std::mem::take(&mut *lock(&state.tree));
-    let ending =
-        tree.limit.or(overran).map(Ending::Stopped).or(tree.first_ended.map(|(ending, _)| ending));
-    Ok(Report {
-        ending: ending
-            .ok_or_else(|| SandboxError::at("follow the command")("its exit was not seen"))?,
-        missed: tree.missed.into_iter().collect(),
-        written_by_others: sandbox.files.written_by_others().into_iter().map(StoredPath).collect(),
-        denials: denials.0,
-        cwd: tree.cwd,
-        reads: tree.reads.into_iter().collect(),
-        programs: tree.programs.into_iter().collect(),
-        killed: tree.killed.into_iter().collect(),
-    })
 }

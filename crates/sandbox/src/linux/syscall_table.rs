@@ -161,7 +161,21 @@ const FILTERED: &[(c_long, Action)] = &[
     (SYS_sendmmsg, SENDS_FLAGS_3),
 ];
 
-pub(super) fn table(landlock_abi: u32) -> Vec<(c_long, Action)> {
+/// Which of a job's reads the broker checks. Only [`super::search`] leaves any to Landlock alone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum CheckedReads {
+    All,
+    /// All but those that list a folder or follow no link.
+    OutsideWalks,
+    None,
+}
+
+const WRITES: super::seccomp::Test =
+    HasAnyBit((O_WRONLY | O_RDWR | O_CREAT | O_TRUNC).cast_unsigned());
+const OPEN_IN_WALK: Action =
+    when(2, HasAnyBit((O_DIRECTORY | O_NOFOLLOW).cast_unsigned()), &Allow, &Notify);
+
+pub(super) fn table(landlock_abi: u32, reads: CheckedReads) -> Vec<(c_long, Action)> {
     let scopes_signals = landlock_abi >= ABI_WITH_SIGNALS;
     let groups: [(&[c_long], Action); 8] = [
         (arch::ALLOWED, Allow),
@@ -176,7 +190,13 @@ pub(super) fn table(landlock_abi: u32) -> Vec<(c_long, Action)> {
     let grouped = groups
         .into_iter()
         .flat_map(|(numbers, action)| numbers.iter().map(move |number| (*number, action)));
-    grouped.chain(FILTERED.iter().copied()).collect()
+    let open = match reads {
+        CheckedReads::All => Notify,
+        CheckedReads::OutsideWalks => when(2, WRITES, &Notify, &OPEN_IN_WALK),
+        CheckedReads::None => when(2, WRITES, &Notify, &Allow),
+    };
+    let with_reads = |(number, action)| (number, if number == SYS_openat { open } else { action });
+    grouped.map(with_reads).chain(FILTERED.iter().copied()).collect()
 }
 
 /// Whether the supervisor may be what this call is waiting for.
@@ -199,7 +219,7 @@ mod tests {
     #[test]
     fn no_call_is_listed_twice() {
         let mut seen = HashSet::new();
-        let repeated: Vec<_> = super::table(6)
+        let repeated: Vec<_> = super::table(6, super::CheckedReads::All)
             .into_iter()
             .map(|(number, _)| number)
             .filter(|number| !seen.insert(*number))

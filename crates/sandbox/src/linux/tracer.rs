@@ -8,6 +8,7 @@ use skillcage_grants::system::is_system;
 use skillcage_grants::{Denial, Ending, Limit};
 
 use super::context::Sandbox;
+use super::search_programs::SearchPrograms;
 use super::sys::{self, TraceRequest, is_traced, wait_for_tracee};
 use super::task::Task;
 use super::tree::{JobState, kill, lock};
@@ -18,6 +19,7 @@ const OPTIONS: i32 = libc::PTRACE_O_EXITKILL
     | libc::PTRACE_O_TRACEVFORK
     | libc::PTRACE_O_TRACECLONE
     | libc::PTRACE_O_TRACEEXEC;
+
 const MAX_PROGRAMS: usize = 1000;
 const MAX_COMMAND_CHARACTERS: usize = 200;
 
@@ -34,11 +36,17 @@ pub(super) fn kill_and_reap(pid: i32) {
 }
 
 /// Returns when no process of the job is left.
-pub(super) fn trace(sandbox: &Sandbox, state: &JobState, first: i32) {
+pub(super) fn trace(
+    sandbox: &Sandbox,
+    state: &JobState,
+    first: i32,
+    mut search: Option<&mut SearchPrograms<'_>>,
+) {
     let (mut has_started, mut restarts) = (false, arch::Restarts::default());
     while let Some((pid, status)) = wait_for_tracee() {
         if !libc::WIFSTOPPED(status) {
             record_exit(state, pid, status, first);
+            search.iter_mut().for_each(|search| search.record_exit(pid, status));
             continue;
         }
         track_task(sandbox, state, pid);
@@ -59,6 +67,9 @@ pub(super) fn trace(sandbox: &Sandbox, state: &JobState, first: i32) {
                 // The first program is the caller's own choice.
                 if std::mem::replace(&mut has_started, true) {
                     check_program(sandbox, state, Task(pid));
+                }
+                if search.as_mut().is_some_and(|search| !search.admit(sandbox, Task(pid))) {
+                    lock(&state.tree).kill_all();
                 }
             }
             libc::PTRACE_EVENT_EXIT if pid == first => {

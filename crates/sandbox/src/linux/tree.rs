@@ -15,8 +15,6 @@ const THREADS_PER_PROCESS: u64 = 8;
 pub(super) struct JobState {
     pub tree: Mutex<Tree>,
     pub denials: Mutex<Denials>,
-    /// Until it is set, nothing needs measuring.
-    pub has_written: std::sync::atomic::AtomicBool,
 }
 
 #[derive(Default)]

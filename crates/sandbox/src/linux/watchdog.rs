@@ -131,7 +131,7 @@ fn live_thread(process: Task) -> Task {
 pub(super) fn bytes_written(sandbox: &Sandbox, state: &JobState, processes: &[Task]) -> u64 {
     let entries = |dir: PathBuf| dir.read_dir().into_iter().flatten().flatten();
     let (mut total, mut has_blind_spot) = (0, false);
-    if state.has_written.load(std::sync::atomic::Ordering::Relaxed) {
+    if sandbox.has_written.load(std::sync::atomic::Ordering::Relaxed) {
         let uppers = sandbox
             .uppers
             .iter()

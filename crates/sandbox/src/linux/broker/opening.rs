@@ -86,7 +86,7 @@ impl Request<'_> {
             .filter(|_| !spec.records_reads && !is_root_in_anothers_project)?;
         if !files.access.is_plainly_readable(&path)
             || self.is_emptied(&path)
-            || !self.is_covered(&path)
+            || !self.sandbox.is_covered(&path)
         {
             return None;
         }
@@ -128,7 +128,9 @@ impl Request<'_> {
             {
                 Files::in_memory(&self.sandbox.java_trust)?
             }
-            Ok(()) if is_listing || self.is_covered(path) => return self.open_covered(path, flags),
+            Ok(()) if is_listing || self.sandbox.is_covered(path) => {
+                return self.open_covered(path, flags);
+            }
             Ok(()) => Files::open_to_read(path, flags)?,
             Err(_) if path.symlink_metadata().is_err() => return Err(Errno::NOENT.into()),
             // Tools that look for a `.env` go on if it is empty, and stop if it is closed.
@@ -276,7 +278,7 @@ impl Request<'_> {
                 _ => FileReason::NotGranted,
             });
             let reason = match readable {
-                Ok(()) if self.is_covered(&path) => return Ok(Answer::Continue),
+                Ok(()) if self.sandbox.is_covered(&path) => return Ok(Answer::Continue),
                 Ok(())
                     if is_system(&path) && !self.sandbox.files.access.rules.in_project(&path) =>
                 {

@@ -123,11 +123,6 @@ impl Request<'_> {
         }
     }
 
-    /// Whether Landlock lets the job read there by itself.
-    pub(super) fn is_covered(&self, path: &Path) -> bool {
-        self.sandbox.covered.read().unwrap_or_else(PoisonError::into_inner).contains(path)
-    }
-
     /// Landlock's rules belong to inodes, so whatever takes this name next has none.
     pub(super) fn uncover(&self, path: &Path) {
         let is_whole = self.sandbox.private_view.as_ref().is_some_and(|view| view.holes.is_empty());

@@ -42,7 +42,7 @@ pub(in super::super) struct Broker {
     pub(super) state: Arc<JobState>,
     pub(super) listener: Listener,
     /// Carries connections to granted hosts to the caller.
-    pub(super) gateway: OwnedFd,
+    pub(super) gateway: Arc<OwnedFd>,
     pub(super) sockets: Mutex<Sockets>,
     pub(super) names: Arc<Mutex<Names>>,
     /// The pseudo-terminals that the job has made, each with a handle on that very one.
@@ -56,7 +56,7 @@ impl Broker {
         sandbox: Arc<Sandbox>,
         state: Arc<JobState>,
         listener: Listener,
-        gateway: OwnedFd,
+        gateway: Arc<OwnedFd>,
     ) -> Self {
         Self {
             sandbox,
@@ -81,7 +81,7 @@ pub(super) struct Request<'a> {
 impl Request<'_> {
     /// Call it between reading a path and changing what is there.
     pub(super) fn begin_change(&self) -> Result<(), Refusal> {
-        self.broker.state.has_written.store(true, std::sync::atomic::Ordering::Relaxed);
+        self.sandbox.has_written.store(true, std::sync::atomic::Ordering::Relaxed);
         Ok(self.broker.listener.require_waiting(self.call)?)
     }
 

@@ -1,0 +1,100 @@
+//! Runs one job in a sandbox that is built, and reports how it went.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::thread;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use skillcage_files::StoredPath;
+use skillcage_grants::{Ending, Limit};
+
+use super::broker::{self, Broker};
+use super::context::Sandbox;
+use super::search::{self, Search};
+use super::search_programs::SearchPrograms;
+use super::syscall_table::CheckedReads;
+use super::tree::{JobState, lock};
+use super::{child, tracer, watchdog};
+use crate::job::{Job, Report, SandboxError, Stdio};
+
+/// Closing one of `cancellers` ends the job.
+pub(super) fn run_job(
+    sandbox: &Arc<Sandbox>,
+    job: &Job,
+    stdio: Stdio,
+    gateway: OwnedFd,
+    cancellers: [&UnixStream; 2],
+) -> Result<Report, SandboxError> {
+    let gateway = Arc::new(gateway);
+    let run = |stdio, search: Option<&mut SearchPrograms<'_>>| {
+        run_once(sandbox, job, stdio, search, &gateway, cancellers)
+    };
+    if let Some(search) = Search::prepare(sandbox, job, &stdio) {
+        let withheld = search.stdio(&stdio).map_err(SandboxError::at("withhold the output"))?;
+        let mut programs = SearchPrograms::new(&job.search_programs);
+        let mut report = run(withheld, Some(&mut programs))?;
+        let mut closed = cancellers.map(|stream| PollFd::new(stream, PollFlags::RDHUP));
+        let was_stopped = report.ending == Ending::Stopped(Limit::Time)
+            || poll(&mut closed, Some(&Timespec::default())) != Ok(0);
+        let is_valid =
+            (was_stopped || !programs.has_failed) && !programs.has_strayed && search.has_held();
+        if is_valid {
+            search.release(stdio, &mut report);
+            return Ok(report);
+        } else if was_stopped {
+            return Ok(report);
+        }
+    }
+    run(stdio, None)
+}
+
+fn run_once(
+    sandbox: &Arc<Sandbox>,
+    job: &Job,
+    stdio: Stdio,
+    search: Option<&mut SearchPrograms<'_>>,
+    gateway: &Arc<OwnedFd>,
+    cancellers: [&UnixStream; 2],
+) -> Result<Report, SandboxError> {
+    let (finished, running) = UnixStream::pair().map_err(SandboxError::at("make a socket pair"))?;
+    let reads = if search.is_some() { search::checked_reads(job) } else { CheckedReads::All };
+    let state = Arc::new(JobState::default());
+    let (first, listener) = child::spawn(sandbox, job, stdio, reads)?;
+    {
+        let mut tree = lock(&state.tree);
+        tree.tasks.insert(first);
+        tree.processes.insert(first);
+    }
+    // Not joined: before Linux 6.11 it stays blocked after the last process has gone.
+    let broker =
+        Broker::new(Arc::clone(sandbox), Arc::clone(&state), listener, Arc::clone(gateway));
+    thread::spawn(move || broker::serve(&Arc::new(broker)));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            watchdog::watch(sandbox, &state, finished.as_fd(), cancellers.map(AsFd::as_fd))
+        });
+        tracer::trace(sandbox, &state, first, search);
+        let _ = running.shutdown(std::net::Shutdown::Both);
+    });
+
+    // A burst between two samples must not pass for success.
+    let overran = (watchdog::bytes_written(sandbox, &state, &[])
+        > sandbox.spec.limits.written_bytes)
+        .then_some(Limit::Written);
+    let denials = std::mem::take(&mut *lock(&state.denials));
+    let tree = std::mem::take(&mut *lock(&state.tree));
+    let ending =
+        tree.limit.or(overran).map(Ending::Stopped).or(tree.first_ended.map(|(ending, _)| ending));
+    Ok(Report {
+        ending: ending
+            .ok_or_else(|| SandboxError::at("follow the command")("its exit was not seen"))?,
+        missed: tree.missed.into_iter().collect(),
+        written_by_others: sandbox.files.written_by_others().into_iter().map(StoredPath).collect(),
+        denials: denials.0,
+        cwd: tree.cwd,
+        reads: tree.reads.into_iter().collect(),
+        programs: tree.programs.into_iter().collect(),
+        killed: tree.killed.into_iter().collect(),
+    })
+}
