@@ -105,6 +105,10 @@ fn a_search_notes_the_secrets_and_denied_files_that_it_meets() {
         world.exec("rg -uu canary-").exits(1).omits(CANARY).says("app/.env");
         world.exec("grep -r tracked tracked.txt").gives("tracked\n");
 
+        world.sh("git remote add origin https://user:canary-7f3a@example.test/a; ln -s .git/config shortcut");
+        settle(world);
+        world.exec("rg -L example.test shortcut .git/config").says("example.test/a").omits(CANARY);
+
         world.write("closed/plans.txt", CANARY);
         world.settings(r#"{"permissions": {"deny": ["Read(./closed/plans.txt)"]}}"#);
         settle(world);

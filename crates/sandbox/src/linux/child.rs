@@ -50,7 +50,7 @@ struct Launch<'a> {
     program: &'a CStr,
     argv: StringList<'a>,
     env: StringList<'a>,
-    reads: CheckedReads,
+    is_search: bool,
     filter: Vec<libc::sock_filter>,
 }
 
@@ -59,7 +59,7 @@ pub(super) fn spawn(
     sandbox: &Sandbox,
     job: &Job,
     stdio: Stdio,
-    reads: CheckedReads,
+    search: Option<CheckedReads>,
 ) -> Result<(i32, Listener), SandboxError> {
     let strings =
         |texts: Vec<String>| texts.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>();
@@ -92,8 +92,11 @@ pub(super) fn spawn(
         program: argv.first().map_or(c"", CString::as_c_str),
         argv: StringList::new(&argv),
         env: StringList::new(&env),
-        reads,
-        filter: seccomp::compile(syscall_table::table(sandbox.landlock_abi, reads)),
+        is_search: search.is_some(),
+        filter: seccomp::compile(syscall_table::table(
+            sandbox.landlock_abi,
+            search.unwrap_or(CheckedReads::All),
+        )),
     };
     let (near, far) = channel::packet_pair().map_err(SandboxError::at("make a socket pair"))?;
 
@@ -162,7 +165,7 @@ impl Launch<'_> {
         dup2_stderr(&self.stdio.stderr)?;
         sys::reset_signals();
         rustix::process::umask(self.sandbox.umask);
-        if self.reads != CheckedReads::All {
+        if self.is_search {
             lower_limit(Resource::Fsize, search::MAX_WITHHELD_BYTES)?;
         }
         // A core limit of one byte also keeps dumps from a crash handler outside the sandbox.

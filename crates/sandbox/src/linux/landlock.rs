@@ -111,6 +111,10 @@ impl Builder {
         for tree in writable.chain(&view.own) {
             self.grant(tree, write_rights() & !read_rights())?;
         }
+        // The mount refuses it. Without this right, Landlock looks for it up to the root at each open.
+        for (tree, _) in view.trees.iter().filter(|(_, shown)| **shown == Shown::ReadOnly) {
+            self.grant(tree, AccessFs::Truncate.into())?;
+        }
         // The others are only the folders above a grant, and may have the system's below them.
         let is_plain =
             |own: &&PathBuf| !system::trees().any(|tree| Path::new(tree).starts_with(own));

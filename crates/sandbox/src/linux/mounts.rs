@@ -52,12 +52,16 @@ pub(super) fn enter(
         .filter(|(_, shown)| **shown == Shown::CopyOnWrite)
         .map(|(root, _)| root.clone());
     let roots = [PathBuf::from("/")].into_iter().chain(roots).enumerate();
+    // Removing a mount point waits for the namespace to go, so it is a folder that stays.
+let stage = setup.home.clone();
+    // What lines that only read leave behind is of no use, and folders on a disk are slow to make.
+    let scratch = if spec.only_reads { &stage } else { &setup.dir };
     let overlays =
-        roots.map(|(index, root)| (root, setup.dir.join(format!("upper{index}")))).collect();
-    let builder = Builder { layout, setup, stage: setup.dir.join("stage"), overlays };
+        roots.map(|(index, root)| (root, scratch.join(format!("upper{index}")))).collect();
+    let builder = Builder { layout, setup, stage, overlays };
     // Nothing may reach the machine's own mounts, nor come from them later.
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
-    fs::create_dir(&builder.stage)?;
+    
     mount("tmpfs", &builder.stage, "tmpfs", PLAIN, c"mode=700").map_err(at(&builder.stage))?;
     builder.fill_top_layers(spec)?;
     builder.mount_all()?;
@@ -66,7 +70,10 @@ pub(super) fn enter(
     // A job can neither call chroot nor have the capability, so it cannot leave.
     rustix::process::chroot(builder.in_root(Path::new("/")))?;
     rustix::process::chdir("/")?;
-    Ok((builder.overlays, handles))
+    // The caller finds no changes in that empty folder.
+let mut overlays = builder.overlays;
+    overlays.iter_mut().filter(|_| spec.only_reads).for_each(|(_, upper)| upper.clone_from(&setup.dir));
+    Ok((overlays, handles))
 }
 
 impl Builder<'_> {
@@ -240,7 +247,7 @@ impl Builder<'_> {
 
     fn mount_overlay(&self, index: usize) -> io::Result<()> {
         let Some((root, upper)) = self.overlays.get(index) else { return Ok(()) };
-        let work = self.setup.dir.join(format!("work{index}"));
+        let work = upper.with_file_name(format!("work{index}"));
         make_dir_like(upper, root).and_then(|()| fs::create_dir(&work))?;
         // A link that the skill has left in a layer must not bring in another folder.
         let layers =

@@ -13,7 +13,7 @@ use super::broker::{self, Broker};
 use super::context::Sandbox;
 use super::search::{self, Search};
 use super::search_programs::SearchPrograms;
-use super::syscall_table::CheckedReads;
+
 use super::tree::{JobState, lock};
 use super::{child, tracer, watchdog};
 use crate::job::{Job, Report, SandboxError, Stdio};
@@ -58,8 +58,8 @@ fn run_once(
     cancellers: [&UnixStream; 2],
 ) -> Result<Report, SandboxError> {
     let (finished, running) = UnixStream::pair().map_err(SandboxError::at("make a socket pair"))?;
-    let reads = if search.is_some() { search::checked_reads(job) } else { CheckedReads::All };
-    let state = Arc::new(JobState::default());
+    let reads = search.is_some().then(|| search::checked_reads(sandbox, job));
+    let state = Arc::new(JobState { is_search: search.is_some(), ..JobState::default() });
     let (first, listener) = child::spawn(sandbox, job, stdio, reads)?;
     {
         let mut tree = lock(&state.tree);

@@ -21,7 +21,7 @@ use skillcage_grants::{Denial, Ending, FileReason};
 
 use super::context::Sandbox;
 use super::syscall_table::CheckedReads;
-use super::view::Shown;
+use super::view::{Layout, Shown};
 use crate::job::{Job, Report, Stdio};
 
 /// With more output than this, the line runs again.
@@ -54,10 +54,14 @@ impl<'a> Search<'a> {
     pub(super) fn prepare(sandbox: &'a Sandbox, job: &Job, stdio: &Stdio) -> Option<Self> {
         let project = sandbox.surveyed_project.as_ref()?;
         let access = &sandbox.files.access;
+        let cwd = job.cwd.canonicalize().ok()?;
         let is_open = |path: &Path| sandbox.is_covered(path) && access.may_read(path).is_ok();
+        // An overlay shows earlier calls' files, which the survey has not seen.
+        let shows_real_files = |view: &Layout| view.shown_at(&cwd) == Some(Shown::ReadOnly);
         let is_fit = !job.search_programs.is_empty()
-            && access.rules.in_project(&job.cwd.canonicalize().ok()?)
-            && shows_project_whole(sandbox)
+            && sandbox.private_view.iter().all(shows_real_files)
+            && access.rules.in_project(&cwd)
+            && !sandbox.is_root_in_anothers_project
             && project.is_self_contained(access, is_open);
         if !is_fit {
             return None;
@@ -114,9 +118,11 @@ impl<'a> Search<'a> {
     }
 }
 
-/// A repository's settings and index can lead git to any path.
-pub(super) fn checked_reads(job: &Job) -> CheckedReads {
-    if job.search_programs.contains("git") {
+pub(super) fn checked_reads(sandbox: &Sandbox, job: &Job) -> CheckedReads {
+    if !shows_project_whole(sandbox) {
+        CheckedReads::All
+    } else if job.search_programs.contains("git") {
+        // A repository's settings and index can lead git to any path.
         CheckedReads::OutsideWalks
     } else {
         CheckedReads::None
@@ -135,15 +141,9 @@ fn shows_project_whole(sandbox: &Sandbox) -> bool {
     };
     let hides_only_secrets = match &sandbox.private_view {
         None => closed.all(|path| is_absent(path)),
-        Some(view) => {
-            view.shown_at(project) == Some(Shown::ReadOnly)
-                && closed.all(|path| view.emptied.contains(path) || is_absent(path))
-        }
+        Some(view) => closed.all(|path| view.emptied.contains(path) || is_absent(path)),
     };
-    hides_only_secrets
-        && sandbox.is_covered(project)
-        && access.rules.filtered.is_empty()
-        && !sandbox.is_root_in_anothers_project
+    hides_only_secrets && sandbox.is_covered(project) && access.rules.filtered.is_empty()
 }
 
 fn buffer() -> io::Result<File> {

@@ -195,8 +195,14 @@ pub(super) fn table(landlock_abi: u32, reads: CheckedReads) -> Vec<(c_long, Acti
         CheckedReads::OutsideWalks => when(2, WRITES, &Notify, &OPEN_IN_WALK),
         CheckedReads::None => when(2, WRITES, &Notify, &Allow),
     };
-    let with_reads = |(number, action)| (number, if number == SYS_openat { open } else { action });
-    grouped.map(with_reads).chain(FILTERED.iter().copied()).collect()
+    let with_reads = |(number, action)| match number {
+        number if number == SYS_openat => (number, open),
+        number if [SYS_newfstatat, SYS_statx].contains(&number) && reads != CheckedReads::All => {
+            (number, Allow)
+        }
+        _ => (number, action),
+    };
+    grouped.chain(FILTERED.iter().copied()).map(with_reads).collect()
 }
 
 /// Whether the supervisor may be what this call is waiting for.

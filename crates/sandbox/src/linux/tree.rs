@@ -15,6 +15,8 @@ const THREADS_PER_PROCESS: u64 = 8;
 pub(super) struct JobState {
     pub tree: Mutex<Tree>,
     pub denials: Mutex<Denials>,
+    /// Whether it runs as a [search](super::search).
+    pub is_search: bool,
 }
 
 #[derive(Default)]

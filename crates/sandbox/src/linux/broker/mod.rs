@@ -2,7 +2,7 @@
 //!
 //! The broker only adds access, and does so by carrying out the operation itself on its own copy
 //! of the arguments. Where it lets the kernel continue, Landlock still decides, and no file's
-//! content can be read.
+//! content can be read, except by a [search](super::search).
 
 mod copy_on_write;
 mod descriptors;

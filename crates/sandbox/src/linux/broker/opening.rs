@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
 use super::super::context::Sandbox;
@@ -99,6 +99,11 @@ impl Request<'_> {
     fn open_covered(&self, path: &Path, flags: OFlags) -> Answered {
         // The flags are a register, and with this one no file's content can be had.
         if flags.contains(OFlags::DIRECTORY) && path.is_dir() {
+            Ok(Answer::Continue)
+        } else if self.broker.state.is_search {
+            // Its programs do not change a path under the check, and handing a file over costs twice as much.
+            let handle = OFlags::PATH | OFlags::CLOEXEC | (flags & OFlags::NOFOLLOW);
+            openat2(CWD, path, handle, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
             Ok(Answer::Continue)
         } else {
             self.open_for_job(path, flags, Mode::empty())
