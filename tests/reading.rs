@@ -218,7 +218,10 @@ fn no_descriptor_capability_or_terminal_is_inherited() {
         let line = "cat <&7; stat -Lc %F /dev/fd/[012]; grep -E '^(CapEff|CapPrm|NoNewPrivs)' /proc/self/status | cut -f2";
         let script = format!("{} exec any -c \"$LINE\" 7<~/handed", world.binary().display());
         world.set_env("LINE", line);
-        assert_eq!(world.sh(&script), "character special file\nfifo\nfifo\n0000000000000000\n0000000000000000\n1\n");
+        assert_eq!(
+            world.sh(&script),
+            "character special file\nfifo\nfifo\n0000000000000000\n0000000000000000\n1\n"
+        );
     });
 }
 

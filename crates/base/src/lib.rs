@@ -7,6 +7,7 @@ pub mod cache_file;
 pub mod credentials;
 mod digest;
 mod disk;
+pub mod parallel;
 mod paths;
 mod places;
 mod source;

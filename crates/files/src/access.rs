@@ -1,7 +1,9 @@
 //! Supplies the facts about the files as they are to the decision in [`FileRules::decide_read`].
 
+use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use skillcage_grants::secrets::{has_secret_name, has_secret_path};
 use skillcage_grants::{
@@ -22,6 +24,8 @@ pub struct Access {
     pub private: Vec<PathBuf>,
     pub(crate) survey: Survey,
     secrets: Secrets,
+    /// Folders of the system that are known to be open to everyone.
+    open_dirs: Mutex<HashSet<PathBuf>>,
 }
 
 impl FileFacts for Access {
@@ -36,7 +40,15 @@ impl FileFacts for Access {
     /// Root owns the private files of the system, and needs no capability to read them.
     fn is_world_readable(&self, path: &Path) -> bool {
         let has = |path: &Path, bit| path.metadata().map_or(true, |file| file.mode() & bit != 0);
-        has(path, 0o004) && path.ancestors().skip(1).all(|dir| has(dir, 0o001))
+        let mut open_dirs = self.open_dirs.lock().unwrap_or_else(PoisonError::into_inner);
+        let parent = path.parent().unwrap_or(path);
+        if !open_dirs.contains(parent) {
+            if !parent.ancestors().all(|dir| has(dir, 0o001)) {
+                return false;
+            }
+            open_dirs.extend(parent.is_dir().then(|| parent.to_owned()));
+        }
+        has(path, 0o004)
     }
 }
 
@@ -85,12 +97,18 @@ impl Access {
         }
         rules.deny_read.append(&mut survey.denied_targets);
         rules.protected.append(&mut survey.protected_targets);
-        Self { rules, private, survey, secrets }
+        Self { rules, private, survey, secrets, open_dirs: Mutex::default() }
     }
 
     /// For paths outside the project, where the walk would find nothing.
     pub fn without_survey(rules: FileRules) -> Self {
-        Self { rules, private: Vec::new(), survey: Survey::default(), secrets: Secrets::default() }
+        Self {
+            rules,
+            private: Vec::new(),
+            survey: Survey::default(),
+            secrets: Secrets::default(),
+            open_dirs: Mutex::default(),
+        }
     }
 
     /// The decision on a path without links, for someone who owns no file.

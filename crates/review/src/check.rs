@@ -34,7 +34,7 @@ impl Checker {
         if !work.is_empty() {
             self.planner.validators()?;
         }
-        let parts = crate::parallel::map(&work, |index, (kind, path)| {
+        let parts = skillcage_engine::base::parallel::map(&work, |index, (kind, path)| {
             let inspections = self.inspect(*kind, path, &self.boundary(path))?;
             progress(index + 1, work.len());
             let runs_named = || {

@@ -18,7 +18,7 @@ mod marketplace;
 mod modules;
 mod outline;
 mod pages;
-mod parallel;
+
 mod pinning;
 mod report;
 mod reviewed;

@@ -18,7 +18,8 @@ use crate::reviewed::Reviewed;
 use crate::targets::{Targets, is_foreign_folder};
 use crate::trial::Trial;
 use crate::verdict::{Reason, Verdict, by_weight};
-use crate::{least_privilege, parallel, rules};
+use crate::{least_privilege, rules};
+use skillcage_engine::base::parallel;
 
 const OPAQUE_EXTENSIONS: &[&str] = &[
     "zip", "skill", "tar", "gz", "tgz", "xz", "7z", "jar", "whl", "so", "pyc", "node", "exe",

@@ -9,10 +9,10 @@ use skillcage_engine::{ApprovalStatus, Error, Lock, Owner, Planner, Skill, shown
 use crate::checker::Checker;
 use crate::finding::Finding;
 use crate::formats::ShownFinding;
-use crate::parallel;
 use crate::report::{Installed, Part, Report};
 use crate::reviewed::Reviewed;
 use crate::verdict::{Verdict, by_weight};
+use skillcage_engine::base::parallel;
 
 const AGENT_FOLDERS: &[(&str, &str)] = &[
     (".agents", "shared"),
@@ -30,8 +30,12 @@ enum Found {
 }
 
 /// `approved`, `changed`, `expired` or `none`.
-pub fn approval_state(planner: &Planner, owner: Owner<'_>) -> Result<&'static str, Error> {
-    Ok(match planner.approval_of(owner)?.status {
+pub fn approval_state(
+    planner: &Planner,
+    owner: Owner<'_>,
+    status: &ApprovalStatus,
+) -> Result<&'static str, Error> {
+    Ok(match status {
         ApprovalStatus::Approved { .. } => "approved",
         ApprovalStatus::Changed { .. } => "changed",
         ApprovalStatus::Unapproved => {
@@ -130,7 +134,7 @@ impl Checker {
         let installed = Installed {
             agent: agent.map_or("claude-code", |(_, agent)| agent),
             source: added_from.or(owner.plugin().and_then(|plugin| plugin.installed_id.clone())),
-            approval: approval_state(planner, owner)?,
+            approval: approval_state(planner, owner, &planner.approval_of(owner)?.status)?,
             digest: report.digest,
         };
         let part = Part {

@@ -85,8 +85,8 @@ fn is_agent_file(path: &Path) -> bool {
             || (dir.ends_with("agents") && dir.with_file_name(PLUGIN_MANIFEST).exists())
     };
     path.extension().is_some_and(|extension| extension == "md")
-        && !path.is_symlink()
         && path.ancestors().skip(1).any(holds_agents)
+        && !path.is_symlink()
 }
 
 fn reads_like_command(path: &Path) -> bool {
@@ -224,7 +224,7 @@ impl Targets {
             .take(2)
             .any(|dir| AGENT_FOLDERS.iter().any(|name| dir.ends_with(name)));
         let is_skill = is_skill_file(path);
-        if path.is_symlink() && (is_skill || is_in_place) {
+        if (is_skill || is_in_place) && path.is_symlink() {
             let is_new = self.links.insert(path.to_owned());
             match path.canonicalize().ok().filter(|target| target.starts_with(project)) {
                 Some(target) if target.is_dir() && is_new => self.add_tree(&target, project),

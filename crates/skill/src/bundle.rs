@@ -50,21 +50,17 @@ impl Bundle {
         let dir = Dir::open_ambient_dir(root, ambient_authority())
             .map_err(|error| InputError::in_file(root, error))?;
         let mut entries = Vec::new();
-        let mut pending = vec![path.strip_prefix(root).unwrap_or(path).to_owned()];
-        let mut seen = 0;
-        while let Some(relative) = pending.pop() {
-            seen += 1;
+        let top = path.strip_prefix(root).unwrap_or(path).to_owned();
+        let metadata = dir
+            .symlink_metadata(Path::new(".").join(&top))
+            .map_err(|error| InputError::in_file(path, error))?;
+        let (mut pending, mut seen) = (vec![(top, metadata)], 1);
+        while let Some((relative, metadata)) = pending.pop() {
             let mut visit = || -> io::Result<()> {
-                let here = Path::new(".").join(&relative);
-                let metadata = dir.symlink_metadata(&here)?;
-                if seen + pending.len() > max_entries {
-                    return Err(io::Error::other(format!(
-                        "the bundle has more files than the limit of {max_entries}"
-                    )));
-                } else if metadata.is_symlink() {
+                if metadata.is_symlink() {
                     entries.push((
                         relative.clone(),
-                        BundleEntry::Link(dir.read_link_contents(&here)?),
+                        BundleEntry::Link(dir.read_link_contents(&relative)?),
                     ));
                 } else if metadata.is_file() {
                     entries.push((
@@ -75,9 +71,16 @@ impl Bundle {
                         },
                     ));
                 } else if metadata.is_dir() && !skips(&relative) {
-                    dir.read_dir(&here)?.try_for_each(|entry| {
-                        entry.map(|entry| pending.push(relative.join(entry.file_name())))
-                    })?;
+                    for entry in dir.read_dir(Path::new(".").join(&relative))? {
+                        seen += 1;
+                        if seen > max_entries {
+                            return Err(io::Error::other(format!(
+                                "the bundle has more files than the limit of {max_entries}"
+                            )));
+                        }
+                        let entry = entry?;
+                        pending.push((relative.join(entry.file_name()), entry.metadata()?));
+                    }
                 }
                 Ok(())
             };

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use crate::bundle::{Bundle, BundleEntry};
-use skillcage_base::{InputError, SourceFile};
+use skillcage_base::{InputError, SourceFile, parallel};
 
 /// A project that is a plugin keeps its approvals inside the very folder that they pin.
 const LOCK_FILE: &str = "skillcage.lock";
@@ -16,6 +16,7 @@ const BYTECODE_FOLDER: &str = "__pycache__";
 const MAX_LINKS_FOLLOWED: usize = 100;
 /// With more files than this, the parts are folders, to keep a lock small.
 const MAX_PARTS: usize = 1000;
+const WORTH_THREADS: usize = 200;
 const PART_DIGITS: usize = 16;
 
 type HashFile<'a> = dyn Fn(&Path, &mut Sha256) -> io::Result<u64> + Sync + 'a;
@@ -76,7 +77,7 @@ impl Bundle {
         let mut unpinned = [".git", LOCK_FILE].map(|name| self.root.join(name)).to_vec();
         unpinned.retain(|path| self.entries.iter().all(|(relative, _)| !path.ends_with(relative)));
         let mut parts: BTreeMap<String, Sha256> = BTreeMap::new();
-        for (relative, entry) in &self.entries {
+        let hash = |(relative, entry): &(PathBuf, BundleEntry)| {
             let path = self.root.join(relative);
             let mut hasher = Sha256::new();
             if let BundleEntry::Link(target) = entry {
@@ -97,8 +98,14 @@ impl Bundle {
                 }
             };
             copied.map_err(|error| InputError::in_file(&path, error))?;
-            let line =
-                [relative.as_os_str().as_encoded_bytes(), b"\0", &hasher.finalize()].concat();
+            Ok::<_, InputError>(hasher.finalize())
+        };
+        let hashes = match self.entries.len() > WORTH_THREADS {
+            true => parallel::map(&self.entries, |_, entry| hash(entry)),
+            false => self.entries.iter().map(hash).collect(),
+        };
+        for ((relative, _), hash) in self.entries.iter().zip(hashes) {
+            let line = [relative.as_os_str().as_encoded_bytes(), b"\0", &hash?].concat();
             with_bytecode.update(&line);
             if let Some(folder) =
                 relative.ancestors().skip(1).filter(|dir| dir.ends_with(BYTECODE_FOLDER)).last()

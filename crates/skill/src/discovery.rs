@@ -121,7 +121,7 @@ fn candidates_in(roots: &[Root]) -> Vec<Candidate> {
     }
     // Any skill beats a command of the same name.
     for Root { origin, prefix, commands, .. } in roots {
-        for path in commands {
+        for path in commands.iter().filter(|path| path.exists()) {
             let paths = if path.is_file() { vec![path.clone()] } else { entries(path) };
             find_commands(
                 paths,

@@ -75,8 +75,11 @@ fn fill(row: &mut Row, engine: &Engine, candidate: &Candidate) -> Result<(), Err
         .collect();
     row.problem = skill.frontmatter.problem.as_ref().map(ToString::to_string);
     let plan = engine.plan_render(&skill, &Arguments::default())?;
-    row.approval =
-        skillcage_review::approval_state(engine, skillcage_engine::Owner::Skill(&skill))?;
+    row.approval = skillcage_review::approval_state(
+        engine,
+        skillcage_engine::Owner::Skill(&skill),
+        &plan.approval.status,
+    )?;
     row.digest.clone_from(&plan.approval.digest);
     row.injections = match plan.permitted() {
         _ if plan.lines.is_empty() => "none",

@@ -235,7 +235,10 @@ fn words(text: &str, within: Span) -> Vec<Word<'_>> {
 impl Is {
     fn accepts(self, word: &str) -> bool {
         match self {
-            OneOf(known) => known.split(' ').any(|one| one.eq_ignore_ascii_case(word)),
+            OneOf(known) => known
+                .as_bytes()
+                .split(|&byte| byte == b' ')
+                .any(|one| one.eq_ignore_ascii_case(word.as_bytes())),
             Secret => (is_outside(word) && is_credential(word)) || is_project_secret(word),
             Address => {
                 hosts_in(word).any(|host| !is_local(&host))

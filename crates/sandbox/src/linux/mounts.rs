@@ -53,7 +53,7 @@ pub(super) fn enter(
         .map(|(root, _)| root.clone());
     let roots = [PathBuf::from("/")].into_iter().chain(roots).enumerate();
     // Removing a mount point waits for the namespace to go, so it is a folder that stays.
-let stage = setup.home.clone();
+    let stage = setup.home.clone();
     // What lines that only read leave behind is of no use, and folders on a disk are slow to make.
     let scratch = if spec.only_reads { &stage } else { &setup.dir };
     let overlays =
@@ -61,7 +61,7 @@ let stage = setup.home.clone();
     let builder = Builder { layout, setup, stage, overlays };
     // Nothing may reach the machine's own mounts, nor come from them later.
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
-    
+
     mount("tmpfs", &builder.stage, "tmpfs", PLAIN, c"mode=700").map_err(at(&builder.stage))?;
     builder.fill_top_layers(spec)?;
     builder.mount_all()?;
@@ -71,8 +71,11 @@ let stage = setup.home.clone();
     rustix::process::chroot(builder.in_root(Path::new("/")))?;
     rustix::process::chdir("/")?;
     // The caller finds no changes in that empty folder.
-let mut overlays = builder.overlays;
-    overlays.iter_mut().filter(|_| spec.only_reads).for_each(|(_, upper)| upper.clone_from(&setup.dir));
+    let mut overlays = builder.overlays;
+    overlays
+        .iter_mut()
+        .filter(|_| spec.only_reads)
+        .for_each(|(_, upper)| upper.clone_from(&setup.dir));
     Ok((overlays, handles))
 }
 

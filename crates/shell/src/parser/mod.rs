@@ -114,7 +114,9 @@ impl<'a> Parser<'a> {
     }
 
     fn sees(&self, token: &str) -> bool {
-        self.rest().starts_with(token)
+        // Most tokens differ at once, and a call to compare them costs more than this.
+        let rest = self.rest();
+        rest.as_bytes().first() == token.as_bytes().first() && rest.starts_with(token)
     }
 
     fn eat(&mut self, token: &str) -> bool {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 const ITEMS_PER_THREAD: usize = 4;
 
 /// `work` gets each item with its index. The results keep the order of `items`.
-pub(crate) fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(usize, &T) -> R + Sync) -> Vec<R> {
+pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(usize, &T) -> R + Sync) -> Vec<R> {
     let next = AtomicUsize::new(0);
     let worker = || {
         let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
