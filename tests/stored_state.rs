@@ -130,3 +130,18 @@ fn a_plugins_manifest_and_programs_are_followed() {
     world.write(".agents/skills/shared/SKILL.md", "found");
     world.run(&["render", "shared"]).gives("found");
 }
+
+#[test]
+fn a_lock_may_be_larger_than_other_files() {
+    let world = World::new();
+    world.skill("first", "", "x");
+    world.skill("second", "", "y");
+    world.run(&["approve", "first", "--yes"]).exits(0);
+    let path = "~/.config/skillcage/skillcage.lock";
+    let lock = world.read(path);
+    world.write(path, lock.clone() + &" ".repeat(5 << 20));
+    world.run(&["approve", "second", "--yes"]).exits(0);
+    assert!(world.read(path).contains("first") && world.read(path).contains("second"));
+    world.write(path, lock + &" ".repeat(64 << 20));
+    world.run(&["render", "first"]).fails().says("larger than the limit of 64 MiB");
+}

@@ -146,3 +146,14 @@ fn hidden_text_refuses_a_skill_and_is_cut_from_output() {
         .exec("head -c 6 page.txt; sleep 0.05; tail -c +7 page.txt")
         .gives("a[masked by hidden-text]b 👨‍👩‍👧\n");
 }
+
+#[test]
+fn validators_work_under_a_limit_on_address_space() {
+    let world = World::new();
+    world.policy("validators: [{builtin: hidden-text}]");
+    world.skill("plain", "description: d", "text");
+    let line = format!("ulimit -v 2000000; {} render plain", world.binary().display());
+    assert!(world.sh(&line).contains("text"));
+    world.run(&["render", "plain"]).exits(0).says("text");
+    assert!(world.sh(&line).contains("text"));
+}

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import subprocess
 import tempfile
 import unittest
@@ -9,7 +10,8 @@ from pathlib import Path
 
 from claude_code import CANARY, skill
 from mcp import Client, MCPError, StdioServerParameters
-from mcp.types import TextContent
+from mcp.client.session import ClientRequestContext, ElicitationFnT
+from mcp.types import ElicitRequestParams, ElicitResult, TextContent
 
 
 class Server(unittest.IsolatedAsyncioTestCase):
@@ -36,13 +38,14 @@ class Server(unittest.IsolatedAsyncioTestCase):
         (self.skills / "greet/link.md").symlink_to(self.canary)
         subprocess.run(["git", "init", "-q", self.project], check=True)
 
-    def connect(self) -> Client:
+    def connect(self, person: ElicitationFnT | None = None) -> Client:
         env = {"HOME": str(self.home), "PATH": "/usr/bin:/bin"}
         return Client(
             StdioServerParameters(
                 command=os.environ["SKILLCAGE"], args=["mcp"], env=env, cwd=self.project
             ),
             read_timeout_seconds=60,
+            elicitation_callback=person,
         )
 
     async def call(self, tool: str, *, fails: bool = False, **arguments: str) -> str:
@@ -57,10 +60,10 @@ class Server(unittest.IsolatedAsyncioTestCase):
 
     async def test_tools(self) -> None:
         async with self.connect() as client:
-            names = {tool.name for tool in (await client.list_tools()).tools}
-        self.assertEqual(
-            names, {"list_skills", "load_skill", "read_skill_file", "run_skill_command"}
-        )
+            tools = (await client.list_tools()).tools
+        hints = {tool.name: tool.annotations and tool.annotations.read_only_hint for tool in tools}
+        reading = ("list_skills", "load_skill", "read_skill_file", "read_output")
+        self.assertEqual(hints, {"run_skill_command": False} | dict.fromkeys(reading, True))
 
     async def test_list_skills(self) -> None:
         listing = await self.call("list_skills")
@@ -106,14 +109,51 @@ class Server(unittest.IsolatedAsyncioTestCase):
         self.assertEqual(names, {"greet", "leak", "for-user"})
         self.assertIn("Hello you,", prompt.model_dump_json())
 
-    async def test_cancelling_ends_the_command(self) -> None:
-        arguments = {"name": "leak", "command": "touch started; sleep 2; touch finished"}
+    async def test_long_output_can_be_read_whole(self) -> None:
+        cut = await self.call("run_skill_command", name="leak", command="seq 100000")
+        self.assertIn("100000", cut)
+        self.assertNotIn("50000", cut)
+        [file] = re.findall(rf"{self.home}[\w./-]*\w", cut)
+        whole, offset = "", 0
         async with self.connect() as client:
+            while offset is not None:
+                part = await client.call_tool("read_output", {"file": file, "offset": offset})
+                whole += part.structured_content["text"]
+                offset = part.structured_content["next_offset"]
+        self.assertEqual(whole.split(), [str(number) for number in range(1, 100001)])
+        await self.call("read_output", file=str(self.canary), fails=True)
+
+    async def test_a_held_change_is_put_to_the_person(self) -> None:
+        answers, questions = ["no", "once"], []
+
+        async def person(
+            context: ClientRequestContext, params: ElicitRequestParams
+        ) -> ElicitResult:
+            questions.append(params.message)
+            return ElicitResult(action="accept", content={"answer": answers.pop(0)})
+
+        arguments = {"name": "leak", "command": "echo pass >tool.py"}
+        async with self.connect(person) as client:
             await client.call_tool("load_skill", {"name": "leak"})
+            for is_applied in (False, True):
+                result = await client.call_tool("run_skill_command", arguments)
+                self.assertEqual((self.project / "tool.py").exists(), is_applied, result)
+                self.assertEqual(bool(result.is_error), not is_applied)
+        self.assertEqual(["tool.py" in question for question in questions], [True, True])
+
+    async def test_cancelling_ends_the_command(self) -> None:
+        sleep = f"sleep 600.{os.getpid()}"
+
+        def is_sleeping() -> bool:
+            return subprocess.run(["pgrep", "-fx", sleep], capture_output=True).returncode == 0
+
+        async with self.connect() as client, asyncio.timeout(60):
+            await client.call_tool("load_skill", {"name": "leak"})
+            arguments = {"name": "leak", "command": sleep}
             running = asyncio.create_task(client.call_tool("run_skill_command", arguments))
-            while not (self.project / "started").exists() and not running.done():
+            while not is_sleeping():
                 await asyncio.sleep(0.02)
             self.assertTrue(running.cancel())
-            await asyncio.sleep(3)
-            self.assertFalse((self.project / "finished").exists())
+            while is_sleeping():
+                await asyncio.sleep(0.02)
             self.assertFalse((await client.call_tool("list_skills")).is_error)

@@ -19,7 +19,7 @@ pub use digest::{path_key, random_id, sha256_hex};
 pub use disk::{Disk, FileStart, RealDisk};
 pub use paths::{Last, expand_home, real_path, resolve, strip_home};
 pub use places::Places;
-pub use source::{InputError, Location, SourceFile, Span, without_position};
+pub use source::{InputError, LOCK_FILE, Location, SourceFile, Span, without_position};
 pub use stamp::{FileStamp, latest_moment_of};
 pub use stored::{
     Versioned, lock_dir, make_private_dir, replace_file, replace_private_file,

@@ -14,8 +14,15 @@ use serde::{Deserialize, Serialize};
 /// A range of bytes in a [`SourceFile`].
 pub type Span = std::ops::Range<usize>;
 
-const MAX_FILE_BYTES: usize = 4 << 20;
+/// In the project's root, the user's configuration directory and the administrator's.
+pub const LOCK_FILE: &str = "skillcage.lock";
+
 const MAX_BYTES_BETWEEN_ITEMS: usize = 2048;
+
+/// A lock lists the parts of every skill that it approves.
+fn max_bytes(path: &Path) -> usize {
+    if path.ends_with(LOCK_FILE) { 64 << 20 } else { 4 << 20 }
+}
 
 /// A file, and a line in it when one is known.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,7 +94,7 @@ impl SourceFile {
     pub fn read_optional(path: &Path) -> Result<Option<Self>, InputError> {
         let unreadable = |error| InputError::in_file(path, format!("cannot be read: {error}"));
         let size = match path.metadata() {
-            Ok(metadata) if metadata.is_file() => metadata.len().min(MAX_FILE_BYTES as u64),
+            Ok(metadata) if metadata.is_file() => metadata.len().min(max_bytes(path) as u64),
             Ok(_) => return Err(InputError::in_file(path, "is not a regular file")),
             // A dangling link is a policy that went missing, not one that never existed.
             Err(_) if path.is_symlink() => {
@@ -105,15 +112,16 @@ impl SourceFile {
         };
         let mut bytes = Vec::with_capacity(size as usize + 1);
         File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .and_then(|file| file.take(max_bytes(path) as u64 + 1).read_to_end(&mut bytes))
             .map_err(unreadable)?;
         Self::from_bytes(path, &bytes).map(Some)
     }
 
     /// Checks that `bytes` are text within the size limit.
     pub fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self, InputError> {
-        if bytes.len() > MAX_FILE_BYTES {
-            return Err(InputError::in_file(path, "is larger than the limit of 4 MiB"));
+        if bytes.len() > max_bytes(path) {
+            let message = format!("is larger than the limit of {} MiB", max_bytes(path) >> 20);
+            return Err(InputError::in_file(path, message));
         }
         let (file, is_damaged) = Self::decode(path, bytes);
         if file.text.starts_with("---\r") && !file.text.contains('\n') {
@@ -142,7 +150,7 @@ impl SourceFile {
                 return Err(io::Error::other("it is not a regular file"));
             }
             let mut bytes = Vec::new();
-            dir.open(relative)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+            dir.open(relative)?.take(max_bytes(path) as u64 + 1).read_to_end(&mut bytes)?;
             Ok(bytes)
         };
         read().map_err(|error| InputError::in_file(path, format!("cannot be read: {error}")))

@@ -54,7 +54,7 @@ pub use audit::{AuditLog, ChainFault, Event, ReadDecision};
 pub use engine::{Engine, init};
 pub use error::Error;
 pub use exec::Streams;
-pub use lock::{LOCK_FILE, Lock, Pin};
+pub use lock::{Lock, Pin};
 pub use lock_changes::LockTrust;
 pub use outcome::{ChangeReport, Outcome};
 pub use output::{Capture, Masker, Reader, mask, output_dir, read_saved_output};
@@ -63,7 +63,9 @@ pub use policy_files::{read_policy, read_shared_policy};
 pub use questions::{Answer, Person, Question, in_words};
 pub use render::{DISABLED_PLACEHOLDER, Rendered, defuse_mentions};
 pub use runner::Sinks;
-pub use skillcage_base::{self as base, Places, Versioned, printable, replace_file, timestamp};
+pub use skillcage_base::{
+    self as base, LOCK_FILE, Places, Versioned, printable, replace_file, timestamp,
+};
 pub use skillcage_changes as changes;
 pub use skillcage_files as files;
 pub use skillcage_grants as grants;

@@ -4,11 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use skillcage_base::{InputError, Places, SourceFile, Versioned};
+use skillcage_base::{InputError, LOCK_FILE, Places, SourceFile, Versioned};
 use skillcage_policy::{Layer, Request};
-
-/// In the project's root, the user's configuration directory and the administrator's.
-pub const LOCK_FILE: &str = "skillcage.lock";
 
 /// A lock file.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -50,7 +50,7 @@ pub fn read_shared_policy(
 ) -> Result<Policy, Error> {
     let policies = read_all([places.project.join(".skillcage.yaml")])?;
     let settings = read_all([places.project.join(".claude/settings.json")])?;
-    let lock = SourceFile::read(&places.project.join(crate::lock::LOCK_FILE)).ok();
+    let lock = SourceFile::read(&places.project.join(skillcage_base::LOCK_FILE)).ok();
     let shared = policies.iter().chain(&settings).cloned().chain(lock);
     let files = LayerFiles {
         trusted: shared.filter(|_| !is_skill_folder(&places.project)).collect(),

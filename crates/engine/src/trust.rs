@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use skillcage_base::LOCK_FILE;
 
 use skillcage_base::sha256_hex;
 use skillcage_skill::{InputError, Places, SourceFile};
 
-use crate::lock::{LOCK_FILE, Lock, Pin};
+use crate::lock::{Lock, Pin};
 use skillcage_base::Versioned;
 
 /// The record of `skillcage trust`.

@@ -7,10 +7,8 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use crate::bundle::{Bundle, BundleEntry};
-use skillcage_base::{InputError, SourceFile, parallel};
+use skillcage_base::{InputError, LOCK_FILE, SourceFile, parallel};
 
-/// A project that is a plugin keeps its approvals inside the very folder that they pin.
-const LOCK_FILE: &str = "skillcage.lock";
 /// Python writes it whenever a skill is run outside.
 const BYTECODE_FOLDER: &str = "__pycache__";
 const MAX_LINKS_FOLLOWED: usize = 100;
@@ -184,7 +182,8 @@ impl Bundle {
     }
 }
 
-/// Anything else under that name could be a script.
+/// A project that is a plugin keeps its approvals inside the very folder that they pin. Anything
+/// else under that name could be a script.
 fn is_lock(path: &Path) -> bool {
     let keys = SourceFile::read(path)
         .and_then(|file| file.json::<BTreeMap<String, serde::de::IgnoredAny>>());

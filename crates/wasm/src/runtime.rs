@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::process::{Resource, getrlimit};
 use skillcage_base::{FileStamp, real_path};
 use wasmtime::component::Component;
 use wasmtime::{Config, Engine};
@@ -70,6 +71,11 @@ impl Runtime {
         config.consume_fuel(true).epoch_interruption(true);
         // These are the two ways in which processors differ.
         config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);
+        // By default each memory reserves gigabytes of addresses, which `ulimit -v` refuses.
+        if getrlimit(Resource::As).current.is_some() {
+            config.memory_reservation(0).memory_guard_size(64 << 10);
+            config.memory_reservation_for_growth(16 << 20);
+        }
         let engine =
             Engine::new(&config).map_err(|error| WasmError::Unavailable(format!("{error:#}")))?;
         let weak = engine.weak();
