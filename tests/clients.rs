@@ -56,6 +56,21 @@ fn java_trusts_the_proxy() {
 }
 
 #[test]
+#[ignore = "needs the .NET SDK in $SKILLCAGE_TEST_DOTNET"]
+fn dotnet_builds_a_program_that_trusts_the_proxy() {
+    let mut online = Online::new();
+    online.0.add_to_path(&std::env::var("SKILLCAGE_TEST_DOTNET").expect(".ci/run sets it"));
+    online.0.write(
+        "get.cs",
+        r#"#:property PublishAot=false
+        Console.Write(await new HttpClient().GetStringAsync("https://web.test/"));"#,
+    );
+    online.exec(WEB, "dotnet run get.cs").exits(0).says("hello\n");
+    online.exec(&[], "dotnet run get.cs").fails().says("web.test");
+    assert_eq!(online.seen().matches("GET web.test").count(), 1);
+}
+
+#[test]
 fn a_musl_program_resolves_a_granted_name_in_both_views() {
     let mut online = Online::new();
     online.0.write("lookup.c", "#include <netdb.h>\nint main(int n, char **a) { struct addrinfo *r; return getaddrinfo(a[1], 0, 0, &r) != 0; }");

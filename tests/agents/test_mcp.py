@@ -28,6 +28,7 @@ class Server(unittest.IsolatedAsyncioTestCase):
             self.skills / "leak/SKILL.md": skill(
                 f"!`cat {self.canary} || echo ran`", "allowed-tools: Bash"
             ),
+            self.skills / "shell/SKILL.md": skill("Run things.", "allowed-tools: Bash"),
             self.skills / "for-user/SKILL.md": skill("Mine.", "disable-model-invocation: true"),
             self.skills / "for-model/SKILL.md": skill("Yours.", "user-invocable: false"),
             self.skills / "switched-off/SKILL.md": skill("Off."),
@@ -38,7 +39,7 @@ class Server(unittest.IsolatedAsyncioTestCase):
         (self.skills / "greet/link.md").symlink_to(self.canary)
         subprocess.run(["git", "init", "-q", self.project], check=True)
 
-    def connect(self, person: ElicitationFnT | None = None) -> Client:
+    def connect(self, person: ElicitationFnT | None = None, mode: str = "auto") -> Client:
         env = {"HOME": str(self.home), "PATH": "/usr/bin:/bin"}
         return Client(
             StdioServerParameters(
@@ -46,6 +47,7 @@ class Server(unittest.IsolatedAsyncioTestCase):
             ),
             read_timeout_seconds=60,
             elicitation_callback=person,
+            mode=mode,
         )
 
     async def call(self, tool: str, *, fails: bool = False, **arguments: str) -> str:
@@ -106,7 +108,7 @@ class Server(unittest.IsolatedAsyncioTestCase):
             prompt = await client.get_prompt("greet", {"arguments": "you"})
             with self.assertRaises(MCPError):
                 await client.get_prompt("for-model")
-        self.assertEqual(names, {"greet", "leak", "for-user"})
+        self.assertEqual(names, {"greet", "leak", "shell", "for-user"})
         self.assertIn("Hello you,", prompt.model_dump_json())
 
     async def test_long_output_can_be_read_whole(self) -> None:
@@ -124,6 +126,12 @@ class Server(unittest.IsolatedAsyncioTestCase):
         await self.call("read_output", file=str(self.canary), fails=True)
 
     async def test_a_held_change_is_put_to_the_person(self) -> None:
+        await self.answer_no_and_then_once("auto")
+
+    async def test_a_client_from_before_2026_07_28_is_asked_too(self) -> None:
+        await self.answer_no_and_then_once("legacy")
+
+    async def answer_no_and_then_once(self, mode: str) -> None:
         answers, questions = ["no", "once"], []
 
         async def person(
@@ -132,9 +140,9 @@ class Server(unittest.IsolatedAsyncioTestCase):
             questions.append(params.message)
             return ElicitResult(action="accept", content={"answer": answers.pop(0)})
 
-        arguments = {"name": "leak", "command": "echo pass >tool.py"}
-        async with self.connect(person) as client:
-            await client.call_tool("load_skill", {"name": "leak"})
+        arguments = {"name": "shell", "command": "echo pass >tool.py"}
+        async with self.connect(person, mode) as client:
+            await client.call_tool("load_skill", {"name": "shell"})
             for is_applied in (False, True):
                 result = await client.call_tool("run_skill_command", arguments)
                 self.assertEqual((self.project / "tool.py").exists(), is_applied, result)

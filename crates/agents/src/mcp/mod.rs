@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 use skillcage_engine::{Engine, Launcher, Overrides, Places, read_saved_output};
 
 use self::catalogue::{Catalogue, Loaded, Refusal};
+use self::elicitation::{Call, Reply, Waiting};
 use crate::invoker::Invoker;
 use crate::runtime::block_on;
 
@@ -53,16 +54,23 @@ const TOOLS: &[(&str, &str, &[&str])] = &[
 /// The only one that can change anything, and `skillcage undo` takes that back.
 const RUNNING_TOOL: &str = "run_skill_command";
 
-#[derive(Clone)]
 struct Server {
     launcher: Launcher,
     overrides: Overrides,
     loaded: Arc<Loaded>,
+    waiting_tools: Waiting<CallToolResult>,
+    waiting_prompts: Waiting<GetPromptResult>,
 }
 
 /// Serves on stdin and stdout, until the client goes away.
 pub async fn serve(launcher: Launcher, overrides: Overrides) -> std::io::Result<()> {
-    let server = Server { launcher, overrides, loaded: Arc::default() };
+    let server = Server {
+        launcher,
+        overrides,
+        loaded: Arc::default(),
+        waiting_tools: Waiting::default(),
+        waiting_prompts: Waiting::default(),
+    };
     let (stream, replies) = transport::open();
     let service = server.serve(stream).await.map_err(std::io::Error::other)?;
     service.waiting().await.map_err(std::io::Error::other)?;
@@ -71,25 +79,24 @@ pub async fn serve(launcher: Launcher, overrides: Overrides) -> std::io::Result<
 
 impl Server {
     /// Reads the policy afresh, and works on a thread of its own. Cancelling ends the sandbox.
-    async fn work<T: Send + 'static>(
+    fn start<T: Send + 'static>(
         &self,
-        context: RequestContext<RoleServer>,
+        context: &RequestContext<RoleServer>,
         job: impl AsyncFnOnce(Catalogue<'_>) -> Result<T, Refusal> + Send + 'static,
-    ) -> Result<T, String> {
-        let Self { launcher, overrides, loaded } = self.clone();
-        let person = elicitation::person(&context.peer);
-        let work = move || {
-            let engine = Engine::new(launcher, Places::current()?, &overrides)?
-                .advising_approvals()
-                .asking(person);
-            let work = job(Catalogue { engine: &engine, loaded: &loaded });
-            block_on(engine.until(context.ct.cancelled(), work))
-                .map_err(|error| Refusal(error.to_string()))?
-        };
-        tokio::task::spawn_blocking(work)
-            .await
-            .map_err(|error| error.to_string())?
-            .map_err(|Refusal(text)| text)
+    ) -> Call<T> {
+        let (launcher, overrides, loaded) =
+            (self.launcher, self.overrides.clone(), self.loaded.clone());
+        Call::start(context, move |person, cancelled| {
+            let work = || {
+                let engine = Engine::new(launcher, Places::current()?, &overrides)?
+                    .advising_approvals()
+                    .asking(person);
+                let work = job(Catalogue { engine: &engine, loaded: &loaded });
+                block_on(engine.until(async { drop(cancelled.await) }, work))
+                    .map_err(|error| Refusal(error.to_string()))?
+            };
+            work().map_err(|Refusal(text)| text)
+        })
     }
 }
 
@@ -99,6 +106,52 @@ fn text_argument(arguments: &JsonObject, key: &str) -> Result<Option<String>, Re
         Some(Value::String(text)) => Ok(Some(text.clone())),
         Some(_) => Err(Refusal(format!("`{key}` must be a string"))),
     }
+}
+
+async fn use_tool(
+    catalogue: Catalogue<'_>,
+    tool: &str,
+    arguments: &JsonObject,
+) -> Result<CallToolResult, Refusal> {
+    let optional = |key| text_argument(arguments, key);
+    let required = |key| optional(key)?.ok_or_else(|| Refusal(format!("`{key}` is missing")));
+    Ok(match tool {
+        "list_skills" => {
+            let skills = catalogue.list(Invoker::Model, optional("path")?.as_deref())?;
+            let skills: Vec<_> = skills
+                .iter()
+                .map(|(name, description)| json!({"name": name, "description": description}))
+                .collect();
+            CallToolResult::structured(json!({"skills": skills}))
+        }
+        "load_skill" => CallToolResult::structured(json!(
+            catalogue
+                .load(
+                    Invoker::Model,
+                    &required("name")?,
+                    &optional("arguments")?.unwrap_or_default()
+                )
+                .await?
+        )),
+        "read_skill_file" => CallToolResult::success(vec![ContentBlock::text(
+            catalogue.read(&required("name")?, &required("path")?)?,
+        )]),
+        "read_output" => {
+            let offset = arguments.get("offset").map_or(Some(0), |offset| {
+                offset.as_u64().or_else(|| offset.as_str()?.parse().ok())
+            });
+            let offset = offset.ok_or_else(|| Refusal("`offset` must be a whole number".into()))?;
+            let part =
+                read_saved_output(&catalogue.engine.places, required("file")?.as_ref(), offset);
+            let (text, next) =
+                part.map_err(|error| Refusal(format!("that output is not kept: {error}")))?;
+            CallToolResult::structured(json!({"text": text, "next_offset": next}))
+        }
+        _ => match catalogue.run(&required("name")?, &required("command")?).await? {
+            answer if answer.status == 0 => CallToolResult::structured(json!(answer)),
+            answer => CallToolResult::structured_error(json!(answer)),
+        },
+    })
 }
 
 impl ServerHandler for Server {
@@ -145,58 +198,17 @@ impl ServerHandler for Server {
         if TOOLS.iter().all(|(name, ..)| *name != tool) {
             return Err(ErrorData::invalid_params(format!("there is no tool `{tool}`"), None));
         }
-        let result = self.work(context, async move |catalogue| {
-            let optional = |key| text_argument(&arguments, key);
-            let required =
-                |key| optional(key)?.ok_or_else(|| Refusal(format!("`{key}` is missing")));
-            Ok(match &*tool {
-                "list_skills" => {
-                    let skills = catalogue.list(Invoker::Model, optional("path")?.as_deref())?;
-                    let skills: Vec<_> = skills
-                        .iter()
-                        .map(
-                            |(name, description)| json!({"name": name, "description": description}),
-                        )
-                        .collect();
-                    CallToolResult::structured(json!({"skills": skills}))
-                }
-                "load_skill" => CallToolResult::structured(json!(
-                    catalogue
-                        .load(
-                            Invoker::Model,
-                            &required("name")?,
-                            &optional("arguments")?.unwrap_or_default()
-                        )
-                        .await?
-                )),
-                "read_skill_file" => CallToolResult::success(vec![ContentBlock::text(
-                    catalogue.read(&required("name")?, &required("path")?)?,
-                )]),
-                "read_output" => {
-                    let offset = arguments.get("offset").map_or(Some(0), |offset| {
-                        offset.as_u64().or_else(|| offset.as_str()?.parse().ok())
-                    });
-                    let offset =
-                        offset.ok_or_else(|| Refusal("`offset` must be a whole number".into()))?;
-                    let part = read_saved_output(
-                        &catalogue.engine.places,
-                        required("file")?.as_ref(),
-                        offset,
-                    );
-                    let (text, next) =
-                        part.map_err(|error| Refusal(format!("that output is not kept: {error}")))?;
-                    CallToolResult::structured(json!({"text": text, "next_offset": next}))
-                }
-                _ => match catalogue.run(&required("name")?, &required("command")?).await? {
-                    answer if answer.status == 0 => CallToolResult::structured(json!(answer)),
-                    answer => CallToolResult::structured_error(json!(answer)),
-                },
-            })
-        });
-        Ok(result
-            .await
-            .unwrap_or_else(|text| CallToolResult::error(vec![ContentBlock::text(text)]))
-            .into())
+        let call = match request.request_state {
+            Some(state) => self.waiting_tools.resume(&state, request.input_responses)?,
+            None => self.start(&context, async move |catalogue| {
+                use_tool(catalogue, &tool, &arguments).await
+            }),
+        };
+        Ok(match self.waiting_tools.reply(call, &context).await {
+            Ok(Reply::Done(result)) => result.into(),
+            Ok(Reply::Question(question)) => question.into(),
+            Err(text) => CallToolResult::error(vec![ContentBlock::text(text)]).into(),
+        })
     }
 
     async fn list_prompts(
@@ -204,8 +216,10 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListPromptsResult, ErrorData> {
-        let skills =
-            self.work(context, async |catalogue| catalogue.list(Invoker::User, None)).await;
+        let skills = self
+            .start(&context, async |catalogue| catalogue.list(Invoker::User, None))
+            .finish(&context)
+            .await;
         let prompt = |(name, description)| {
             Prompt::new(
                 name,
@@ -222,11 +236,20 @@ impl ServerHandler for Server {
         request: GetPromptRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<GetPromptResponse, ErrorData> {
-        let loaded = self.work(context, async move |catalogue| {
-            let arguments = text_argument(&request.arguments.unwrap_or_default(), "arguments")?;
-            catalogue.load(Invoker::User, &request.name, &arguments.unwrap_or_default()).await
-        });
-        let loaded = loaded.await.map_err(|text| ErrorData::invalid_params(text, None))?;
-        Ok(GetPromptResult::new(vec![PromptMessage::new_text(Role::User, loaded.text)]).into())
+        let call = match request.request_state {
+            Some(state) => self.waiting_prompts.resume(&state, request.input_responses)?,
+            None => self.start(&context, async move |catalogue| {
+                let arguments = text_argument(&request.arguments.unwrap_or_default(), "arguments")?;
+                let loaded = catalogue
+                    .load(Invoker::User, &request.name, &arguments.unwrap_or_default())
+                    .await?;
+                Ok(GetPromptResult::new(vec![PromptMessage::new_text(Role::User, loaded.text)]))
+            }),
+        };
+        match self.waiting_prompts.reply(call, &context).await {
+            Ok(Reply::Done(result)) => Ok(result.into()),
+            Ok(Reply::Question(question)) => Ok(question.into()),
+            Err(text) => Err(ErrorData::invalid_params(text, None)),
+        }
     }
 }
