@@ -37,6 +37,7 @@ const KNOWN: &[&str] = &[
     ".nodenv",
     ".npm-global/bin",
     ".npm-global/lib",
+    ".nuget/packages",
     ".nvm",
     ".pyenv",
     ".rbenv",
@@ -82,6 +83,9 @@ const PREFIX_PARTS: &[&str] = &[
     "go.env",
     "pyvenv.cfg",
 ];
+/// `~/.dotnet` keeps the user's certificates beside these.
+const DOTNET_PARTS: &[&str] =
+    &["dotnet", "host", "metadata", "packs", "sdk", "sdk-manifests", "shared", "templates"];
 const SYSTEM_PREFIXES: &[&str] = &["/usr", "/bin", "/sbin", "/nix/store", "/snap"];
 
 #[derive(Default)]
@@ -203,6 +207,12 @@ fn add_path_dir(dir: &Path, home: &Path, trees: &mut BTreeSet<PathBuf>, system: 
         } else {
             trees.extend(PREFIX_PARTS.iter().map(|part| prefix.join(part)));
         }
+    } else if let Some(prefix) = dir.ancestors().nth(2).filter(|prefix| {
+        prefix.join("conda-meta").exists() && !home.join(".local").starts_with(prefix)
+    }) {
+        trees.extend(PREFIX_PARTS.iter().map(|part| prefix.join(part)).chain(programs_in(dir)));
+    } else if dir.join("host/fxr").exists() {
+        trees.extend(DOTNET_PARTS.iter().map(|part| dir.join(part)));
     } else {
         trees.extend(programs_in(dir));
     }
