@@ -118,3 +118,15 @@ fn the_users_edits_meanwhile_are_never_overwritten() {
     let listed = world.run(&["changes", "--format", "json"]).json();
     world.run(&["changes", listed[0]["id"].as_str().unwrap()]).says("-original\n");
 }
+
+#[test]
+fn the_log_lists_only_what_was_written() {
+    let world = World::new();
+    world.exec("echo theirs | tee tracked.txt > new.py").exits(123);
+    world.sh("echo mine | tee tracked.txt > new.py");
+    world.run(&["apply", "--yes", "--skip-conflicts"]).fails().says("nothing was applied");
+    world.run(&["audit", "--event", "change"]).prints("");
+    world.sh("rm new.py");
+    world.run(&["apply", "--yes", "--skip-conflicts"]).exits(0);
+    world.run(&["audit", "--event", "change"]).says("new.py").omits("tracked.txt");
+}

@@ -50,10 +50,10 @@ fn a_connection_waits_for_the_answer_at_a_terminal() {
 import os, pty, sys
 child, terminal = pty.fork()
 if not child: os.execv(sys.argv[1], [sys.argv[1], 'exec', 'any', '-c', 'for h in web other ghe; do curl -sf https://$h.test/ || echo no-$h; done; echo end$?'])
-seen, answers = b'', sys.argv[2:]
+seen, answers, answered = b'', sys.argv[2:], 0
 while b'end0' not in seen:
     seen += os.read(terminal, 999)
-    if seen.endswith(b'always] '): os.write(terminal, answers.pop(0).encode() + b'\\n'); seen += b'.'
+    if seen.count(b'always] ') > answered: os.write(terminal, answers[answered].encode() + b'\\n'); answered += 1
 os.waitpid(child, 0); print(seen.decode())");
     let first = online
         .sh("python3 typing.py $0 always once no")

@@ -79,3 +79,14 @@ fn a_hostile_file_name_stays_on_one_line() {
     assert!(ran.stdout.lines().count() <= 7, "{ran:?}");
     ran.says("a\\n\\u{1b}[2J]b").omits("\u{1b}");
 }
+
+#[test]
+fn the_skills_home_does_not_pass_for_the_users() {
+    crate::harness::in_each_view(|world| {
+        world.write("~/letter.txt", "mine");
+        world.exec("ls ~").omits("letter.txt").says("only folders within it");
+        world.exec("echo a > ~/report.md").says("kept for this skill alone: ~/report.md");
+        world.exec("echo a > ~/.toolrc; cat ~/report.md").gives("a\n");
+        assert!(!world.exists("~/report.md"));
+    });
+}

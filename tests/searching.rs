@@ -157,7 +157,7 @@ fn no_search_is_led_to_a_private_file_of_the_system() {
     search("rg -L .").says("public").omits(CANARY);
     world.sh("rm system; git config core.worktree /usr/share/misc");
     search("git grep .").says("public").omits(CANARY);
-    world.sh("git config -f .git/config --unset core.worktree; git config filter.x.clean 'cat /usr/share/misc/*'; echo '* filter=x' >.gitattributes; echo a >open");
+    world.sh("git config -f .git/config --unset core.worktree; git config filter.x.clean 'cat /usr/share/misc/*; true'; echo '* filter=x' >.gitattributes; echo a >open");
     search("git diff").says("public").omits(CANARY);
 }
 

@@ -1,6 +1,8 @@
 //! The end of a call: its changes are kept, dropped, and applied or held as a whole.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::DirEntry;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use skillcage_files::{Entry, Ledger, State, copy_file, remove_tree};
@@ -49,6 +51,12 @@ pub struct Settlement {
 
 type Found = BTreeMap<PathBuf, Staged>;
 
+/// Tools keep their own files under hidden names, so any other was meant for the user.
+fn is_visible_in(home: &Path, path: &Path) -> bool {
+    path.parent() == Some(home)
+        && path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
+}
+
 impl Call {
     /// Call it when nothing of the call runs any more.
     pub fn settle(self, end: &CallEnd, progress: Progress<'_>) -> Result<Settlement> {
@@ -57,11 +65,26 @@ impl Call {
             .iter()
             .any(|(_, upper)| upper.read_dir().map_or(true, |mut names| names.next().is_some()));
         let has_changes = has_upper_files || self.paths.dir.join("journal.jsonl").exists();
-        let settled = match has_changes {
+        let mut settled = match has_changes {
             true => self.settle_changes(&Store::at(self.store_dir.clone())?, end, progress)?,
             false => Settlement::default(),
         };
+        if end.view == View::Brokered {
+            settled.kept.extend(self.new_in_own_home());
+        }
         self.end().map(|()| settled)
+    }
+
+    /// Of the brokered view, by the names that they would have in the real home.
+    fn new_in_own_home(&self) -> Vec<PathBuf> {
+        let is_new = |entry: &DirEntry| {
+            is_visible_in(&self.paths.home, &entry.path())
+                && entry.metadata().is_ok_and(|found| {
+                    !found.is_symlink() && (found.ctime(), found.ctime_nsec()) >= self.start
+                })
+        };
+        let entries = self.paths.home.read_dir().into_iter().flatten().flatten();
+        entries.filter(is_new).map(|entry| self.rules.home.join(entry.file_name())).collect()
     }
 
     fn settle_changes(
@@ -129,8 +152,10 @@ impl Call {
         }
         self.store(&mut header, &change)?;
         if is_granted {
-            settlement.failure =
-                store.apply(&mut header, &change, Conflicts::Refuse, progress).err();
+            settlement.failure = store
+                .to_spare(&change, Conflicts::Refuse)
+                .and_then(|spared| store.apply(&mut header, &change, &spared, progress))
+                .err();
         }
         self.finish(&header, &change)?;
         store.prune();
@@ -235,10 +260,10 @@ impl Call {
             let is_new = caches.get(*path).is_some_and(|staged| {
                 staged.entry.after != State::Absent && !staged.entry.is_no_change()
             });
-            is_top
-                && is_new
+            is_new
                 && view == View::Private
-                && (rules.in_project(path) || rules.in_temp_dir(path).is_some())
+                && (is_visible_in(&rules.home, path)
+                    || is_top && (rules.in_project(path) || rules.in_temp_dir(path).is_some()))
         };
         settlement.kept = caches.keys().filter(is_told).cloned().collect();
         // The private view hides the real `/tmp`, and the skill must still see its output there.

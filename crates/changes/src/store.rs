@@ -91,18 +91,31 @@ impl Store {
         Transfer::new(change, Side::New).conflicts()
     }
 
-    /// Gives the paths that were spared.
+    /// The paths that applying must leave as they are. It is an error if that would be all of them.
+    pub fn to_spare(&self, change: &Change, conflicts: Conflicts) -> Result<BTreeSet<PathBuf>> {
+        let spared = self.conflicts(change)?;
+        let is_any_left =
+            || change.entries().any(|entry| !entry.follows && !spared.contains(entry.path()));
+        if spared.is_empty() || (conflicts == Conflicts::Spare && is_any_left()) {
+            Ok(spared)
+        } else {
+            Err(ChangeError::Conflict(spared.into_iter().collect()))
+        }
+    }
+
+    /// The paths that were edited after the change was applied.
+    pub fn edited_since(&self, change: &Change) -> Result<BTreeSet<PathBuf>> {
+        Transfer::new(change, Side::Old).conflicts()
+    }
+
+    /// Applies all but `spared`. Gives those paths, and any that changed in the last moment.
     pub fn apply(
         &self,
         header: &mut Header,
         change: &Change,
-        conflicts: Conflicts,
+        spared: &BTreeSet<PathBuf>,
         progress: Progress<'_>,
     ) -> Result<Vec<PathBuf>> {
-        let spared = self.conflicts(change)?;
-        if conflicts == Conflicts::Refuse && !spared.is_empty() {
-            return Err(ChangeError::Conflict(spared.into_iter().collect()));
-        }
         // What is applied is what was sorted and shown.
         for entry in change.entries().filter(|entry| matches!(entry.after, State::File { .. })) {
             let file = change.file(entry, Side::New);
@@ -116,18 +129,18 @@ impl Store {
                 ));
             }
         }
-        self.transfer(header, change, Side::New, &spared, progress)
+        self.transfer(header, change, Side::New, spared, progress)
     }
 
-    /// Gives the paths that were edited since, and are spared.
+    /// The same in the other direction.
     pub fn undo(
         &self,
         header: &mut Header,
         change: &Change,
+        spared: &BTreeSet<PathBuf>,
         progress: Progress<'_>,
     ) -> Result<Vec<PathBuf>> {
-        let spared = Transfer::new(change, Side::Old).conflicts()?;
-        self.transfer(header, change, Side::Old, &spared, progress)
+        self.transfer(header, change, Side::Old, spared, progress)
     }
 
     /// Removes a change, and with it the means to apply or undo it. Gives whether there was one.

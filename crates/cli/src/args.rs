@@ -93,7 +93,7 @@ pub struct Changes {
 
 #[derive(Args)]
 pub struct ChangeChoice {
-    /// The change [default: the latest]
+    /// The change [default: the latest that is held, or for undo, applied]
     pub id: Option<String>,
     #[command(flatten)]
     pub output: FormatFlag,

@@ -45,8 +45,9 @@ impl Planner {
         progress: Progress<'_>,
     ) -> Result<Vec<PathBuf>, Error> {
         self.check_applying(change)?;
-        self.record_change("apply", header, Some(change))?;
-        Ok(store.apply(header, change, conflicts, progress)?)
+        let spared = store.to_spare(change, conflicts)?;
+        self.record_change("apply", header, change, &spared)?;
+        Ok(store.apply(header, change, &spared, progress)?)
     }
 
     /// Gives the paths that were edited since, and are spared.
@@ -57,8 +58,9 @@ impl Planner {
         change: &Change,
         progress: Progress<'_>,
     ) -> Result<Vec<PathBuf>, Error> {
-        self.record_change("undo", header, Some(change))?;
-        Ok(store.undo(header, change, progress)?)
+        let spared = store.edited_since(change)?;
+        self.record_change("undo", header, change, &spared)?;
+        Ok(store.undo(header, change, &spared, progress)?)
     }
 
     /// Gives whether there was such a change.
@@ -78,15 +80,17 @@ impl Planner {
         &self,
         action: &str,
         header: &Header,
-        change: Option<&Change>,
+        change: &Change,
+        spared: &BTreeSet<PathBuf>,
     ) -> Result<(), Error> {
-        let written = change.map(Written::list).unwrap_or_default();
+        let written =
+            Written::list(change.entries().filter(|entry| !spared.contains(entry.path())));
         self.record([Event::Change {
             id: &header.id,
             skill: &header.skill,
             action,
             written,
-            written_count: header.paths,
+            written_count: header.paths.saturating_sub(spared.len()),
         }])
     }
 }

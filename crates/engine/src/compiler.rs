@@ -93,8 +93,9 @@ fn compile_stdin() -> io::Result<Result<Vec<u8>, WasmError>> {
     )?;
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    let runtime = Runtime::for_compiling();
     confine_to_computing()?;
     let mut module = Vec::new();
     io::stdin().read_to_end(&mut module)?;
-    Ok(Runtime::new(None).and_then(|runtime| runtime.machine_code(&module)))
+    Ok(runtime.and_then(|runtime| runtime.machine_code(&module)))
 }

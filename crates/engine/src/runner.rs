@@ -351,7 +351,9 @@ impl<'a> Runner<'a> {
                 denials,
                 killed,
                 masked: &line.outcome.masked,
-                written: applied.map(|(_, change)| Written::list(change)).unwrap_or_default(),
+                written: applied
+                    .map(|(_, change)| Written::list(change.entries()))
+                    .unwrap_or_default(),
                 written_count: applied.map_or(0, |(header, _)| header.paths),
                 view,
                 change: changes.id.as_deref(),

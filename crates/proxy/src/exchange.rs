@@ -62,7 +62,7 @@ impl Exchange {
         let result = match (decided, recorded) {
             (Err(reason), _) => Err((
                 StatusCode::FORBIDDEN,
-                format!("blocked {} {}{path}: {reason}", shortened(method), self.target.host),
+                format!("blocked {} {}{path}: {reason}", shortened(method), self.target.rule()),
             )),
             (_, Err(cause)) => Err((StatusCode::BAD_GATEWAY, cause)),
             (Ok(Granted { body, hint }), Ok(())) => {

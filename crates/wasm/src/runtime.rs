@@ -67,6 +67,19 @@ pub(crate) fn invalid(error: impl std::fmt::Display) -> WasmError {
 impl Runtime {
     /// `cache_dir` holds machine code, so nothing untrusted may be able to write there.
     pub fn new(cache_dir: Option<PathBuf>) -> Result<Self, WasmError> {
+        let Self { engine, .. } = Self::for_compiling()?;
+        let weak = engine.weak();
+        std::thread::spawn(move || {
+            std::thread::sleep(TICK);
+            while weak.upgrade().inspect(Engine::increment_epoch).is_some() {
+                std::thread::sleep(TICK);
+            }
+        });
+        Ok(Self { cache: cache_dir.map(|dir| Cache::new(dir, &engine)), engine })
+    }
+
+    /// Starts no thread, so nothing times what it runs.
+    pub fn for_compiling() -> Result<Self, WasmError> {
         let mut config = Config::new();
         config.consume_fuel(true).epoch_interruption(true);
         // These are the two ways in which processors differ.
@@ -78,14 +91,7 @@ impl Runtime {
         }
         let engine =
             Engine::new(&config).map_err(|error| WasmError::Unavailable(format!("{error:#}")))?;
-        let weak = engine.weak();
-        std::thread::spawn(move || {
-            std::thread::sleep(TICK);
-            while weak.upgrade().inspect(Engine::increment_epoch).is_some() {
-                std::thread::sleep(TICK);
-            }
-        });
-        Ok(Self { cache: cache_dir.map(|dir| Cache::new(dir, &engine)), engine })
+        Ok(Self { cache: None, engine })
     }
 
     /// Has `compile` make a helper's machine code, unless the cache has that already.

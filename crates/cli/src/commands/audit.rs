@@ -132,7 +132,12 @@ fn describe(record: &Value) -> String {
         ),
         other => (
             other.to_owned(),
-            ["digest", "files", "archive", "command"].map(|key| text(&record[key])).concat(),
+            ["project", "digest", "files", "archive", "command"]
+                .iter()
+                .map(|key| text(&record[key]))
+                .filter(|part| !part.is_empty())
+                .collect::<Vec<_>>()
+                .join(" "),
         ),
     };
     format!(

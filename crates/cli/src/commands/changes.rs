@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 use skillcage_engine::base::InputError;
-use skillcage_engine::changes::{Change, Conflicts, Header, Status, Store};
+use skillcage_engine::changes::{Change, ChangeError, Conflicts, Header, Status, Store};
 use skillcage_engine::policy::Layer;
 use skillcage_engine::{
     Engine, Launcher, Overrides, Pin, Places, grant_for, shown_path, summarise,
@@ -103,15 +103,15 @@ pub fn apply(launcher: Launcher, args: &Apply) -> Result<u8, Failure> {
     let (mut header, change) =
         choose(&store, args.choice.id.as_deref(), Some(Status::Held), places)?;
     engine.check_applying(&change)?;
-    let conflicts: Vec<_> = store.conflicts(&change)?.into_iter().collect();
-    drop(store);
-    if !conflicts.is_empty() && !args.skip_conflicts {
-        name_paths(&conflicts, "has changed meanwhile", places);
-        terminal::error(
-            "nothing was applied; run the skill again, or add --skip-conflicts to apply the rest",
-        );
+    let conflicts = if args.skip_conflicts { Conflicts::Spare } else { Conflicts::Refuse };
+    if let Err(ChangeError::Conflict(paths)) = store.to_spare(&change, conflicts) {
+        name_paths(&paths, "has changed meanwhile", places);
+        let or_else =
+            if args.skip_conflicts { "" } else { ", or add --skip-conflicts to apply the rest" };
+        terminal::error(&format!("nothing was applied; run the skill again{or_else}"));
         return Ok(FAILED);
     }
+    drop(store);
     let pin = args.always.then(|| approval_for(&header, &change, places)).transpose()?;
     if format == Format::Text {
         terminal::print(&title(&header))?;
@@ -129,7 +129,6 @@ pub fn apply(launcher: Launcher, args: &Apply) -> Result<u8, Failure> {
         return Ok(FAILED);
     }
     let store = reopen(&header, &change, places)?;
-    let conflicts = if args.skip_conflicts { Conflicts::Spare } else { Conflicts::Refuse };
     let spared = engine.apply(&store, &mut header, &change, conflicts, &terminal::show_progress)?;
     pin.map(|pin| engine.approve(Layer::User, pin)).transpose()?;
     report(&header, &spared, format, places)

@@ -18,7 +18,7 @@ pub fn run(launcher: Launcher, args: &Doctor) -> Result<u8, Failure> {
     let found = match places.is_grantable(&places.project) {
         true => format!("{} is readable, but for its secret files", places.project.display()),
         false => format!(
-            "{} gets no grant: it holds the home or credentials, or belongs to the system",
+            "{} is closed to skills but for what you grant: it holds the home or credentials, or belongs to the system",
             places.project.display()
         ),
     };
@@ -127,7 +127,9 @@ fn history_check(engine: &Engine) -> Option<Capability> {
         engine.places.granted_project().filter(|project| project.join(".git").exists())?;
     let files = readable_through_git(project, &engine.policy.grants);
     let found = match files.chunks(MAX_NAMED).next() {
-        None => "a secret that was ever committed stays readable in git's packed history".into(),
+        None => {
+            "no closed file was found in it; a secret in an old commit would stay readable".into()
+        }
         Some(named) => format!(
             "git's packed history cannot be hidden, so skills can read {}",
             named.join(", ")

@@ -92,12 +92,14 @@ pub struct Written {
 impl Written {
     const MAX_LISTED: usize = 1000;
 
-    pub(crate) fn list(change: &skillcage_changes::Change) -> Vec<Self> {
+    pub(crate) fn list<'a>(
+        entries: impl Iterator<Item = &'a skillcage_changes::PathEntry>,
+    ) -> Vec<Self> {
         let written = |entry: &skillcage_changes::PathEntry| Self {
             path: entry.path().display().to_string(),
             kind: entry.verb(),
         };
-        change.entries().take(Self::MAX_LISTED).map(written).collect()
+        entries.take(Self::MAX_LISTED).map(written).collect()
     }
 }
 

@@ -72,6 +72,9 @@ impl Request<'_> {
         }
         let flags = if target.must_be_dir { flags | OFlags::DIRECTORY } else { flags };
         if only_reads {
+            if *path == self.sandbox.home && super::routine::is_listing(&self.task.argv_text()) {
+                self.note_unlisted_home();
+            }
             self.open_to_read(path, flags)
         } else {
             self.open_to_write(path, flags, mode)
@@ -223,6 +226,17 @@ impl Request<'_> {
             self.note_missed(&path);
         }
         Ok(Answer::Continue)
+    }
+
+    /// The skill's own home would pass for the user's.
+    fn note_unlisted_home(&self) {
+        let rules = &self.sandbox.spec.files;
+        if !rules.readable_trees().any(|tree| rules.home.starts_with(tree)) {
+            self.note(Denial::Read {
+                path: rules.home.display().to_string(),
+                reason: FileReason::NotGranted,
+            });
+        }
     }
 
     /// A view says "no such file" where the truth may be "not granted". Only the caller can tell.

@@ -113,3 +113,10 @@ pub(crate) fn is_routine(denial: &Denial, home: &Path, argv: impl FnOnce() -> Ve
     // A program that was told to open the file is not probing for it.
     is_probe && !argv().iter().skip(1).any(|word| Path::new(word).file_name() == Some(name))
 }
+
+/// Whether the names in a folder are this program's answer. Others open the home in search of settings.
+pub(super) fn is_listing(argv: &[String]) -> bool {
+    const LISTING: &[&str] = &["du", "fd", "find", "grep", "ls", "rg", "tree"];
+    argv.first()
+        .is_some_and(|program| LISTING.iter().any(|name| Path::new(program).ends_with(name)))
+}
