@@ -57,6 +57,10 @@ fn copy(mut pipe: PipeWriter) -> io::Result<()> {
                 rustix::pipe::tee(&stdin, &pipe, PIECE_BYTES, rustix::pipe::SpliceFlags::empty())?
             }
             Input::Socket => recv(&stdin, &mut piece, RecvFlags::PEEK)?.0,
+            Input::Terminal => match read_typed(&mut piece)? {
+                Some(length) => length,
+                None => continue,
+            },
             _ => read(&stdin, &mut piece)?,
         };
         if length == 0 {
@@ -73,6 +77,14 @@ fn copy(mut pipe: PipeWriter) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// `None` if a question has taken the input since it was seen. Waiting for more would take the next answer.
+fn read_typed(piece: &mut [u8]) -> Result<Option<usize>, Errno> {
+    let Ok(_typing) = crate::terminal::TYPING.try_lock() else { return Ok(None) };
+    let stdin = io::stdin();
+    let look = || poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&Timespec::default()));
+    (retry_on_intr(look)? > 0).then(|| read(&stdin, piece)).transpose()
 }
 
 /// Waits for it. `false` means that the command has gone.

@@ -107,7 +107,8 @@ fn table(rows: &[Row]) -> String {
             row.name.clone(),
             format!("{:?}", row.source).to_lowercase(),
             invokers,
-            row.injections.into(),
+            // The next column is the one about approvals.
+            row.injections.replace("approved", "allowed"),
             row.approval.into(),
             description,
         ]
