@@ -5,6 +5,11 @@ use std::process::Stdio;
 
 use crate::harness::{World, eventually, in_each_setting, in_each_view, processes_with};
 
+/// The supervisor ends a moment after its caller, and has the caller's words too.
+fn processes_named(marker: &str) -> Vec<String> {
+    processes_with(&format!("{marker}\0"))
+}
+
 #[test]
 fn a_daemon_is_killed_and_noted() {
     in_each_setting(|world| {
@@ -16,7 +21,7 @@ fn a_daemon_is_killed_and_noted() {
             .inject(&line)
             .exits(0)
             .prints("started\n[skillcage: killed what was still running in the background: sleep]");
-        assert_eq!(processes_with(&marker), [""; 0]);
+        assert_eq!(processes_named(&marker), [""; 0]);
     });
 }
 
@@ -31,7 +36,7 @@ fn the_timeout_kills_everything() {
             )
             .exits(124)
             .says("time limit of 0.2 s");
-        assert_eq!(processes_with(&marker), [""; 0]);
+        assert_eq!(processes_named(&marker), [""; 0]);
     });
     let world = World::new();
     world.skill("slow", "", "before !`sleep 60`");

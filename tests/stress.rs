@@ -92,7 +92,7 @@ fn many_renders_at_once_leave_nothing_behind() {
             });
         }
     });
-    assert_eq!(processes_with(&marker), [""; 0]);
+    eventually(|| processes_with(&marker).is_empty());
     assert_eq!(temp.read_dir().unwrap().count(), 0);
     world.run(&["audit", "verify"]).exits(0);
 }
