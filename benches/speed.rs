@@ -89,6 +89,8 @@ fn main() {
     bench.walking();
     bench.large_inputs();
     bench.python_helper();
+    bench.plugin_hook();
+    bench.applying();
     bench.other_commands();
 }
 
@@ -247,6 +249,53 @@ impl Bench {
                 ("helper", call("./count.wasm")),
             ],
         );
+    }
+
+    fn plugin_hook(&self) {
+        if !self.wants("plugin hook") {
+            return;
+        }
+        self.write("plugin/.claude-plugin/plugin.json", r#"{"name": "p"}"#);
+        self.write(
+            "plugin/hooks/hooks.json",
+            r#"{"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "echo done"}]}]}}"#,
+        );
+        self.time("small", &[SKILLCAGE, "approve", "../plugin", "--yes"]).unwrap();
+        let prefix = self.root.join("skillcage-shell-prefix");
+        std::os::unix::fs::symlink(SKILLCAGE, &prefix).unwrap();
+        let root = format!("CLAUDE_PLUGIN_ROOT={}", self.root.join("plugin").display());
+        let commands = vec![
+            ("bare", vec!["env", &root, "bash", "-c", "echo done"]),
+            ("confined", vec!["env", &root, prefix.to_str().unwrap(), "echo done"]),
+        ];
+        self.compare("plugin hook", "small", 60, commands);
+    }
+
+    /// Each step can be made only once, so these are single runs.
+    fn applying(&self) {
+        if !self.wants("applying") {
+            return;
+        }
+        for files in [2_000, 20_000] {
+            println!("applying, {files} new files");
+            let dir = format!("change{files}");
+            self.repository(&dir, 20);
+            let line = format!(
+                "mkdir -p new/{{1..{}}}; for d in new/*; do for f in {{1..20}}; do echo $f >$d/$f.py; done; done",
+                files / 20
+            );
+            let held = ["sh", "-c", r#""$0" exec status -c "$1"; [ $? = 123 ]"#, SKILLCAGE, &line];
+            let steps: [(_, &[_]); 3] = [
+                ("make and hold", &held),
+                ("apply", &[SKILLCAGE, "apply", "--yes"]),
+                ("undo", &[SKILLCAGE, "undo", "--yes"]),
+            ];
+            for (name, argv) in steps {
+                let started = Instant::now();
+                let peak = self.peak_megabytes(&dir, argv).unwrap();
+                println!("  {name:26} {:9} ms {peak:16.1} MB", started.elapsed().as_millis());
+            }
+        }
     }
 
     fn other_commands(&self) {

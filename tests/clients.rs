@@ -7,10 +7,14 @@ const DOWNLOAD: &[&str] = &["--allow-download", "web.test"];
 
 /// Against the servers of `servers.cjs`.
 fn with_node_servers(online: &Online, flags: &str, line: &str) -> Ran {
+    online.0.write("line.sh", line);
+    beside_node_servers(online, &format!("$0 exec any {flags} -c 'bash line.sh'"))
+}
+
+fn beside_node_servers(online: &Online, script: &str) -> Ran {
     let servers = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/servers.cjs");
     online.0.write("../net/own-servers", "");
-    online.0.write("line.sh", line);
-    online.sh(&format!("coproc node {servers} ../net; read -r <&$COPROC; $0 exec any {flags} -c 'bash line.sh'; status=$?; kill $COPROC_PID; exit $status"))
+    online.sh(&format!("coproc node {servers} ../net; read -r <&$COPROC; {script}; status=$?; kill $COPROC_PID; exit $status"))
 }
 
 #[test]
@@ -30,6 +34,25 @@ call.on("trailers", trailers => { console.log(" status", trailers["grpc-status"]
         "curl -s --http2 -H 'Host: other.test' https://web.test",
     )
     .says("names another host");
+}
+
+/// `STRESS_MEGABYTES=1024` makes it the long run.
+#[test]
+fn memory_stays_flat_for_a_long_stream_over_http_2() {
+    let online = Online::new();
+    let peak_kib = |megabytes: u64| -> u64 {
+        let line = format!(
+            "curl -s --http2 -o /dev/null -w '%{{http_version}} %{{size_download}}' https://web.test/zeros/{megabytes}"
+        );
+        let script =
+            format!("command time -o ../peak -f %M $0 exec any --allow-net web.test -c \"{line}\"");
+        beside_node_servers(&online, &script).gives(&format!("2 {}", megabytes << 20));
+        online.0.read("../peak").trim().parse().unwrap()
+    };
+    let megabytes = std::env::var("STRESS_MEGABYTES").map_or(128, |count| count.parse().unwrap());
+    let (short, long) = (peak_kib(1), peak_kib(megabytes));
+    println!("peak: {short} KiB for 1 MiB, {long} KiB for {megabytes} MiB");
+    assert!(long < short + (24 << 10));
 }
 
 #[test]
