@@ -87,11 +87,11 @@ fn main() {
         confined("awk 'BEGIN { for (i = 0; i < 2e7; i++) sum += i }'"),
     );
     bench.walking();
+    bench.other_commands();
     bench.large_inputs();
     bench.python_helper();
     bench.plugin_hook();
     bench.applying();
-    bench.other_commands();
 }
 
 impl Bench {

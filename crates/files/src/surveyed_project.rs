@@ -1,18 +1,21 @@
 //! Tells whether the survey's picture of the project is complete, and still true.
 
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, fstat, open, openat2, statat};
 use rustix::io::Errno;
 use skillcage_base::{Last, latest_moment_of, resolve};
+use skillcage_grants::FileRules;
 
 use crate::access::Access;
 use crate::listings::has_exact_change_times;
 
 /// Following more would cost more than it can save.
 const MAX_LINKS: usize = 5000;
+const MAX_WAIT: Duration = Duration::from_millis(20);
 
 /// The real project, whatever view is entered later.
 #[derive(Debug)]
@@ -24,14 +27,22 @@ pub struct SurveyedProject {
 
 impl SurveyedProject {
     /// Call it before the survey. `None` where a change might leave no trace.
-    pub fn open(project: &Path) -> Option<Self> {
+    pub fn open(rules: &FileRules) -> Option<Self> {
+        let project = rules.project.as_deref().filter(|project| has_exact_change_times(project))?;
         let root = open(project, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
             .ok()?;
-        has_exact_change_times(project).then(|| Self {
-            path: project.to_owned(),
-            root,
-            since: SystemTime::now(),
-        })
+        // The user's last command has often just changed these, and the search would then run twice.
+        let changed = [project, &project.join(".git")].map(|dir| dir.symlink_metadata().ok());
+        let settled = changed
+            .iter()
+            .flatten()
+            .map(|dir| latest_moment_of((dir.ctime(), dir.ctime_nsec())))
+            .max()?;
+        if let Ok(wait) = settled.duration_since(SystemTime::now()) {
+            let is_large = rules.listings.as_deref().is_some_and(Path::exists);
+            (is_large && wait <= MAX_WAIT).then(|| std::thread::sleep(wait))?;
+        }
+        Some(Self { path: project.to_owned(), root, since: SystemTime::now() })
     }
 
     /// Whether a walk meets only its files and folders, and outside files that `is_open` admits.

@@ -129,8 +129,8 @@ fn build(
     let made = rustix::fs::stat(&setup.dir).map_err(SandboxError::at("find its folder"))?;
     let journal = Journal::open(&setup.dir).map_err(SandboxError::at("read its journal"))?;
     let home = if is_private { spec.files.home.clone() } else { setup.home.clone() };
-    let searched = spec.files.project.as_deref().filter(|_| spec.only_reads && !spec.records_reads);
-    let surveyed_project = searched.and_then(SurveyedProject::open);
+    let may_search = spec.only_reads && !spec.records_reads;
+    let surveyed_project = may_search.then(|| SurveyedProject::open(&spec.files)).flatten();
     let (mut private_view, mut overlays, mut uppers) = (None, Vec::new(), Vec::new());
     let access = if is_private {
         let access = Access::new(spec.files.clone(), vec![setup.temp.clone()]);
