@@ -58,6 +58,12 @@ fn a_bad_policy_or_settings_file_stops_the_run() {
         ),
         ("~/.config/skillcage/policy.yaml", "version: 1\ndeny: {}\ndeny: {}\n", "duplicate field"),
         ("~/.config/skillcage/policy.yaml", "deny: {}\n", "must say `version: 1`"),
+        (".skillcage.yaml", "version: 1\ndeny:\n\tread: [a]\n", ".yaml:3: is indented with a tab"),
+        (
+            "~/.config/skillcage/policy.yaml",
+            "version: 1\nrules: {unused-rule: OFF, spec-name: Of}",
+            "`Of` is not error",
+        ),
         (".skillcage.yaml", "# note\nversion: 2\n", ".skillcage.yaml:2: version 2 is not known"),
         (
             ".skillcage.yaml",

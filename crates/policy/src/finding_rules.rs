@@ -84,14 +84,14 @@ impl FindingRules {
         }
         for (name, level) in &document.rules {
             let source = file.source(&["rules", name]);
-            let severity = match level.as_str() {
+            let severity = match level.to_ascii_lowercase().as_str() {
                 "error" => Some(Severity::Error),
                 "warning" => Some(Severity::Warning),
                 "note" => Some(Severity::Note),
                 "off" => None,
-                other => {
+                _ => {
                     return Err(
-                        source.error(format!("`{other}` is not error, warning, note or off"))
+                        source.error(format!("`{level}` is not error, warning, note or off"))
                     );
                 }
             };

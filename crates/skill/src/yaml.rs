@@ -24,9 +24,16 @@ pub struct YamlError {
 /// Parses `text`, refusing first the shapes whose cost is not linear.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, YamlError> {
     check_limits(text)?;
-    serde_yaml::from_str(text).map_err(|error| YamlError {
-        line: error.location().map_or(1, |location| location.line()),
-        message: without_position(&error.to_string()),
+    serde_yaml::from_str(text).map_err(|error| {
+        let line = error.location().map_or(1, |location| location.line());
+        let has_tab = error
+            .location()
+            .is_some_and(|location| text.as_bytes().get(location.index()) == Some(&b'\t'));
+        let message = match has_tab {
+            true => "is indented with a tab, which YAML does not allow; use spaces".into(),
+            false => without_position(&error.to_string()),
+        };
+        YamlError { line, message }
     })
 }
 
