@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 #[derive(Debug, Default)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has inotify"))]
 pub(crate) struct Writers {
     events: Option<OwnedFd>,
     /// By watch: the path, and how many of the job's descriptors for writing have yet to be closed.
