@@ -151,3 +151,13 @@ fn a_server_is_reached_from_its_own_call() {
                    s.create_connection(x.getsockname()).send(b'hi'); print(x.accept()[0].recv(2))";
     World::new().python(&[], program).gives("b'hi'\n");
 }
+
+#[test]
+fn a_long_summary_hides_no_removal() {
+    let world = World::new();
+    world
+        .exec("touch a{1..9}.py; rm tracked.txt")
+        .exits(123)
+        .says("removed tracked.txt")
+        .says("and created 3 more");
+}

@@ -1,12 +1,15 @@
 """`skillcage mcp`, driven by the official Python client."""
 
 import asyncio
+import json
 import os
 import re
 import subprocess
 import tempfile
+import time
 import unittest
 from pathlib import Path
+from typing import Any
 
 from claude_code import CANARY, skill
 from mcp import Client, MCPError, StdioServerParameters
@@ -148,6 +151,83 @@ class Server(unittest.IsolatedAsyncioTestCase):
                 self.assertEqual((self.project / "tool.py").exists(), is_applied, result)
                 self.assertEqual(bool(result.is_error), not is_applied)
         self.assertEqual(["tool.py" in question for question in questions], [True, True])
+
+    def start_server(self) -> subprocess.Popen[str]:
+        """For requests that the official client would not make."""
+        server = subprocess.Popen(
+            ["unshare", "--map-root-user", "--net", os.environ["SKILLCAGE"], "mcp"],
+            env={"HOME": str(self.home), "PATH": "/usr/bin:/bin"},
+            cwd=self.project,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.enterContext(server)
+        self.send(server, "load_skill", {"name": "shell"})
+        return server
+
+    def send(self, server: subprocess.Popen[str], tool: str, arguments: Any, **more: Any) -> Any:
+        meta = {
+            "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+            "io.modelcontextprotocol/clientInfo": {"name": "test", "version": "1"},
+            "io.modelcontextprotocol/clientCapabilities": {"elicitation": {"form": {}}},
+        }
+        params = {"name": tool, "arguments": arguments, "_meta": meta, **more}
+        request = {"jsonrpc": "2.0", "id": os.urandom(4).hex(), "method": "tools/call"}
+        assert server.stdin and server.stdout
+        print(json.dumps(request | {"params": params}), file=server.stdin, flush=True)
+        reply = json.loads(server.stdout.readline())
+        return reply.get("result", reply)
+
+    def answer(self, question: Any, answer: object) -> dict[str, Any]:
+        response = {"action": "accept", "content": {"answer": answer}}
+        return {"requestState": question["requestState"], "inputResponses": {"answer": response}}
+
+    def test_only_an_offered_answer_to_the_same_request_counts(self) -> None:
+        (self.home / ".config/skillcage").mkdir(parents=True)
+        policy = 'version: 1\nceiling: {write: ["src/*.py"]}'
+        (self.home / ".config/skillcage/policy.yaml").write_text(policy)
+        (self.project / "src").mkdir()
+        server, tool = self.start_server(), "run_skill_command"
+        call = {"name": "shell", "command": "echo 1 | tee src/a.py src/b.py"}
+        for answer in ("always", {"once": None}):
+            question = self.send(server, tool, call)
+            self.assertTrue(
+                self.send(server, tool, call, **self.answer(question, answer))["isError"]
+            )
+        yes = self.answer(self.send(server, tool, call), "once")
+        self.assertIn("error", self.send(server, "list_skills", {}, **yes))
+        self.assertFalse((self.project / "src/a.py").exists())
+        self.send(server, tool, call, **self.answer(self.send(server, tool, call), "once"))
+        self.assertTrue((self.project / "src/a.py").exists())
+
+    def test_a_conflict_after_a_yes_keeps_the_result(self) -> None:
+        server, tool = self.start_server(), "run_skill_command"
+        call = {"name": "shell", "command": "echo theirs | tee $'a\\nforged.py'"}
+        question = self.send(server, tool, call)
+        self.assertNotIn("\nforged", question["inputRequests"]["answer"]["params"]["message"])
+        (self.project / "a\nforged.py").write_text("mine")
+        result = self.send(server, tool, call, **self.answer(question, "once"))["structuredContent"]
+        self.assertEqual((result["stdout"], result["status"]), ("theirs\n", 123))
+        self.assertIn("changed meanwhile", result["stderr"])
+
+    def test_always_counts_after_the_command_has_given_up(self) -> None:
+        server, tool = self.start_server(), "run_skill_command"
+        call = {"name": "shell", "command": "curl -sm 0.3 http://late.test/; true"}
+        question = self.send(server, tool, call)
+        time.sleep(1)
+        self.send(server, tool, call, **self.answer(question, "always"))
+        self.assertIn("late.test", (self.home / ".config/skillcage/skillcage.lock").read_text())
+
+    def test_work_is_held_when_the_client_goes_away(self) -> None:
+        server = self.start_server()
+        call = {"name": "shell", "command": "echo 1 >work.py; curl -s http://never.test/; sleep 60"}
+        self.assertIn("requestState", self.send(server, "run_skill_command", call))
+        server.communicate(timeout=60)
+        changes = subprocess.check_output(
+            [os.environ["SKILLCAGE"], "changes"], env={"HOME": str(self.home)}, cwd=self.project
+        )
+        self.assertIn(b"held", changes)
 
     async def test_cancelling_ends_the_command(self) -> None:
         sleep = f"sleep 600.{os.getpid()}"

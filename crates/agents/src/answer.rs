@@ -39,17 +39,28 @@ pub(crate) async fn run_call(
         let sinks = Sinks::of_text(&mut stdout, Some(&mut stderr));
         let plan = engine.plan_granting(subject, &asking.granted)?;
         let mut outcome = engine.exec_planned(subject.owner, &plan, None, sinks).await?;
-        asking.remember(&outcome.granted_always)?;
+        // The command has run, so the model must get its result whatever fails from here on.
+        let mut failure = asking.remember(&outcome.granted_always).err();
         if matches!(outcome.report.ending, Ending::Exited(_)) {
             // What has done its work is not done twice.
             let has_worked = outcome.exit_status() == 0 && outcome.changes.status.is_some()
                 || outcome.changes.status == Some(Status::Held)
                     && outcome.report.ending == Ending::Exited(0);
-            if !has_worked && asking.for_grant(&outcome.wanted, ", and run the command again")? {
+            let then = match outcome.changes.status {
+                Some(Status::Applied | Status::Held) => {
+                    ", and run the command again, on top of the changes that it has made"
+                }
+                _ => ", and run the command again",
+            };
+            if !has_worked && asking.for_grant(&outcome.wanted, then)? {
                 continue;
             }
-            asking.for_held_change(&mut outcome)?;
+            failure = asking.for_held_change(&mut outcome).err().or(failure);
         }
+        outcome
+            .changes
+            .lines
+            .extend(failure.map(|error| skillcage_engine::mask(&error.to_string())));
         return Ok(CallResult {
             stdout: stdout.finish(),
             stderr: stderr.finish() + &remarks(&outcome),

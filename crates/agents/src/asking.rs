@@ -26,7 +26,7 @@ pub struct Asking<'a> {
 /// With nobody to ask, the answer is no. Each answer is recorded.
 pub(crate) fn ask(planner: &Planner, name: &str, question: &Question) -> Result<Answer, Error> {
     let Some(person) = &planner.person else { return Ok(Answer::No) };
-    let answer = person.ask(question);
+    let answer = question.put_to(&**person);
     planner.record([Event::Answer { skill: name, question: &question.text, answer }])?;
     Ok(answer)
 }

@@ -108,7 +108,7 @@ impl Person for AtTerminal {
         let line = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
         match line.trim().to_lowercase().as_str() {
             "o" | "once" | "y" | "yes" => Answer::Once,
-            "a" | "always" if question.offers_always => Answer::Always,
+            "a" | "always" => Answer::Always,
             _ => Answer::No,
         }
     }

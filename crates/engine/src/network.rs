@@ -82,6 +82,7 @@ pub(crate) struct Requests {
     person: Option<Arc<dyn Person>>,
     /// Set while a question stands.
     pub is_waiting: watch::Sender<bool>,
+    open_host_questions: watch::Sender<usize>,
     seen: Mutex<Seen>,
 }
 
@@ -104,6 +105,7 @@ impl Requests {
             policy: person.as_ref().map(|_| policy.clone()),
             person: person.clone(),
             is_waiting: watch::Sender::default(),
+            open_host_questions: watch::Sender::default(),
             seen: Mutex::default(),
         })
     }
@@ -116,6 +118,11 @@ impl Requests {
         self.seen().notes.clone()
     }
 
+    /// A client may give up before the person answers, and "always" must count all the same.
+    pub(crate) async fn all_answered(&self) {
+        let _ = self.open_host_questions.subscribe().wait_for(|count| *count == 0).await;
+    }
+
     pub(crate) fn granted_always(&self) -> Request {
         self.seen().granted_always.clone()
     }
@@ -124,7 +131,7 @@ impl Requests {
     fn ask(&self, question: &Question) -> Answer {
         let Some(person) = &self.person else { return Answer::No };
         self.is_waiting.send_replace(true);
-        let answer = person.ask(question);
+        let answer = question.put_to(&**person);
         self.is_waiting.send_replace(false);
         let recorded = self.recorder.record([Event::Answer {
             skill: &self.skill,
@@ -177,11 +184,13 @@ impl Observer for Requests {
         {
             return false;
         }
+        self.open_host_questions.send_modify(|count| *count += 1);
         let answer = self.ask(&Question::about_grant(&self.skill, &request, ""));
         if answer == Answer::Always {
             let always = &mut self.seen().granted_always;
             *always = std::mem::take(always).with(request);
         }
+        self.open_host_questions.send_modify(|count| *count -= 1);
         answer != Answer::No
     }
 

@@ -44,6 +44,13 @@ impl Question {
         Self::new(&text).with_always()
     }
 
+    /// An answer that was not offered is no.
+    pub fn put_to(&self, person: &dyn Person) -> Answer {
+        Some(person.ask(self))
+            .filter(|answer| *answer != Answer::Always || self.offers_always)
+            .unwrap_or(Answer::No)
+    }
+
     /// The same, with that answer.
     #[must_use]
     pub fn with_always(self) -> Self {
@@ -73,5 +80,5 @@ pub fn in_words(request: &Request) -> String {
         }
         other => format!("use the grant {other}"),
     });
-    listed.chain(named).collect::<Vec<_>>().join(", and to ")
+    skillcage_base::printable(&listed.chain(named).collect::<Vec<_>>().join(", and to "), &[])
 }

@@ -171,6 +171,10 @@ impl<'a> Runner<'a> {
             carry(stderr, sinks.stderr.unwrap_or(&mut nowhere))
         );
         let mut report = report?;
+        tokio::select! {
+            () = requests.all_answered() => {}
+            _ = interrupted.wait_for(|is_set| *is_set) => {}
+        }
         match on_stdout.or(on_stderr) {
             Some(Interruption::Broken(error)) => return Err(*error),
             Some(_) => report.ending = Ending::Stopped(Limit::Output),

@@ -38,11 +38,7 @@ pub fn summarise(change: &Change, places: &Places) -> Vec<String> {
         change.entries().filter(|entry| !entry.follows).partition(is_git);
     others.sort_by_key(|entry| entry.kind != Kind::Protected);
     let line = |entry: &&PathEntry| {
-        let verb = match entry.verb() {
-            Verb::Created => "created",
-            Verb::Changed => "changed",
-            Verb::Removed => "removed",
-        };
+        let verb = word_for(entry.verb());
         format!(
             "{verb} {}{}",
             shown_path(entry.path(), places),
@@ -90,28 +86,36 @@ fn by_folder(
         });
         groups.entry(top.unwrap_or(entry.path())).or_default().push(entry);
     }
-    let describe = |(top, entries): (&&Path, &Vec<&PathEntry>)| match entries.as_slice() {
+    // What is lost matters more than what is added.
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_key(|(_, entries)| entries.iter().all(|entry| entry.verb() == Verb::Created));
+    let rest = groups.split_off(groups.len().min(max_lines - 1));
+    let rest: Vec<_> = rest.into_iter().flat_map(|(_, entries)| entries).collect();
+    let describe = |(top, entries): &(&Path, Vec<&PathEntry>)| match entries.as_slice() {
         [only] => line(only),
-        _ => {
-            let count = |verb| entries.iter().filter(|entry| entry.verb() == verb).count();
-            let counts = [
-                (Verb::Created, "created"),
-                (Verb::Changed, "changed"),
-                (Verb::Removed, "removed"),
-            ];
-            let counts: Vec<_> = counts
-                .iter()
-                .filter(|(verb, _)| count(*verb) > 0)
-                .map(|(verb, word)| format!("{word} {}", count(*verb)))
-                .collect();
-            format!("{} in {}/", counts.join(", "), shown_path(top, places))
-        }
+        _ => format!("{} in {}/", counts(entries), shown_path(top, places)),
     };
-    let rest: usize = groups.values().skip(max_lines - 1).map(Vec::len).sum();
-    groups
-        .iter()
-        .take(max_lines - 1)
-        .map(describe)
-        .chain((rest > 0).then(|| format!("and {rest} more")))
-        .collect()
+    let more = (!rest.is_empty()).then(|| format!("and {} more", counts(&rest)));
+    groups.iter().map(describe).chain(more).collect()
+}
+
+/// Such as `created 3, removed 1`.
+fn counts(entries: &[&PathEntry]) -> String {
+    let count = |verb| {
+        let count = entries.iter().filter(|entry| entry.verb() == verb).count();
+        (count > 0).then(|| format!("{} {count}", word_for(verb)))
+    };
+    [Verb::Created, Verb::Changed, Verb::Removed]
+        .into_iter()
+        .filter_map(count)
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+fn word_for(verb: Verb) -> &'static str {
+    match verb {
+        Verb::Created => "created",
+        Verb::Changed => "changed",
+        Verb::Removed => "removed",
+    }
 }

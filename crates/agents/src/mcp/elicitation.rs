@@ -13,7 +13,7 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer};
-use serde_json::json;
+use serde_json::{Value, json};
 use skillcage_engine::base::random_id;
 use skillcage_engine::{Answer, Person, Question};
 use tokio::sync::{mpsc, oneshot};
@@ -45,12 +45,14 @@ impl Person for ThroughClient {
 
 fn answer_in(result: Option<ElicitResult>) -> Answer {
     let content = result.filter(|result| result.action == ElicitationAction::Accept);
-    let read = || serde_json::from_value(content?.content?.get_mut(FIELD)?.take()).ok();
+    let read = || serde_json::from_value(content?.content?.get(FIELD)?.as_str()?.into()).ok();
     read().unwrap_or(Answer::No)
 }
 
 /// Work on a thread of its own. Dropping it cancels that work.
 pub(super) struct Call<T> {
+    /// Tells the request that started it from others.
+    request: Value,
     work: JoinHandle<Result<T, String>>,
     questions: mpsc::UnboundedReceiver<(ElicitRequest, AnswerSender)>,
     _cancel_on_drop: oneshot::Sender<()>,
@@ -60,16 +62,20 @@ impl<T: Send + 'static> Call<T> {
     /// `work` gets the person to ask, if the client offers one, and a future that means "stop".
     pub(super) fn start(
         context: &RequestContext<RoleServer>,
+        request: Value,
         work: impl FnOnce(Option<Arc<dyn Person>>, oneshot::Receiver<()>) -> Result<T, String>
         + Send
         + 'static,
     ) -> Self {
         let (asking, questions) = mpsc::unbounded_channel();
         let (cancel, cancelled) = oneshot::channel();
-        let offer = context.client_capabilities().and_then(|offers| offers.elicitation);
+        let offer = context
+            .client_capabilities()
+            .and_then(|offers| offers.elicitation)
+            .filter(|offer| offer.form.is_some() || offer.url.is_none());
         let person = offer.map(|_| Arc::new(ThroughClient(asking)) as Arc<dyn Person>);
         let work = tokio::task::spawn_blocking(move || work(person, cancelled));
-        Self { work, questions, _cancel_on_drop: cancel }
+        Self { request, work, questions, _cancel_on_drop: cancel }
     }
 
     /// The result of a call that asks nothing.
@@ -103,11 +109,13 @@ impl<T: Send + 'static> Waiting<T> {
     pub(super) fn resume(
         &self,
         state: &str,
+        request: &Value,
         responses: Option<InputResponses>,
     ) -> Result<Call<T>, ErrorData> {
-        let (call, sender) = self.take(state).ok_or_else(|| {
-            ErrorData::invalid_params("that question has ended; call again", None)
-        })?;
+        let (call, sender) =
+            self.take(state).filter(|(call, _)| call.request == *request).ok_or_else(|| {
+                ErrorData::invalid_params("this request has no such question; call again", None)
+            })?;
         let result = responses.and_then(|mut all| serde_json::from_value(all.remove(FIELD)?).ok());
         let _ = sender.send(answer_in(result));
         Ok(call)
@@ -133,8 +141,10 @@ impl<T: Send + 'static> Waiting<T> {
                     let state = self.keep(call, sender);
                     return Ok(Reply::Question(InputRequiredResult::new(Some(forms), Some(state))));
                 }
-                let sent = context.peer.send_request(ServerRequest::ElicitRequest(form)).await;
-                if let Ok(ClientResult::ElicitResult(result)) = sent {
+                let sent = context.peer.send_request(ServerRequest::ElicitRequest(form));
+                if let Ok(Ok(ClientResult::ElicitResult(result))) =
+                    tokio::time::timeout(MAX_WAIT, sent).await
+                {
                     let _ = sender.send(answer_in(Some(result)));
                 }
             }

@@ -5,6 +5,7 @@ mod elicitation;
 mod transport;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, GetPromptRequestParams,
@@ -16,6 +17,7 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Value, json};
 use skillcage_engine::{Engine, Launcher, Overrides, Places, read_saved_output};
+use tokio::sync::mpsc;
 
 use self::catalogue::{Catalogue, Loaded, Refusal};
 use self::elicitation::{Call, Reply, Waiting};
@@ -54,26 +56,34 @@ const TOOLS: &[(&str, &str, &[&str])] = &[
 /// The only one that can change anything, and `skillcage undo` takes that back.
 const RUNNING_TOOL: &str = "run_skill_command";
 
+const MAX_WIND_DOWN: Duration = Duration::from_secs(60);
+
 struct Server {
     launcher: Launcher,
     overrides: Overrides,
     loaded: Arc<Loaded>,
     waiting_tools: Waiting<CallToolResult>,
     waiting_prompts: Waiting<GetPromptResult>,
+    /// Each call holds a copy while it works.
+    working: mpsc::Sender<()>,
 }
 
 /// Serves on stdin and stdout, until the client goes away.
 pub async fn serve(launcher: Launcher, overrides: Overrides) -> std::io::Result<()> {
+    let (working, mut all_done) = mpsc::channel(1);
     let server = Server {
         launcher,
         overrides,
         loaded: Arc::default(),
         waiting_tools: Waiting::default(),
         waiting_prompts: Waiting::default(),
+        working,
     };
     let (stream, replies) = transport::open();
     let service = server.serve(stream).await.map_err(std::io::Error::other)?;
     service.waiting().await.map_err(std::io::Error::other)?;
+    // The calls are cancelled by now, and have yet to hold their changes and record their ends.
+    let _ = tokio::time::timeout(MAX_WIND_DOWN, all_done.recv()).await;
     replies.await?
 }
 
@@ -82,11 +92,14 @@ impl Server {
     fn start<T: Send + 'static>(
         &self,
         context: &RequestContext<RoleServer>,
+        request: Value,
         job: impl AsyncFnOnce(Catalogue<'_>) -> Result<T, Refusal> + Send + 'static,
     ) -> Call<T> {
         let (launcher, overrides, loaded) =
             (self.launcher, self.overrides.clone(), self.loaded.clone());
-        Call::start(context, move |person, cancelled| {
+        let working = self.working.clone();
+        Call::start(context, request, move |person, cancelled| {
+            let _working = working;
             let work = || {
                 let engine = Engine::new(launcher, Places::current()?, &overrides)?
                     .advising_approvals()
@@ -198,9 +211,10 @@ impl ServerHandler for Server {
         if TOOLS.iter().all(|(name, ..)| *name != tool) {
             return Err(ErrorData::invalid_params(format!("there is no tool `{tool}`"), None));
         }
+        let asked = json!([tool, arguments]);
         let call = match request.request_state {
-            Some(state) => self.waiting_tools.resume(&state, request.input_responses)?,
-            None => self.start(&context, async move |catalogue| {
+            Some(state) => self.waiting_tools.resume(&state, &asked, request.input_responses)?,
+            None => self.start(&context, asked, async move |catalogue| {
                 use_tool(catalogue, &tool, &arguments).await
             }),
         };
@@ -217,7 +231,7 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<ListPromptsResult, ErrorData> {
         let skills = self
-            .start(&context, async |catalogue| catalogue.list(Invoker::User, None))
+            .start(&context, Value::Null, async |catalogue| catalogue.list(Invoker::User, None))
             .finish(&context)
             .await;
         let prompt = |(name, description)| {
@@ -236,9 +250,10 @@ impl ServerHandler for Server {
         request: GetPromptRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<GetPromptResponse, ErrorData> {
+        let asked = json!([request.name, request.arguments]);
         let call = match request.request_state {
-            Some(state) => self.waiting_prompts.resume(&state, request.input_responses)?,
-            None => self.start(&context, async move |catalogue| {
+            Some(state) => self.waiting_prompts.resume(&state, &asked, request.input_responses)?,
+            None => self.start(&context, asked, async move |catalogue| {
                 let arguments = text_argument(&request.arguments.unwrap_or_default(), "arguments")?;
                 let loaded = catalogue
                     .load(Invoker::User, &request.name, &arguments.unwrap_or_default())
