@@ -86,14 +86,9 @@ impl Store {
         Change::open(self.dir.join(&header.id))
     }
 
-    /// The paths that would keep it from being applied.
-    pub fn conflicts(&self, change: &Change) -> Result<BTreeSet<PathBuf>> {
-        Transfer::new(change, Side::New).conflicts()
-    }
-
     /// The paths that applying must leave as they are. It is an error if that would be all of them.
     pub fn to_spare(&self, change: &Change, conflicts: Conflicts) -> Result<BTreeSet<PathBuf>> {
-        let spared = self.conflicts(change)?;
+        let spared = Transfer::new(change, Side::New).conflicts()?;
         let is_any_left =
             || change.entries().any(|entry| !entry.follows && !spared.contains(entry.path()));
         if spared.is_empty() || (conflicts == Conflicts::Spare && is_any_left()) {

@@ -198,6 +198,6 @@ pub fn show_compiling(state: Option<(&str, std::time::Duration)>) {
         let text = state.map(|(name, so_far)| {
             format!("compiling {}, only this once: {} s", line(name), so_far.as_secs())
         });
-        let _ = write!(io::stderr(), "\r\x1b[K{}", text.unwrap_or_default());
+        overwrite_line(&text.unwrap_or_default());
     }
 }

@@ -1,13 +1,12 @@
 //! Tells whether the survey's picture of the project is complete, and still true.
 
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, fstat, open, openat2, statat};
 use rustix::io::Errno;
-use skillcage_base::{Last, latest_moment_of, resolve};
+use skillcage_base::{FileStamp, Last, latest_moment_of, resolve};
 use skillcage_grants::FileRules;
 
 use crate::access::Access;
@@ -32,13 +31,9 @@ impl SurveyedProject {
         let root = open(project, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
             .ok()?;
         // The user's last command has often just changed these, and the search would then run twice.
-        let changed = [project, &project.join(".git")].map(|dir| dir.symlink_metadata().ok());
-        let settled = changed
-            .iter()
-            .flatten()
-            .map(|dir| latest_moment_of((dir.ctime(), dir.ctime_nsec())))
-            .max()?;
-        if let Ok(wait) = settled.duration_since(SystemTime::now()) {
+        let stamps = [project, &project.join(".git")].map(FileStamp::at);
+        let wait = stamps.iter().flatten().map(FileStamp::time_to_settle).max()?;
+        if !wait.is_zero() {
             let is_large = rules.listings.as_deref().is_some_and(Path::exists);
             (is_large && wait <= MAX_WAIT).then(|| std::thread::sleep(wait))?;
         }
