@@ -181,3 +181,18 @@ fn exec_streams_stdin_and_passes_on_the_status() {
         .prints("200000\n");
     assert_eq!(ran.stderr, "problem\n");
 }
+
+#[test]
+fn an_sdk_in_the_home_is_shown_without_its_certificates() {
+    let mut world = World::new();
+    world.write("~/.dotnet/host/fxr/library", "runtime ");
+    world.write("~/.nuget/packages/a/a.nuspec", "package");
+    world.write("~/.dotnet/corefx/cryptography/mine", crate::harness::CANARY);
+    let read = "cat ~/.dotnet/corefx/cryptography/mine";
+    world.add_to_path("~/.dotnet");
+    world
+        .exec("cat ~/.dotnet/host/fxr/library ~/.nuget/packages/a/a.nuspec")
+        .gives("runtime package");
+    assert_eq!(world.sh(read), crate::harness::CANARY);
+    world.exec(read).fails().omits(crate::harness::CANARY);
+}

@@ -34,13 +34,14 @@ pub(crate) async fn run_call(
 ) -> Result<CallResult, Error> {
     let mut asking = Asking::new(engine, subject.owner);
     asking.for_grant(needed, "")?;
+    // Once the command has run, the model must get its result, so these go with it.
+    let mut failures = Vec::new();
     loop {
         let (mut stdout, mut stderr) = (Capture::new(&engine.places), Capture::new(&engine.places));
         let sinks = Sinks::of_text(&mut stdout, Some(&mut stderr));
         let plan = engine.plan_granting(subject, &asking.granted)?;
         let mut outcome = engine.exec_planned(subject.owner, &plan, None, sinks).await?;
-        // The command has run, so the model must get its result whatever fails from here on.
-        let mut failure = asking.remember(&outcome.granted_always).err();
+        failures.extend(asking.remember(&outcome.granted_always).err());
         if matches!(outcome.report.ending, Ending::Exited(_)) {
             // What has done its work is not done twice.
             let has_worked = outcome.exit_status() == 0 && outcome.changes.status.is_some()
@@ -55,12 +56,12 @@ pub(crate) async fn run_call(
             if !has_worked && asking.for_grant(&outcome.wanted, then)? {
                 continue;
             }
-            failure = asking.for_held_change(&mut outcome).err().or(failure);
+            failures.extend(asking.for_held_change(&mut outcome).err());
         }
         outcome
             .changes
             .lines
-            .extend(failure.map(|error| skillcage_engine::mask(&error.to_string())));
+            .extend(failures.iter().map(|error| skillcage_engine::mask(&error.to_string())));
         return Ok(CallResult {
             stdout: stdout.finish(),
             stderr: stderr.finish() + &remarks(&outcome),

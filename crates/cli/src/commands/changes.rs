@@ -104,13 +104,15 @@ pub fn apply(launcher: Launcher, args: &Apply) -> Result<u8, Failure> {
         choose(&store, args.choice.id.as_deref(), Some(Status::Held), places)?;
     engine.check_applying(&change)?;
     let conflicts = if args.skip_conflicts { Conflicts::Spare } else { Conflicts::Refuse };
-    if let Err(ChangeError::Conflict(paths)) = store.to_spare(&change, conflicts) {
-        name_paths(&paths, "has changed meanwhile", places);
+    let spared = store.to_spare(&change, conflicts);
+    if let Err(ChangeError::Conflict(paths)) = &spared {
+        name_paths(paths, "has changed meanwhile", places);
         let or_else =
             if args.skip_conflicts { "" } else { ", or add --skip-conflicts to apply the rest" };
         terminal::error(&format!("nothing was applied; run the skill again{or_else}"));
         return Ok(FAILED);
     }
+    spared?;
     drop(store);
     let pin = args.always.then(|| approval_for(&header, &change, places)).transpose()?;
     if format == Format::Text {
