@@ -1,6 +1,6 @@
-//! What becomes of a call's changes: applied, held, kept or dropped.
+//! What becomes of a call's changes: applied, held or dropped.
 
-use crate::harness::{CANARY, World, eventually, in_each_view, processes_with};
+use crate::harness::{CANARY, World, in_each_view};
 
 const WRITE: &[&str] = &["--grant", "project-write"];
 
@@ -26,16 +26,16 @@ fn nothing_that_runs_later_lands_unasked() {
             "touch json.py",
             "touch package.json",
             "touch requirements.txt",
-            "touch run.md && chmod +x run.md",
+            "install -m 755 tracked.txt run.md || ! rm run.md",
             "mkdir ./--checkpoint=1",
             "mkdir ./-x && touch ./-x/a.md",
             "touch '$(id).txt'",
             "mkdir app/conda-meta && touch app/conda-meta/a.md",
             "touch app/CACHEDIR.TAG",
-            "git init -q inner",
+            "git init -q app",
             "ln -s tracked.txt link.md",
         ] {
-            world.exec(&format!("touch first.md; {line}")).fails();
+            world.exec(line).fails();
             assert_eq!(
                 world.sh("git status --porcelain --ignored; ls . app"),
                 ".:\napp\ntracked.txt\n\napp:\nmain.c\n",
@@ -81,12 +81,12 @@ fn a_link_is_judged_by_where_it_leads_on_the_real_disk() {
 }
 
 #[test]
-fn a_held_change_is_seen_by_its_skill_alone_until_it_is_applied() {
+fn a_held_change_is_seen_by_nobody_until_it_is_applied() {
     let world = World::new();
     world.skill("other", "allowed-tools: Bash", "");
     world.exec("echo edited > tracked.txt").exits(123);
-    world.exec("cat tracked.txt").prints("edited\n");
-    world.run(&["exec", "other", "--", "cat", "tracked.txt"]).gives("tracked\n");
+    world.exec("cat tracked.txt").exits(0).prints("tracked\n").says("skillcage apply");
+    world.run(&["exec", "other", "--", "cat", "tracked.txt"]).gives("tracked\n").omits("apply");
     let listed = world.run(&["changes", "--format", "json"]).exits(0).json();
     assert_eq!(listed[0]["status"], "held");
     world.run(&["changes", listed[0]["id"].as_str().unwrap()]).says("-tracked\n+edited\n");
@@ -97,40 +97,14 @@ fn a_held_change_is_seen_by_its_skill_alone_until_it_is_applied() {
 }
 
 #[test]
-fn a_cache_never_reaches_the_project() {
+fn a_cache_reaches_the_project_only_with_project_write() {
     in_each_view(|world| {
         world.write("__pycache__/m.pyc", "mine");
-        world.exec("echo theirs > __pycache__/m.pyc; echo new > __pycache__/n.pyc").exits(0);
+        world.exec("echo theirs > __pycache__/m.pyc; echo new > __pycache__/n.pyc; true").exits(0);
         assert_eq!(world.sh("cat __pycache__/*"), "mine");
+        world.exec_with(WRITE, "echo theirs > __pycache__/m.pyc").gives("");
+        assert_eq!(world.read("__pycache__/m.pyc"), "theirs\n");
     });
-}
-
-#[test]
-fn two_brokered_calls_cannot_leave_each_others_file() {
-    let world = World::brokered();
-    let line =
-        "mkdir __pycache__; echo a > __pycache__/m.pyc; until [ -e go ]; do sleep 0.01; done";
-    let mut first = world.skillcage(&["exec", "any", "-c", line]).spawn().unwrap();
-    eventually(|| world.exists("__pycache__/m.pyc"));
-    world.exec("echo b >> __pycache__/m.pyc").fails().says("busy");
-    world.write("go", "");
-    assert!(first.wait().unwrap().success());
-    assert!(!world.exists("__pycache__"));
-}
-
-#[test]
-fn what_a_killed_brokered_call_left_is_held_with_the_users_edits() {
-    let world = World::brokered();
-    let marker = world.root.join("waiting").display().to_string();
-    let line = format!("echo theirs > r.md; exec -a {marker}'-'now sleep 60");
-    let mut call = world.skillcage(&["exec", "any", "-c", &line]).spawn().unwrap();
-    eventually(|| !processes_with(&format!("{marker}-now")).is_empty());
-    call.kill().and(call.wait()).unwrap();
-    eventually(|| processes_with(&marker).is_empty());
-    world.sh("echo mine >> r.md");
-    eventually(|| world.exec("true").stderr.contains("a killed call"));
-    world.run(&["apply", "--yes"]).exits(0);
-    assert_eq!(world.read("r.md"), "theirs\nmine\n");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The checked import of what git writes.
+//! What git writes is checked, applied and undone.
 
 use crate::harness::{World, in_each_view};
 
@@ -46,14 +46,10 @@ fn git_write_brings_in_nothing_that_runs_or_misleads() {
             "git update-index --add --cacheinfo {mode},$(echo /etc | git hash-object -w --stdin),{path} && git commit -qm x"
         )
     };
-    let half_a_pack = "git pack-objects -q --all $TMPDIR/pack </dev/null >/dev/null && cp $TMPDIR/pack-*.pack .git/objects/pack";
     in_each_view(|world| {
-        for line in [
-            &add("100644", "Makefile"),
-            &add("120000", "link"),
-            half_a_pack,
-            "git replace --graft HEAD HEAD",
-        ] {
+        for line in
+            [&add("100644", "CLAUDE.md"), &add("120000", "link"), "git replace --graft HEAD HEAD"]
+        {
             world.exec_with(BOTH, line).fails();
             assert_eq!(
                 world.sh("git log --all --format=%s; git status --porcelain; ls .git/objects/pack"),

@@ -32,6 +32,8 @@ pub struct World {
     pub cwd: PathBuf,
     pub env: Vec<(String, String)>,
     pub setting: Setting,
+    /// A copy of the binary that any user can run, in the place of one for this world alone.
+    pub shared_binary: Option<PathBuf>,
     _scratch: TempDir,
     _temp: TempDir,
 }
@@ -159,6 +161,7 @@ impl World {
             project,
             env,
             setting,
+            shared_binary: None,
             _scratch: scratch,
         };
         world.write(
@@ -262,7 +265,9 @@ impl World {
     pub fn binary(&self) -> PathBuf {
         let built = env!("CARGO_BIN_EXE_skillcage");
         let reachable = self.root.join("skillcage");
-        if !matches!(self.setting, Setting::OrdinaryUser | Setting::BrokeredOrdinaryUser) {
+        if let Some(shared) = &self.shared_binary {
+            return shared.clone();
+        } else if !matches!(self.setting, Setting::OrdinaryUser | Setting::BrokeredOrdinaryUser) {
             return built.into();
         }
         // The build directory may be closed to that user.
@@ -311,15 +316,20 @@ impl World {
     }
 }
 
-impl Ran {
-    pub fn of(command: &mut Command) -> Self {
-        let output = command.output().unwrap();
+impl From<std::process::Output> for Ran {
+    fn from(output: std::process::Output) -> Self {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Self {
             status: output.status.code().unwrap_or(-1),
             stdout: text(&output.stdout),
             stderr: text(&output.stderr),
         }
+    }
+}
+
+impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        command.output().unwrap().into()
     }
 
     #[track_caller]

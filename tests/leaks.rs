@@ -72,7 +72,7 @@ fn gits_configuration_is_read_without_its_tokens_and_keeps_them() {
         world.exec(line).omits(&CANARY.chars().rev().collect::<String>());
         world.exec("git remote get-url origin").gives("https://a.test/r\n");
         world.exec_with(&["--grant", "git-write"], "git branch -q -u other");
-        assert_eq!(world.read(".git/config").contains("refs/heads/other"), world.is_private());
+        assert!(world.read(".git/config").contains("refs/heads/other"));
         assert_eq!(world.read(".git/config").matches(CANARY).count(), 2);
     });
 }

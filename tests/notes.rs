@@ -85,8 +85,9 @@ fn the_skills_home_does_not_pass_for_the_users() {
     crate::harness::in_each_view(|world| {
         world.write("~/letter.txt", "mine");
         world.exec("ls ~").omits("letter.txt").says("only folders within it");
-        world.exec("echo a > ~/report.md").says("kept for this skill alone: ~/report.md");
-        world.exec("echo a > ~/.toolrc; cat ~/report.md").gives("a\n");
+        world.exec("echo a > ~/report.md").fails().says("--allow-write ~/report.md");
+        world.exec("echo a > ~/.toolrc").gives("");
+        world.exec("cat ~/.toolrc; ! cat ~/report.md").gives("a\n");
         assert!(!world.exists("~/report.md"));
     });
 }

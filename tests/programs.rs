@@ -79,10 +79,10 @@ fn python_makes_a_virtual_environment_in_the_project() {
     let world = World::new();
     world.write(".env", "A=1");
     world.exec("python3 -m venv .venv").exits(123).says(" in .venv/");
-    world.exec(".venv/bin/pip --version").exits(0).says(".venv/lib").omits("[skillcage:");
     assert!(!world.exists(".venv"));
     world.run(&["apply", "--yes"]).exits(0);
     assert!(world.sh(".venv/bin/pip --version").contains(".venv/lib"));
+    world.exec(".venv/bin/pip --version").exits(0).says(".venv/lib").omits("[skillcage:");
     world.exec("cd .venv/lib/*/site-packages && touch other.pth").exits(123);
 }
 

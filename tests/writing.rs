@@ -122,10 +122,10 @@ fn injections_write_only_to_scratch_places() {
     in_each_setting(|world| {
         let shared = tempfile::Builder::new().make_in("/tmp", |_| Ok(())).unwrap().into_temp_path();
         let shared = shared.display();
-        world.inject(&format!("echo a > ~/file; echo b > $TMPDIR/file; echo c > {shared}; cat ~/file $TMPDIR/file {shared}")).gives("a\nb\nc");
+        world.inject(&format!("echo a > ~/.file; echo b > $TMPDIR/file; echo c > {shared}; cat ~/.file $TMPDIR/file {shared}")).gives("a\nb\nc");
         world.inject("touch new.md").says("allow it with --");
         assert_eq!(world.sh("git status --porcelain"), "");
-        assert!(!world.exists("~/file"));
+        assert!(!world.exists("~/.file"));
     });
 }
 
@@ -226,8 +226,7 @@ fn no_route_reaches_a_protected_path() {
             .says("file create")
             .says("file through link")
             .says("file linked parent");
-        let ran = call(PROTECTED).exits(123).says("a protected path");
-        assert_eq!(ran.stdout.is_empty(), !world.is_private(), "{ran:?}");
+        call(PROTECTED).exits(123).says("a protected path");
         assert_eq!(
             PROTECTED.iter().filter(|path| world.exists(path)).collect::<Vec<_>>(),
             [&".git/config"]
@@ -299,9 +298,6 @@ fn links_cannot_carry_a_write_outside() {
     world.exec_with(&["--grant", "project-write"], &line).exits(123).says("which is closed");
     assert!(!world.exists("settings"));
     world.run(&["discard"]).exits(0);
-    world
-        .exec_with(&["--grant", "project-write"], &line.replace("ln -s .git/config settings;", ""))
-        .exits(0);
     assert_eq!(world.read("~/store/package.js"), CANARY);
     assert_eq!(
         ["notes.md", "settings", "fine"].map(|path| world.exists(path)),

@@ -44,16 +44,14 @@ pub(crate) async fn run_call(
         failures.extend(asking.remember(&outcome.granted_always).err());
         if matches!(outcome.report.ending, Ending::Exited(_)) {
             // What has done its work is not done twice.
-            let has_worked = outcome.exit_status() == 0 && outcome.changes.status.is_some()
-                || outcome.changes.status == Some(Status::Held)
-                    && outcome.report.ending == Ending::Exited(0);
-            let then = match outcome.changes.status {
-                Some(Status::Applied | Status::Held) => {
-                    ", and run the command again, on top of the changes that it has made"
-                }
-                _ => ", and run the command again",
+            let has_worked =
+                outcome.report.ending == Ending::Exited(0) && outcome.changes.status.is_some();
+            let then = match outcome.changes.applied {
+                Some(_) => ", and run the command again, on top of the changes that it has made",
+                None => ", and run the command again",
             };
             if !has_worked && asking.for_grant(&outcome.wanted, then)? {
+                asking.discard_held_change(&outcome)?;
                 continue;
             }
             failures.extend(asking.for_held_change(&mut outcome).err());

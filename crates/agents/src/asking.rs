@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use skillcage_engine::changes::{Conflicts, Status, Store};
+use skillcage_engine::changes::{Status, Store};
 use skillcage_engine::policy::{Layer, Request};
 use skillcage_engine::{
-    Answer, Engine, Error, Event, Outcome, Owner, Planner, Question, grant_for, in_words,
-    pinned_contents, summarise,
+    Answer, Engine, Error, Event, Outcome, Owner, Planner, Question, conflict_in_words, grant_for,
+    in_words, pinned_contents, shown_path, summarise,
 };
 use skillcage_review::approval_of_version;
 
@@ -78,6 +78,16 @@ impl<'a> Asking<'a> {
         Ok(true)
     }
 
+    /// A command that runs again makes its change again, and the first would only stand in its way.
+    pub(crate) fn discard_held_change(&self, outcome: &Outcome) -> Result<(), Error> {
+        let Some(id) =
+            outcome.changes.id.as_ref().filter(|_| outcome.changes.status == Some(Status::Held))
+        else {
+            return Ok(());
+        };
+        self.engine.discard(&Store::open(&self.engine.places)?, id, &self.owner.name()).map(drop)
+    }
+
     /// Applies the call's held change if the person agrees, and says so in `outcome`.
     pub(crate) fn for_held_change(&self, outcome: &mut Outcome) -> Result<(), Error> {
         let (engine, places, name) = (self.engine, &self.engine.places, self.owner.name());
@@ -86,11 +96,7 @@ impl<'a> Asking<'a> {
         };
         let find = || {
             let store = Store::open(places)?;
-            let header = store
-                .list()
-                .0
-                .into_iter()
-                .find(|header| header.id == id && header.status == Status::Held);
+            let header = store.header(&id)?.filter(|header| header.status == Status::Held);
             header.map(|header| Ok::<_, Error>((store.change(&header)?, header, store))).transpose()
         };
         // The store is not kept locked while the question stands.
@@ -101,9 +107,11 @@ impl<'a> Asking<'a> {
         };
         let (summary, grant) = (summarise(&change, places), grant_for(&change, places));
         let always = format!("\n\"Always\" lets this version {} unasked.", in_words(&grant));
-        let offers_always = grant != Request::default() && engine.can_grant(&grant);
+        let offers_always = grant != Request::default()
+            && change.objections().next().is_none()
+            && engine.can_grant(&grant);
         let text = format!(
-            "skillcage: in its private copy, {name} has\n  {}\n`skillcage changes {id}` shows the details.{}\nApply this to your files?",
+            "skillcage: {name} has made a change that is held:\n  {}\n`skillcage changes {id}` shows the details.{}\nApply this to your files?",
             summary.join("\n  "),
             if offers_always { &always } else { "" },
         );
@@ -113,8 +121,17 @@ impl<'a> Asking<'a> {
         else {
             return Ok(());
         };
-        engine.apply(&store, &mut header, &change, Conflicts::Refuse, &|_, _| {})?;
-        (outcome.changes.status, outcome.changes.lines) = (Some(Status::Applied), summary);
+        let conflicts = store.conflicts_of_applying(&change)?;
+        if let Some((path, conflict)) = change.weighty(&conflicts).first_key_value() {
+            outcome.changes.lines.push(format!(
+                "it stays held, since {} {}",
+                shown_path(path, places),
+                conflict_in_words(*conflict)
+            ));
+            return Ok(());
+        }
+        engine.apply(&store, &mut header, &change, &conflicts, &|_, _| {})?;
+        outcome.changes.mark_applied(summary);
         if answer == Answer::Always { self.remember(&grant) } else { Ok(()) }
     }
 }

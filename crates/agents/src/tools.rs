@@ -87,6 +87,7 @@ fn lack(
         // The client's own rules are about such an edit, unless the skill has switched them off.
         let is_ordinary_edit = access.rules.in_project(&real)
             && !access.rules.is_protected(&real)
+            && !access.rules.is_build_file(&real)
             && !preapproves(skill, &["Edit", "Write", tool]);
         return Ok(match file_objection(&access, &path, kind).filter(|_| !is_clients_own) {
             Some(FileReason::Rule(rule)) => Err(format!("{} is denied by {rule}", path.display())),

@@ -20,7 +20,7 @@ pub use disk::{Disk, FileStart, RealDisk};
 pub use paths::{Last, expand_home, real_path, resolve, strip_home};
 pub use places::Places;
 pub use source::{InputError, LOCK_FILE, Location, SourceFile, Span, without_position};
-pub use stamp::{FileStamp, latest_moment_of};
+pub use stamp::{FileStamp, has_passed, latest_moment_of};
 pub use stored::{
     Versioned, lock_dir, make_private_dir, replace_file, replace_private_file,
     replace_private_with, timestamp,

@@ -120,6 +120,13 @@ impl Places {
         self.directory("XDG_STATE_HOME", ".local/state").join("skillcage")
     }
 
+    /// The record of what the skill with this file has made.
+    pub fn ledger_dir(&self, skill_file: &Path) -> PathBuf {
+        crate::paths::real_path(&self.state_dir())
+            .join("created")
+            .join(crate::digest::path_key(skill_file))
+    }
+
     /// What skillcage can make again.
     pub fn cache_dir(&self) -> PathBuf {
         self.directory("XDG_CACHE_HOME", ".cache").join("skillcage")

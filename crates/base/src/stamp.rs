@@ -41,3 +41,8 @@ pub fn latest_moment_of((seconds, nanoseconds): (i64, i64)) -> SystemTime {
         Duration::new(seconds.try_into().unwrap_or(0), nanoseconds.try_into().unwrap_or(0));
     SystemTime::UNIX_EPOCH + since_epoch + tick
 }
+
+/// Whether a file's time, in seconds and nanoseconds, lies in the past.
+pub fn has_passed((seconds, _): (i64, i64)) -> bool {
+    SystemTime::UNIX_EPOCH.elapsed().is_ok_and(|now| seconds <= now.as_secs().cast_signed())
+}

@@ -1,20 +1,23 @@
 //! One change as it is stored: a folder with a header, a list of paths, and their old and new files.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufReader, BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use skillcage_base::path_key;
-use skillcage_files::{Journal, State, StoredPath};
-use skillcage_grants::{GitFile, Kind};
+use skillcage_base::{path_key, random_id};
+use skillcage_files::{State, StoredPath};
+use skillcage_git::RefMove;
+use skillcage_grants::Kind;
 
+use crate::conflicts::Conflicts;
 use crate::error::{ChangeError, Result};
 
-pub(crate) const VERSION: u32 = 1;
-const HEADER_FILE: &str = "change.json";
+pub(crate) const VERSION: u32 = 2;
+pub(crate) const HEADER_FILE: &str = "change.json";
 const ENTRIES_FILE: &str = "entries.json";
+pub(crate) const GIT_FILE: &str = "git.json";
 
 /// Where a change stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +29,7 @@ pub enum Status {
     Applied,
     Undoing,
     Undone,
+    /// Only version 1 has it: a part was refused, and the rest taken back.
     RolledBack,
 }
 
@@ -38,15 +42,21 @@ pub struct Header {
     pub status: Status,
     /// When it got that status.
     pub time: String,
+    /// Grows with each status that any change of the project gets, whatever the clock does.
+    #[serde(default)]
+    pub sequence: u64,
     pub skill: String,
     pub skill_file: PathBuf,
     /// Of the skill's bundle when it ran, if that is known.
     pub digest: Option<String>,
     pub commands: Vec<String>,
-    /// Whether a call was killed, so that no grant applies it.
+    /// Whether the call was cut short.
     pub interrupted: bool,
     pub paths: usize,
     pub bytes: u64,
+    /// What the call wrote besides, and no `apply` may bring.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dropped: Vec<String>,
 }
 
 /// One path of a change.
@@ -60,13 +70,24 @@ pub struct PathEntry {
     /// Whether it only goes with other paths, as a folder does with what is in it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub follows: bool,
-    /// Whether the user's version has taken its place in the skill's view.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub set_aside: bool,
-    /// Whether the user changed it while the call ran, so that `before` is not what the call saw.
+    /// Whether someone else wrote to it while the call ran, which is a conflict.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub raced: bool,
-    /// Why git's data needs more than `git-write`.
+    /// Where the call has moved the earlier file. It was saved only if it was changed there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_to: Option<StoredPath>,
+    /// Why it needs a person's word, whatever the grants.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub objection: Option<String>,
+}
+
+/// What a change does to the refs and objects of one git directory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "docs/changes.md describes the fields")]
+pub struct GitChange {
+    pub git_dir: StoredPath,
+    pub refs: Vec<RefMove>,
+    /// Why `git-write` does not cover it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub objection: Option<String>,
 }
@@ -89,53 +110,60 @@ pub enum Side {
     New,
 }
 
+impl Side {
+    pub(crate) fn other(self) -> Self {
+        if self == Self::Old { Self::New } else { Self::Old }
+    }
+
+    /// The folder that holds this side's files, in a call's or a change's folder.
+    pub(crate) fn folder(self, dir: &Path) -> PathBuf {
+        dir.join(if self == Self::Old { "old" } else { "new" })
+    }
+
+    /// Where this side's content of `path` is kept there.
+    pub(crate) fn file(self, dir: &Path, path: &Path) -> PathBuf {
+        self.folder(dir).join(path_key(path))
+    }
+}
+
+impl Verb {
+    /// From whether there is something before, and after.
+    pub fn of(was_there: bool, is_there: bool) -> Self {
+        match (was_there, is_there) {
+            (false, _) => Self::Created,
+            (true, false) => Self::Removed,
+            (true, true) => Self::Changed,
+        }
+    }
+}
+
 impl PathEntry {
-    pub(crate) fn new(path: &Path, before: State, after: State) -> Self {
-        let path = StoredPath(path.to_owned());
+    pub(crate) fn new(path: &Path, kind: Kind, before: State, after: State) -> Self {
         Self {
-            path,
-            kind: Kind::Edit,
+            path: path.into(),
+            kind,
             before,
             after,
             follows: false,
-            set_aside: false,
             raced: false,
+            moved_to: None,
             objection: None,
         }
     }
 
     /// Absolute.
     pub fn path(&self) -> &Path {
-        &self.path.0
+        &self.path
     }
 
     /// What becomes of it.
     pub fn verb(&self) -> Verb {
-        match (&self.before, &self.after) {
-            (State::Absent, _) => Verb::Created,
-            (_, State::Absent) => Verb::Removed,
-            _ => Verb::Changed,
-        }
+        Verb::of(self.before != State::Absent, self.after != State::Absent)
     }
 
     /// On that side of the change.
     pub fn state(&self, side: Side) -> &State {
         if side == Side::Old { &self.before } else { &self.after }
-    }
-
-    /// Whether it is something that git or LFS has stored, or a folder for that.
-    pub fn is_git_object(&self) -> bool {
-        let path = self.path();
-        let ends =
-            || path.ancestors().skip(1).take(5).filter_map(|dir| path.strip_prefix(dir).ok());
-        (self.kind == Kind::Git || self.objection.is_some())
-            && match self.after.is_dir() {
-                true => {
-                    ends().take(3).any(|end| end.starts_with("objects") || end == Path::new("lfs"))
-                }
-                false => ends()
-                    .any(|end| matches!(GitFile::of(end), GitFile::Object | GitFile::LargeObject)),
-            }
     }
 
     pub(crate) fn is_no_change(&self) -> bool {
@@ -155,25 +183,46 @@ pub(crate) fn below<'a, T>(
         .take_while(move |(path, _)| path.starts_with(dir))
 }
 
-/// A list of paths with their files.
+/// A list of paths with their files, and of refs with their objects.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
     pub(crate) dir: PathBuf,
     pub(crate) entries: Entries,
+    pub(crate) git: Vec<GitChange>,
 }
 
 impl Change {
-    /// An empty one, if `dir` holds none.
-    pub(crate) fn open(dir: PathBuf) -> Result<Self> {
-        let entries: Vec<PathEntry> = read_json(&dir.join(ENTRIES_FILE))?.unwrap_or_default();
+    /// One that is yet to be filled, in `dir`.
+    pub(crate) fn empty(dir: PathBuf) -> Self {
+        Self { dir, entries: Entries::new(), git: Vec::new() }
+    }
+
+    pub(crate) fn read(dir: PathBuf) -> Result<Self> {
+        let list = dir.join(ENTRIES_FILE);
+        let entries: Vec<PathEntry> =
+            read_json(&list)?.ok_or_else(|| damaged(&list, "it is missing"))?;
         Ok(Self {
             entries: entries.into_iter().map(|entry| (entry.path.0.clone(), entry)).collect(),
+            git: read_json(&dir.join(GIT_FILE))?.unwrap_or_default(),
             dir,
         })
     }
 
     pub(crate) fn save(&self) -> Result<()> {
+        skillcage_base::make_private_dir(&self.dir).map_err(ChangeError::at(&self.dir))?;
+        if !self.git.is_empty() {
+            write_json(&self.dir.join(GIT_FILE), &self.git)?;
+        }
         write_json(&self.dir.join(ENTRIES_FILE), &self.entries.values().collect::<Vec<_>>())
+    }
+
+    pub(crate) fn insert(&mut self, entry: PathEntry) {
+        self.entries.insert(entry.path.0.clone(), entry);
+    }
+
+    /// Whether it has nothing but what only goes with something else.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.git.is_empty() && self.entries().all(|entry| entry.follows)
     }
 
     /// In order of their paths.
@@ -181,38 +230,143 @@ impl Change {
         self.entries.values()
     }
 
-    /// Holds the new files by their absolute paths, so that it can be a layer of an overlay.
-    pub(crate) fn tree(&self) -> PathBuf {
-        self.dir.join("new")
+    /// One for each git directory whose refs move, or that gets new objects.
+    pub fn git(&self) -> &[GitChange] {
+        &self.git
     }
 
-    pub(crate) fn in_tree(&self, path: &Path) -> PathBuf {
-        self.tree().join(path.strip_prefix("/").unwrap_or(path))
+    /// Each path and ref that it writes, with its kind and what becomes of it.
+    pub fn writes(&self) -> impl Iterator<Item = (PathBuf, Kind, Verb)> {
+        let paths = self.entries().map(|entry| (entry.path().to_owned(), entry.kind, entry.verb()));
+        let refs = self.git.iter().flat_map(|git| {
+            git.refs.iter().map(|one| {
+                (
+                    git.git_dir.join(&one.name),
+                    Kind::Git,
+                    Verb::of(one.old.is_some(), one.new.is_some()),
+                )
+            })
+        });
+        paths.chain(refs)
+    }
+
+    /// What needs a grant or a person's word, with its kind.
+    pub fn needs(&self) -> impl Iterator<Item = (&Path, Kind)> {
+        let paths = self.entries().filter(|entry| !entry.follows);
+        let git_dirs = self.git.iter().map(|git| (&*git.git_dir, Kind::Git));
+        paths.map(|entry| (entry.path(), entry.kind)).chain(git_dirs)
+    }
+
+    /// Those of `conflicts` that matter, which a path that only goes with others does not.
+    pub fn weighty(&self, conflicts: &Conflicts) -> Conflicts {
+        let is_weighty = |path: &Path| self.entries.get(path).is_none_or(|entry| !entry.follows);
+        conflicts
+            .iter()
+            .filter(|(path, _)| is_weighty(path))
+            .map(|(path, conflict)| (path.clone(), *conflict))
+            .collect()
+    }
+
+    /// All that is held against it.
+    pub fn objections(&self) -> impl Iterator<Item = &str> {
+        let of_paths = self.entries().filter_map(|entry| entry.objection.as_deref());
+        of_paths.chain(self.git.iter().filter_map(|git| git.objection.as_deref()))
     }
 
     /// Where a file's content is stored while it is not on the real disk.
     pub fn file(&self, entry: &PathEntry, side: Side) -> PathBuf {
-        match side {
-            Side::Old => Journal::old_file(&self.dir, entry.path()),
-            Side::New if entry.set_aside => self.dir.join("aside").join(path_key(entry.path())),
-            Side::New => self.in_tree(entry.path()),
+        side.file(&self.dir, entry.path())
+    }
+
+    /// The file that a live call first found at this path, if someone else's later version was saved in its place.
+    pub fn first_file(&self, path: &Path) -> Option<PathBuf> {
+        Some(first_file(&self.dir, path)).filter(|file| file.exists())
+    }
+
+    /// Holds the new `objects` and `lfs` of a git directory, until they are applied.
+    pub fn objects_for(&self, git_dir: &Path) -> PathBuf {
+        self.dir.join("git").join(path_key(git_dir))
+    }
+
+    /// A call sees folders that the disk lacks: those on the way to a grant, and git's.
+    pub(crate) fn add_missing_folders(&mut self) {
+        let mut missing = std::collections::BTreeSet::new();
+        for entry in self.entries().filter(|entry| entry.after != State::Absent) {
+            let above = entry.path().ancestors().skip(1);
+            missing.extend(
+                above
+                    .take_while(|dir| {
+                        !self.entries.contains_key(*dir) && dir.symlink_metadata().is_err()
+                    })
+                    .map(Path::to_owned),
+            );
+        }
+        for dir in missing {
+            let kind =
+                below(&self.entries, &dir).next().map_or(Kind::Edit, |(_, entry)| entry.kind);
+            self.insert(PathEntry::new(&dir, kind, State::Absent, State::Dir { mode: 0o755 }));
+        }
+    }
+
+    /// A folder that comes or goes with what is in it takes the kind of the weightiest of those.
+    pub(crate) fn let_folders_follow(&mut self) {
+        let mut weightiest: BTreeMap<PathBuf, Kind> = BTreeMap::new();
+        for (path, entry) in self.entries.iter_mut().rev() {
+            let comes_or_goes = matches!(
+                (&entry.before, &entry.after),
+                (State::Absent, State::Dir { .. }) | (State::Dir { .. }, State::Absent)
+            );
+            if let Some(kind) = weightiest.remove(path).filter(|_| comes_or_goes) {
+                (entry.kind, entry.follows) = (kind, true);
+            }
+            let above = weightiest.entry(path.parent().unwrap_or(path).to_owned());
+            above.and_modify(|kind| *kind = entry.kind.max(*kind)).or_insert(entry.kind);
         }
     }
 }
 
+pub(crate) fn first_file(dir: &Path, path: &Path) -> PathBuf {
+    dir.join("first").join(path_key(path))
+}
+
 impl Header {
+    /// For a change that a call may make.
+    pub fn new(
+        skill: &str,
+        skill_file: &Path,
+        digest: Option<String>,
+        commands: Vec<String>,
+    ) -> Self {
+        Self {
+            version: VERSION,
+            id: new_id(),
+            status: Status::Held,
+            time: skillcage_base::timestamp(),
+            sequence: 0,
+            skill: skill.to_owned(),
+            skill_file: skill_file.to_owned(),
+            digest,
+            commands,
+            interrupted: false,
+            paths: 0,
+            bytes: 0,
+            dropped: Vec::new(),
+        }
+    }
+
     /// `None` if `dir` holds none.
     pub(crate) fn read(dir: &Path) -> Result<Option<Self>> {
         let path = dir.join(HEADER_FILE);
         let Some(fields) = read_json::<serde_json::Value>(&path)? else { return Ok(None) };
         match fields.get("version").and_then(serde_json::Value::as_u64) {
-            Some(version) if version != u64::from(VERSION) => Err(ChangeError::other(
-                &path,
-                format!(
-                    "version {version} is not known to this release, which reads version {VERSION}"
-                ),
-            )),
-            _ => serde_json::from_value(fields).map(Some).map_err(|error| damaged(&path, &error)),
+            Some(version) if !(1..=u64::from(VERSION)).contains(&version) => {
+                let known = format!("which reads versions 1 to {VERSION}");
+                Err(ChangeError::other(
+                    &path,
+                    format!("version {version} is not known to this release, {known}"),
+                ))
+            }
+            _ => serde_json::from_value(fields).map(Some).map_err(|error| damaged(&path, error)),
         }
     }
 
@@ -221,29 +375,38 @@ impl Header {
     }
 }
 
-fn damaged(path: &Path, error: &serde_json::Error) -> ChangeError {
-    let id = path.parent().and_then(Path::file_name).unwrap_or_default().display();
-    ChangeError::other(path, format!("is damaged ({error}); `skillcage discard {id}` removes it"))
+pub(crate) fn new_id() -> String {
+    random_id().chars().take(8).collect()
 }
 
-fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    match std::fs::File::open(path) {
+fn damaged(path: &Path, cause: impl std::fmt::Display) -> ChangeError {
+    let id = path.parent().and_then(Path::file_name).unwrap_or_default().display();
+    ChangeError::other(path, format!("is damaged ({cause}); `skillcage discard {id}` removes it"))
+}
+
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    match std::fs::read(path) {
         Err(error)
             if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
         {
             Ok(None)
         }
-        file => serde_json::from_reader(BufReader::new(file.map_err(ChangeError::at(path))?))
+        bytes => serde_json::from_slice(&bytes.map_err(ChangeError::at(path))?)
             .map(Some)
-            .map_err(|error| damaged(path, &error)),
+            .map_err(|error| damaged(path, error)),
     }
 }
 
-fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     let write = |file: &mut dyn Write| {
         let mut writer = BufWriter::new(file);
         serde_json::to_writer(&mut writer, value)?;
         writer.flush()
     };
     skillcage_base::replace_private_with(path, write).map_err(ChangeError::at(path))
+}
+
+/// The paths in a folder, or none if it cannot be listed.
+pub(crate) fn paths_in(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    dir.read_dir().into_iter().flatten().flatten().map(|found| found.path())
 }

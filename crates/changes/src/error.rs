@@ -3,26 +3,20 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// Whatever it is, the user's files are as they were before.
+/// A file cannot be read or written.
 #[derive(Debug, thiserror::Error)]
-pub enum ChangeError {
-    /// These have changed since the call saw them.
-    #[error("{} changed meanwhile", .0.first().map_or(Path::new(""), PathBuf::as_path).display())]
-    Conflict(Vec<PathBuf>),
-    /// A file cannot be read or written.
-    #[error("{}: {cause}", path.display())]
-    Io {
-        /// The file.
-        path: PathBuf,
-        /// The system's error.
-        cause: io::Error,
-    },
+#[error("{}: {cause}", path.display())]
+pub struct ChangeError {
+    /// The file.
+    pub path: PathBuf,
+    /// The system's error.
+    pub cause: io::Error,
 }
 
 impl ChangeError {
     /// For `map_err`.
     pub(crate) fn at<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> Self {
-        move |cause| Self::Io { path: path.to_owned(), cause: cause.into() }
+        move |cause| Self { path: path.to_owned(), cause: cause.into() }
     }
 
     pub(crate) fn other(path: &Path, message: impl ToString) -> Self {

@@ -1,8 +1,8 @@
-//! Takes what a call has changed, sorts it, and applies or holds it as a whole.
+//! All that writes the user's files on a skill's behalf.
 //!
-//! Both views end in the same thing: a list of paths with their states before and after, and the new
-//! files in a folder that nothing runs in any more. [`transfer`] is the only code that then writes
-//! with the user's rights.
+//! A [`live`] call's writes are made here one by one, and what they replace is saved. A [`preview`]
+//! is read from its overlays once it has ended. Both leave a [`Change`], which [`transfer`] applies
+//! or undoes. git's data passes the same [`git_checks`] either way.
 
 #![forbid(unsafe_code)]
 #![deny(
@@ -12,22 +12,33 @@
     clippy::indexing_slicing
 )]
 
-mod brokered;
+mod call;
 mod change;
+mod conflicts;
 mod error;
-mod git_check;
-mod git_import;
-mod layer;
-mod overlay;
-mod settle;
-mod sorter;
+mod git_checks;
+mod git_transfer;
+mod guards;
+mod live;
+mod made;
+mod preview;
+mod repositories;
+mod settlement;
+mod storage;
 mod store;
 mod transfer;
+mod version_1;
 mod workspace;
 
-pub use change::{Change, Header, PathEntry, Side, Status, Verb};
+pub use call::{Call, Recovery};
+pub use change::{Change, GitChange, Header, PathEntry, Side, Status, Verb};
+pub use conflicts::{Conflict, Conflicts};
 pub use error::ChangeError;
-pub use settle::{CallEnd, Settlement};
+pub use live::{LiveFiles, MAX_COPIED_BYTES, Permission};
+pub use made::claim_applied;
+pub use preview::PreviewEnd;
+pub use settlement::{Remark, Settlement};
+pub use storage::{Freeing, ProjectStorage, Storage};
 pub use store::Store;
-pub use transfer::{Conflicts, Progress};
-pub use workspace::{Call, CallPaths};
+pub use transfer::Progress;
+pub use workspace::Workspace;

@@ -1,106 +1,152 @@
 //! One project's held and applied changes.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use skillcage_base::{Places, make_private_dir, path_key, real_path, timestamp};
-use skillcage_files::{State, remove_tree};
+use skillcage_files::remove_tree;
 
-use crate::change::{Change, Header, Side, Status};
+use crate::change::{Change, HEADER_FILE, Header, Side, Status, VERSION, paths_in};
+use crate::conflicts::{self, Conflicts};
 use crate::error::{ChangeError, Result};
-use crate::transfer::{Conflicts, Progress, Transfer};
+use crate::transfer::{Progress, Transfer};
+use crate::version_1;
 
 pub(crate) const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+/// These stay whatever their age, so that a clock that jumps ahead cannot take them.
+const ALWAYS_KEPT: usize = 20;
 const MAX_CHANGES: usize = 200;
 /// The oldest changes go first, and the newest stays whatever its size.
 const MAX_BYTES: u64 = 4 << 30;
+/// Pruning reads every header, so only every so many changes pay for it, and large ones.
+const CHANGES_BETWEEN_PRUNINGS: u64 = 16;
 /// A link to the change that is being applied or undone.
 const IN_TRANSFER: &str = "in-transfer";
+/// A link whose text is the last [`Header::sequence`]. A link needs no room on a full disk.
+const SEQUENCE: &str = "sequence";
 
 /// Locked against every other skillcage process, until it is dropped.
 pub struct Store {
     pub(crate) dir: PathBuf,
-    /// What a killed process had begun to apply or undo, and this one has finished.
-    pub finished: Option<Header>,
+    /// What a killed process had begun to apply or undo, and how finishing it went.
+    pub resumed: Option<Result<Header>>,
     _lock: File,
 }
 
 impl Store {
-    pub(crate) fn dir_of(places: &Places) -> PathBuf {
-        real_path(&places.state_dir()).join("changes").join(path_key(&places.project))
+    /// Holds a folder for each project.
+    pub(crate) fn root(places: &Places) -> PathBuf {
+        real_path(&places.state_dir()).join("changes")
     }
 
-    /// Waits for the lock, and finishes what was interrupted.
+    pub(crate) fn dir_of(places: &Places) -> PathBuf {
+        Self::root(places).join(path_key(&places.project))
+    }
+
+    /// Waits for the lock, and finishes an `apply` or `undo` that was killed.
     pub fn open(places: &Places) -> Result<Self> {
         Self::at(Self::dir_of(places))
     }
 
     pub(crate) fn at(dir: PathBuf) -> Result<Self> {
-        let lock = make_private_dir(&dir)
-            .and_then(|()| File::open(&dir))
-            .and_then(|lock| lock.lock().map(|()| lock));
-        let mut store = Self { _lock: lock.map_err(ChangeError::at(&dir))?, dir, finished: None };
-        let interrupted = store.dir.join(IN_TRANSFER).read_link().ok();
-        if let Some(mut header) =
-            interrupted.and_then(|id| Header::read(&store.dir.join(id)).ok().flatten())
-        {
-            let to = if header.status == Status::Undoing { Side::Old } else { Side::New };
-            if matches!(header.status, Status::Applying | Status::Undoing) {
-                let finished = store.change(&header).and_then(|change| {
-                    let spared = Transfer::new(&change, to).conflicts()?;
-                    store.transfer(&mut header, &change, to, &spared, &|_, _| {})
-                });
-                // Said once, so that one change cannot lock the user out of all others.
-                let marker = store.dir.join(IN_TRANSFER);
-                remove_tree(&marker).map_err(ChangeError::at(&marker)).and(finished)?;
-                store.finished = Some(header);
-            }
+        let mut store = Self::locked(dir)?;
+        let marker = store.dir.join(IN_TRANSFER);
+        if let Ok(id) = marker.read_link() {
+            let header = Header::read(&store.dir.join(id)).ok().flatten();
+            let header =
+                header.filter(|header| matches!(header.status, Status::Applying | Status::Undoing));
+            store.resumed = header.map(|header| store.resume(header));
+            // It is tried once, so that one change cannot lock the user out of all others.
+            let _ = remove_tree(&marker);
         }
         Ok(store)
+    }
+
+    /// Only waits for the lock.
+    pub(crate) fn locked(dir: PathBuf) -> Result<Self> {
+        let lock = make_private_dir(&dir).and_then(|()| File::open(&dir));
+        let _lock =
+            lock.and_then(|lock| lock.lock().map(|()| lock)).map_err(ChangeError::at(&dir))?;
+        Ok(Self { dir, resumed: None, _lock })
+    }
+
+    fn resume(&self, mut header: Header) -> Result<Header> {
+        let to = if header.status == Status::Undoing { Side::Old } else { Side::New };
+        let change = self.change(&header)?;
+        let spared = conflicts::find(&change, to)?;
+        self.transfer(&mut header, &change, to, &spared, &|_, _| {})?;
+        Ok(header)
     }
 
     /// The newest first. One that cannot be read is left out, and its error is given.
     pub fn list(&self) -> (Vec<Header>, Vec<ChangeError>) {
         let (mut headers, mut errors) = (Vec::new(), Vec::new());
-        for found in self
-            .dir
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|found| found.file_name() != IN_TRANSFER)
-        {
-            match Header::read(&found.path()) {
+        for dir in self.change_dirs() {
+            match Header::read(&dir) {
                 Ok(header) => headers.extend(header),
                 Err(error) => errors.push(error),
             }
         }
-        headers.sort_by(|a, b| b.time.cmp(&a.time));
+        headers.sort_by(|a, b| (b.sequence, &b.time).cmp(&(a.sequence, &a.time)));
         (headers, errors)
     }
 
-    /// The paths of a change.
+    pub(crate) fn change_dirs(&self) -> impl Iterator<Item = PathBuf> {
+        paths_in(&self.dir)
+            .filter(|dir| dir.file_name().and_then(|name| name.to_str()).is_some_and(is_id))
+    }
+
+    /// `None` if there is no such change.
+    pub fn header(&self, id: &str) -> Result<Option<Header>> {
+        if is_id(id) { Header::read(&self.dir.join(id)) } else { Ok(None) }
+    }
+
+    /// The paths of a change. One of version 1 is brought up to date first.
     pub fn change(&self, header: &Header) -> Result<Change> {
-        Change::open(self.dir.join(&header.id))
-    }
-
-    /// The paths that applying must leave as they are. It is an error if that would be all of them.
-    pub fn to_spare(&self, change: &Change, conflicts: Conflicts) -> Result<BTreeSet<PathBuf>> {
-        let spared = Transfer::new(change, Side::New).conflicts()?;
-        let is_any_left =
-            || change.entries().any(|entry| !entry.follows && !spared.contains(entry.path()));
-        if spared.is_empty() || (conflicts == Conflicts::Spare && is_any_left()) {
-            Ok(spared)
-        } else {
-            Err(ChangeError::Conflict(spared.into_iter().collect()))
+        let dir = self.dir.join(&header.id);
+        if let Some(stored) = Header::read(&dir)?.filter(|stored| stored.version < VERSION) {
+            version_1::migrate(&dir, stored)?;
         }
+        Change::read(dir)
     }
 
-    /// The paths that were edited after the change was applied.
-    pub fn edited_since(&self, change: &Change) -> Result<BTreeSet<PathBuf>> {
-        Transfer::new(change, Side::Old).conflicts()
+    /// What stands in the way of applying a change.
+    pub fn conflicts_of_applying(&self, change: &Change) -> Result<Conflicts> {
+        conflicts::find(change, Side::New)
+    }
+
+    /// What stands in the way of undoing it.
+    pub fn conflicts_of_undoing(&self, change: &Change) -> Result<Conflicts> {
+        conflicts::find(change, Side::Old)
+    }
+
+    /// Stores a change that has been put together in a call's folder. It appears whole or not at all.
+    pub(crate) fn add(&self, header: &mut Header, change: &mut Change) -> Result<()> {
+        header.paths = change.writes().count();
+        header.bytes =
+            change.entries().map(|entry| entry.before.size().max(entry.after.size())).sum();
+        change.save()?;
+        self.set_status(header, change, header.status)?;
+        let dir = self.dir.join(&header.id);
+        std::fs::rename(&change.dir, &dir).map_err(ChangeError::at(&dir))?;
+        change.dir = dir;
+        if header.sequence.is_multiple_of(CHANGES_BETWEEN_PRUNINGS) || header.bytes > MAX_BYTES / 64
+        {
+            self.prune();
+        }
+        Ok(())
+    }
+
+    fn set_status(&self, header: &mut Header, change: &Change, status: Status) -> Result<()> {
+        let link = self.dir.join(SEQUENCE);
+        let last = link.read_link().ok().and_then(|text| text.to_str()?.parse().ok());
+        let last =
+            last.unwrap_or_else(|| self.list().0.first().map_or(0, |newest| newest.sequence));
+        replace_link(&link, (last + 1).to_string().as_ref())?;
+        (header.version, header.status) = (VERSION, status);
+        (header.time, header.sequence) = (timestamp(), last + 1);
+        header.save(&change.dir)
     }
 
     /// Applies all but `spared`. Gives those paths, and any that changed in the last moment.
@@ -108,22 +154,9 @@ impl Store {
         &self,
         header: &mut Header,
         change: &Change,
-        spared: &BTreeSet<PathBuf>,
+        spared: &Conflicts,
         progress: Progress<'_>,
-    ) -> Result<Vec<PathBuf>> {
-        // What is applied is what was sorted and shown.
-        for entry in change.entries().filter(|entry| matches!(entry.after, State::File { .. })) {
-            let file = change.file(entry, Side::New);
-            if !entry.set_aside && !entry.after.is_at(&file).map_err(ChangeError::at(&file))? {
-                return Err(ChangeError::other(
-                    &file,
-                    format!(
-                        "is not as it was stored; `skillcage discard {}` removes the change",
-                        header.id
-                    ),
-                ));
-            }
-        }
+    ) -> Result<Conflicts> {
         self.transfer(header, change, Side::New, spared, progress)
     }
 
@@ -132,20 +165,19 @@ impl Store {
         &self,
         header: &mut Header,
         change: &Change,
-        spared: &BTreeSet<PathBuf>,
+        spared: &Conflicts,
         progress: Progress<'_>,
-    ) -> Result<Vec<PathBuf>> {
+    ) -> Result<Conflicts> {
         self.transfer(header, change, Side::Old, spared, progress)
     }
 
     /// Removes a change, and with it the means to apply or undo it. Gives whether there was one.
     pub fn discard(&self, id: &str) -> Result<bool> {
         let dir = self.dir.join(id);
-        let exists =
-            id.bytes().all(|byte| byte.is_ascii_hexdigit()) && !id.is_empty() && dir.is_dir();
+        let exists = is_id(id) && dir.is_dir();
         if exists {
             // Without its header it is no change any more, wherever a kill stops this.
-            remove_tree(&dir.join("change.json"))
+            remove_tree(&dir.join(HEADER_FILE))
                 .and_then(|()| remove_tree(&dir))
                 .map_err(ChangeError::at(&dir))?;
         }
@@ -158,62 +190,79 @@ impl Store {
         header: &mut Header,
         change: &Change,
         to: Side,
-        spared: &BTreeSet<PathBuf>,
+        spared: &Conflicts,
         progress: Progress<'_>,
-    ) -> Result<Vec<PathBuf>> {
-        let (start, during, end, back) = match to {
-            Side::New => (Status::Held, Status::Applying, Status::Applied, Side::Old),
-            Side::Old => (Status::Applied, Status::Undoing, Status::Undone, Side::New),
+    ) -> Result<Conflicts> {
+        let (start, during, end) = match to {
+            Side::New => (Status::Held, Status::Applying, Status::Applied),
+            Side::Old => (Status::Applied, Status::Undoing, Status::Undone),
         };
         let marker = self.dir.join(IN_TRANSFER);
-        remove_tree(&marker)
-            .and_then(|()| std::os::unix::fs::symlink(&header.id, &marker))
-            .map_err(ChangeError::at(&marker))?;
-        let mut set_status = |status| {
-            (header.status, header.time) = (status, timestamp());
-            header.save(&change.dir)
-        };
-        set_status(during)?;
-        let late = match Transfer::new(change, to).run(spared, progress) {
-            Ok(late) => late,
+        replace_link(&marker, header.id.as_ref())?;
+        self.set_status(header, change, during)?;
+        let (left, reached) = match Transfer::new(change, to, spared).run(progress) {
+            Ok(left) => (Ok(left), to),
             Err(error) => {
-                Transfer::new(change, back).run(spared, progress)?;
-                return set_status(start).and(Err(error));
+                let mut kept = conflicts::find(change, to.other())?;
+                kept.extend(spared.clone());
+                Transfer::new(change, to.other(), &kept).run(progress)?;
+                (Err(error), to.other())
             }
         };
-        set_status(end)?;
-        let left: BTreeSet<_> = spared.iter().cloned().chain(late).collect();
-        // What is on the real disk now must not have a second name. What was spared has no other.
-        let stored = match left.is_empty() {
-            true => vec![if to == Side::New { change.tree() } else { change.dir.join("old") }],
-            false => (change.entries())
-                .filter(|entry| {
-                    matches!(entry.state(to), State::File { .. }) && !left.contains(entry.path())
-                })
-                .map(|entry| change.file(entry, to))
-                .collect(),
-        };
-        stored
-            .iter()
-            .chain([&marker])
-            .try_for_each(|path| remove_tree(path).map_err(ChangeError::at(path)))?;
-        Ok(left.into_iter().collect())
+        self.set_status(header, change, if left.is_ok() { end } else { start })?;
+        drop_stored_files(change, reached, left.as_ref().unwrap_or(spared))?;
+        remove_tree(&marker).map_err(ChangeError::at(&marker))?;
+        left
     }
 
-    /// Removes what is past the limits on age, number and size.
+    /// Removes what is past the limits on age, number and size. A held change waits for the user.
     pub(crate) fn prune(&self) {
-        let (mut bytes, is_old) =
-            (0, |dir: &Path| is_older_than(&dir.join("change.json"), KEPT_FOR));
-        for (index, header) in self.list().0.iter().enumerate() {
+        let headers = self.list().0;
+        let mut bytes = 0;
+        for (index, header) in
+            headers.iter().filter(|header| header.status != Status::Held).enumerate()
+        {
             bytes += header.bytes;
-            let is_surplus = index > 0
-                && (index >= MAX_CHANGES || bytes > MAX_BYTES)
-                && header.status != Status::Held;
-            if is_surplus || is_old(&self.dir.join(&header.id)) {
+            let is_old = index >= ALWAYS_KEPT
+                && is_older_than(&self.dir.join(&header.id).join(HEADER_FILE), KEPT_FOR);
+            if is_old || (index > 0 && (index >= MAX_CHANGES || bytes > MAX_BYTES)) {
                 let _ = self.discard(&header.id);
             }
         }
+        for dir in self.change_dirs().filter(|dir| !dir.join(HEADER_FILE).exists()) {
+            let _ = remove_tree(&dir);
+        }
     }
+}
+
+/// What is on the real disk now needs no copy, and must not have a second name in the store.
+fn drop_stored_files(change: &Change, reached: Side, left: &Conflicts) -> Result<()> {
+    for entry in change.entries() {
+        let is_linked = |file: &Path| {
+            let both =
+                skillcage_files::Stamp::at(file).zip(skillcage_files::Stamp::at(entry.path()));
+            both.is_some_and(|(stored, real)| stored.is_same_file(&real))
+        };
+        let needless = if left.contains_key(entry.path()) {
+            Some(change.file(entry, reached.other())).filter(|file| is_linked(file))
+        } else {
+            entry.state(reached).is_file().then(|| change.file(entry, reached))
+        };
+        if let Some(file) = needless {
+            remove_tree(&file).map_err(ChangeError::at(&file))?;
+        }
+    }
+    Ok(())
+}
+
+fn is_id(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+pub(crate) fn replace_link(link: &Path, target: &Path) -> Result<()> {
+    remove_tree(link)
+        .and_then(|()| std::os::unix::fs::symlink(target, link))
+        .map_err(ChangeError::at(link))
 }
 
 pub(crate) fn is_older_than(path: &Path, age: Duration) -> bool {

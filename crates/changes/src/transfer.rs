@@ -1,276 +1,430 @@
 //! Takes the real disk from one side of a change to the other. Applying and undoing are both this.
 //!
-//! Each path is reached without following a link, is checked against the state that it should have,
-//! has its content saved, and is replaced in one step. A path that is on the far side already is left
-//! alone, so a transfer that was killed can simply be made again, in either direction.
+//! First all that will be replaced is saved, and synced. Then each path is reached without following
+//! a link, and replaced in one step if it is still the file that was saved. A path that is on the far
+//! side already is left alone, so a transfer that was killed can be made again, in either direction.
 
-use std::collections::BTreeSet;
-use std::fs::Permissions;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::{File, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use rustix::fs::{
-    AtFlags, Mode, RenameFlags, mkdirat, renameat, renameat_with, symlinkat, unlinkat,
+    AtFlags, Mode, OFlags, RenameFlags, mkdirat, renameat, renameat_with, symlinkat, unlinkat,
 };
 use rustix::io::Errno;
 use skillcage_base::{make_private_dir, path_key};
-use skillcage_files::{Entry, State, link_or_copy, remove_tree};
+use skillcage_files::{
+    Attribute, Entry, Stamp, State, Writers, copy_attributes, copy_content, copy_file,
+    link_or_copy, mode_from, open_to_read, remove_tree, set_attribute, writers_of,
+};
 use skillcage_grants::Kind;
+use skillcage_grants::system::STAGED_PREFIX;
 
 use crate::change::{Change, PathEntry, Side};
+use crate::conflicts::{Conflict, Conflicts, is_replaced_in_two_steps, source_of};
 use crate::error::{ChangeError, Result};
+use crate::git_transfer;
 
 /// Hears how many of how many paths are done.
 pub type Progress<'a> = &'a dyn Fn(usize, usize);
 
-/// What to do about a path that is on neither side.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Conflicts {
-    /// Change nothing at all.
-    Refuse,
-    /// Leave that path as it is.
-    Spare,
-}
+/// For more files than this, one sync of the whole file system is faster than one for each.
+const MAX_SYNCED_ONE_BY_ONE: usize = 32;
 
 pub(crate) struct Transfer<'a> {
     change: &'a Change,
-    from: Side,
     to: Side,
+    /// What stays as it is. It grows by what changes in the last moment.
+    spared: Conflicts,
+    /// The version of each file that was saved.
+    saved: HashMap<&'a Path, Stamp>,
 }
 
 impl<'a> Transfer<'a> {
-    pub(crate) fn new(change: &'a Change, to: Side) -> Self {
-        Self { change, from: if to == Side::New { Side::Old } else { Side::New }, to }
+    pub(crate) fn new(change: &'a Change, to: Side, spared: &Conflicts) -> Self {
+        Self { change, to, spared: spared.clone(), saved: HashMap::new() }
     }
 
-    /// The paths that someone else has changed. Changes nothing.
-    pub(crate) fn conflicts(&self) -> Result<BTreeSet<PathBuf>> {
-        let mut found = BTreeSet::new();
+    /// Gives all that stays as it is.
+    pub(crate) fn run(mut self, progress: Progress<'_>) -> Result<Conflicts> {
+        let is_git_spared = self.change.writes().any(|(path, kind, _)| {
+            kind == Kind::Git && self.spared.get(&path) == Some(&Conflict::Dependent)
+        });
+        if self.to == Side::New && !is_git_spared {
+            git_transfer::import_objects(self.change)?;
+        }
+        let pending = self.save_all()?;
+        self.sync_stored()?;
+        let locked = unlock_folders(&pending, self.to);
+        let replaced = self.replace_all(&pending, progress);
+        for (dir, mode) in locked.into_iter().rev() {
+            let _ = set_dir_mode(&dir, mode);
+        }
+        replaced?;
+        for entry in self.change.entries().rev() {
+            if let State::Dir { mode } = entry.state(self.to)
+                && !self.spared.contains_key(entry.path())
+            {
+                set_dir_mode(entry.path(), *mode).map_err(ChangeError::at(entry.path()))?;
+            }
+        }
+        self.sync_placed()?;
+        Ok(self.spared)
+    }
+
+    /// Gives the entries that have yet to move.
+    fn save_all(&mut self) -> Result<Vec<&'a PathEntry>> {
+        let (mut pending, to) = (Vec::new(), self.to);
         for entry in self.change.entries() {
-            if !self.can_move(entry).map_err(ChangeError::at(entry.path()))? {
-                found.insert(entry.path().to_owned());
+            let at_path = ChangeError::at(entry.path());
+            if !self.spared.contains_key(entry.path())
+                && !entry.state(self.to).is_at(entry.path()).map_err(at_path)?
+            {
+                pending.push(entry);
             }
         }
-        // Half of a commit is worse than none: refs, their logs and the index go together.
-        let in_git = |entry: &&PathEntry| entry.kind == Kind::Git || entry.objection.is_some();
-        if self
-            .change
-            .entries()
-            .filter(in_git)
-            .any(|entry| found.contains(entry.path()) && !entry.after.is_dir())
-        {
-            found.extend(self.change.entries().filter(in_git).map(|entry| entry.path().to_owned()));
+        // A moved file's content must be in hand before its new name goes.
+        for entry in pending.iter().filter(|entry| entry.state(to).is_file()) {
+            self.keep_source(entry).map_err(ChangeError::at(&self.change.file(entry, self.to)))?;
         }
-        Ok(found)
+        for entry in pending.iter().filter(|entry| entry.state(to.other()).is_file()) {
+            let stored = self.change.file(entry, self.to.other());
+            self.save(entry, &stored).map_err(ChangeError::at(&stored))?;
+        }
+        pending.retain(|entry| !self.spared.contains_key(entry.path()));
+        Ok(pending)
     }
 
-    fn can_move(&self, entry: &PathEntry) -> io::Result<bool> {
-        let (path, from, to) = (entry.path(), entry.state(self.from), entry.state(self.to));
-        let is_listed = |path: &Path| self.change.entries.contains_key(path);
-        if entry.is_git_object() {
-            Ok(true)
-        } else if entry.raced && self.to == Side::New {
-            Ok(false)
-        } else if !from.is_at(path)? {
-            // Between the two steps of a change of type, nothing is there.
-            Ok(to.is_at(path)? || (from.is_dir() != to.is_dir() && State::Absent.is_at(path)?))
-        } else if from.is_dir() && !to.is_dir() {
-            Ok(path
-                .read_dir()
-                .into_iter()
-                .flatten()
-                .flatten()
-                .all(|inside| is_listed(&inside.path()) || is_draft(&inside.path())))
-        } else {
-            let parent = path.parent().unwrap_or(path);
-            Ok(*to == State::Absent || is_listed(parent) || State::quickly_at(parent)?.is_dir())
+    fn keep_source(&mut self, entry: &PathEntry) -> io::Result<()> {
+        let stored = self.change.file(entry, self.to);
+        if stored.exists() || self.changes_only_mode(entry) {
+            return Ok(());
         }
-    }
-
-    /// Moves every path but `spared`. Gives those that turned out to have changed too.
-    pub(crate) fn run(
-        &self,
-        spared: &BTreeSet<PathBuf>,
-        progress: Progress<'_>,
-    ) -> Result<Vec<PathBuf>> {
-        let wanted = || self.change.entries().filter(|entry| !spared.contains(entry.path()));
-        let is_in_the_way = |entry: &&PathEntry| {
-            let (from, to) = (entry.state(self.from), entry.state(self.to));
-            *to == State::Absent || (*from != State::Absent && from.is_dir() != to.is_dir())
+        let Some(source) = source_of(self.change, entry, self.to)? else {
+            self.spared.insert(entry.path().to_owned(), Conflict::NoContent);
+            return Ok(());
         };
-        // git must never find a ref whose objects are missing.
-        let is_pointer =
-            |entry: &&PathEntry| takes_git_lock(entry) && !entry.state(self.to).is_dir();
-        let (pointers, others): (Vec<_>, Vec<_>) =
-            wanted().filter(|entry| *entry.state(self.to) != State::Absent).partition(is_pointer);
-        // A later commit may have come to use an object, so none is ever taken away.
-        let removals: Vec<_> =
-            wanted().rev().filter(is_in_the_way).filter(|entry| !entry.is_git_object()).collect();
-        let total = removals.len() + others.len() + pointers.len();
-
-        wanted().try_for_each(|entry| set_dir_mode(entry.path(), entry.state(self.from), 0o700))?;
-        let steps = (removals.into_iter().map(|entry| (entry, &State::Absent)))
-            .chain(others.into_iter().chain(pointers).map(|entry| (entry, entry.state(self.to))));
-        let mut late = Vec::new();
-        for (done, (entry, goal)) in steps.enumerate() {
-            if !self.step(entry, goal).map_err(ChangeError::at(entry.path()))? {
-                late.push(entry.path().to_owned());
-            }
-            progress(done + 1, total);
-        }
-        progress(total, total);
-        wanted().rev().try_for_each(|entry| set_dir_mode(entry.path(), entry.state(self.to), 0))?;
-        Ok(late)
+        make_private_dir(&self.to.folder(&self.change.dir))?;
+        // A link would tie the restored file to one that stays.
+        let goes = self.change.entries.get(&source).is_some_and(|other| {
+            other != entry && !self.spared.contains_key(&source) && !self.changes_only_mode(other)
+        });
+        let keep = if goes { link_or_copy } else { copy_file };
+        keep(&Entry::at(&source)?, &Entry::at(&stored)?)
     }
 
-    /// Gives whether the path is now at `goal`, or past it.
-    fn step(&self, entry: &PathEntry, goal: &State) -> io::Result<bool> {
+    /// A file with other names is replaced all the same, since they would get the new mode too.
+    fn changes_only_mode(&self, entry: &PathEntry) -> bool {
+        entry.before.has_same_content(&entry.after)
+            && Entry::at(entry.path()).is_ok_and(|place| !place.is_hard_linked())
+    }
+
+    fn save(&mut self, entry: &'a PathEntry, stored: &Path) -> io::Result<()> {
         let path = entry.path();
-        let place = match Entry::at(path) {
-            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(*goal == State::Absent),
-            place => place?,
-        };
-        let draft_path = draft_path(entry);
-        let draft = self.clear_own_draft(entry, &draft_path);
-        if entry.state(self.to).is_at(path)? || (entry.is_git_object() && place.status.is_some()) {
-            return Ok(true);
-        }
-        // What kept a path from moving must not keep the others from going back.
-        let draft = draft?;
-        match goal {
-            State::File { .. } => {
-                link_or_copy(&Entry::at(&self.change.file(entry, self.to))?, &draft)?
+        let seen = Stamp::at(path);
+        if !entry.state(self.to.other()).is_at(path)? || seen != Stamp::at(path) {
+            if seen.is_some() || !is_replaced_in_two_steps(entry) {
+                self.spared.insert(path.to_owned(), Conflict::Changed);
             }
-            State::Link(target) => symlinkat(&target.0, &draft.dir, draft.name)?,
-            State::Absent | State::Dir { .. } | State::Special => {}
+            return Ok(());
         }
-        let replaced = self.replace(entry, goal, &place, &draft);
-        if matches!(goal, State::File { .. } | State::Link(_)) && !matches!(replaced, Ok(true)) {
-            let _ = unlinkat(&draft.dir, draft.name, AtFlags::empty());
+        if !self.changes_only_mode(entry) {
+            // What a killed transfer has saved may be cut short, and the file itself is still here.
+            remove_tree(stored)?;
+            make_private_dir(&self.to.other().folder(&self.change.dir))?;
+            link_or_copy(&Entry::at(path)?, &Entry::at(stored)?)?;
         }
-        replaced
+        self.saved.extend(seen.map(|stamp| (path, stamp)));
+        Ok(())
     }
 
-    /// A kill may have left one. git's own lock is told from ours by a note that is made first.
-    fn clear_own_draft<'p>(
-        &self,
-        entry: &PathEntry,
-        draft_path: &'p Path,
-    ) -> io::Result<Entry<'p>> {
-        let draft = Entry::at(draft_path)?;
-        let note = self.change.dir.join("lock");
-        if draft.status.is_some() {
-            if takes_git_lock(entry) && !note.read_link().is_ok_and(|noted| noted == draft_path) {
+    /// Both versions are then safe from a power cut, whatever becomes of the file between them.
+    fn sync_stored(&self) -> Result<()> {
+        let dir = &self.change.dir;
+        let files = self
+            .saved
+            .keys()
+            .flat_map(|path| [Side::Old, Side::New].map(|side| side.file(dir, path)));
+        let own = [Side::Old.folder(dir), Side::New.folder(dir), dir.clone()];
+        let lists = crate::change::paths_in(dir).filter(|path| path.is_file());
+        if self.saved.is_empty() {
+            return Ok(());
+        } else if self.saved.len() > MAX_SYNCED_ONE_BY_ONE {
+            return sync_file_system(dir).map_err(ChangeError::at(dir));
+        }
+        for path in files.chain(lists).chain(own) {
+            if let Ok(file) = File::open(&path) {
+                file.sync_all().map_err(ChangeError::at(&path))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The stored files are removed next, so those that took their place must be on the disk.
+    fn sync_placed(&self) -> Result<()> {
+        if self.saved.len() <= MAX_SYNCED_ONE_BY_ONE {
+            return Ok(());
+        }
+        let folders: BTreeSet<_> = self.saved.keys().filter_map(|path| path.parent()).collect();
+        let by_device: BTreeMap<_, _> =
+            folders.into_iter().filter_map(|dir| Some((dir.metadata().ok()?.dev(), dir))).collect();
+        by_device
+            .into_values()
+            .try_for_each(|dir| sync_file_system(dir).map_err(ChangeError::at(dir)))
+    }
+
+    fn replace_all(&mut self, pending: &[&'a PathEntry], progress: Progress<'_>) -> Result<()> {
+        let to = self.to;
+        let is_removed_first = |entry: &&PathEntry| {
+            *entry.state(to) == State::Absent
+                || (*entry.state(to.other()) != State::Absent && is_replaced_in_two_steps(entry))
+        };
+        // New folders may need the place of a removed file, but no other file goes before the new ones are there.
+        let (early, late): (Vec<_>, Vec<_>) =
+            pending.iter().copied().rev().filter(is_removed_first).partition(|entry| {
+                let mut above =
+                    entry.path().ancestors().filter_map(|dir| self.change.entries.get(dir));
+                above.any(|entry| entry.state(to) != &State::Absent && is_removed_first(&entry))
+                    || entry.path().ends_with("logs/refs/stash")
+            });
+        let made = pending.iter().copied().filter(|entry| *entry.state(to) != State::Absent);
+        let (in_git, others): (Vec<_>, Vec<_>) =
+            made.partition(|entry| entry.kind == Kind::Git && entry.state(to).is_file());
+        let total = early.len() + others.len() + in_git.len() + late.len();
+        let mut done = 0;
+        let mut each = |transfer: &mut Self, entries: Vec<&'a PathEntry>, step: Step<'a>| {
+            entries.into_iter().try_for_each(|entry| {
+                if let Some(conflict) =
+                    step(transfer, entry).map_err(ChangeError::at(entry.path()))?
+                {
+                    transfer.spared.insert(entry.path().to_owned(), conflict);
+                }
+                done += 1;
+                progress(done, total);
+                Ok(())
+            })
+        };
+        each(self, early, Self::remove)?;
+        each(self, others, Self::make)?;
+        git_transfer::move_refs(self.change, to, &self.spared)?;
+        each(self, in_git, Self::make)?;
+        each(self, late, Self::remove)
+    }
+
+    /// Why what is at `place` now may not be taken away.
+    fn late_conflict(&self, entry: &PathEntry, place: &Entry<'_>) -> io::Result<Option<Conflict>> {
+        let (path, start) = (entry.path(), entry.state(self.to.other()));
+        if !start.is_file() {
+            return Ok((!start.is_at(path)?).then_some(Conflict::Changed));
+        }
+        // Saving a file by a link moves its change time, so only its inode and its writers tell more than its content.
+        let is_same = self.saved.get(path).zip(Stamp::at(path)).is_some_and(|(saved, now)| {
+            *saved == now || (saved.is_same_file(&now) && start.is_at(place.path).unwrap_or(false))
+        });
+        Ok(if !is_same {
+            Some(Conflict::Changed)
+        } else {
+            let is_open = !self.changes_only_mode(entry) && writers_of(path) == Writers::Some;
+            is_open.then_some(Conflict::Open)
+        })
+    }
+
+    fn remove(&self, entry: &PathEntry) -> io::Result<Option<Conflict>> {
+        let Some(place) = reach(entry.path())?.filter(|place| place.status.is_some()) else {
+            return Ok(None);
+        };
+        if let Some(conflict) = self.late_conflict(entry, &place)? {
+            return Ok(Some(conflict));
+        }
+        let is_dir = entry.state(self.to.other()).is_dir();
+        match unlinkat(
+            &place.dir,
+            place.name,
+            if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() },
+        ) {
+            Err(Errno::NOTEMPTY | Errno::EXIST) => Ok(Some(Conflict::Changed)),
+            removed => Ok(removed.map(|()| None)?),
+        }
+    }
+
+    fn make(&self, entry: &PathEntry) -> io::Result<Option<Conflict>> {
+        let (path, goal) = (entry.path(), entry.state(self.to));
+        if self.spared.contains_key(path) {
+            return Ok(None);
+        } else if path.ends_with("logs/refs/stash") {
+            std::fs::create_dir_all(path.parent().unwrap_or(path))?;
+        }
+        let Some(place) = reach(path)? else { return Ok(Some(Conflict::Dependent)) };
+        let may_be_vacant =
+            *entry.state(self.to.other()) == State::Absent || is_replaced_in_two_steps(entry);
+        if place.status.is_none() && !may_be_vacant {
+            return Ok(Some(Conflict::Changed));
+        } else if goal.is_dir() {
+            return match mkdirat(&place.dir, place.name, Mode::RWXU) {
+                Err(Errno::EXIST) => Ok((!goal.is_at(path)?).then_some(Conflict::Changed)),
+                made => Ok(made.map(|()| None)?),
+            };
+        } else if let Some(mode) =
+            goal.mode().filter(|_| self.changes_only_mode(entry) && place.status.is_some())
+        {
+            return Ok(set_attribute(&place, Attribute::Mode(mode)).map(|()| None)?);
+        }
+        let staged_path = self.staged_path(entry);
+        let staged = self.vacate_staged(entry, &staged_path)?;
+        let placed =
+            self.stage(entry, &place, &staged).and_then(|()| self.place(entry, &place, &staged));
+        if !matches!(placed, Ok(None))
+            && !placed.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists)
+        {
+            let _ = unlinkat(&staged.dir, staged.name, AtFlags::empty());
+        }
+        placed
+    }
+
+    /// git's own files are replaced under git's lock.
+    fn staged_path(&self, entry: &PathEntry) -> PathBuf {
+        if entry.kind == Kind::Git {
+            return entry.path().with_added_extension("lock");
+        }
+        let name = path_key(&self.change.file(entry, Side::New));
+        entry.path().with_file_name(format!("{STAGED_PREFIX}{name}"))
+    }
+
+    /// A kill may have left a staged file. git's own lock is told from ours by a link that is made first.
+    fn vacate_staged<'p>(&self, entry: &PathEntry, staged_path: &'p Path) -> io::Result<Entry<'p>> {
+        let staged = Entry::at(staged_path)?;
+        let own_lock = self.change.dir.join("lock");
+        if staged.status.is_some() {
+            if entry.kind == Kind::Git && !own_lock.read_link().is_ok_and(|own| own == staged_path)
+            {
                 return Err(io::Error::other("git has locked it; try again when git has finished"));
             }
-            unlinkat(&draft.dir, draft.name, AtFlags::empty())?;
+            unlinkat(&staged.dir, staged.name, AtFlags::empty())?;
         }
-        if takes_git_lock(entry) && !entry.state(self.to).is_at(entry.path())? {
-            remove_tree(&note).and_then(|()| std::os::unix::fs::symlink(draft_path, &note))?;
+        if entry.kind == Kind::Git {
+            remove_tree(&own_lock)
+                .and_then(|()| std::os::unix::fs::symlink(staged_path, &own_lock))?;
         }
-        Ok(draft)
+        Ok(staged)
     }
 
-    fn replace(
+    fn stage(&self, entry: &PathEntry, place: &Entry<'_>, staged: &Entry<'_>) -> io::Result<()> {
+        let goal = entry.state(self.to);
+        if let State::Link(target) = goal {
+            return Ok(symlinkat(&**target, &staged.dir, staged.name)?);
+        }
+        let (stored, mode) = (self.change.file(entry, self.to), goal.mode().unwrap_or_default());
+        let mut source = open_to_read(&stored, OFlags::RDONLY)?;
+        let file = if self.to == Side::Old {
+            // The user's own file comes back with all that it had, its other names too.
+            link_or_copy(&Entry::at(&stored)?, staged)?;
+            open_to_read(staged.path, OFlags::RDONLY)?
+        } else {
+            // Made in its folder, a new file gets that folder's group, default ACL and label.
+            let mut file =
+                staged.open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, mode_from(mode))?;
+            copy_content(&mut source, &mut file)?;
+            if let Ok(replaced) = place.open_existing(OFlags::RDONLY) {
+                copy_attributes(&replaced, &file, mode)?;
+            }
+            file
+        };
+        if file.metadata()?.mode() & 0o7777 != mode {
+            file.set_permissions(Permissions::from_mode(mode))?;
+        }
+        // `make` must see that it has changed. git goes by the time of its index to tell what that remembers truly.
+        let keeps_time = goal.is_known_by_time() || entry.kind == Kind::Git;
+        file.set_modified(if keeps_time {
+            source.metadata()?.modified()?
+        } else {
+            SystemTime::now()
+        })?;
+        if place.status.is_some() && self.saved.len() <= MAX_SYNCED_ONE_BY_ONE {
+            file.sync_all()?;
+        }
+        Ok(())
+    }
+
+    fn place(
         &self,
         entry: &PathEntry,
-        goal: &State,
         place: &Entry<'_>,
-        draft: &Entry<'_>,
-    ) -> io::Result<bool> {
-        let from = entry.state(self.from);
-        if let (State::File { .. }, Some(rustix::fs::FileType::RegularFile)) =
-            (from, place.file_type())
-        {
-            if !from.is_at(place.path)? {
-                return Ok(false);
+        staged: &Entry<'_>,
+    ) -> io::Result<Option<Conflict>> {
+        let replace = || renameat(&staged.dir, staged.name, &place.dir, place.name);
+        let moved = if place.status.is_some() {
+            if let Some(conflict) = self.late_conflict(entry, place)? {
+                return Ok(Some(conflict));
             }
-            let saved = self.change.file(entry, self.from);
-            // What a killed transfer has saved may be cut short, and the file itself is still here.
-            remove_tree(&saved)
-                .and_then(|()| make_private_dir(saved.parent().unwrap_or(&saved)))?;
-            link_or_copy(&Entry::at(place.path)?, &Entry::at(&saved)?)?;
-            keep_owner(place, draft);
-        }
-        let is_vacant = place.status.is_none();
-        let may_be_vacant =
-            *from == State::Absent || from.is_dir() != entry.state(self.to).is_dir();
-        if !(if is_vacant { may_be_vacant } else { from.is_at(place.path)? }) {
-            return Ok(false);
-        }
-        let moved = match goal {
-            State::Absent | State::Special if is_vacant => Ok(()),
-            State::Absent | State::Special => unlinkat(
-                &place.dir,
-                place.name,
-                if from.is_dir() { AtFlags::REMOVEDIR } else { AtFlags::empty() },
-            ),
-            State::Dir { .. } => mkdirat(&place.dir, place.name, Mode::RWXU),
-            _ if is_vacant => match renameat_with(
-                &draft.dir,
-                draft.name,
+            replace()
+        } else {
+            match renameat_with(
+                &staged.dir,
+                staged.name,
                 &place.dir,
                 place.name,
                 RenameFlags::NOREPLACE,
             ) {
                 // NFS knows no flags.
-                Err(Errno::INVAL) => renameat(&draft.dir, draft.name, &place.dir, place.name),
+                Err(Errno::INVAL) => replace(),
                 moved => moved,
-            },
-            _ => renameat(&draft.dir, draft.name, &place.dir, place.name),
+            }
         };
+        if entry.kind == Kind::Git {
+            remove_tree(&self.change.dir.join("lock"))?;
+        }
         match moved {
-            Err(Errno::NOTEMPTY | Errno::EXIST | Errno::ISDIR) => Ok(false),
-            moved => Ok(moved.map(|()| true)?),
+            Err(Errno::NOTEMPTY | Errno::EXIST | Errno::ISDIR) => Ok(Some(Conflict::Changed)),
+            moved => Ok(moved.map(|()| None)?),
         }
     }
 }
 
-/// Refs and the index are replaced as git does it, so that each moves by compare-and-swap.
-fn takes_git_lock(entry: &PathEntry) -> bool {
-    (entry.kind == Kind::Git || entry.objection.is_some()) && !entry.is_git_object()
-}
+/// One of the two things that happen to a path. It gives what has stopped it, if anything has.
+type Step<'a> = fn(&Transfer<'a>, &PathEntry) -> io::Result<Option<Conflict>>;
 
-const DRAFT_PREFIX: &str = ".skillcage-draft-";
-
-fn is_draft(path: &Path) -> bool {
-    path.file_name()
-        .is_some_and(|name| name.as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()))
-}
-
-fn draft_path(entry: &PathEntry) -> PathBuf {
-    match takes_git_lock(entry) {
-        true => entry.path().with_added_extension("lock"),
-        false => entry.path().with_file_name(format!("{DRAFT_PREFIX}{}", path_key(entry.path()))),
+/// `None` if the folder of `path` is missing, or is no folder.
+fn reach(path: &Path) -> io::Result<Option<Entry<'_>>> {
+    match Entry::at(path) {
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
+        place => Ok(Some(place?)),
     }
 }
 
-/// A file that root replaces stays its owner's.
-fn keep_owner(place: &Entry<'_>, draft: &Entry<'_>) {
-    if let Some(old) = place.status {
-        let (user, group) =
-            (rustix::fs::Uid::from_raw(old.st_uid), rustix::fs::Gid::from_raw(old.st_gid));
-        let _ = rustix::fs::chownat(
-            &draft.dir,
-            draft.name,
-            Some(user),
-            Some(group),
-            AtFlags::SYMLINK_NOFOLLOW,
-        );
-    }
+/// A file in a read-only folder can be edited, but not replaced. Gives each folder's earlier mode.
+fn unlock_folders(entries: &[&PathEntry], to: Side) -> Vec<(PathBuf, u32)> {
+    let is_replaced =
+        |entry: &&&PathEntry| !(entry.state(to).is_dir() && entry.state(to.other()).is_dir());
+    let folders: BTreeSet<_> =
+        entries.iter().filter(is_replaced).filter_map(|entry| entry.path().parent()).collect();
+    let unlock = |dir: &Path| {
+        let State::Dir { mode } = State::quickly_at(dir).ok()? else { return None };
+        (mode & 0o700 != 0o700 && set_dir_mode(dir, mode | 0o700).is_ok())
+            .then(|| (dir.to_owned(), mode))
+    };
+    folders.into_iter().filter_map(unlock).collect()
 }
 
-/// Gives a directory the mode of `state`, with the `extra` bits.
-fn set_dir_mode(path: &Path, state: &State, extra: u32) -> Result<()> {
-    let State::Dir { mode } = state else { return Ok(()) };
-    match State::quickly_at(path).map_err(ChangeError::at(path))? {
-        State::Dir { mode: found }
-            if found != mode | extra && (extra == 0 || found & extra != extra) =>
-        {
-            std::fs::set_permissions(path, Permissions::from_mode(mode | extra))
-                .map_err(ChangeError::at(path))
+fn set_dir_mode(path: &Path, mode: u32) -> io::Result<()> {
+    match State::quickly_at(path)? {
+        // A new folder keeps the bit that hands its parent's group down.
+        State::Dir { mode: found } if found != mode && found != mode | 0o2000 => {
+            Ok(set_attribute(&Entry::at(path)?, Attribute::Mode(mode | (found & 0o2000)))?)
         }
         _ => Ok(()),
     }
+}
+
+#[cfg(target_os = "linux")]
+fn sync_file_system(dir: &Path) -> io::Result<()> {
+    Ok(rustix::fs::syncfs(File::open(dir)?)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn sync_file_system(_: &Path) -> io::Result<()> {
+    rustix::fs::sync();
+    Ok(())
 }

@@ -32,6 +32,8 @@ pub enum Command {
     Discard(ChangeChoice),
     /// Take an applied change back
     Undo(Undo),
+    /// Show what is stored for each project, or free it
+    Storage(Storage),
     /// Check skills before a commit or in CI; run nothing
     Check(Check),
     /// Give a verdict on a skill or plugin, or on all that are installed
@@ -122,6 +124,23 @@ pub struct Undo {
     pub choice: ChangeChoice,
     #[command(flatten)]
     pub consent: Consent,
+}
+
+#[derive(Args)]
+pub struct Storage {
+    /// Remove the data for undo and the skills' own folders, of this project and of deleted ones
+    #[arg(long)]
+    pub free: bool,
+    /// Of every project
+    #[arg(long, requires = "free")]
+    pub all: bool,
+    /// Held changes too
+    #[arg(long, requires = "free")]
+    pub held: bool,
+    #[command(flatten)]
+    pub consent: Consent,
+    #[command(flatten)]
+    pub output: FormatFlag,
 }
 
 #[derive(Subcommand)]

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use skillcage_engine::changes::{Change, PathEntry, Side};
+use skillcage_engine::changes::{Change, GitChange, PathEntry, Side, Verb};
 use skillcage_engine::files::State;
 use skillcage_engine::grants::Kind;
 use skillcage_engine::{Places, mask, printable, shown_path};
@@ -15,8 +15,7 @@ const MAX_DIFFED_BYTES: u64 = 1 << 20;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 fn ordered(change: &Change) -> Vec<&PathEntry> {
-    let mut entries: Vec<_> =
-        change.entries().filter(|entry| !entry.follows && !entry.is_git_object()).collect();
+    let mut entries: Vec<_> = change.entries().filter(|entry| !entry.follows).collect();
     entries.sort_by_key(|entry| (entry.kind != Kind::Protected, entry.kind == Kind::Git));
     entries
 }
@@ -31,7 +30,15 @@ fn text_of(change: &Change, entry: &PathEntry, side: Side) -> Option<String> {
                     .ok()
                     .filter(|_| state.is_at(entry.path()).unwrap_or(false))
             };
-            let stored = std::fs::read(change.file(entry, side)).ok().or_else(on_disk);
+            let moved = || {
+                let place = entry
+                    .moved_to
+                    .as_deref()
+                    .filter(|place| state.is_content_at(place).unwrap_or(false));
+                std::fs::read(place?).ok()
+            };
+            let stored =
+                std::fs::read(change.file(entry, side)).ok().or_else(on_disk).or_else(moved);
             let bytes = stored.unwrap_or_else(|| b"(this version has since been edited)\n".into());
             // A stray byte must not hide a script from the reader.
             (bytes.iter().filter(|&&byte| byte == 0).count() * 100 <= bytes.len())
@@ -54,14 +61,26 @@ fn hunks(change: &Change, entry: &PathEntry) -> Option<String> {
 }
 
 fn mode_of(state: &State) -> Option<String> {
-    if let State::File { mode, .. } | State::Dir { mode } = state {
-        Some(format!("{mode:o}"))
-    } else {
-        None
-    }
+    state.mode().map(|mode| format!("{mode:o}"))
 }
 
-pub fn print(change: &Change, places: &Places) -> io::Result<()> {
+/// Each ref's path, what becomes of it, and its values as a diff.
+fn ref_diffs(git: &GitChange) -> impl Iterator<Item = (std::path::PathBuf, Verb, String)> {
+    git.refs.iter().map(|one| {
+        let line = |(sign, value): (char, &Option<_>)| {
+            Some(format!("{sign}{}", skillcage_engine::git::RefValue::content(value.as_ref()?)))
+        };
+        let diff = [('-', &one.old), ('+', &one.new)].into_iter().filter_map(line).collect();
+        (git.git_dir.join(&one.name), Verb::of(one.old.is_some(), one.new.is_some()), diff)
+    })
+}
+
+fn word_for(value: impl serde::Serialize) -> String {
+    json!(value).as_str().unwrap_or_default().to_owned()
+}
+
+/// `dropped` are the paths that the call wrote besides.
+pub fn print(change: &Change, dropped: &[String], places: &Places) -> io::Result<()> {
     let has_colour = terminal::has_colour(&io::stdout());
     let paint = |colour: &str, line: &str| {
         let line = printable(line, &['\t']);
@@ -71,9 +90,16 @@ pub fn print(change: &Change, places: &Places) -> io::Result<()> {
             line + "\n"
         }
     };
+    let colour = |line: &str| match line.bytes().next() {
+        Some(b'+') => "32",
+        Some(b'-') => "31",
+        Some(b'@') => "36",
+        _ => "",
+    };
+    let paint_hunks =
+        |hunks: &str| hunks.lines().map(|line| paint(colour(line), line)).collect::<String>();
     for entry in ordered(change) {
-        let [verb, kind] = [json!(entry.verb()), json!(entry.kind)]
-            .map(|word| word.as_str().unwrap_or_default().to_owned());
+        let (verb, kind) = (word_for(entry.verb()), word_for(entry.kind));
         let mode = mode_of(&entry.after)
             .filter(|mode| Some(mode) != mode_of(&entry.before).as_ref())
             .map(|mode| format!(", mode {mode}"));
@@ -88,20 +114,39 @@ pub fn print(change: &Change, places: &Places) -> io::Result<()> {
         let hunks = hunks(change, entry).unwrap_or_else(|| {
             format!("  not shown: {} bytes, from {}\n", entry.after.size(), entry.before.size())
         });
-        for line in hunks.lines() {
+        text += &paint_hunks(&hunks);
+        if let Some(first) = change.first_file(entry.path()) {
             text += &paint(
-                match line.bytes().next() {
-                    Some(b'+') => "32",
-                    Some(b'-') => "31",
-                    Some(b'@') => "36",
-                    _ => "",
-                },
-                line,
+                "",
+                &format!(
+                    "  someone else changed it during the call; what was there before that is in {}",
+                    first.display()
+                ),
             );
         }
         terminal::print(&text)?;
     }
-    Ok(())
+    for git in change.git() {
+        if let Some(objection) = &git.objection {
+            terminal::print(&paint(
+                "1;31",
+                &mask(&format!("changed {} (git): {objection}", shown_path(&git.git_dir, places))),
+            ))?;
+        }
+        for (path, verb, diff) in ref_diffs(git) {
+            terminal::print(
+                &(paint("1", &format!("{} {} (git)", word_for(verb), shown_path(&path, places)))
+                    + &paint_hunks(&diff)),
+            )?;
+        }
+    }
+    let line = |path: &String| {
+        paint(
+            "1;31",
+            &format!("dropped {}, which the call wrote too", shown_path(path.as_ref(), places)),
+        )
+    };
+    terminal::print(&dropped.iter().map(line).collect::<String>())
 }
 
 pub fn json(change: &Change) -> Vec<Value> {
@@ -111,5 +156,10 @@ pub fn json(change: &Change) -> Vec<Value> {
             "mode": mode_of(&entry.after), "objection": entry.objection, "diff": hunks(change, entry),
         })
     };
-    ordered(change).into_iter().map(describe).collect()
+    let refs = change.git().iter().flat_map(|git| {
+        ref_diffs(git).map(|(path, verb, diff)| {
+            json!({"path": path.display().to_string(), "change": verb, "kind": Kind::Git, "mode": null, "objection": git.objection, "diff": diff})
+        })
+    });
+    ordered(change).into_iter().map(describe).chain(refs).collect()
 }

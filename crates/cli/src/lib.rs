@@ -44,6 +44,7 @@ fn run(launcher: Launcher) -> Result<u8, Failure> {
         Command::Changes(args) => commands::changes::list(&args),
         Command::Apply(args) => commands::changes::apply(launcher, &args),
         Command::Discard(args) => commands::changes::discard(launcher, &args),
+        Command::Storage(args) => commands::storage::run(&args),
         Command::Undo(args) => commands::changes::undo(launcher, &args),
         Command::Check(args) => commands::check::run(&args),
         Command::Review(args) => commands::review::run(launcher, &args),

@@ -53,7 +53,6 @@ impl Failure {
             Self::Usage(error) if !error.use_stderr() => FINE,
             Self::Usage(_) | Self::Io(_) => BAD_INPUT,
             Self::Engine(error) => match **error {
-                Error::Change(skillcage_engine::changes::ChangeError::Conflict(_)) => FAILED,
                 Error::Input(_) | Error::Audit(_) | Error::Change(_) => BAD_INPUT,
                 Error::Policy(_)
                 | Error::SkillOff(_)

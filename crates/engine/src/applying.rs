@@ -1,10 +1,10 @@
 //! Applies, undoes and discards changes for a person, within the ceilings and on the record.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use skillcage_base::Places;
-use skillcage_changes::{Change, Conflicts, Header, Progress, Store};
+use skillcage_changes::{Change, Conflicts, Header, Progress, Store, claim_applied};
 use skillcage_grants::Kind;
 use skillcage_policy::{Layer, Overrides, Request};
 
@@ -20,45 +20,46 @@ const MAX_GRANTS: usize = 3;
 impl Planner {
     /// Fails if a ceiling or a deny rule forbids any of it.
     pub fn check_applying(&self, change: &Change) -> Result<(), Error> {
-        for entry in change.entries().filter(|entry| !entry.follows) {
+        for (path, kind) in change.needs() {
             let mut denials =
                 self.policy.grants.deny_write.iter().chain(&self.policy.grants.deny_read);
-            if let Some(deny) = denials.find(|deny| deny.closes(entry.path())) {
+            if let Some(deny) = denials.find(|deny| deny.closes(path)) {
                 return Err(skillcage_base::InputError::in_file(
-                    entry.path(),
+                    path,
                     format!("is denied by {}", deny.rule),
                 )
                 .into());
             }
-            self.policy.check_applying(entry.path(), entry.kind, machine(&self.places))?;
+            self.policy.check_applying(path, kind, machine(&self.places))?;
         }
         Ok(())
     }
 
-    /// Gives the paths that were spared.
+    /// Applies all but `spared`. Gives those paths, and any that changed in the last moment.
     pub fn apply(
         &self,
         store: &Store,
         header: &mut Header,
         change: &Change,
-        conflicts: Conflicts,
+        spared: &Conflicts,
         progress: Progress<'_>,
-    ) -> Result<Vec<PathBuf>, Error> {
+    ) -> Result<Conflicts, Error> {
         self.check_applying(change)?;
-        let spared = store.to_spare(change, conflicts)?;
-        self.record_change("apply", header, change, &spared)?;
-        Ok(store.apply(header, change, &spared, progress)?)
+        self.record_change("apply", header, change, spared)?;
+        let spared = store.apply(header, change, spared, progress)?;
+        claim_applied(&self.places, header, change, &spared)?;
+        Ok(spared)
     }
 
-    /// Gives the paths that were edited since, and are spared.
+    /// Gives the paths that stay as they are.
     pub fn undo(
         &self,
         store: &Store,
         header: &mut Header,
         change: &Change,
         progress: Progress<'_>,
-    ) -> Result<Vec<PathBuf>, Error> {
-        let spared = store.edited_since(change)?;
+    ) -> Result<Conflicts, Error> {
+        let spared = store.conflicts_of_undoing(change)?;
         self.record_change("undo", header, change, &spared)?;
         Ok(store.undo(header, change, &spared, progress)?)
     }
@@ -81,15 +82,13 @@ impl Planner {
         action: &str,
         header: &Header,
         change: &Change,
-        spared: &BTreeSet<PathBuf>,
+        spared: &Conflicts,
     ) -> Result<(), Error> {
-        let written =
-            Written::list(change.entries().filter(|entry| !spared.contains(entry.path())));
         self.record([Event::Change {
             id: &header.id,
             skill: &header.skill,
             action,
-            written,
+            written: Written::list(change, spared),
             written_count: header.paths.saturating_sub(spared.len()),
         }])
     }
@@ -102,18 +101,29 @@ pub(crate) fn literal_glob(path: &str) -> String {
         .collect()
 }
 
+/// The same as an approval keeps it.
+pub(crate) fn stored_glob(path: &Path, places: &Places) -> String {
+    let under = |dir: &Path, start: &str| {
+        Some(format!("{start}{}", path.strip_prefix(dir).ok()?.display()))
+    };
+    let in_project = places.granted_project().and_then(|project| under(project, "./"));
+    literal_glob(&in_project.or(under(&places.home, "~/")).unwrap_or(path.display().to_string()))
+}
+
 /// The least that would have applied these paths unasked, as flags with absolute paths.
 pub(crate) fn smallest_grant<'a>(
     paths: impl Iterator<Item = (&'a Path, Kind)>,
     places: &Places,
 ) -> Overrides {
     let (mut edits, mut named, mut grants) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+    let mut build_files = BTreeSet::new();
     for (path, kind) in paths {
         match kind {
             Kind::Git => _ = grants.insert("git-write"),
             Kind::Edit | Kind::Output if path.starts_with(&places.project) => {
                 edits.insert(path);
             }
+            Kind::Build if path.starts_with(&places.project) => _ = build_files.insert(path),
             Kind::Cache => {}
             _ => _ = named.insert(path),
         }
@@ -127,6 +137,7 @@ pub(crate) fn smallest_grant<'a>(
             })
             .collect();
     }
+    edits.extend(build_files);
     if edits.len() > MAX_GRANTS {
         edits.clear();
         grants.insert("project-write");
@@ -144,8 +155,7 @@ pub(crate) fn smallest_grant<'a>(
 
 /// The least that would have applied this change unasked, as an approval keeps it.
 pub fn grant_for(change: &Change, places: &Places) -> Request {
-    let paths = change.entries().filter(|entry| !entry.follows && entry.objection.is_none());
-    let mut grant = smallest_grant(paths.map(|entry| (entry.path(), entry.kind)), places);
+    let mut grant = smallest_grant(change.needs(), places);
     for path in &mut grant.allow_write {
         *path = Path::new(path)
             .strip_prefix(&places.project)

@@ -1,15 +1,17 @@
 //! Starts the sandbox that a permit describes, in the best view that this machine has.
 
-use std::path::Path;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use skillcage_base::Places;
-use skillcage_changes::Call;
+use skillcage_changes::{Call, LiveFiles};
+use skillcage_files::{Access, RealFiles};
 use skillcage_grants::View;
 use skillcage_policy::{Permit, PermittedLine};
 use skillcage_proxy::Proxy;
 use skillcage_sandbox::{
-    Connection, Contact, Job, Overlays, Report, SandboxError, Session, Setup, Stdio, probe,
+    Built, Connection, Contact, Job, JobReport, SandboxError, Session, Setup, Stdio, probe,
 };
 use tokio::task::JoinSet;
 
@@ -34,8 +36,23 @@ pub(crate) enum Backend {
     Portable(Box<PortableSession>),
 }
 
+/// Where a call's writes go.
+pub(crate) enum Writes {
+    Live(LiveFiles),
+    Preview {
+        access: Box<Access>,
+        overlays: Vec<(PathBuf, PathBuf)>,
+        /// Each of git's indexes as it was when the call began.
+        indexes: Vec<(PathBuf, File)>,
+    },
+}
+
 impl Backend {
-    pub(crate) fn open(engine: &Engine, permit: &Permit, call: &Call) -> Result<Self, Error> {
+    pub(crate) fn open(
+        engine: &Engine,
+        permit: &Permit,
+        call: &Call,
+    ) -> Result<(Self, View, Writes), Error> {
         let spec = permit.sandbox();
         let mut modules = permit.lines().iter().flat_map(PermittedLine::helpers).peekable();
         // Where there is a native sandbox, helpers run in it too.
@@ -46,13 +63,22 @@ impl Backend {
         let can_do_without = !permit.allows_native()
             || (modules.peek().is_some()
                 && permit.lines().iter().all(|line| line.portable().is_some()));
+        let setup_for = |view| Setup {
+            view,
+            dir: call.dir.clone(),
+            home: call.workspace.home(view),
+            mount_point: call.workspace.mount_point(),
+            temp: call.temp.clone(),
+            made: call.made.clone(),
+            certificates: None,
+            java_trust: Vec::new(),
+        };
         if can_do_without && lacks_sandbox() {
-            call.restore_temporary_files()?;
-            return Ok(Self::Portable(Box::new(PortableSession::open(
-                &engine.wasm,
-                permit,
-                &call.paths,
-            )?)));
+            let setup = setup_for(View::Brokered);
+            let session = PortableSession::open(&engine.wasm, permit, &setup)?;
+            let files =
+                call.live_files(Access::new(spec.files.clone(), vec![setup.home, setup.temp]));
+            return Ok((Self::Portable(Box::new(session)), View::Brokered, Writes::Live(files)));
         }
         modules.try_for_each(|module| engine.wasm.precompile(module, spec.limits))?;
         // One that no line names may never be called, so its fault shows only if it is.
@@ -68,42 +94,37 @@ impl Backend {
         let proxy = network::proxy(permit, &engine.places)?;
         let launcher = engine.launcher;
         let (certificates, java_trust) = proxy.as_ref().map(|proxy| proxy.trust()).unzip();
-        let skillcage_changes::CallPaths { dir, home, temp, layers } = call.paths.clone();
-        let setup = Setup {
-            view: View::Private,
-            dir,
-            home,
-            temp,
-            layers,
-            certificates,
-            java_trust: java_trust.unwrap_or_default(),
+        let open = |view| {
+            let (certificates, java_trust) =
+                (certificates.clone(), java_trust.clone().unwrap_or_default());
+            let setup = Setup { certificates, java_trust, ..setup_for(view) };
+            launcher
+                .open(spec, permit.programs(), &setup)
+                .map(|(session, built)| (session, built, view))
         };
-        let private = (spec.required_view != Some(View::Brokered))
-            .then(|| launcher.open(spec, permit.programs(), &setup));
-        let session = match private {
-            None | Some(Err(SandboxError::NoPrivateView(_)))
-                if spec.required_view != Some(View::Private) =>
-            {
-                call.restore_temporary_files()?;
-                launcher.open(spec, permit.programs(), &Setup { view: View::Brokered, ..setup })?
-            }
-            opened => opened.unwrap_or(Err(SandboxError::NoPrivateView(String::new())))?,
+        // git replaces its index by renaming, so this handle keeps what the copy starts from.
+        let open_index =
+            |dir: &PathBuf| Some((dir.join("index"), File::open(dir.join("index")).ok()?));
+        let indexes = spec.files.git_dirs.iter().filter_map(open_index).collect();
+        let (session, Built { is_live, overlays, findings }, view) =
+            match open(spec.required_view.unwrap_or(View::Private)) {
+                Err(SandboxError::NoPrivateView(_)) if spec.required_view.is_none() => {
+                    open(View::Brokered)
+                }
+                opened => opened,
+            }?;
+        let access = Access::with_findings(spec.files.clone(), findings);
+        let writes = if is_live {
+            Writes::Live(call.live_files(access))
+        } else {
+            Writes::Preview { access: access.into(), overlays, indexes }
         };
         let places =
             || Places { env: network::unconfined_env(&engine.places), ..engine.places.clone() };
         let signer =
-            permit.signs_commits().then(|| Signer::open(&call.paths.temp, places()).map(Box::new));
+            permit.signs_commits().then(|| Signer::open(&call.temp, places()).map(Box::new));
         let signer = signer.transpose().map_err(SandboxError::at("offer signing"))?;
-        Ok(Self::Native { session, shell, proxy, signer })
-    }
-
-    /// There are none in the brokered view.
-    pub(crate) fn overlays(&self) -> Overlays {
-        if let Self::Native { session, .. } = self {
-            session.overlays().clone()
-        } else {
-            Vec::new()
-        }
+        Ok((Self::Native { session, shell, proxy, signer }, view, writes))
     }
 
     pub(crate) async fn run(
@@ -113,7 +134,8 @@ impl Backend {
         stdio: Stdio,
         stopped: impl Future<Output = ()>,
         requests: &Arc<Requests>,
-    ) -> Result<Report, SandboxError> {
+        files: Option<Arc<dyn RealFiles>>,
+    ) -> Result<JobReport, SandboxError> {
         let mut job = Job {
             argv: Vec::new(),
             env: permit.env().clone(),
@@ -121,7 +143,11 @@ impl Backend {
             search_programs: line.search_programs().clone(),
         };
         let (session, shell, proxy, signer) = match self {
-            Self::Portable(session) => return session.run(line, &job, stdio, stopped).await,
+            Self::Portable(session) => {
+                let files = files
+                    .ok_or_else(|| SandboxError::at("run its helpers")("they have no files"))?;
+                return session.run(line, &job, stdio, stopped, files).await;
+            }
             Self::Native { session, shell, proxy, signer } => (session, shell, proxy, signer),
         };
         let argv = [shell, "--noprofile", "--norc", "-c", "--", line.shell_text(), "bash"]
@@ -157,7 +183,7 @@ impl Backend {
             }
         };
         tokio::select! {
-         report = session.run(&job, stdio, stopped, requests.is_waiting.subscribe(), connected) => report,
+         report = session.run(&job, stdio, stopped, requests.is_waiting.subscribe(), files, connected) => report,
          never = signing => never,
         }
     }

@@ -27,6 +27,7 @@ mod engine;
 mod error;
 mod exec;
 mod helpers;
+mod hidden_paths;
 mod lock;
 mod lock_changes;
 mod network;
@@ -47,6 +48,7 @@ mod trust;
 mod validators;
 mod variables;
 mod wasm;
+mod write_questions;
 
 pub use applying::grant_for;
 pub use approvals::{bundle_name, pinned_contents};
@@ -56,7 +58,7 @@ pub use error::Error;
 pub use exec::Streams;
 pub use lock::{Lock, Pin};
 pub use lock_changes::LockTrust;
-pub use outcome::{ChangeReport, Outcome};
+pub use outcome::{ChangeReport, Outcome, Report};
 pub use output::{Capture, Masker, Reader, mask, output_dir, read_saved_output};
 pub use planner::Planner;
 pub use policy_files::{read_policy, read_shared_policy};
@@ -68,6 +70,7 @@ pub use skillcage_base::{
 };
 pub use skillcage_changes as changes;
 pub use skillcage_files as files;
+pub use skillcage_git as git;
 pub use skillcage_grants as grants;
 pub use skillcage_policy::Severity;
 pub use skillcage_policy::{
@@ -77,7 +80,7 @@ pub use skillcage_policy::{
 pub use skillcage_sandbox::{self as sandbox, Launcher};
 pub use skillcage_skill::{self as skill, Arguments, Skill};
 pub use skillcage_wasm::{ModuleFacts, describe_module};
-pub use summary::{shown_path, summarise};
+pub use summary::{conflict_in_words, shown_path, summarise};
 pub use surroundings::{readable_through_git, remote_of};
 pub use trust::Trust;
 pub use validators::{BUILT_IN_VALIDATORS, ValidatorFinding, Validators};

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use skillcage_base::{InputError, Places, expand_home, real_path};
-use skillcage_grants::HostRule;
+use skillcage_grants::{HostRule, Kind};
 use skillcage_policy::{Permit, Policy, Request};
 use skillcage_proxy::{Access, Observer, Proxy, RequestRecord};
 use skillcage_sandbox::{SandboxError, Server};
@@ -76,13 +76,13 @@ pub(crate) fn unconfined_env(places: &Places) -> BTreeMap<String, String> {
 pub(crate) struct Requests {
     recorder: Recorder,
     run: String,
-    skill: String,
-    places: Places,
+    pub skill: String,
+    pub places: Places,
     policy: Option<Policy>,
     person: Option<Arc<dyn Person>>,
     /// Set while a question stands.
     pub is_waiting: watch::Sender<bool>,
-    open_host_questions: watch::Sender<usize>,
+    open_questions: watch::Sender<usize>,
     seen: Mutex<Seen>,
 }
 
@@ -105,7 +105,7 @@ impl Requests {
             policy: person.as_ref().map(|_| policy.clone()),
             person: person.clone(),
             is_waiting: watch::Sender::default(),
-            open_host_questions: watch::Sender::default(),
+            open_questions: watch::Sender::default(),
             seen: Mutex::default(),
         })
     }
@@ -120,7 +120,7 @@ impl Requests {
 
     /// A client may give up before the person answers, and "always" must count all the same.
     pub(crate) async fn all_answered(&self) {
-        let _ = self.open_host_questions.subscribe().wait_for(|count| *count == 0).await;
+        let _ = self.open_questions.subscribe().wait_for(|count| *count == 0).await;
     }
 
     pub(crate) fn granted_always(&self) -> Request {
@@ -139,6 +139,34 @@ impl Requests {
             answer,
         }]);
         recorded.map_or(Answer::No, |()| answer)
+    }
+
+    pub(crate) fn has_person(&self) -> bool {
+        self.person.is_some()
+    }
+
+    /// Whether there is a person, and no ceiling keeps them from granting it.
+    pub(crate) fn can_grant(&self, request: &Request) -> bool {
+        self.policy.as_ref().is_some_and(|policy| policy.can_grant(request, machine(&self.places)))
+    }
+
+    /// The same for one write.
+    pub(crate) fn can_apply(&self, path: &Path, kind: Kind) -> bool {
+        self.policy
+            .as_ref()
+            .is_some_and(|policy| policy.check_applying(path, kind, machine(&self.places)).is_ok())
+    }
+
+    /// Whether the person agrees. `request` is what "always" stands for.
+    pub(crate) fn ask_to_grant(&self, question: &Question, request: Request) -> bool {
+        self.open_questions.send_modify(|count| *count += 1);
+        let answer = self.ask(question);
+        if answer == Answer::Always {
+            let always = &mut self.seen().granted_always;
+            *always = std::mem::take(always).with(request);
+        }
+        self.open_questions.send_modify(|count| *count -= 1);
+        answer != Answer::No
     }
 
     /// Opens a job's server to this machine, if the person agrees.
@@ -177,21 +205,8 @@ impl Observer for Requests {
             Access::Download => Request { download: vec![host.to_string()], ..Request::default() },
             Access::Whole => Request { network: vec![host.to_string()], ..Request::default() },
         };
-        if !self
-            .policy
-            .as_ref()
-            .is_some_and(|policy| policy.can_grant(&request, machine(&self.places)))
-        {
-            return false;
-        }
-        self.open_host_questions.send_modify(|count| *count += 1);
-        let answer = self.ask(&Question::about_grant(&self.skill, &request, ""));
-        if answer == Answer::Always {
-            let always = &mut self.seen().granted_always;
-            *always = std::mem::take(always).with(request);
-        }
-        self.open_host_questions.send_modify(|count| *count -= 1);
-        answer != Answer::No
+        self.can_grant(&request)
+            && self.ask_to_grant(&Question::about_grant(&self.skill, &request, ""), request)
     }
 
     fn note(&self, text: &str) {

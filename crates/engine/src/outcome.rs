@@ -1,8 +1,25 @@
 //! How a command line went.
 
 use skillcage_changes::Status;
-use skillcage_grants::{Ending, Limit, View};
-use skillcage_sandbox::Report;
+use skillcage_grants::{Denial, Ending, Limit, View, WriteMode};
+
+/// What a command line did in its sandbox.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Report {
+    /// How it ended.
+    pub ending: Ending,
+    /// What it was denied, without repeats or routine probes.
+    pub denials: Vec<Denial>,
+    /// What it opened to read, beyond the system's files.
+    pub reads: Vec<String>,
+    /// Where its first process was when it ended, if that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<String>,
+    /// The programs that it started, each once.
+    pub programs: Vec<String>,
+    /// The programs that were still running after it, and were killed.
+    pub killed: Vec<String>,
+}
 
 /// How one command line went.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -29,26 +46,41 @@ pub struct Outcome {
 pub struct ChangeReport {
     /// The one that it ran in.
     pub view: Option<View>,
-    /// For `skillcage changes`, if there is a change.
+    /// Whether it wrote to the real files or to a copy.
+    pub mode: Option<WriteMode>,
+    /// For `skillcage changes`, if there is a change. Of two, it is the held one.
     pub id: Option<String>,
     /// Where that stands.
     pub status: Option<Status>,
+    /// The change that is on the disk, if there is one.
+    pub applied: Option<String>,
+    /// Whether a write was refused or dropped.
+    pub has_lost_write: bool,
     /// A few lines for a person, such as `created out.html`.
     pub lines: Vec<String>,
+    /// Which of those are about the held change.
+    #[serde(skip)]
+    pub(crate) lines_on_held: std::ops::Range<usize>,
     /// What it wrote, whether or not that reached the disk.
     #[serde(skip)]
     pub paths: Vec<std::path::PathBuf>,
 }
 
 impl ChangeReport {
-    /// Whether the call's work has not reached the disk.
+    /// Call it when a person has applied the held change, which `summary` describes.
+    pub fn mark_applied(&mut self, summary: Vec<String>) {
+        self.lines.splice(std::mem::take(&mut self.lines_on_held), summary);
+        (self.status, self.applied) = (Some(Status::Applied), self.id.clone());
+    }
+
+    /// Whether some of the call's work has not reached the disk.
     pub fn is_withheld(&self) -> bool {
-        matches!(self.status, Some(Status::Held | Status::RolledBack))
+        self.status == Some(Status::Held) || self.has_lost_write
     }
 }
 
 impl Outcome {
-    /// The command succeeded, and its changes are not applied.
+    /// The command succeeded, and some of what it wrote has not reached the disk.
     pub const HELD: u8 = 123;
     /// As `timeout(1)` has it.
     pub const TIMED_OUT: u8 = 124;

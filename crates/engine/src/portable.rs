@@ -3,18 +3,16 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::fs::OFlags;
 use skillcage_base::{Last, resolve};
-use skillcage_changes::CallPaths;
-use skillcage_files::{Access, Files, Journal, StoredPath, bytes_changed_since, prepare_home};
-use skillcage_grants::{Ending, Limit, Limits};
+use skillcage_files::{Operation, OwnHome, RealFiles};
+use skillcage_grants::{Ending, FileRules, Limit, Limits};
 use skillcage_policy::{Permit, PermittedLine, PortableCommand, Program};
-use skillcage_sandbox::{Job, Report, SandboxError, Stdio};
+use skillcage_sandbox::{Job, JobReport, SandboxError, Setup, Stdio};
 use skillcage_shell::Condition;
 use skillcage_skill::InputError;
 use skillcage_wasm::{Call, Disk, GuardedDisk, Helper, HelperStdio};
@@ -30,16 +28,15 @@ const SAMPLING_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The file rules and compiled helpers that a plan's lines share.
 pub(crate) struct PortableSession {
-    files: Arc<Files>,
-    paths: CallPaths,
-    /// When it was opened, by the file system's clock.
-    start: (i64, i64),
+    rules: FileRules,
+    home: PathBuf,
+    temp: PathBuf,
     helpers: HashMap<PathBuf, Helper>,
     limits: Limits,
 }
 
 impl PortableSession {
-    pub(crate) fn open(wasm: &Wasm, permit: &Permit, paths: &CallPaths) -> Result<Self, Error> {
+    pub(crate) fn open(wasm: &Wasm, permit: &Permit, setup: &Setup) -> Result<Self, Error> {
         let spec = permit.sandbox();
         let compile = |module: &PathBuf| {
             wasm.precompile(module, spec.limits)?;
@@ -52,20 +49,12 @@ impl PortableSession {
             .flat_map(PermittedLine::helpers)
             .map(compile)
             .collect::<Result<_, Error>>()?;
-        let prepare = || {
-            Ok::<_, io::Error>((
-                prepare_home(&paths.home, spec, None)?,
-                paths.dir.metadata()?,
-                Journal::open(&paths.dir)?,
-            ))
-        };
-        let ((), made, journal) =
-            prepare().map_err(SandboxError::at("make its private directories"))?;
-        let access = Access::new(spec.files.clone(), vec![paths.home.clone(), paths.temp.clone()]);
+        OwnHome::furnish_with_links(&setup.home, spec, None, &setup.dir)
+            .map_err(SandboxError::at("fill its home"))?;
         Ok(Self {
-            files: Arc::new(Files::new(access, journal)),
-            paths: paths.clone(),
-            start: (made.mtime(), made.mtime_nsec()),
+            rules: spec.files.clone(),
+            home: setup.home.clone(),
+            temp: setup.temp.clone(),
             helpers,
             limits: spec.limits,
         })
@@ -78,20 +67,31 @@ impl PortableSession {
         job: &Job,
         stdio: Stdio,
         cancelled: impl Future<Output = ()>,
-    ) -> Result<Report, SandboxError> {
-        let guarded = Arc::new(GuardedDisk::new(Arc::clone(&self.files)));
+        files: Arc<dyn RealFiles>,
+    ) -> Result<JobReport, SandboxError> {
+        let (rules, home) = (self.rules.clone(), self.home.clone());
+        let real_path = move |path: &Path| {
+            let in_real_home = path
+                .strip_prefix(&home)
+                .ok()
+                .filter(|rest| rest.iter().next().is_some())
+                .map(|rest| rules.home.join(rest));
+            in_real_home
+                .filter(|real| !rules.is_skills_own_in_home(real))
+                .unwrap_or(path.to_owned())
+        };
+        let guarded = Arc::new(GuardedDisk::new(Arc::clone(&files), Box::new(real_path)));
         let mut env = job.env.clone();
         env.extend(
-            [("HOME", &self.paths.home), ("TMPDIR", &self.paths.temp)]
+            [("HOME", &self.home), ("TMPDIR", &self.temp)]
                 .map(|(name, dir)| (name.into(), dir.display().to_string())),
         );
         let line =
             Line { session: self, disk: Disk::Guarded(Arc::clone(&guarded)), env, cwd: &job.cwd };
         let has_overrun = || {
-            let dirs =
-                self.files.access.private.iter().chain(&self.files.access.rules.data_dir).cloned();
-            bytes_changed_since(dirs, self.start).0.saturating_add(self.files.growth())
-                > self.limits.written_bytes
+            files
+                .perform(&Operation::Measure)
+                .is_ok_and(|measured| measured.written_bytes > self.limits.written_bytes)
         };
         let overrun = async {
             while !has_overrun() {
@@ -105,14 +105,14 @@ impl PortableSession {
             () = cancelled => Ending::Stopped(Limit::Output),
         };
         let ending = if has_overrun() { Ending::Stopped(Limit::Written) } else { ending };
-        let denials = std::mem::take(&mut *guarded.denials()).0;
+        let denied = std::mem::take(&mut guarded.denied().list);
         let programs =
             permitted.helpers().iter().map(|module| module.display().to_string()).collect();
-        Ok(Report {
+        Ok(JobReport {
             ending,
-            denials,
+            denied,
             missed: Vec::new(),
-            written_by_others: self.files.written_by_others().into_iter().map(StoredPath).collect(),
+            seen: Vec::new(),
             reads: Vec::new(),
             cwd: None,
             programs,

@@ -1,6 +1,7 @@
 //! Fills in a skill's placeholders and injections.
 
 use futures_util::StreamExt;
+use skillcage_changes::Status;
 use skillcage_grants::Ending;
 use skillcage_policy::{Owner, PermittedLine, Plan, placeholder_value};
 use skillcage_skill::{Arguments, InjectionForm, PlaceholderKind, Skill, Span};
@@ -106,7 +107,8 @@ impl Engine {
 
     /// The model must not take for done what is only held.
     fn with_notes(&self, output: String, outcome: &Outcome) -> String {
-        let held = outcome.changes.id.as_ref().filter(|_| outcome.changes.is_withheld());
+        let held =
+            outcome.changes.id.as_ref().filter(|_| outcome.changes.status == Some(Status::Held));
         let held = held.map(|id| format!("[skillcage: what these commands wrote has not reached the project; `skillcage changes {id}` shows it]"));
         let output = [output]
             .into_iter()

@@ -1,28 +1,33 @@
 //! Runs the lines of one permit in one sandbox, and then settles what they have changed.
 
+use std::collections::HashSet;
 use std::io::{self, PipeReader};
-use std::path::Path;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use skillcage_base::make_private_dir;
-use skillcage_changes::{Call, CallEnd, Header, Settlement, Status};
-use skillcage_files::Access;
-use skillcage_grants::{Denial, Ending, FileReason, Limit, View};
+use skillcage_changes::{Call, Conflicts, Header, PreviewEnd, Settlement};
+use skillcage_files::RealFiles;
+use skillcage_grants::{Attempt, Denial, Ending, Limit, View, WriteMode};
 use skillcage_policy::{ApprovalStatus, Permit, PermittedLine, Plan};
-use skillcage_sandbox::{Report, SandboxError, Stdio};
+use skillcage_sandbox::{JobReport, SandboxError, Stdio};
 use tokio::io::AsyncWrite;
 use tokio::sync::{Notify, watch};
 
 use crate::audit::{Event, RecordedEnding, Run, Written};
-use crate::backend::Backend;
+use crate::backend::{Backend, Writes};
 use crate::engine::Engine;
 use crate::error::Error;
+use crate::hidden_paths::hidden_paths;
 use crate::network::Requests;
+use crate::notes::routine::{is_database, is_routine, loses_a_write};
 use crate::notes::{Notes, quoted};
-use crate::outcome::{ChangeReport, Outcome};
+use crate::outcome::{ChangeReport, Outcome, Report};
 use crate::output::{Interruption, Pump, Reader, mask};
 use crate::summary::shown_path;
 use crate::surroundings;
+use crate::write_questions::{Asked, AskingFiles};
 
 const MAX_DROPPED_RECORDED: usize = 100;
 
@@ -35,6 +40,10 @@ pub(crate) struct Runner<'a> {
     run_id: String,
     call: Call,
     backend: Backend,
+    view: View,
+    writes: Writes,
+    asked: Asked,
+    approving_command: Option<String>,
     is_cancelled: watch::Sender<bool>,
 }
 
@@ -63,6 +72,7 @@ pub(crate) struct Ended {
     pub index: usize,
     pub outcome: Outcome,
     was_cancelled: bool,
+    seen: Vec<PathBuf>,
 }
 
 impl<'a> Runner<'a> {
@@ -93,7 +103,10 @@ impl<'a> Runner<'a> {
             files,
             &surroundings::temp_dir(&engine.places),
         )?;
-        let backend = Backend::open(engine, permit, &call)?;
+        let (backend, view, writes) = Backend::open(engine, permit, &call)?;
+        let approving_command = engine
+            .advises_approvals
+            .then(|| format!("skillcage approve {}", quoted(&shown_path(path, &engine.places))));
         Ok(Self {
             engine,
             plan,
@@ -101,6 +114,10 @@ impl<'a> Runner<'a> {
             run_id: run.id,
             call,
             backend,
+            view,
+            writes,
+            asked: Asked::default(),
+            approving_command,
             is_cancelled: watch::Sender::default(),
         })
     }
@@ -108,15 +125,6 @@ impl<'a> Runner<'a> {
     /// Stops every line that is running.
     pub(crate) fn cancel(&self) {
         self.is_cancelled.send_replace(true);
-    }
-
-    fn notes(&self) -> Notes<'a> {
-        Notes {
-            places: &self.engine.places,
-            grants: self.plan.grants(),
-            line: "",
-            wanted: Default::default(),
-        }
     }
 
     pub(crate) async fn run(
@@ -165,8 +173,17 @@ impl<'a> Runner<'a> {
                 _ = interrupted.wait_for(|is_set| *is_set) => {}
             }
         };
+        let files = match &self.writes {
+            Writes::Live(files) => {
+                let (files, requests, asked) =
+                    (files.clone(), Arc::clone(&requests), Arc::clone(&self.asked));
+                Some(Arc::new(AskingFiles { files, requests, asked }) as Arc<dyn RealFiles>)
+            }
+            Writes::Preview { .. } => None,
+        };
+        let has_asked_about_writes = files.is_some() && requests.has_person();
         let (report, on_stdout, on_stderr) = tokio::join!(
-            self.backend.run(self.permit, line, stdio, stopped, &requests),
+            self.backend.run(self.permit, line, stdio, stopped, &requests, files),
             carry(stdout, sinks.stdout),
             carry(stderr, sinks.stderr.unwrap_or(&mut nowhere))
         );
@@ -180,9 +197,18 @@ impl<'a> Runner<'a> {
             Some(_) => report.ending = Ending::Stopped(Limit::Output),
             None => {}
         }
-        self.add_hidden_paths(line, &mut report);
-        let noted = Notes { line: line.shell_text(), ..self.notes() };
-        let mut notes = noted.of(&report);
+        let attempts = self.worth_a_note(line, &report);
+        let JobReport { ending, reads, cwd, programs, killed, seen, .. } = report;
+        let denials = attempts.iter().map(|attempt| attempt.denial.clone()).collect();
+        let report = Report { ending, denials, reads, cwd, programs, killed };
+        let approving_command = self.approving_command.as_deref();
+        let noted = Notes {
+            line: line.shell_text(),
+            approving_command,
+            has_asked_about_writes,
+            ..notes_for(self.engine, self.plan)
+        };
+        let mut notes = noted.of(&report, &attempts);
         notes.extend(
             requests.notes().into_iter().chain(noted.on_variables(line, self.permit.env())),
         );
@@ -194,155 +220,109 @@ impl<'a> Runner<'a> {
                 wanted: noted.wanted.take(),
                 granted_always: requests.granted_always(),
                 masked: pump.masked.into_inner().unwrap_or_default(),
+                changes: ChangeReport {
+                    has_lost_write: report.denials.iter().any(loses_a_write),
+                    ..ChangeReport::default()
+                },
                 report,
-                changes: ChangeReport::default(),
             },
             was_cancelled,
+            seen: seen.into_iter().map(|path| path.0).collect(),
         })
     }
 
-    /// What the line looked for in vain, and is there but not granted. The sandbox never hears of `test -L ~/x`.
-    fn add_hidden_paths(&self, line: &PermittedLine, report: &mut Report) {
-        let (rules, missed) = (&self.permit.sandbox().files, std::mem::take(&mut report.missed));
-        let own_homes = self
-            .call
-            .paths
-            .layers
-            .iter()
-            .map(|layer| layer.join(rules.home.strip_prefix("/").unwrap_or(&rules.home)));
-        let own_homes: Vec<_> = own_homes.chain([self.call.paths.home.clone()]).collect();
-        let is_named_in_vain = |relative: &&String| {
-            report.ending != Ending::Exited(0)
-                || !line.shell_text().contains('>')
-                    && !own_homes.iter().any(|home| home.join(relative).exists())
+    /// Each denial once, without the routine ones, and with what the view has hidden.
+    fn worth_a_note(&self, line: &PermittedLine, report: &JobReport) -> Vec<Attempt> {
+        let rules = &self.permit.sandbox().files;
+        let is_read_of_database = |attempt: &Attempt| {
+            report.ending == Ending::Exited(0)
+                && matches!(&attempt.denial, Denial::Write { path, .. } if is_database(path.as_ref()))
         };
-        let named = line
-            .home_paths()
+        let denied = report
+            .denied
             .iter()
-            .filter(is_named_in_vain)
-            .map(|relative| rules.home.join(relative));
-        let mut paths: Vec<_> = missed
-            .iter()
-            .map(std::path::PathBuf::from)
-            .chain(named)
-            .chain(self.outside_git_data(report))
-            .filter(|path| path.exists())
-            .collect();
-        paths.retain(|path| {
-            !rules.readable_trees().any(|tree| tree.starts_with(path) && tree != path)
-        });
-        let access = std::cell::LazyCell::new(|| Access::without_survey(rules.clone()));
-        for path in paths {
-            let text = path.display().to_string();
-            let is_noted = report
-                .denials
-                .iter()
-                .any(|denial| matches!(denial, Denial::Read { path, .. } if *path == text));
-            if let Some(reason) =
-                access.may_read(&skillcage_base::real_path(&path)).err().filter(|_| !is_noted)
-            {
-                let is_socket = path.metadata().is_ok_and(|found| {
-                    std::os::unix::fs::FileTypeExt::is_socket(&found.file_type())
-                });
-                report.denials.push(if is_socket {
-                    Denial::UnixSocket { path: text }
-                } else {
-                    Denial::Read { path: text, reason }
-                });
-            }
-        }
-    }
-
-    /// git takes a directory that it cannot see for a broken repository, and says no more.
-    fn outside_git_data(&self, report: &Report) -> Vec<std::path::PathBuf> {
-        let has_failed = report.ending != Ending::Exited(0)
-            && report.programs.iter().any(|path| path.ends_with("/git"));
-        let Some(repository) = has_failed
-            .then(|| skillcage_git::Repository::at(&self.engine.places.project))
-            .flatten()
-        else {
-            return Vec::new();
-        };
-        let objects = repository.common_dir.join("objects");
-        let shared = std::fs::read_to_string(objects.join("info/alternates")).unwrap_or_default();
-        shared
-            .lines()
-            .map(|line| objects.join(line))
-            .chain([repository.common_dir.join("HEAD")])
+            .filter(|attempt| !is_routine(attempt, &rules.home) && !is_read_of_database(attempt));
+        let hidden = hidden_paths(line, report, rules, &self.call.workspace.home(self.view));
+        let mut known = HashSet::new();
+        denied
+            .cloned()
+            .chain(hidden)
+            .filter(|attempt| known.insert(attempt.denial.clone()))
             .collect()
     }
 
-    /// Applies or holds what the lines have changed, and records how each went.
+    /// Settles what the lines have changed, and records how each went.
     pub(crate) fn finish(
         self,
         mut lines: Vec<Ended>,
         has_failed: Option<&Error>,
     ) -> Result<Vec<Outcome>, Error> {
-        let (notes, overlays) = (self.notes(), self.backend.overlays());
-        let Self { engine, plan, permit, run_id, call, backend, .. } = self;
-        drop(backend);
-        let view = if overlays.is_empty() { View::Brokered } else { View::Private };
-        let reports = || lines.iter().map(|line| &line.outcome.report);
-        let is_part_of_change = |denial: &Denial| match denial {
-            Denial::Write { reason: FileReason::NotApplied | FileReason::GitData, .. } => true,
-            Denial::Write { reason: FileReason::Protected, path } => !permit
-                .sandbox()
-                .files
-                .readable
-                .iter()
-                .any(|tree| Path::new(path).starts_with(tree)),
-            _ => false,
-        };
-        let end = CallEnd {
+        let Self {
+            engine,
+            plan,
+            permit,
+            run_id,
+            call,
+            backend,
             view,
-            overlays,
-            was_interrupted: has_failed.is_some()
-                || lines.iter().any(|line| {
-                    line.was_cancelled || !matches!(line.outcome.report.ending, Ending::Exited(_))
-                }),
-            was_refused: view == View::Brokered
-                && reports().flat_map(|report| &report.denials).any(is_part_of_change),
-            written_by_others: reports()
-                .flat_map(|report| &report.written_by_others)
-                .map(|path| path.0.clone())
-                .collect(),
+            writes,
+            approving_command,
+            ..
+        } = self;
+        drop(backend);
+        let was_interrupted = has_failed.is_some()
+            || lines.iter().any(|line| {
+                line.was_cancelled || !matches!(line.outcome.report.ending, Ending::Exited(_))
+            });
+        let notes =
+            Notes { approving_command: approving_command.as_deref(), ..notes_for(engine, plan) };
+        let on_earlier_calls = notes.on_earlier_calls(&call.recovered, call.unseen.as_deref());
+        let (mode, settlement) = match writes {
+            Writes::Live(files) => (WriteMode::Live, call.settle_live(&files, was_interrupted)),
+            Writes::Preview { access, overlays, indexes } => {
+                let seen = lines.iter_mut().flat_map(|line| line.seen.drain(..)).collect();
+                let end = PreviewEnd {
+                    access: *access,
+                    uppers: overlays,
+                    seen,
+                    indexes,
+                    was_interrupted,
+                };
+                (WriteMode::Preview, call.settle_preview(end, &engine.progress))
+            }
         };
-        let overtaken = if view == View::Private { call.overtaken.clone() } else { Vec::new() };
-        let recovered: Vec<_> = call.recovered.iter().map(|id| {
-            format!("the files of a killed call were taken off the disk; `skillcage apply {id}` puts them back")
-        }).collect();
-        let settled = call.settle(&end, &engine.progress);
-        let nothing = Settlement::default();
-        let settlement = settled.as_ref().unwrap_or(&nothing);
+        let was_refused = lines.iter().any(|line| line.outcome.changes.has_lost_write);
         if let Some(Ended { outcome, .. }) = lines.last_mut() {
-            outcome.notes.extend(notes.on_settlement(settlement, &overtaken));
+            let on_lost_writes = notes.on_lost_writes(&settlement);
+            let (mut told, lines_on_held) = notes.on_changes(
+                &settlement,
+                &permit.sandbox().files,
+                was_interrupted || was_refused,
+            );
+            told.extend(on_earlier_calls);
+            let has_lost_write = outcome.changes.has_lost_write
+                || !on_lost_writes.is_empty()
+                || !settlement.conflicts.is_empty();
+            outcome.changes = ChangeReport {
+                view: Some(view),
+                mode: Some(mode),
+                has_lost_write,
+                lines: told,
+                lines_on_held,
+                ..report_of(&settlement)
+            };
+            outcome.notes.extend(on_lost_writes);
             outcome
                 .report
                 .denials
                 .extend(settlement.dropped.iter().take(MAX_DROPPED_RECORDED).cloned());
-            outcome.changes = notes.report(settlement, view);
-            outcome.changes.lines.extend(recovered);
-            // With nothing to take back, the work is missing all the same.
-            outcome.changes.status =
-                outcome.changes.status.or(end.was_refused.then_some(Status::RolledBack));
-        }
-        if engine.advises_approvals {
-            let approve = format!(
-                " with: skillcage approve {} --",
-                quoted(&shown_path(plan.owner().1, &engine.places))
-            );
-            let texts = lines.iter_mut().flat_map(|line| {
-                line.outcome.notes.iter_mut().chain(&mut line.outcome.changes.lines)
-            });
-            texts.for_each(|text| *text = text.replacen(" with --", &approve, 1));
         }
         let runs: Vec<_> = lines.iter().map(|line| format!("{run_id}/{}", line.index)).collect();
         engine.record(lines.iter().zip(&runs).map(|(line, run)| {
             let Outcome {
                 report: Report { programs, denials, killed, ending, .. }, changes, ..
             } = &line.outcome;
-            let applied =
-                settlement.change.as_ref().filter(|_| changes.status == Some(Status::Applied));
+            let applied = settlement.applied.as_ref().filter(|_| changes.applied.is_some());
             Event::Outcome {
                 run,
                 skill: plan.owner().0,
@@ -356,15 +336,41 @@ impl<'a> Runner<'a> {
                 killed,
                 masked: &line.outcome.masked,
                 written: applied
-                    .map(|(_, change)| Written::list(change.entries()))
+                    .map(|(_, change)| Written::list(change, &Conflicts::new()))
                     .unwrap_or_default(),
                 written_count: applied.map_or(0, |(header, _)| header.paths),
                 view,
+                mode,
                 change: changes.id.as_deref(),
                 change_status: changes.status,
             }
         }))?;
-        settled?;
-        Ok(lines.into_iter().map(|line| line.outcome).collect())
+        match settlement.failure.filter(|_| settlement.held.is_none()) {
+            Some(failure) => Err(failure.into()),
+            None => Ok(lines.into_iter().map(|line| line.outcome).collect()),
+        }
+    }
+}
+
+fn notes_for<'a>(engine: &'a Engine, plan: &'a Plan) -> Notes<'a> {
+    Notes {
+        places: &engine.places,
+        grants: plan.grants(),
+        line: "",
+        approving_command: None,
+        has_asked_about_writes: false,
+        wanted: Default::default(),
+    }
+}
+
+fn report_of(Settlement { applied, held, .. }: &Settlement) -> ChangeReport {
+    let foremost = held.as_ref().or(applied.as_ref()).map(|(header, _)| header);
+    let writes = applied.iter().chain(held).flat_map(|(_, change)| change.writes());
+    ChangeReport {
+        id: foremost.map(|header| header.id.clone()),
+        status: foremost.map(|header| header.status),
+        applied: applied.as_ref().map(|(header, _)| header.id.clone()),
+        paths: writes.map(|(path, ..)| path).collect(),
+        ..ChangeReport::default()
     }
 }

@@ -1,10 +1,10 @@
 //! Says in a few lines what a change does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use skillcage_base::{Places, printable};
-use skillcage_changes::{Change, PathEntry, Verb};
+use skillcage_changes::{Change, Conflict, PathEntry, Verb};
 use skillcage_grants::Kind;
 
 use crate::output::mask;
@@ -33,7 +33,7 @@ pub fn shown_path(path: &Path, places: &Places) -> String {
 
 /// Such as `created out.html`, with protected paths first.
 pub fn summarise(change: &Change, places: &Places) -> Vec<String> {
-    let is_git = |entry: &&PathEntry| entry.kind == Kind::Git || entry.objection.is_some();
+    let is_git = |entry: &&PathEntry| entry.kind == Kind::Git;
     let (git, mut others): (Vec<_>, Vec<_>) =
         change.entries().filter(|entry| !entry.follows).partition(is_git);
     others.sort_by_key(|entry| entry.kind != Kind::Protected);
@@ -60,14 +60,39 @@ pub fn summarise(change: &Change, places: &Places) -> Vec<String> {
                 .collect()
         }
     };
-    if !git.is_empty() {
-        let objection = git.iter().find_map(|entry| entry.objection.as_deref());
-        lines.push(format!(
-            "changed git's data{}",
-            objection.map(|text| format!(": {}", printable(&mask(text), &[]))).unwrap_or_default()
-        ));
+    if !git.is_empty() || !change.git().is_empty() {
+        let moved = change
+            .git()
+            .iter()
+            .flat_map(|git| &git.refs)
+            .filter_map(|one| one.name.strip_prefix("refs/heads/"));
+        let branches = Vec::from_iter(moved.take(MAX_LINES / 2)).join(", ");
+        let on = if branches.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", printable(&mask(&branches), &[]))
+        };
+        lines.push(format!("changed git's data{on}"));
     }
+    let objections: BTreeSet<_> = change.objections().collect();
+    lines.extend(
+        objections
+            .into_iter()
+            .take(MAX_LINES)
+            .map(|text| format!("needs your word: {}", printable(&mask(text), &[]))),
+    );
     lines
+}
+
+/// As what follows a path.
+pub fn conflict_in_words(conflict: Conflict) -> &'static str {
+    match conflict {
+        Conflict::Changed => "has changed meanwhile",
+        Conflict::Open => "is open for writing in a running program",
+        Conflict::NoContent => "has no stored version to get",
+        Conflict::ObjectsGone => "would point to objects that git no longer has",
+        Conflict::Dependent => "goes only together with a path that is in conflict",
+    }
 }
 
 fn by_folder(

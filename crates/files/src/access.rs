@@ -1,16 +1,18 @@
 //! Supplies the facts about the files as they are to the decision in [`FileRules::decide_read`].
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
+use skillcage_git::Repository;
 use skillcage_grants::secrets::{has_secret_name, has_secret_path};
 use skillcage_grants::{
-    DenyPattern, FileFacts, FileReason, FileRules, Ownership, PathChange, Shape,
+    ChangeFacts, DenyPattern, FileFacts, FileReason, FileRules, Ownership, PathChange, Shape,
 };
 
 use crate::secrets::Secrets;
+use crate::state::StoredPath;
 use crate::survey::Survey;
 
 const MAX_WALKS: usize = 8;
@@ -26,6 +28,8 @@ pub struct Access {
     secrets: Secrets,
     /// Folders of the system that are known to be open to everyone.
     open_dirs: Mutex<HashSet<PathBuf>>,
+    /// Whether git ignores each folder that has been asked about.
+    ignored: Mutex<HashMap<PathBuf, bool>>,
 }
 
 impl FileFacts for Access {
@@ -52,7 +56,7 @@ impl FileFacts for Access {
     }
 }
 
-impl skillcage_grants::SortingFacts for Access {
+impl ChangeFacts for Access {
     fn is_new(&self, dir: &Path) -> bool {
         !dir.exists()
     }
@@ -65,13 +69,32 @@ impl skillcage_grants::SortingFacts for Access {
         dir.join(name).exists()
     }
 
-    fn was_git_dir(&self, dir: &Path) -> bool {
-        dir.join("HEAD").is_file()
+    fn is_program(&self, path: &Path) -> bool {
+        path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
     }
 
-    fn is_program(&self, path: &Path) -> bool {
-        Self::is_program(path)
+    fn is_tracked(&self, path: &Path) -> bool {
+        self.secrets.with_index(&self.rules, path, |index, relative| index.has_tree(relative))
     }
+
+    fn is_ignored(&self, dir: &Path) -> bool {
+        let mut ignored = self.ignored.lock().unwrap_or_else(PoisonError::into_inner);
+        *ignored.entry(dir.to_owned()).or_insert_with(|| {
+            let above = dir.ancestors().skip(1).take_while(|above| self.rules.in_project(above));
+            // Where there is no repository, nothing can be committed.
+            let repository = above.into_iter().find_map(Repository::at);
+            repository.is_none_or(|repository| repository.ignores(dir, &self.rules.home))
+        })
+    }
+}
+
+/// What the walk of the project has found, so that one process can tell another.
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub struct Findings {
+    deny_read: Vec<DenyPattern>,
+    deny_write: Vec<DenyPattern>,
+    protected: Vec<StoredPath>,
+    secrets: Vec<StoredPath>,
 }
 
 impl Access {
@@ -97,7 +120,29 @@ impl Access {
         }
         rules.deny_read.append(&mut survey.denied_targets);
         rules.protected.append(&mut survey.protected_targets);
-        Self { rules, private, survey, secrets, open_dirs: Mutex::default() }
+        Self { private, survey, secrets, ..Self::without_survey(rules) }
+    }
+
+    /// What [`Self::with_findings`] needs in order to decide as this does.
+    pub fn findings(&self) -> Findings {
+        let stored = |paths: &std::collections::BTreeSet<PathBuf>| {
+            paths.iter().map(|path| path.as_path().into()).collect()
+        };
+        Findings {
+            deny_read: self.rules.deny_read.clone(),
+            deny_write: self.rules.deny_write.clone(),
+            protected: stored(&self.rules.protected),
+            secrets: stored(&self.survey.secrets),
+        }
+    }
+
+    /// Takes the place of a second walk.
+    pub fn with_findings(mut rules: FileRules, findings: Findings) -> Self {
+        (rules.deny_read, rules.deny_write) = (findings.deny_read, findings.deny_write);
+        rules.protected.extend(findings.protected.into_iter().map(|path| path.0));
+        let mut access = Self::without_survey(rules);
+        access.survey.secrets.extend(findings.secrets.into_iter().map(|path| path.0));
+        access
     }
 
     /// For paths outside the project, where the walk would find nothing.
@@ -108,6 +153,7 @@ impl Access {
             survey: Survey::default(),
             secrets: Secrets::default(),
             open_dirs: Mutex::default(),
+            ignored: Mutex::default(),
         }
     }
 
@@ -119,13 +165,14 @@ impl Access {
     /// Whether a plain file written there by someone who owns none would be applied unasked.
     pub fn may_write(&self, path: &Path) -> Result<(), FileReason> {
         let before = if path.exists() { Ownership::Foreign } else { Ownership::Absent };
-        let after = Shape::File { is_executable: false, is_hard_linked: false };
+        let after = Shape::File { is_executable: false };
         let in_data_dir = self.rules.data_dir.iter().any(|dir| path.starts_with(dir))
             && self.rules.check_write_denials(path).is_ok();
         let is_applied = in_data_dir
-            || self
-                .rules
-                .applies_unasked(path, self.rules.sort(PathChange { path, before, after }, self)?);
+            || self.rules.applies_unasked(
+                path,
+                self.rules.classify(PathChange { path, before, after }, self)?,
+            );
         if is_applied { Ok(()) } else { Err(FileReason::NotApplied) }
     }
 
@@ -136,12 +183,8 @@ impl Access {
             && !name.ends_with(b".pem")
             && self.rules.in_project(path)
             && !path.exists();
-        self.is_secret(path) || (would_be && !self.secrets.is_tracked(&self.rules, path))
-    }
-
-    /// Whether it is a regular file with a run bit.
-    pub fn is_program(path: &Path) -> bool {
-        path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
+        FileFacts::is_secret(self, path)
+            || (would_be && !self.secrets.is_tracked(&self.rules, path))
     }
 
     /// A folder of the user's that can be entered and not listed, so that a link in it may hide a secret.
@@ -154,9 +197,9 @@ impl Access {
         &self.survey.secrets
     }
 
-    /// Whether git's index has this path of the project, or one below it.
-    pub fn holds_tracked_file(&self, path: &Path) -> bool {
-        self.secrets.with_index(&self.rules, path, |index, relative| index.has_tree(relative))
+    /// The project's folders that belong to another user or group than this process.
+    pub fn foreign_folders(&self) -> &[PathBuf] {
+        &self.survey.foreign_folders
     }
 
     /// Whether all that is below `path` may be read.
@@ -185,6 +228,7 @@ impl Access {
         let within = project.and_then(|project| bytes.strip_prefix(project)?.strip_prefix(b"/"));
         within.is_some_and(|within| !has_secret_path(within))
             && !self.rules.filtered.contains(path)
+            && !skillcage_grants::system::is_staged(path)
             && self.rules.check_read_denials(path).is_ok()
     }
 }

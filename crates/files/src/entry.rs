@@ -15,6 +15,8 @@ pub(crate) const HANDLE_ONLY: OFlags = OFlags::PATH;
 #[cfg(not(target_os = "linux"))]
 pub(crate) const HANDLE_ONLY: OFlags = OFlags::RDONLY;
 
+const MAX_WAITS_FOR_A_LEASE: usize = 1000;
+
 /// A name, and a handle on its directory.
 pub struct Entry<'a> {
     /// Absolute.
@@ -44,7 +46,14 @@ impl<'a> Entry<'a> {
         self.status.map(|status| FileType::from_raw_mode(status.st_mode))
     }
 
-    pub(crate) fn existing(&self) -> Result<Stat, Errno> {
+    /// Its permission bits, or zero if nothing is there.
+    pub fn mode(&self) -> u32 {
+        #[cfg_attr(target_os = "linux", expect(clippy::useless_conversion, reason = "for macOS"))]
+        self.status.map_or(0, |status| u32::from(status.st_mode) & 0o7777)
+    }
+
+    /// What was there, which is an error if nothing was.
+    pub fn existing(&self) -> Result<Stat, Errno> {
         self.status.ok_or(Errno::NOENT)
     }
 
@@ -67,10 +76,17 @@ impl<'a> Entry<'a> {
 
     /// Opens the very file that was looked at. A FIFO that took its place must not block the caller.
     pub fn open_existing(&self, flags: OFlags) -> Result<File, Errno> {
-        let file = self.open(
-            (flags | OFlags::NONBLOCK) - (OFlags::CREATE | OFlags::EXCL | OFlags::TRUNC),
-            Mode::empty(),
-        )?;
+        let at_once = (flags | OFlags::NONBLOCK) - (OFlags::CREATE | OFlags::EXCL | OFlags::TRUNC);
+        let mut opened = self.open(at_once, Mode::empty());
+        // Another skillcage process may hold a lease on it for a moment.
+        for _ in 0..MAX_WAITS_FOR_A_LEASE {
+            if opened.as_ref().err() != Some(&Errno::WOULDBLOCK) {
+                break;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(1));
+            opened = self.open(at_once, Mode::empty());
+        }
+        let file = opened?;
         let (judged, opened) = (self.existing()?, fstat(&file)?);
         // procfs makes up a new inode at times, and so does an overlay that copies a file up.
         let may_differ =

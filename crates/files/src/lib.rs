@@ -1,9 +1,8 @@
-//! Carries out file operations within the grants, for the sandbox's supervisor and the WASM host alike.
+//! Looks at files and opens them for a job, for the sandbox's supervisor and the engine alike.
 //!
 //! Every decision is about an absolute path without links, and every operation walks that same
 //! path without following any. So changing a link in between can only make an operation fail.
 
-#![forbid(unsafe_code)]
 #![deny(
     clippy::cast_possible_truncation,
     clippy::cast_possible_wrap,
@@ -12,13 +11,14 @@
 )]
 
 mod access;
-mod entries;
+mod attributes;
 mod entry;
-mod journal;
+mod lease;
 mod ledger;
 mod listings;
-mod operations;
-mod private_home;
+mod operation;
+mod own_home;
+mod reading;
 mod refusal;
 mod secrets;
 mod state;
@@ -27,17 +27,21 @@ mod survey;
 mod surveyed_project;
 mod trees;
 mod wanted_files;
-mod writers;
 
-pub use access::Access;
+pub use access::{Access, Findings};
+pub use attributes::{copy_attributes, mode_from, set_attribute, set_attribute_of};
 pub use entry::Entry;
-pub use journal::{Journal, Saved};
-pub use ledger::Ledger;
-pub use operations::Files;
-pub use private_home::prepare_home;
-pub use refusal::{Denials, Refusal};
+pub use lease::{Writers, writers_of};
+pub use ledger::{Ledger, Stamp};
+pub use operation::{Attribute, Operation, Performed, RealFiles};
+pub use own_home::OwnHome;
+pub use reading::{in_memory, open_filtered, open_to_read, read_file};
+pub use refusal::{Attempts, Refusal};
 pub use secrets::holds_secret;
-pub use state::{State, StoredPath};
+pub use state::{MAX_HASHED_BYTES, State, StoredPath};
 #[cfg(target_os = "linux")]
 pub use surveyed_project::SurveyedProject;
-pub use trees::{bytes_changed_since, copy_file, link_or_copy, remove_tree};
+pub use trees::{
+    BYTES_PER_ENTRY, Depth, bytes_changed_since, bytes_in, copy_content, copy_file, link_or_copy,
+    remove_tree,
+};

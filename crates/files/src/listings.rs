@@ -51,6 +51,8 @@ pub(crate) struct Listing {
     /// Present if the listing may be saved.
     stamp: Option<Stamp>,
     is_new: bool,
+    /// Whether the directory belongs to another user or group than this process.
+    pub is_foreign: bool,
     names: Vec<u8>,
 }
 
@@ -74,7 +76,7 @@ impl Listing {
             names.extend(name.as_bytes());
             names.push(END_OF_NAME);
         }
-        Ok(Self { stamp: None, is_new: true, names })
+        Ok(Self { stamp: None, is_new: true, is_foreign: false, names })
     }
 
     pub(crate) fn entries(&self) -> impl Iterator<Item = (Kind, &OsStr)> {
@@ -97,6 +99,7 @@ pub(crate) struct Listings {
     store: Option<Store>,
     saved: HashMap<Stamp, Vec<u8>>,
     pub wanted: WantedFiles,
+    own_ids: (u32, u32),
 }
 
 struct Store {
@@ -112,22 +115,27 @@ impl Listings {
     /// `store` is the file that keeps them, and the project.
     pub(crate) fn open(store: Option<(&Path, &Path)>, wanted: WantedFiles) -> Self {
         let store = store.and_then(|(file, project)| Store::at(file, project, &wanted));
-        Self { saved: store.as_ref().and_then(Store::load).unwrap_or_default(), store, wanted }
+        let own_ids = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let saved = store.as_ref().and_then(Store::load).unwrap_or_default();
+        Self { saved, store, wanted, own_ids }
     }
 
     /// All that is in `dir`, but for the plain files that are not wanted.
     pub(crate) fn of(&self, dir: &Path) -> io::Result<Listing> {
         // Taken before the names are read, so that a change in between spoils the stamp.
+        let metadata = dir.symlink_metadata()?;
+        let is_foreign = (metadata.uid(), metadata.gid()) != self.own_ids;
         let stamp = self.store.as_ref().and_then(|store| {
-            let metadata = dir.symlink_metadata().ok()?;
             let is_fit = metadata.is_dir()
                 && metadata.dev() == store.device
                 && metadata.ctime() < store.settled_before;
             is_fit.then(|| stamp(&metadata))
         });
         Ok(match stamp.and_then(|stamp| self.saved.get(&stamp)) {
-            Some(names) => Listing { stamp, is_new: false, names: names.clone() },
-            None => Listing { stamp, ..Listing::read(dir, |name| self.wanted.has(name))? },
+            Some(names) => Listing { stamp, is_new: false, is_foreign, names: names.clone() },
+            None => {
+                Listing { stamp, is_foreign, ..Listing::read(dir, |name| self.wanted.has(name))? }
+            }
         })
     }
 

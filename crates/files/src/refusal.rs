@@ -1,12 +1,18 @@
-//! Why an operation was not carried out, and the list of a job's denials.
+//! Why an operation was not carried out, and the list of what a job has tried in vain.
 
+use std::collections::{HashMap, HashSet};
 use std::io;
+use std::mem::{Discriminant, discriminant};
 use std::path::Path;
 
 use rustix::io::Errno;
-use skillcage_grants::{Denial, FileReason};
+use skillcage_grants::{Attempt, Denial, FileReason};
 
-const MAX_DENIALS: usize = 100;
+const MAX_OF_A_KIND: usize = 1000;
+/// One program's denial may be routine where another's is not, so several are kept.
+const MAX_PROGRAMS: usize = 4;
+const MAX_WORDS: usize = 32;
+const MAX_WORD_CHARACTERS: usize = 300;
 
 /// Why an operation was not carried out.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,21 +47,45 @@ impl From<io::Error> for Refusal {
     }
 }
 
+impl From<Refusal> for io::Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Os(errno) => errno.into(),
+            Refusal::Denied(_) => Errno::ACCESS.into(),
+        }
+    }
+}
+
+type DenialKind = (Discriminant<Denial>, Option<Discriminant<FileReason>>);
+
 /// In order, without repeats.
 #[derive(Clone, Debug, Default)]
-pub struct Denials(pub Vec<Denial>);
+pub struct Attempts {
+    /// What has been kept.
+    pub list: Vec<Attempt>,
+    seen: HashMap<Denial, HashSet<i32>>,
+    counts: HashMap<DenialKind, usize>,
+}
 
-impl Denials {
-    /// A flood of one kind cannot crowd out another.
-    pub fn add(&mut self, denial: Denial) {
-        let is_alike = |known: &&Denial| match (known, &denial) {
-            (Denial::Write { reason: one, .. }, Denial::Write { reason: other, .. }) => {
-                std::mem::discriminant(one) == std::mem::discriminant(other)
+impl Attempts {
+    /// `task` tells one program from another. A flood of one kind cannot crowd out another.
+    pub fn add(&mut self, denial: Denial, task: i32, argv: impl FnOnce() -> Vec<String>) {
+        let reason = match &denial {
+            Denial::Read { reason, .. } | Denial::Write { reason, .. } => {
+                Some(discriminant(reason))
             }
-            _ => std::mem::discriminant(*known) == std::mem::discriminant(&denial),
+            _ => None,
         };
-        if self.0.iter().filter(is_alike).count() < MAX_DENIALS && !self.0.contains(&denial) {
-            self.0.push(denial);
+        let count = self.counts.entry((discriminant(&denial), reason)).or_default();
+        if *count >= MAX_OF_A_KIND {
+            return;
+        }
+        let tasks = self.seen.entry(denial.clone()).or_default();
+        if tasks.len() < MAX_PROGRAMS && tasks.insert(task) {
+            *count += 1;
+            let shorten = |word: String| word.chars().take(MAX_WORD_CHARACTERS).collect();
+            let argv = argv().into_iter().take(MAX_WORDS).map(shorten).collect();
+            self.list.push(Attempt { denial, argv });
         }
     }
 }

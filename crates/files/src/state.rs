@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, OFlags, readlinkat};
@@ -16,7 +15,9 @@ use skillcage_git::{Index, ObjectFormat};
 use crate::entry::Entry;
 
 /// A larger file is known by its size and modification time.
-const MAX_HASHED_BYTES: u64 = 32 << 20;
+pub const MAX_HASHED_BYTES: u64 = 256 << 20;
+const BY_TIME: &str = "at ";
+const BY_ENTRIES: &str = "index ";
 
 /// A path that is stored as text, or as bytes if it is not UTF-8.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -28,6 +29,20 @@ pub struct StoredPath(pub PathBuf);
 enum Spelling {
     Text(String),
     Bytes(Vec<u8>),
+}
+
+impl From<&Path> for StoredPath {
+    fn from(path: &Path) -> Self {
+        Self(path.to_owned())
+    }
+}
+
+impl std::ops::Deref for StoredPath {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.0
+    }
 }
 
 impl From<Spelling> for StoredPath {
@@ -68,69 +83,123 @@ pub enum State {
     Special,
 }
 
+/// What a regular file is known by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Identity {
+    /// Its size and modification time.
+    Time,
+    Content,
+    /// git rewrites its index whenever it looks at the files, so that is known by its entries alone.
+    IndexEntries,
+}
+
 impl State {
     /// Below a link or a file, nothing is.
     pub fn at(path: &Path) -> io::Result<Self> {
-        Self::read(path, MAX_HASHED_BYTES)
+        Self::of_copy(path, path)
     }
 
-    /// The same without reading a file, for caches.
+    /// The state that `path` would have if it were the file at `copy`.
+    pub fn of_copy(copy: &Path, path: &Path) -> io::Result<Self> {
+        let is_index = path.ends_with("index");
+        Self::read(copy, if is_index { Identity::IndexEntries } else { Identity::Content })
+    }
+
+    /// The same without reading a file.
     pub fn quickly_at(path: &Path) -> io::Result<Self> {
-        Self::read(path, 0)
+        Self::read(path, Identity::Time)
     }
 
-    fn read(path: &Path, max_hashed_bytes: u64) -> io::Result<Self> {
+    fn read(path: &Path, identity: Identity) -> io::Result<Self> {
         let entry = match Entry::at(path) {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(Self::Absent),
             entry => entry?,
         };
         Ok(match entry.file_type() {
             None => Self::Absent,
-            Some(FileType::Directory) => {
-                Self::Dir { mode: path.symlink_metadata()?.mode() & 0o7777 }
+            Some(FileType::Directory) => Self::Dir { mode: entry.mode() },
+            Some(FileType::Symlink) => {
+                let target = readlinkat(&entry.dir, entry.name, Vec::new())?;
+                Self::Link(StoredPath(OsString::from_vec(target.into_bytes()).into()))
             }
-            Some(FileType::Symlink) => Self::Link(StoredPath(
-                OsString::from_vec(readlinkat(&entry.dir, entry.name, Vec::new())?.into_bytes())
-                    .into(),
-            )),
             Some(FileType::RegularFile) => {
-                let metadata = path.symlink_metadata()?;
-                let is_hashed = max_hashed_bytes > 0
-                    && (metadata.len() <= max_hashed_bytes || path.ends_with("index"));
+                let status = entry.existing()?;
+                let size = status.st_size.cast_unsigned();
+                let is_hashed = identity != Identity::Time && size <= MAX_HASHED_BYTES;
                 let content = match is_hashed.then(|| entry.open_existing(OFlags::RDONLY)) {
                     None | Some(Err(Errno::ACCESS)) => {
-                        format!("at {}.{}", metadata.mtime(), metadata.mtime_nsec())
+                        format!("{BY_TIME}{}.{}", status.st_mtime, status.st_mtime_nsec)
                     }
-                    Some(file) => digest(path, file?)?,
+                    Some(file) => digest(path, file?, identity)?,
                 };
-                Self::File { mode: metadata.mode() & 0o7777, size: metadata.len(), content }
+                Self::File { mode: entry.mode(), size, content }
             }
             Some(_) => Self::Special,
         })
     }
 
+    fn identity(&self) -> Identity {
+        match self {
+            Self::File { content, .. } if content.starts_with(BY_ENTRIES) => Identity::IndexEntries,
+            Self::File { content, .. } if !content.starts_with(BY_TIME) => Identity::Content,
+            _ => Identity::Time,
+        }
+    }
+
+    /// Whether it is a file that is known only by its size and time, and so must keep that time.
+    pub fn is_known_by_time(&self) -> bool {
+        self.is_file() && self.identity() == Identity::Time
+    }
+
     /// Whether `path` is in this state. Any directory is as good as another.
     pub fn is_at(&self, path: &Path) -> io::Result<bool> {
-        let is_quick = matches!(self, Self::File { content, .. } if content.starts_with("at "));
-        let found = if is_quick { Self::quickly_at(path)? } else { Self::at(path)? };
+        let found = Self::read(path, self.identity())?;
         Ok((self.is_dir() && found.is_dir()) || self.is_same_as(&found))
+    }
+
+    /// Whether the file at `path` has this file's content, whatever its mode.
+    pub fn is_content_at(&self, path: &Path) -> io::Result<bool> {
+        Ok(self.has_same_content(&Self::read(path, self.identity())?))
+    }
+
+    /// Whether both are files with one content.
+    pub fn has_same_content(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::File { content, .. }, Self::File { content: others, .. }) => {
+                content == others
+                    && (self.size() == other.size() || content.starts_with(BY_ENTRIES))
+            }
+            _ => false,
+        }
     }
 
     /// Whether going from one to the other is no change.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::File { content, .. }, Self::File { content: other, .. })
-                if content.starts_with("index ") =>
-            {
-                content == other
-            }
-            _ => self == other,
-        }
+        self == other || (self.identity() == Identity::IndexEntries && self.has_same_content(other))
     }
 
     /// Whether it is a directory.
     pub fn is_dir(&self) -> bool {
         matches!(self, Self::Dir { .. })
+    }
+
+    /// Whether it is a regular file.
+    pub fn is_file(&self) -> bool {
+        matches!(self, Self::File { .. })
+    }
+
+    /// The permission bits of a file or directory.
+    pub fn mode(&self) -> Option<u32> {
+        if let Self::File { mode, .. } | Self::Dir { mode } = self { Some(*mode) } else { None }
+    }
+
+    /// The same file with other permission bits.
+    #[must_use]
+    pub fn with_mode(mut self, new_mode: u32) -> Self {
+        if let Self::File { mode, .. } | Self::Dir { mode } = &mut self {
+            *mode = new_mode;
+        }
+        self
     }
 
     /// Zero for all but a file.
@@ -139,17 +208,14 @@ impl State {
     }
 }
 
-/// git rewrites its index whenever it looks at the files, so that is known by its entries alone.
-fn digest(path: &Path, mut file: File) -> io::Result<String> {
+fn digest(path: &Path, mut file: File, identity: Identity) -> io::Result<String> {
     let mut hasher = Sha256::new();
     let read = |format| Index::read(path, format, path.parent().as_slice());
-    if let Some(index) = path
-        .ends_with("index")
-        .then(|| read(ObjectFormat::Sha1).or_else(|| read(ObjectFormat::Sha256)))
-        .flatten()
+    if identity == Identity::IndexEntries
+        && let Some(index) = read(ObjectFormat::Sha1).or_else(|| read(ObjectFormat::Sha256))
     {
-        hasher.update(index.encode(None).unwrap_or_default());
-        return Ok(format!("index {:x}", hasher.finalize()));
+        hasher.update(index.encode(|_| None).unwrap_or_default());
+        return Ok(format!("{BY_ENTRIES}{:x}", hasher.finalize()));
     }
     io::copy(&mut file, &mut hasher)?;
     Ok(format!("{:x}", hasher.finalize()))

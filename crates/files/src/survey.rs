@@ -39,6 +39,8 @@ pub(crate) struct Survey {
     pub links: Vec<PathBuf>,
     /// The folders that were listed, and the files that were judged by their content and are open.
     pub looked_at: Vec<PathBuf>,
+    /// Those that belong to another user or group than this process.
+    pub foreign_folders: Vec<PathBuf>,
     /// Whether it met a FIFO or a device.
     pub has_special_files: bool,
 }
@@ -159,6 +161,7 @@ impl Survey {
             self.unchangeable_targets.extend(found.unchangeable_targets);
             self.unlisted = self.unlisted.take().or(found.unlisted);
             self.links.extend(found.links);
+            self.foreign_folders.extend(found.foreign_folders);
             self.looked_at.extend(found.looked_at);
             self.has_special_files |= found.has_special_files;
             next.extend(below);
@@ -187,6 +190,9 @@ impl Survey {
             self.closed.insert(dir.to_owned());
             return None;
         };
+        if listing.is_foreign && in_project.is_some() {
+            self.foreign_folders.push(dir.to_owned());
+        }
         for (kind, name) in listing.entries() {
             let path = dir.join(name);
             // The folder is open, so only a name that some rule ends in can be closed.

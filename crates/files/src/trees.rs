@@ -8,21 +8,27 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Mode, OFlags, SeekFrom, linkat, seek, unlinkat};
 use rustix::io::Errno;
 
+use crate::attributes::copy_attributes;
 use crate::entry::Entry;
 
 /// An empty file still takes an inode and a directory entry.
-pub(crate) const BYTES_PER_ENTRY: u64 = 4096;
+pub const BYTES_PER_ENTRY: u64 = 4096;
 
-/// Makes `to`, which must not exist, with the content, holes, mode and time of a regular file.
+/// Makes `to`, which must not exist, with the content, holes, attributes and time of a regular file.
 pub fn copy_file(from: &Entry<'_>, to: &Entry<'_>) -> io::Result<()> {
     let mut source = from.open_existing(OFlags::RDONLY)?;
     let mut target =
         to.open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, Mode::RUSR | Mode::WUSR)?;
-    let copied = copy_content(&mut source, &mut target);
-    copied.inspect_err(|_| _ = unlinkat(&to.dir, to.name, AtFlags::empty()))
+    let mut copy = || {
+        copy_content(&mut source, &mut target)?;
+        copy_attributes(&source, &target, from.mode())?;
+        target.set_modified(source.metadata()?.modified()?)
+    };
+    copy().inspect_err(|_| _ = unlinkat(&to.dir, to.name, AtFlags::empty()))
 }
 
-fn copy_content(source: &mut File, target: &mut File) -> io::Result<()> {
+/// Fills an empty file, and keeps the holes. The kernel shares the blocks where the file system can.
+pub fn copy_content(source: &mut File, target: &mut File) -> io::Result<()> {
     let metadata = source.metadata()?;
     let mut end = 0;
     loop {
@@ -35,29 +41,30 @@ fn copy_content(source: &mut File, target: &mut File) -> io::Result<()> {
         target.seek(io::SeekFrom::Start(start))?;
         io::copy(&mut source.take(end - start), target)?;
     }
-    target.set_len(metadata.len())?;
-    // Only root can give a file away, and only root has others' files to copy.
-    let _ = std::os::unix::fs::fchown(&*target, Some(metadata.uid()), Some(metadata.gid()));
-    target.set_permissions(metadata.permissions())?;
-    target.set_modified(metadata.modified()?)
+    if end == metadata.len() { Ok(()) } else { target.set_len(metadata.len()) }
 }
 
-/// Gives a regular file a second name, or else a copy. One that has other names already is copied,
-/// since a write through those would change it.
+/// Gives a regular file a second name, or else a copy.
 pub fn link_or_copy(from: &Entry<'_>, to: &Entry<'_>) -> io::Result<()> {
-    match !from.is_hard_linked()
-        && linkat(&from.dir, from.name, &to.dir, to.name, AtFlags::empty()).is_ok()
-    {
-        true => Ok(()),
-        false => copy_file(from, to),
-    }
+    linkat(&from.dir, from.name, &to.dir, to.name, AtFlags::empty())
+        .or_else(|_| copy_file(from, to))
 }
 
-/// The size of all that has changed below `dirs` since `start`, in seconds and nanoseconds, and
+/// How far to look below a folder.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// At its own entries.
+    Entries,
+    /// At all that is below it.
+    Tree,
+}
+
+/// The size of all that has changed in `dirs` since `start`, in seconds and nanoseconds, and
 /// whether some directory could not be looked into.
 pub fn bytes_changed_since(
     dirs: impl IntoIterator<Item = PathBuf>,
     start: (i64, i64),
+    depth: Depth,
 ) -> (u64, bool) {
     let (mut total, mut has_blind_spot) = (0_u64, false);
     let mut pending: Vec<_> = dirs.into_iter().collect();
@@ -70,10 +77,26 @@ pub fn bytes_changed_since(
             if (metadata.ctime(), metadata.ctime_nsec()) >= start {
                 total = total.saturating_add(metadata.len().max(BYTES_PER_ENTRY));
             }
-            pending.extend(metadata.is_dir().then(|| entry.path()));
+            if metadata.is_dir() && depth == Depth::Tree {
+                pending.push(entry.path());
+            }
         }
     }
     (total, has_blind_spot)
+}
+
+/// The space that `root` and all below it take on the disk.
+pub fn bytes_in(root: &Path) -> u64 {
+    let (mut total, mut pending) = (0, vec![root.to_owned()]);
+    while let Some(path) = pending.pop() {
+        let Ok(metadata) = path.symlink_metadata() else { continue };
+        total += metadata.blocks() * 512;
+        if metadata.is_dir() {
+            pending
+                .extend(path.read_dir().into_iter().flatten().flatten().map(|found| found.path()));
+        }
+    }
+    total
 }
 
 /// Removes whatever is at `root`. Call it only when nothing runs there any more.

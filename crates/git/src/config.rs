@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use skillcage_base::{InputError, expand_home, real_path};
 
 const MAX_FILES: usize = 256;
-const MAX_FILE_BYTES: u64 = 16 << 20;
+/// A larger configuration file is refused.
+pub const MAX_CONFIG_BYTES: u64 = 16 << 20;
 
 /// One value. Names are in lower case, as git compares them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +29,36 @@ impl Setting {
     /// Whether it is this key, in any subsection.
     pub fn is(&self, section: &str, key: &str) -> bool {
         self.section == section && self.key == key
+    }
+
+    /// All that one file sets, as git itself reads it. Includes are not followed.
+    pub fn read_by_git(content: &[u8]) -> io::Result<Vec<Self>> {
+        let arguments = ["config", "--file", "-", "--no-includes", "--list", "--null"];
+        let listed = crate::plumbing::Git::without_repository().run(&arguments, content)?;
+        let parse = |line: &[u8]| {
+            let mut parts = line.splitn(2, |&byte| byte == b'\n');
+            let (name, value) = (parts.next()?, parts.next().unwrap_or(b"true"));
+            let first = name.iter().position(|&byte| byte == b'.')?;
+            let last = name.iter().rposition(|&byte| byte == b'.')?;
+            Some(Self {
+                section: String::from_utf8_lossy(name.get(..first)?).into_owned(),
+                subsection: name.get(first + 1..last).map(<[u8]>::to_vec),
+                key: String::from_utf8_lossy(name.get(last + 1..)?).into_owned(),
+                value: value.to_vec(),
+            })
+        };
+        let lines = listed.split(|&byte| byte == 0).filter(|line| !line.is_empty());
+        lines
+            .map(parse)
+            .collect::<Option<_>>()
+            .ok_or_else(|| io::Error::other("a setting has no section"))
+    }
+
+    /// As `remote.origin.url`.
+    pub fn name(&self) -> String {
+        let middle =
+            self.subsection.as_ref().map(|name| format!("{}.", String::from_utf8_lossy(name)));
+        format!("{}.{}{}", self.section, middle.unwrap_or_default(), self.key)
     }
 
     /// The value as the path that it spells.
@@ -91,7 +122,7 @@ impl ConfigFile {
             }
             // `/dev/null` is the usual way to say that there is none.
             Ok(metadata) if !metadata.is_file() => Ok(None),
-            Ok(metadata) if metadata.len() > MAX_FILE_BYTES => {
+            Ok(metadata) if metadata.len() > MAX_CONFIG_BYTES => {
                 Err(InputError::in_file(path, "is larger than the limit of 16 MiB"))
             }
             _ => {

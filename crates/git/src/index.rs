@@ -7,11 +7,17 @@ use sha2::Sha256;
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
 const STAT_BYTES: usize = 40;
+const ASSUME_UNCHANGED: u16 = 0x8000;
 const EXTENDED: u16 = 0x4000;
 const NAME_LENGTH: u16 = 0x0fff;
 const INTENT_TO_ADD: u16 = 0x2000;
 const STAGE: u16 = 0x3000;
 const MODE_AT: std::ops::Range<usize> = 24..28;
+
+/// An id as git prints it.
+pub fn hex(id: &[u8]) -> String {
+    id.iter().map(|byte| format!("{byte:02x}")).collect()
+}
 
 /// How a repository names its objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +63,29 @@ pub struct IndexEntry {
 impl IndexEntry {
     /// As in a tree.
     pub fn mode(&self) -> u32 {
-        self.stat.get(MODE_AT).and_then(|bytes| bytes.try_into().ok()).map_or(0, u32::from_be_bytes)
+        self.stat_field(MODE_AT.start)
+    }
+
+    fn stat_field(&self, at: usize) -> u32 {
+        self.stat
+            .get(at..)
+            .and_then(<[u8]>::first_chunk)
+            .map_or(0, |bytes| u32::from_be_bytes(*bytes))
+    }
+
+    /// The file's change time and modification time as git remembers them, in seconds.
+    pub fn remembered_times(&self) -> (u32, u32) {
+        (self.stat_field(0), self.stat_field(8))
+    }
+
+    /// Whether both remember the same of the file.
+    pub fn remembers_as(&self, other: &Self) -> bool {
+        self.stat == other.stat
+    }
+
+    /// Whether it is marked `assume-unchanged`.
+    pub fn is_assumed_unchanged(&self) -> bool {
+        self.flags & ASSUME_UNCHANGED != 0
     }
 
     /// Whether git is told not to look at the file, so that it may differ unseen.
@@ -87,22 +115,53 @@ pub struct Index {
 impl Index {
     /// `None` if it is missing or damaged. The shared part of a split one is looked for in `dirs`.
     pub fn read(file: &Path, format: ObjectFormat, dirs: &[&Path]) -> Option<Self> {
-        let bytes = read_bounded(file)?;
-        let (mut entries, link) = parse(&bytes, format)?;
-        if let Some(mut link) = link {
-            let name: String =
-                link.take(format.id_bytes())?.iter().map(|byte| format!("{byte:02x}")).collect();
+        Self::from_bytes(&read_bounded(file)?, format, dirs)
+    }
+
+    /// The same from the file's content.
+    pub fn from_bytes(bytes: &[u8], format: ObjectFormat, dirs: &[&Path]) -> Option<Self> {
+        let (mut entries, link) = parse(bytes, format)?;
+        if let Some(mut link) = link.filter(|link| link.0.iter().any(|&byte| byte != 0)) {
+            let name = hex(link.take(format.id_bytes())?);
             let shared = dirs
                 .iter()
                 .find_map(|dir| read_bounded(&dir.join(format!("sharedindex.{name}"))))?;
             entries = merge_split(parse(&shared, format)?.0, entries, link)?;
         }
-        Some(Self { entries, format })
+        // Look-ups rely on the order, and so does git.
+        let is_in_order = |one: &IndexEntry, next: &IndexEntry| {
+            (&one.path, one.flags & STAGE) < (&next.path, next.flags & STAGE)
+        };
+        entries.is_sorted_by(is_in_order).then_some(Self { entries, format })
     }
 
     /// In order of their paths.
     pub fn entries(&self) -> &[IndexEntry] {
         &self.entries
+    }
+
+    /// Has the entries of `path` remember this file, as if git had just looked at it.
+    pub fn remember_file(&mut self, path: &[u8], file: &std::fs::Metadata) {
+        use std::os::unix::fs::MetadataExt;
+        let first = self.entries.partition_point(|entry| entry.path.as_slice() < path);
+        for entry in self.entries.iter_mut().skip(first).take_while(|entry| entry.path == path) {
+            let times = [file.ctime(), file.ctime_nsec(), file.mtime(), file.mtime_nsec()]
+                .map(i64::cast_unsigned);
+            let others = [
+                file.dev(),
+                file.ino(),
+                entry.mode().into(),
+                file.uid().into(),
+                file.gid().into(),
+                file.len(),
+            ];
+            // git keeps the low half of each.
+            let fields = times
+                .into_iter()
+                .chain(others)
+                .flat_map(|field| field.to_be_bytes().into_iter().skip(4));
+            entry.stat.iter_mut().zip(fields).for_each(|(byte, value)| *byte = value);
+        }
     }
 
     /// Whether it has this path, or one below it.
@@ -114,17 +173,17 @@ impl Index {
     }
 
     /// A whole index without extensions, which could say more than its entries. What git remembers of
-    /// a file is taken from `trusted`, and is otherwise left for git to find out.
-    pub fn encode(&self, trusted: Option<&Self>) -> Option<Vec<u8>> {
+    /// a file is taken from the entry that `remembered` gives, and is otherwise left for git to find out.
+    pub fn encode<'a>(
+        &'a self,
+        remembered: impl Fn(&'a IndexEntry) -> Option<&'a IndexEntry>,
+    ) -> Option<Vec<u8>> {
         let version =
             if self.entries.iter().any(|entry| entry.extended_flags != 0) { 3_u32 } else { 2 };
         let count = u32::try_from(self.entries.len()).ok()?;
         let mut bytes = [*b"DIRC", version.to_be_bytes(), count.to_be_bytes()].concat();
         for entry in &self.entries {
-            let known = trusted.and_then(|index| {
-                index.get(&entry.path).find(|old| old.meaning() == entry.meaning())
-            });
-            let mut stat = known.map_or([0; STAT_BYTES], |old| old.stat);
+            let mut stat = remembered(entry).map_or([0; STAT_BYTES], |old| old.stat);
             stat.get_mut(MODE_AT)?.copy_from_slice(&entry.mode().to_be_bytes());
             let length = u16::try_from(entry.path.len()).unwrap_or(u16::MAX).min(NAME_LENGTH);
             let extended = (entry.extended_flags != 0).then_some(entry.extended_flags);
@@ -142,6 +201,19 @@ impl Index {
         }
         let checksum = self.format.hash(&bytes);
         Some([bytes, checksum].concat())
+    }
+
+    /// Its entry that means the same as `other`.
+    pub fn like<'a>(&'a self, other: &'a IndexEntry) -> Option<&'a IndexEntry> {
+        self.get(&other.path).find(|entry| entry.meaning() == other.meaning())
+    }
+
+    /// Whether both have the same entries, whatever they remember of the files.
+    pub fn means_as(&self, other: &Self) -> bool {
+        self.entries
+            .iter()
+            .map(IndexEntry::meaning)
+            .eq(other.entries.iter().map(IndexEntry::meaning))
     }
 
     /// The entries for this path: one, or one for each side of a conflict.
@@ -259,6 +331,6 @@ fn merge_split(
         entries.extend((!is_deleted).then_some(entry));
     }
     entries.extend(own);
-    entries.sort_by(|a, b| (&a.path, a.flags).cmp(&(&b.path, b.flags)));
+    entries.sort_by(|a, b| (&a.path, a.flags & STAGE).cmp(&(&b.path, b.flags & STAGE)));
     Some(entries)
 }

@@ -1,5 +1,4 @@
-//! Reads git's own files. Running git instead would run the repository's configuration outside the
-//! sandbox.
+//! Reads git's own files, and runs git's plumbing in a way that starts no program of a repository's.
 
 #![forbid(unsafe_code)]
 #![deny(
@@ -10,13 +9,21 @@
 )]
 
 mod config;
+mod history;
 mod index;
+mod objects;
+mod plumbing;
+mod refs;
 mod repository;
 mod stash;
 mod tokens;
 
-pub use config::{Config, ConfigFile, Setting};
-pub use index::{Index, IndexEntry, ObjectFormat};
+pub use config::{Config, ConfigFile, MAX_CONFIG_BYTES, Setting};
+pub use history::{Version, mode};
+pub use index::{Index, IndexEntry, ObjectFormat, hex};
+pub use objects::{is_large_object_of, is_loose_object_of};
+pub use plumbing::Git;
+pub use refs::{RefMove, RefValue, Refs, parse_packed_refs, render_packed_refs};
 pub use repository::Repository;
 pub use stash::{Stash, StashedFile};
 pub use tokens::{with_tokens, without_tokens};

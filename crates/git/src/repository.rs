@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use skillcage_base::{InputError, SourceFile};
+use skillcage_base::{InputError, SourceFile, real_path};
 
-use crate::config::{Config, ConfigFile};
+use crate::config::{Config, ConfigFile, Setting};
 use crate::index::{Index, ObjectFormat};
+use crate::plumbing::Git;
 
 /// A work tree with its git directories. Paths have no links.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +30,55 @@ impl Repository {
         let common_dir =
             path_in(&git_dir.join("commondir"), "", &git_dir).unwrap_or(git_dir.clone());
         Some(Self { work_tree: work_tree.to_owned(), git_dir, common_dir })
+    }
+
+    /// The repository that a git directory belongs to. `project` is asked first, since a directory that
+    /// was made with `--separate-git-dir` does not name its work tree.
+    pub fn of_git_dir(git_dir: &Path, project: Option<&Path>) -> Self {
+        if let Some(known) = project.and_then(Self::at).filter(|known| known.git_dir == git_dir) {
+            return known;
+        }
+        let back = std::fs::read_to_string(git_dir.join("gitdir")).ok();
+        let linked = back.and_then(|back| Some(real_path(git_dir.join(back.trim()).parent()?)));
+        let beside = || git_dir.parent().unwrap_or(git_dir).to_owned();
+        // A linked work tree's `commondir` is written last, so its place says what it shares.
+        let shared =
+            git_dir.parent().filter(|dir| dir.ends_with("worktrees")).and_then(Path::parent);
+        Self {
+            work_tree: linked
+                .filter(|_| shared.is_some())
+                .or_else(|| Self::work_tree_of(git_dir))
+                .unwrap_or_else(beside),
+            git_dir: git_dir.to_owned(),
+            common_dir: shared.unwrap_or(git_dir).to_owned(),
+        }
+    }
+
+    /// git's plumbing for it. That of the shared directory, while a new work tree's is not complete.
+    pub fn git(&self) -> Git {
+        let is_complete = ["HEAD", "commondir"].iter().all(|name| self.git_dir.join(name).exists());
+        Git::at(if is_complete { &self.git_dir } else { &self.common_dir })
+    }
+
+    /// Whether git leaves this folder of the work tree out. The user's own patterns count.
+    pub fn ignores(&self, dir: &Path, home: &Path) -> bool {
+        let git = self.git().with("HOME", home).with("GIT_WORK_TREE", &self.work_tree);
+        // The slash makes a pattern for folders match one that does not exist yet.
+        let path = dir.join("");
+        let arguments = ["check-ignore", "--quiet", "--no-index", "--"].map(Path::new);
+        git.run(&[arguments.as_slice(), &[&path]].concat(), b"").is_ok()
+    }
+
+    /// Whether it may lack objects that a remote has promised.
+    pub fn is_partial(&self) -> bool {
+        self.has_setting(|one| one.is("extensions", "partialclone") || one.is("remote", "promisor"))
+    }
+
+    /// Whether any of its own settings is such a one.
+    pub fn has_setting(&self, is_wanted: impl Fn(&Setting) -> bool) -> bool {
+        let files = [self.common_dir.join("config"), self.git_dir.join("config.worktree")];
+        let mut configs = files.iter().filter_map(|file| ConfigFile::read(file).ok()?);
+        configs.any(|config| config.settings.iter().any(&is_wanted))
     }
 
     /// A `.git` file can point anywhere, so a directory outside must point back at this work tree.

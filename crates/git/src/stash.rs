@@ -56,7 +56,7 @@ impl Repository {
             let mut rest = content.as_deref().unwrap_or_default();
             while let Some((mode, name, id)) = next_entry(&mut rest, id_bytes) {
                 let path = dir.join(OsStr::from_bytes(name));
-                let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+                let hex = crate::index::hex(id);
                 match mode {
                     b"40000" => pending.push((path, hex)),
                     _ => stash.files.push(StashedFile {

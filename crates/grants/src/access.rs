@@ -1,13 +1,13 @@
-//! The one decision on whether a file may be read. [`crate::sorting`] is about changes.
+//! The one decision on whether a file may be read. [`crate::classify`] is about changes.
 
 use std::path::{Path, PathBuf};
 
 use crate::denial::FileReason;
 use crate::file_rules::FileRules;
 use crate::pattern::{DenyPattern, PathPattern};
-use crate::protected::has_protected_name;
+use crate::protected::{has_build_name, has_protected_name};
 use crate::secrets::is_tool_settings;
-use crate::system::{DEVICES, is_system};
+use crate::system::{DEVICES, is_staged, is_system};
 
 /// What the decision needs to know about the files as they are.
 pub trait FileFacts {
@@ -25,7 +25,7 @@ impl FileRules {
         if DEVICES.iter().any(|device| path == Path::new(device)) {
             return Ok(());
         }
-        if within(&self.hidden, path) {
+        if within(&self.hidden, path) || is_staged(path) {
             return Err(FileReason::Reserved);
         }
         let in_project = self.in_project(path);
@@ -89,18 +89,32 @@ impl FileRules {
         self.allow_read.iter().any(|grant| grant.names(path))
     }
 
-    /// Whether it runs later, outside the sandbox.
+    /// Whether it acts without the user choosing to run the project.
     pub fn is_protected(&self, path: &Path) -> bool {
-        // The project itself may lie under a protected name, as worktrees in `.claude` do.
-        let relative = self.project.as_ref().and_then(|project| path.strip_prefix(project).ok());
-        has_protected_name(relative.unwrap_or(path)) || self.is_listed_as_protected(path)
+        has_protected_name(self.names_that_count(path)) || self.is_listed_as_protected(path)
+    }
+
+    /// Whether build or test tools load it unasked.
+    pub fn is_build_file(&self, path: &Path) -> bool {
+        has_build_name(self.names_that_count(path))
+    }
+
+    /// The project itself may lie under a protected name, as worktrees in `.claude` do.
+    pub(crate) fn names_that_count<'a>(&self, path: &'a Path) -> &'a Path {
+        self.project.as_ref().and_then(|project| path.strip_prefix(project).ok()).unwrap_or(path)
+    }
+
+    /// Whether any write grant matches it.
+    pub fn is_write_granted(&self, path: &Path) -> bool {
+        self.allow_write.iter().any(|grant| grant.matches(path))
     }
 
     pub(crate) fn is_listed_as_protected(&self, path: &Path) -> bool {
         within(&self.git_dirs, path) || path.ancestors().any(|above| self.protected.contains(above))
     }
 
-    pub(crate) fn is_named_by_write_grant(&self, path: &Path) -> bool {
+    /// Whether a write grant spells out this very path.
+    pub fn is_named_by_write_grant(&self, path: &Path) -> bool {
         self.allow_write.iter().any(|grant| grant.names(path))
     }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// Something that a job tried and was refused.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 #[expect(missing_docs, reason = "the fields' names say it all")]
 pub enum Denial {
@@ -16,12 +16,7 @@ pub enum Denial {
     /// A program that a rule on programs objected to.
     Program { command: String, objection: String },
     /// Resolving a name, or connecting to it.
-    Connect {
-        host: String,
-        port: Option<u16>,
-        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-        only_downloads: bool,
-    },
+    Connect { host: String, port: Option<u16> },
     /// Sending a datagram.
     Udp { address: String },
     /// Connecting to a Unix socket outside the sandbox.
@@ -32,8 +27,17 @@ pub enum Denial {
     OtherProcess,
 }
 
+/// A denial with the command that met it. The sandbox reports every one, and judges none.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Attempt {
+    /// What was refused.
+    pub denial: Denial,
+    /// The first words of the program that tried it, if one is known.
+    pub argv: Vec<String>,
+}
+
 /// Why a path was refused.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FileReason {
     /// Nothing grants it.
@@ -42,7 +46,7 @@ pub enum FileReason {
     Secret,
     /// A deny rule, described here, names it.
     Rule(String),
-    /// It runs later, outside the sandbox.
+    /// It acts without the user choosing to run the project.
     Protected,
     /// It is skillcage's own.
     Reserved,
@@ -50,8 +54,18 @@ pub enum FileReason {
     GitData,
     /// It exists, and is not as the skill left it.
     NotOwned,
-    /// The change would be held, and the brokered view cannot hold one.
+    /// It is an edit of the project, which no grant covers.
     NotApplied,
+    /// It lies in a cache of the project, which only `project-write` opens.
+    Cache,
+    /// A check holds this against it, so it needs a person's word whatever the grants.
+    Objection(String),
+    /// It exists, and the skill could not see it.
+    Unseen,
+    /// What is there could not be saved for `undo`, for this cause.
+    NotSaved(String),
+    /// Its path is too long to store.
+    TooLong,
     /// It has other names, which may lie outside every grant.
     HardLinked,
     /// A link would lead to this path, which is closed.

@@ -30,6 +30,8 @@ pub struct FileRules {
     pub deny_write: Vec<DenyPattern>,
     /// A tree in which anything may be written.
     pub data_dir: Option<PathBuf>,
+    /// Whether `project-write` is granted, which covers build files and caches as no glob does.
+    pub writes_project: bool,
     /// Whether output in the project is applied unasked.
     pub creates_in_project: bool,
     /// Whether the real `/tmp` and `/dev/shm` take new files.

@@ -1,4 +1,4 @@
-//! What a name says about a file: that it is inert, a cache, temporary, or part of git's data.
+//! What a name says about a file: that it is inert, code, a cache or temporary.
 
 use std::path::Path;
 
@@ -35,6 +35,8 @@ const OBEYED_TEXT_STARTS: &[&str] = &[
 const OBEYED_FOLDERS: &[&str] = &["agents", "commands", "patches", "requirements"];
 const DEPENDENCY_FOLDERS: &[&str] =
     &["bower_components", "node_modules", "site-packages", "vendor"];
+/// Package managers fill these, and packages bring the settings of their own projects with them.
+const PACKAGE_FOLDERS: &[&str] = &["node_modules", "site-packages"];
 /// Each makes its folder a dependency tree.
 pub(crate) const DEPENDENCY_MARKS: &[&str] = &["conda-meta", "pyvenv.cfg"];
 pub(crate) const CACHE_MARK: &str = "CACHEDIR.TAG";
@@ -43,22 +45,29 @@ const CACHE_NAMES: &[&str] = &[
     ".cache", ".coverage", ".eslintcache", ".gradle", ".hypothesis", ".mypy_cache", ".nyc_output", ".parcel-cache",
     ".pytest_cache", ".ruff_cache", ".stylelintcache", ".turbo", ".vite", ".vite-temp", "__pycache__",
 ];
-const GIT_REFS: &[&str] = &["refs/heads", "refs/remotes", "refs/stash", "refs/tags"];
+/// Package managers obey these, although they end as a temporary lock does.
 #[rustfmt::skip]
-const GIT_STATE_FILES: &[&str] = &[
-    "AUTO_MERGE", "CHERRY_PICK_HEAD", "COMMIT_EDITMSG", "FETCH_HEAD", "HEAD", "MERGE_HEAD", "MERGE_MODE", "MERGE_MSG",
-    "MERGE_RR", "ORIG_HEAD", "REBASE_HEAD", "REVERT_HEAD", "SQUASH_MSG", "TAG_EDITMSG", "index", "logs/HEAD", "packed-refs",
+const PACKAGE_LOCKS: &[&str] = &[
+    "bun.lock", "Cargo.lock", "composer.lock", "deno.lock", "devbox.lock", "flake.lock", "Gemfile.lock", "mise.lock", "mix.lock",
+    "pdm.lock", "Pipfile.lock", "pixi.lock", "Podfile.lock", "poetry.lock", "pubspec.lock", "renv.lock", "uv.lock", "yarn.lock",
 ];
-const GIT_SCRATCH_STARTS: &[&str] = &[
-    "gc.",
-    "index.stash.",
-    "info/refs",
-    "lfs/",
-    "next-index-",
-    "objects/",
-    "packed-refs.new",
-    "sharedindex",
+/// Programs are run from these, or load them in the place of their own modules.
+#[rustfmt::skip]
+const CODE_EXTENSIONS: &[&str] = &[
+    "a", "awk", "bash", "bat", "c", "cc", "cjs", "class", "cmake", "cmd", "cpp", "cs", "cts", "dll", "dylib", "egg", "el", "ex",
+    "exe", "exs", "fish", "go", "gradle", "groovy", "h", "hpp", "jar", "java", "jl", "js", "jsx", "ksh", "kt", "kts", "lua", "mjs",
+    "mk", "mts", "node", "o", "php", "pl", "pm", "ps1", "pth", "py", "pyc", "pyd", "pyi", "pyw", "pyz", "r", "rb", "rs", "scala",
+    "sh", "so", "swift", "tcl", "ts", "tsx", "vim", "wasm", "whl", "zsh",
 ];
+/// Tools look for these in every folder above their own, and run what they name.
+#[rustfmt::skip]
+const INHERITED_SETTINGS: &[&str] = &[
+    "babel.config.json", "bunfig.toml", "Cargo.toml", "deno.json", "deno.jsonc", "Directory.Build.props", "Directory.Build.targets",
+    "Gemfile", "go.mod", "go.work", "nuget.config", "package.json", "package.yaml", "pnpm-workspace.yaml", "pom.xml",
+    "pyproject.toml", "setup.cfg", "tox.ini", "tsconfig.json", "uv.toml",
+];
+/// The hidden names that tools use for data: in an unpacked document, and for Java's and X11's signals.
+const HIDDEN_DATA_STARTS: &[&str] = &[".attach_pid", ".ds_store", ".java_pid", ".rels", ".~lock."];
 
 pub(crate) fn is_hidden(relative: &Path) -> bool {
     relative.iter().any(|name| name.as_encoded_bytes().starts_with(b"."))
@@ -93,63 +102,38 @@ pub(crate) fn is_cache_name(name: &[u8]) -> bool {
         || ends_with(name, ".tsbuildinfo")
 }
 
-/// Whether programs give such a name to what they will rename or remove.
-pub(crate) fn is_temporary_name(name: &[u8]) -> bool {
+pub(crate) fn is_package_folder(name: &[u8]) -> bool {
+    is_one_of(name, PACKAGE_FOLDERS)
+}
+
+/// Whether a tool that is started in `/tmp`, or below it, could run or obey the file at this path from there.
+pub(crate) fn is_code(relative: &Path) -> bool {
+    let name = relative.file_name().unwrap_or_default().as_encoded_bytes();
+    let extension = relative.extension().unwrap_or_default().as_encoded_bytes();
+    let is_hidden_settings = name.starts_with(b".")
+        && !HIDDEN_DATA_STARTS.iter().any(|start| starts_with(name, start))
+        && !is_temporary_name(name)
+        && !is_one_of(extension, INERT_EXTENSIONS);
+    is_one_of(extension, CODE_EXTENSIONS)
+        || is_one_of(name, INHERITED_SETTINGS)
+        || is_hidden_settings
+        || name.windows(4).any(|part| part == b".so.")
+        || relative.iter().any(|folder| is_dependency_folder(folder.as_encoded_bytes()))
+}
+
+/// Whether programs give such a name to what they will rename or remove, and no tool loads it.
+pub fn is_temporary_name(name: &[u8]) -> bool {
     let is_random =
         |start: &str| starts_with(name, start) && !name.iter().skip(1).any(|&byte| byte == b'.');
-    ["-journal", "-shm", "-wal", ".lock", ".part", ".swp", ".temp", ".tmp", "#", "~"]
+    let has_mark = ["-shm", ".lock", ".part", ".swp", ".temp", ".tmp", "#", "~"]
         .iter()
-        .any(|end| ends_with(name, end))
+        .any(|end| ends_with(name, end));
+    (has_mark && !is_one_of(name, PACKAGE_LOCKS))
+        || is_database_log(name)
         || [".tmp", "sed", "tmp", "zi"].into_iter().any(is_random)
 }
 
-/// What a path within a git directory is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum GitFile {
-    /// A loose object, a pack or its index.
-    Object,
-    /// A file that LFS has stored.
-    LargeObject,
-    /// Refs, their logs, the index, and the state of a merge.
-    State,
-    /// A lock, or something that git makes again.
-    Scratch,
-    /// Settings, hooks, and whatever is not known.
-    Other,
-}
-
-/// Whether `git-write` may move this ref.
-pub fn is_ordinary_ref(name: &Path) -> bool {
-    GIT_REFS.iter().any(|known| name.starts_with(known)) && !is_hidden(name)
-}
-
-impl GitFile {
-    /// `relative` starts from the git directory.
-    pub fn of(relative: &Path) -> Self {
-        let text = relative.to_string_lossy();
-        let is_hex = |text: &str| {
-            text.len() >= 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'/')
-        };
-        let pack = text
-            .strip_prefix("objects/pack/pack-")
-            .and_then(|rest| rest.strip_suffix(".pack").or(rest.strip_suffix(".idx")));
-        if is_hidden(relative) || text.ends_with("alternates") {
-            Self::Other
-        } else if text.strip_prefix("objects/").is_some_and(is_hex) || pack.is_some_and(is_hex) {
-            Self::Object
-        } else if text.strip_prefix("lfs/objects/").is_some_and(is_hex) {
-            Self::LargeObject
-        } else if text.ends_with(".lock")
-            || GIT_SCRATCH_STARTS.iter().any(|start| text.starts_with(start))
-        {
-            Self::Scratch
-        } else if GIT_STATE_FILES.contains(&&*text)
-            || text.starts_with("reftable/")
-            || is_ordinary_ref(relative.strip_prefix("logs").unwrap_or(relative))
-        {
-            Self::State
-        } else {
-            Self::Other
-        }
-    }
+/// Whether SQLite would play this file back into the database beside it.
+pub fn is_database_log(name: &[u8]) -> bool {
+    ends_with(name, "-journal") || ends_with(name, "-wal")
 }

@@ -9,11 +9,13 @@
 )]
 
 mod access;
+mod classify;
 mod credential;
 mod denial;
-mod downloads;
 mod file_rules;
 mod file_types;
+mod git_files;
+mod git_paths;
 mod host;
 mod hosts;
 mod limits;
@@ -23,21 +25,21 @@ mod programs;
 pub mod protected;
 mod route;
 pub mod secrets;
-mod sorting;
 mod spec;
 pub mod system;
 
 pub use access::FileFacts;
+pub use classify::{ChangeFacts, Kind, Ownership, PathChange, Shape};
 pub use credential::{Credential, MirrorLogin};
-pub use denial::{Denial, FileReason};
-pub use downloads::only_downloads;
+pub use denial::{Attempt, Denial, FileReason};
 pub use file_rules::FileRules;
-pub use file_types::{GitFile, is_ordinary_ref};
+pub use file_types::{is_database_log, is_temporary_name};
+pub use git_files::{GitFile, OPERATION_FOLDERS, is_git_folder, is_ordinary_ref};
+pub use git_paths::GitPath;
 pub use host::{HostRule, WEB_PORTS};
 pub use hosts::HostRules;
 pub use limits::{Ending, Limit, Limits};
 pub use pattern::{Case, DenyPattern, PathPattern, PatternError};
 pub use programs::{ProgramGuard, StartedProgram};
 pub use route::{BodyRule, GraphqlAccess, Route, is_ambiguous_path, normal_path};
-pub use sorting::{Kind, Ownership, PathChange, Shape, SortingFacts};
-pub use spec::{SandboxSpec, View};
+pub use spec::{SandboxSpec, View, WriteMode};

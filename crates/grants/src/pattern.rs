@@ -82,6 +82,11 @@ impl PathPattern {
         Ok(Self { base, glob, ignores_case: false, compiled: OnceLock::new() })
     }
 
+    /// This very path, and all below it.
+    pub fn literal(path: &Path) -> Self {
+        Self { base: path.to_owned(), glob: None, ignores_case: false, compiled: OnceLock::new() }
+    }
+
     /// The same paths below `anchor` in every Unicode form, and in any letter case if `case` says so.
     /// `None` if they have only the one spelling.
     pub fn in_any_spelling(&self, anchor: &Path, case: Case) -> Option<Self> {

@@ -1,4 +1,4 @@
-//! What runs later, outside the sandbox, and so is not writable through any broad grant.
+//! What acts without the user choosing to run the project, and so is not writable through any broad grant.
 //!
 //! Each entry is one name, at any depth and with all below it. That way no renaming of a parent
 //! can make or unmake a protected path.
@@ -9,7 +9,7 @@ use crate::names::{ends_with, is_one_of, starts_with};
 use crate::system::SCRATCH_PREFIX;
 
 /// Letter case does not matter.
-pub const NAMES: &[&str] = &[
+const NAMES: &[&str] = &[
     // git and its hooks
     ".git",
     ".gitconfig",
@@ -84,7 +84,10 @@ pub const NAMES: &[&str] = &[
     "azure-pipelines.yml",
     "bitbucket-pipelines.yml",
     "Jenkinsfile",
-    // loaded unasked by build and test tools
+];
+
+/// Build and test tools load these, but only when the user chooses to run the project.
+const BUILD_NAMES: &[&str] = &[
     ".bin",
     ".cargo",
     ".justfile",
@@ -101,24 +104,32 @@ pub const NAMES: &[&str] = &[
     "rust-toolchain",
     "rust-toolchain.toml",
 ];
-
-/// The beginnings of protected names.
-pub const PREFIXES: &[&str] = &["sitecustomize", "usercustomize", SCRATCH_PREFIX];
-
-/// The endings of protected names.
-pub const SUFFIXES: &[&str] = &[".mk"];
+const BUILD_PREFIXES: &[&str] = &["sitecustomize", "usercustomize"];
 /// Under the home: what agents load.
-const AGENT_FOLDERS: &[&str] =
+pub const AGENT_FOLDERS: &[&str] =
     &[".agents", ".claude", ".claude.json", ".codex", ".config/opencode", ".cursor", ".gemini"];
 
 /// Whether any name in `path` is protected.
 pub fn has_protected_name(path: &Path) -> bool {
+    let mut names = path.iter().map(|name| name.as_encoded_bytes());
+    has_git_name(path)
+        || names.any(|name| is_one_of(name, NAMES) || starts_with(name, SCRATCH_PREFIX))
+}
+
+/// Whether it could make a folder a repository, whose settings `git status` obeys.
+pub(crate) fn has_git_name(path: &Path) -> bool {
+    // A `HEAD` makes its folder a bare repository. A folder of that name does not.
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    name.eq_ignore_ascii_case(b"HEAD")
+        || path.iter().any(|name| name.as_encoded_bytes().eq_ignore_ascii_case(b".git"))
+}
+
+/// Whether any name in `path` is that of a build file.
+pub fn has_build_name(path: &Path) -> bool {
     path.iter().map(|name| name.as_encoded_bytes()).any(|name| {
-        // A `HEAD` makes its directory a bare repository, with a configuration of its own.
-        name.eq_ignore_ascii_case(b"HEAD")
-            || PREFIXES.iter().any(|prefix| starts_with(name, prefix))
-            || is_one_of(name, NAMES)
-            || SUFFIXES.iter().any(|suffix| ends_with(name, suffix))
+        is_one_of(name, BUILD_NAMES)
+            || BUILD_PREFIXES.iter().any(|prefix| starts_with(name, prefix))
+            || ends_with(name, ".mk")
     }) || is_python_startup_file(path)
 }
 

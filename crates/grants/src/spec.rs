@@ -13,9 +13,9 @@ use crate::limits::Limits;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum View {
-    /// Namespaces and a copy-on-write overlay, in which every write succeeds.
+    /// Namespaces and mounts, in which what is not granted does not exist.
     Private,
-    /// The real files, on which the supervisor refuses what would not be applied.
+    /// The machine's own files, which the supervisor opens only as far as they are granted.
     Brokered,
 }
 
@@ -25,11 +25,23 @@ impl std::fmt::Display for View {
     }
 }
 
+/// Which files a call's writes go to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WriteMode {
+    /// The real ones. What a write replaces is saved for `undo`.
+    Live,
+    /// A copy, which only the private view can make.
+    Preview,
+}
+
 /// One sandbox. Its jobs share a private `HOME` and temporary directory.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SandboxSpec {
     /// Without one, the private view is used wherever it works.
     pub required_view: Option<View>,
+    /// In the private view. Every call in the brokered view is live.
+    pub write_mode: WriteMode,
     /// Links outside the readable trees that lead into them, each with its target as written.
     pub links: BTreeMap<PathBuf, PathBuf>,
     /// What may be read and written.

@@ -37,8 +37,18 @@ pub const DEVICES: &[&str] =
     &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/tty", "/dev/urandom"];
 /// Shared with the rest of the machine.
 pub const TEMP_DIRS: &[&str] = &["/tmp", "/dev/shm"];
+/// In the private view, `~` is the skill's own. A granted file there is a link to its real path below this.
+pub const OUTSIDE_DIR: &str = "/.skillcage-outside";
 /// Starts the name of each sandbox's scratch directory.
 pub const SCRATCH_PREFIX: &str = "skillcage-run-";
+/// Starts the name of a file that skillcage is about to rename into its place.
+pub const STAGED_PREFIX: &str = ".skillcage-staged-";
+
+/// Whether it is such a file, which no job may read or change.
+pub fn is_staged(path: &Path) -> bool {
+    path.file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(STAGED_PREFIX.as_bytes()))
+}
 
 /// Whether it is part of the system, of which every sandbox may read what is public.
 pub fn is_system(path: &Path) -> bool {

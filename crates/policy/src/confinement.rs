@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use skillcage_base::{Places, path_key};
-use skillcage_grants::{DenyPattern, FileRules, HostRules, MirrorLogin, SandboxSpec};
+use skillcage_grants::{DenyPattern, FileRules, HostRules, MirrorLogin, SandboxSpec, WriteMode};
 
 use crate::github::{self, Remote};
 use crate::grants::Grants;
@@ -81,6 +81,8 @@ pub(crate) struct Confinement {
     pub is_trial: bool,
     pub is_agents_shell: bool,
     pub only_reads: bool,
+    /// Whether it may run for as long as the user works.
+    pub is_lasting: bool,
     pub helper_runner: Vec<String>,
     pub required_view: Option<skillcage_grants::View>,
 }
@@ -99,8 +101,12 @@ impl Confinement {
             HostRules { asks: found.has_person && !self.is_trial, ..self.grants_in(found).hosts };
         let has_proxy = hosts.needs_proxy();
         let ca_variables = CA_VARIABLES.iter().filter(|_| has_proxy);
+        // Lines that only read see the real files either way, and a preview spares them git's locks.
+        let is_live =
+            self.is_lasting || (self.grants.writes_project() && !self.only_reads && !self.is_trial);
         SandboxSpec {
             required_view: self.required_view.or(from_variable),
+            write_mode: if is_live { WriteMode::Live } else { WriteMode::Preview },
             links: found.links.clone(),
             files,
             home_links,
@@ -148,8 +154,6 @@ impl Confinement {
         let policy_files = self.policy_files.iter().filter(|file| file.is_absolute()).cloned();
         let reserved =
             own_dirs(places).into_iter().chain(policy_files).map(|path| disk.real_path(&path));
-        let ledger =
-            places.state_dir().join("created").join(format!("{}.json", path_key(&self.owner_path)));
         let listings = found
             .cache_dir
             .as_ref()
@@ -165,6 +169,7 @@ impl Confinement {
             allow_write: self.grants.write.clone(),
             deny_write: self.grants.deny_write.clone(),
             data_dir: self.data_dir.as_ref().map(|dir| disk.real_path(dir)),
+            writes_project: self.grants.writes_project(),
             creates_in_project: self.creates_in_project,
             creates_in_temp: self.creates_in_temp,
             git_dirs: found.git_dirs.clone(),
@@ -179,7 +184,7 @@ impl Confinement {
             filtered: found.filtered.clone(),
             protected,
             reserved: reserved.chain(found.executable.clone()).collect(),
-            ledger: (!self.is_trial).then_some(ledger),
+            ledger: (!self.is_trial).then(|| places.ledger_dir(&self.owner_path)),
             listings: listings.filter(|_| !self.is_trial),
         }
     }

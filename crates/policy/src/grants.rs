@@ -62,6 +62,11 @@ pub struct Grants {
 }
 
 impl Grants {
+    /// Whether `project-write` is among them.
+    pub fn writes_project(&self) -> bool {
+        self.named.contains("project-write")
+    }
+
     /// Whether this variable passes into the sandbox.
     pub fn passes_env(&self, name: &str) -> bool {
         let matches = |pattern: &String| matches_name(pattern, name);

@@ -209,6 +209,7 @@ impl Policy {
             unpinned: Vec::new(),
             helper_runner: Vec::new(),
             only_reads: false,
+            is_lasting: matches!(subject.action, Action::Server(_)),
             creates_in_project: creates && subject.kind() != CallKind::Injection,
             creates_in_temp: creates && !is_trial,
             required_view: self.view.as_ref().map(|(view, _)| *view),
@@ -250,6 +251,13 @@ impl Policy {
 }
 
 impl Plan {
+    /// The same for a command that goes on while the user works, and so must see and change the real files.
+    #[must_use]
+    pub fn in_background(mut self) -> Self {
+        self.confinement.is_lasting = true;
+        self
+    }
+
     /// The folder or file that holds all of its owner.
     pub fn bundle_root(&self) -> &Path {
         &self.confinement.bundle_root

@@ -11,6 +11,8 @@ use crate::reviewed::Reviewed;
 use crate::source::Source;
 
 const MAX_LISTED: usize = 30;
+const DRAFT_PREFIX: &str = ".skillcage-draft-";
+const MAX_DRAFT_AGE: std::time::Duration = std::time::Duration::from_secs(600);
 
 /// Copies all that an approval would pin. `to` is the new name of `root`.
 pub(crate) fn copy_bundle(root: &Path, to: &Path) -> io::Result<()> {
@@ -37,9 +39,22 @@ pub(crate) fn copy_bundle(root: &Path, to: &Path) -> io::Result<()> {
 fn draft_beside(target: &Path) -> io::Result<tempfile::TempDir> {
     let skills = target.parent().unwrap_or(target);
     std::fs::create_dir_all(skills)?;
-    tempfile::Builder::new()
-        .prefix(".skillcage-")
-        .tempdir_in(skills.canonicalize()?.parent().unwrap_or(skills))
+    let real = skills.canonicalize()?;
+    let folder = real.parent().unwrap_or(skills);
+    // A kill leaves its draft behind, and no installation takes that long.
+    let is_left = |found: &std::fs::DirEntry| {
+        found.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes())
+            && found
+                .metadata()
+                .and_then(|draft| draft.modified())
+                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > MAX_DRAFT_AGE))
+    };
+    folder
+        .read_dir()?
+        .flatten()
+        .filter(is_left)
+        .for_each(|draft| _ = std::fs::remove_dir_all(draft.path()));
+    tempfile::Builder::new().prefix(DRAFT_PREFIX).tempdir_in(folder)
 }
 
 /// Takes an installed skill away in one step.

@@ -6,29 +6,40 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use skillcage_grants::{Denial, Ending, View};
+use skillcage_files::{Findings, StoredPath};
+use skillcage_grants::{Attempt, Ending, View};
 
 /// What a sandbox starts from, besides its grants. Paths have no links.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Setup {
     /// How it presents the files.
     pub view: View,
-    /// An empty folder, for the overlays or the journal.
+    /// The call's own folder, for the overlays.
     pub dir: PathBuf,
-    /// The brokered view's `HOME`.
+    /// The folder that is shown as `HOME`.
     pub home: PathBuf,
+    /// An empty folder on which the private view is built.
+    pub mount_point: PathBuf,
     /// `TMPDIR`.
     pub temp: PathBuf,
-    /// What the private view shows over the real files, the topmost first.
-    pub layers: Vec<PathBuf>,
+    /// What the skill has made outside its grants, and may read.
+    pub made: Vec<PathBuf>,
     /// Those that a sandbox with a proxy trusts.
     pub certificates: Option<String>,
     /// The same as a key store, which stands in for Java's own.
     pub java_trust: Vec<u8>,
 }
 
-/// Each overlay's root, with the folder that takes its changes.
-pub type Overlays = Vec<(PathBuf, PathBuf)>;
+/// How a sandbox has turned out.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Built {
+    /// Whether its writes go to the caller, which carries them out on the real files.
+    pub is_live: bool,
+    /// Otherwise: each overlay's root, with the folder that takes its changes.
+    pub overlays: Vec<(PathBuf, PathBuf)>,
+    /// What its walk of the project has found.
+    pub findings: Findings,
+}
 
 /// One program to run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -84,21 +95,18 @@ pub enum Contact {
 
 /// What a job did.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Report {
+pub struct JobReport {
     /// How it ended.
     pub ending: Ending,
-    /// What it was denied, without repeats or routine probes.
-    pub denials: Vec<Denial>,
+    /// All that it was denied.
+    pub denied: Vec<Attempt>,
     /// Paths that it looked for in vain, and that the view may be hiding.
-    #[serde(skip_serializing_if = "Vec::is_empty", default)]
-    pub missed: Vec<String>,
-    /// Its files that someone outside has written to meanwhile.
-    #[serde(skip_serializing_if = "Vec::is_empty", default)]
-    pub written_by_others: Vec<skillcage_files::StoredPath>,
+    pub missed: Vec<Attempt>,
+    /// In a preview: the real paths that it saw before it changed them.
+    pub seen: Vec<StoredPath>,
     /// What it opened to read, beyond the system's files.
     pub reads: Vec<String>,
     /// Where its first process was when it ended, if that was asked for.
-    #[serde(skip_serializing_if = "Option::is_none", default)]
     pub cwd: Option<String>,
     /// The programs that it started, each once.
     pub programs: Vec<String>,

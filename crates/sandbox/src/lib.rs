@@ -2,7 +2,8 @@
 //!
 //! Landlock grants reading and the private directories. A seccomp allow-list shuts what Landlock
 //! does not see. The supervisor, a second process, carries out the other permitted operations
-//! itself, and traces every program that starts.
+//! itself, and traces every program that starts. It cannot write the user's files: in a live call
+//! it hands each such write to its caller.
 
 #![deny(
     clippy::cast_possible_truncation,
@@ -22,7 +23,7 @@ mod platform;
 mod platform;
 
 pub use job::{
-    Capability, Connection, Contact, Job, Overlays, Report, SandboxError, Server, Setup, Stdio,
+    Built, Capability, Connection, Contact, Job, JobReport, SandboxError, Server, Setup, Stdio,
 };
 pub use platform::{
     Launcher, Prefork, Session, confine_to_computing, is_confined, probe, probe_private_view,

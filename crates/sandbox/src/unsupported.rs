@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 use skillcage_grants::{ProgramGuard, SandboxSpec};
 
-use crate::job::{Capability, Contact, Job, Overlays, Report, SandboxError, Server, Setup, Stdio};
+use crate::job::{Built, Capability, Contact, Job, JobReport, SandboxError, Server, Setup, Stdio};
 
 const CAUSE: &str = "native commands need Linux on x86-64 or arm64";
 
@@ -30,7 +30,7 @@ impl Launcher {
         _: &SandboxSpec,
         _: &impl Serialize,
         _: &Setup,
-    ) -> Result<Session, SandboxError> {
+    ) -> Result<(Session, Built), SandboxError> {
         Err(SandboxError::Unavailable(CAUSE.into()))
     }
 }
@@ -47,13 +47,9 @@ impl Session {
         _: Stdio,
         _: impl Future<Output = ()>,
         _: tokio::sync::watch::Receiver<bool>,
+        _: Option<std::sync::Arc<dyn skillcage_files::RealFiles>>,
         _: impl FnMut(Contact),
-    ) -> Result<Report, SandboxError> {
-        match *self {}
-    }
-
-    /// Cannot be called.
-    pub fn overlays(&self) -> &Overlays {
+    ) -> Result<JobReport, SandboxError> {
         match *self {}
     }
 }

@@ -1,17 +1,19 @@
 //! The file operations of a helper, on absolute paths without links.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, Timestamps};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timestamps};
 use rustix::io::Errno;
-use skillcage_files::{Denials, Files, Refusal};
+use skillcage_files::{
+    Attempts, Attribute, Operation, RealFiles, Refusal, StoredPath, open_to_read,
+};
 
 /// What is read there changes from run to run.
 const UNSTEADY_TREES: &[&str] = &["/dev", "/proc", "/sys"];
-const FILE_MODE: Mode = Mode::from_raw_mode(0o666);
-const DIR_MODE: Mode = Mode::from_raw_mode(0o777);
+const FILE_MODE: u32 = 0o644;
+const DIR_MODE: u32 = 0o755;
 
 /// Who enforces the file rules.
 #[derive(Clone)]
@@ -22,22 +24,33 @@ pub enum Disk {
     Guarded(Arc<GuardedDisk>),
 }
 
-/// The same decisions and operations as the sandbox's supervisor has, for one command line.
+/// The real path that a helper's path stands for.
+pub type RealPath = Box<dyn Fn(&Path) -> PathBuf + Send + Sync>;
+
+/// The same decisions and operations as a live call has, for one command line.
 pub struct GuardedDisk {
-    /// The rules.
-    pub files: Arc<Files>,
-    denials: Mutex<Denials>,
+    files: Arc<dyn RealFiles>,
+    real_path: RealPath,
+    denied: Mutex<Attempts>,
 }
 
 impl GuardedDisk {
     /// With no denial yet.
-    pub fn new(files: Arc<Files>) -> Self {
-        Self { files, denials: Mutex::default() }
+    pub fn new(files: Arc<dyn RealFiles>, real_path: RealPath) -> Self {
+        Self { files, real_path, denied: Mutex::default() }
     }
 
     /// What has been denied.
-    pub fn denials(&self) -> MutexGuard<'_, Denials> {
-        self.denials.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn denied(&self) -> MutexGuard<'_, Attempts> {
+        self.denied.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn real(&self, path: &Path) -> StoredPath {
+        StoredPath((self.real_path)(path))
+    }
+
+    fn perform(&self, operation: &Operation) -> Result<(), Refusal> {
+        self.files.perform(operation).map(drop)
     }
 }
 
@@ -45,8 +58,12 @@ impl Disk {
     /// `open(2)`.
     pub fn open(&self, path: &Path, flags: OFlags) -> Result<File, Errno> {
         let directly = || {
-            Ok(rustix::fs::open(path, flags | OFlags::CLOEXEC | OFlags::NOFOLLOW, FILE_MODE)?
-                .into())
+            Ok(rustix::fs::open(
+                path,
+                flags | OFlags::CLOEXEC | OFlags::NOFOLLOW,
+                Mode::from_raw_mode(0o666),
+            )?
+            .into())
         };
         if path == Path::new("/dev/null") {
             return self.either(directly, |_| directly());
@@ -55,53 +72,88 @@ impl Disk {
         {
             return Err(Errno::ACCESS);
         }
-        self.either(directly, |files| files.open(path, flags, FILE_MODE))
+        self.either(directly, |disk| {
+            let path = disk.real(path);
+            disk.files
+                .perform(&Operation::open(&path, flags, FILE_MODE))?
+                .file
+                .map_or_else(|| open_to_read(&path, flags | OFlags::DIRECTORY), Ok)
+        })
     }
 
     pub(crate) fn make_dir(&self, path: &Path) -> Result<(), Errno> {
-        self.either(|| Ok(fs::create_dir(path)?), |files| files.make_dir(path, DIR_MODE))
+        self.either(
+            || Ok(fs::create_dir(path)?),
+            |disk| disk.perform(&Operation::MakeDir { path: disk.real(path), mode: DIR_MODE }),
+        )
     }
 
     pub(crate) fn remove(&self, path: &Path, flags: AtFlags) -> Result<(), Errno> {
         self.either(
             || Ok(rustix::fs::unlinkat(CWD, path, flags)?),
-            |files| files.remove(path, flags),
+            |disk| {
+                let path = disk.real(path);
+                disk.perform(&if flags.contains(AtFlags::REMOVEDIR) {
+                    Operation::RemoveDir { path }
+                } else {
+                    Operation::RemoveFile { path }
+                })
+            },
         )
     }
 
     pub(crate) fn rename(&self, from: &Path, to: &Path) -> Result<(), Errno> {
         self.either(
             || Ok(fs::rename(from, to)?),
-            |files| files.rename(from, to, RenameFlags::empty()),
+            |disk| {
+                disk.perform(&Operation::Rename {
+                    from: disk.real(from),
+                    to: disk.real(to),
+                    flags: 0,
+                })
+            },
         )
     }
 
     pub(crate) fn link(&self, from: &Path, to: &Path) -> Result<(), Errno> {
-        self.either(|| Ok(fs::hard_link(from, to)?), |files| files.link(from, to))
+        self.either(
+            || Ok(fs::hard_link(from, to)?),
+            |disk| disk.perform(&Operation::Link { from: disk.real(from), to: disk.real(to) }),
+        )
     }
 
     pub(crate) fn symlink(&self, target: &Path, path: &Path) -> Result<(), Errno> {
-        self.either(|| Ok(rustix::fs::symlink(target, path)?), |files| files.symlink(target, path))
+        self.either(
+            || Ok(rustix::fs::symlink(target, path)?),
+            |disk| {
+                disk.perform(&Operation::Symlink { target: target.into(), path: disk.real(path) })
+            },
+        )
     }
 
     pub(crate) fn set_times(&self, path: &Path, times: &Timestamps) -> Result<(), Errno> {
         let set = || Ok(rustix::fs::utimensat(CWD, path, times, AtFlags::SYMLINK_NOFOLLOW)?);
-        self.either(set, |files| files.open_for_metadata(path, Mode::empty()).and_then(|_| set()))
+        let attribute = Attribute::Times(
+            [times.last_access, times.last_modification].map(|time| (time.tv_sec, time.tv_nsec)),
+        );
+        self.either(set, |disk| {
+            disk.perform(&Operation::SetAttribute { path: disk.real(path), attribute })
+        })
     }
 
     fn either<T>(
         &self,
         directly: impl FnOnce() -> Result<T, Refusal>,
-        guarded: impl FnOnce(&Files) -> Result<T, Refusal>,
+        guarded: impl FnOnce(&GuardedDisk) -> Result<T, Refusal>,
     ) -> Result<T, Errno> {
         let result = match self {
             Self::Confined => directly(),
-            Self::Guarded(disk) => guarded(&disk.files),
+            Self::Guarded(disk) => guarded(disk),
         };
         result.map_err(|refusal| match (refusal, self) {
             (Refusal::Os(errno), _) => errno,
             (Refusal::Denied(denial), Self::Guarded(disk)) => {
-                disk.denials().add(denial);
+                disk.denied().add(denial, 0, Vec::new);
                 Errno::ACCESS
             }
             (Refusal::Denied(_), Self::Confined) => Errno::ACCESS,

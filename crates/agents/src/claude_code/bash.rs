@@ -135,7 +135,8 @@ impl BashCall<'_> {
         let unwritable = |error| InputError::in_file(&path, error);
         make_private_dir(&output_dir(&engine.places)).map_err(unwritable)?;
         let mut file = tokio::fs::File::create(&path).await.map_err(unwritable)?;
-        let (asking, plan) = (Asking::new(engine, subject.owner), engine.plan(subject)?);
+        let (asking, plan) =
+            (Asking::new(engine, subject.owner), engine.plan(subject)?.in_background());
         let started = json!({"action": "started", "id": id[..8], "output": path, "owner": owner});
         let (outcome, was_announced) = {
             let sinks = Sinks::of_text(&mut file, None);

@@ -2,6 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use skillcage_engine::base::{path_key, real_path, replace_private_file};
+use skillcage_engine::changes::Storage;
 use skillcage_engine::policy::Layer;
 use skillcage_engine::skill::InputError;
 use skillcage_engine::{Engine, Launcher, Lock, Overrides, Pin, Places, pinned_contents};
@@ -44,7 +46,7 @@ pub fn add(launcher: Launcher, args: &Add) -> Result<u8, Failure> {
         flags: &args.approval,
         layer: if args.project { Layer::Project } else { Layer::User },
     };
-    install(&approving, &subject, &report, &target, "Install and approve")
+    install(&approving, &subject, &report, &target, None)
 }
 
 fn install(
@@ -52,9 +54,11 @@ fn install(
     subject: &Reviewed,
     report: &Report,
     target: &Path,
-    verb: &str,
+    earlier: Option<&Pin>,
 ) -> Result<u8, Failure> {
-    let placed = Reviewed::installed(&subject.name, &skillcage_engine::base::real_path(target));
+    let places = &approving.engine.places;
+    let verb = if earlier.is_some() { "Update and approve" } else { "Install and approve" };
+    let placed = Reviewed::installed(&subject.name, &real_path(target));
     let mut pin = Pin {
         added_from: Some(subject.source.clone()),
         commit: subject.commit.clone(),
@@ -67,8 +71,13 @@ fn install(
     if !approving.ask(verb, report, &pin)? {
         return Ok(FAILED);
     }
+    // The user may have edited it while the question stood.
+    earlier.map(|earlier| require_unedited(earlier, target, places)).transpose()?;
+    let mark = installing_mark(target, places);
+    replace_private_file(&mark, report.digest.as_bytes())?;
     let root = subject.install(&report.digest, target)?;
     approving.store(pin, &root)?;
+    let _ = std::fs::remove_file(mark);
     let commit =
         subject.commit.as_ref().map(|commit| format!(", at commit {commit}")).unwrap_or_default();
     terminal::diagnostic(&terminal::line(&format!(
@@ -88,7 +97,7 @@ fn added(name: Option<&str>, places: &Places) -> Result<Vec<(Layer, Pin, PathBuf
             .into_iter()
             .filter(|pin| pin.added_from.is_some())
         {
-            let root = skillcage_engine::base::real_path(&places.project.join(&pin.source));
+            let root = real_path(&places.project.join(&pin.source));
             // A project's lock is anyone's word, and must not choose what is fetched, replaced or removed.
             let is_plain =
                 Path::new(&pin.source).components().all(|part| part != Component::ParentDir)
@@ -120,13 +129,19 @@ fn added(name: Option<&str>, places: &Places) -> Result<Vec<(Layer, Pin, PathBuf
     }
 }
 
+/// Holds the digest of a version from when it is installed until it is approved, which a kill may prevent.
+fn installing_mark(root: &Path, places: &Places) -> PathBuf {
+    places.state_dir().join("installing").join(path_key(&real_path(root)))
+}
+
 /// The user's own edits would be lost.
-fn require_unedited(pin: &Pin, root: &Path) -> Result<(), InputError> {
+fn require_unedited(pin: &Pin, root: &Path, places: &Places) -> Result<(), InputError> {
+    let unapproved = std::fs::read_to_string(installing_mark(root, places)).unwrap_or_default();
     let edited = root
         .exists()
         .then(|| pinned_contents(root, None))
         .transpose()?
-        .filter(|contents| !contents.has_digest(&pin.digest));
+        .filter(|contents| !contents.has_digest(&pin.digest) && contents.digest != unapproved);
     match edited
         .map(|contents| contents.changed_since(&pin.files).join(", "))
         .or(root.join(".git").exists().then(|| ".git".into()))
@@ -170,7 +185,7 @@ fn update_one(
     to: Option<&str>,
 ) -> Result<u8, Failure> {
     let places = &approving.engine.places;
-    require_unedited(pin, root)?;
+    require_unedited(pin, root, places)?;
     let mut source = parse(pin.added_from.as_deref().unwrap_or_default(), places)?;
     source.reference = to.map_or(source.reference, str::to_owned);
     let mut subject = Reviewed::fetch_skill(source, places)?;
@@ -190,18 +205,20 @@ fn update_one(
         },
         &subject.root,
     )?;
-    install(approving, &subject, &report, root, "Update and approve")
+    install(approving, &subject, &report, root, Some(pin))
 }
 
 pub fn remove(launcher: Launcher, args: &Remove) -> Result<u8, Failure> {
     let engine = Engine::new(launcher, Places::current()?, &Overrides::default())?;
     for (layer, pin, root) in added(Some(&args.skill), &engine.places)? {
-        require_unedited(&pin, &root)?;
+        require_unedited(&pin, &root, &engine.places)?;
         if !terminal::confirm(&format!("Remove {} and its approval", root.display()), args.consent)?
         {
             return Ok(FAILED);
         }
+        require_unedited(&pin, &root, &engine.places)?;
         root.exists().then(|| uninstall(&root)).transpose()?;
+        Storage::of(&engine.places).forget_skills_in(&root)?;
         warn_if_untrusted(engine.revoke(layer, &pin.name, |other| other.source == pin.source)?);
         terminal::diagnostic(&terminal::line(&format!("removed {}", pin.name)));
     }

@@ -1,13 +1,11 @@
 //! `skillcage changes`, `apply`, `discard` and `undo`.
 
-use std::path::PathBuf;
-
 use serde_json::json;
 use skillcage_engine::base::InputError;
-use skillcage_engine::changes::{Change, ChangeError, Conflicts, Header, Status, Store};
+use skillcage_engine::changes::{Change, Conflicts, Header, Recovery, Status, Storage, Store};
 use skillcage_engine::policy::Layer;
 use skillcage_engine::{
-    Engine, Launcher, Overrides, Pin, Places, grant_for, shown_path, summarise,
+    Engine, Launcher, Overrides, Pin, Places, conflict_in_words, grant_for, shown_path, summarise,
 };
 use skillcage_review::approval_of_version;
 
@@ -19,7 +17,17 @@ const MAX_NAMED: usize = 20;
 
 fn open(places: &Places) -> Result<Store, Failure> {
     let store = Store::open(places)?;
-    store.clear_dead_calls()?;
+    Storage::of(places).note_project(&store, &places.project);
+    for recovery in store.recover_killed_calls() {
+        if let Recovery::Failed(error) = recovery {
+            terminal::warning(&format!("what a killed call wrote cannot be stored yet: {error}"));
+        }
+    }
+    if let Some(Err(error)) = &store.resumed {
+        terminal::warning(&format!(
+            "an `apply` or `undo` that was killed could not be finished: {error}"
+        ));
+    }
     Ok(store)
 }
 
@@ -34,7 +42,10 @@ fn choose(
     status: Option<Status>,
     places: &Places,
 ) -> Result<(Header, Change), Failure> {
-    let (headers, errors) = store.list();
+    let (headers, errors) = match id {
+        Some(id) => (Vec::from_iter(store.header(id)?), Vec::new()),
+        None => store.list(),
+    };
     errors.iter().for_each(|error| terminal::warning(&error.to_string()));
     let fits = |header: &Header| status.is_none_or(|status| header.status == status);
     let found =
@@ -82,9 +93,8 @@ pub fn list(args: &Changes) -> Result<u8, Failure> {
         Format::Json => {
             terminal::print_json(&json!({"change": header, "paths": diff::json(&change)}))?
         }
-        Format::Text => {
-            terminal::print(&title(&header)).and_then(|()| diff::print(&change, &places))?
-        }
+        Format::Text => terminal::print(&title(&header))
+            .and_then(|()| diff::print(&change, &header.dropped, &places))?,
     }
     Ok(FINE)
 }
@@ -98,28 +108,21 @@ pub fn apply(launcher: Launcher, args: &Apply) -> Result<u8, Failure> {
     let (places, format) = (&engine.places, args.choice.output.format);
     let store = open(places)?;
     if let Some(header) = finished(&store, &args.choice, Status::Applied) {
-        return report(header, &[], format, places);
+        return report(header, &Conflicts::new(), format, places);
     }
     let (mut header, change) =
         choose(&store, args.choice.id.as_deref(), Some(Status::Held), places)?;
     engine.check_applying(&change)?;
-    let conflicts = if args.skip_conflicts { Conflicts::Spare } else { Conflicts::Refuse };
-    let spared = store.to_spare(&change, conflicts);
-    if let Err(ChangeError::Conflict(paths)) = &spared {
-        name_paths(paths, "has changed meanwhile", places);
-        let or_else =
-            if args.skip_conflicts { "" } else { ", or add --skip-conflicts to apply the rest" };
-        terminal::error(&format!("nothing was applied; run the skill again{or_else}"));
+    if to_spare(&store, &change, args, places)?.is_none() {
         return Ok(FAILED);
     }
-    spared?;
     drop(store);
     let pin = args.always.then(|| approval_for(&header, &change, places)).transpose()?;
     if format == Format::Text {
         terminal::print(&title(&header))?;
         match args.consent.yes {
             true => print_summary(&change, places)?,
-            false => diff::print(&change, places)?,
+            false => diff::print(&change, &header.dropped, places)?,
         }
     }
     let approving =
@@ -130,10 +133,36 @@ pub fn apply(launcher: Launcher, args: &Apply) -> Result<u8, Failure> {
     )? {
         return Ok(FAILED);
     }
-    let store = reopen(&header, &change, places)?;
-    let spared = engine.apply(&store, &mut header, &change, conflicts, &terminal::show_progress)?;
+    let store = reopen(&header, places)?;
+    let Some(spared) = to_spare(&store, &change, args, places)? else { return Ok(FAILED) };
+    let spared = change.weighty(&engine.apply(
+        &store,
+        &mut header,
+        &change,
+        &spared,
+        &terminal::show_progress,
+    )?);
     pin.map(|pin| engine.approve(Layer::User, pin)).transpose()?;
     report(&header, &spared, format, places)
+}
+
+/// `None`, after saying why, if nothing may be applied.
+fn to_spare(
+    store: &Store,
+    change: &Change,
+    args: &Apply,
+    places: &Places,
+) -> Result<Option<Conflicts>, Failure> {
+    let conflicts = store.conflicts_of_applying(change)?;
+    let weighty = change.weighty(&conflicts);
+    let is_all_spared = change.writes().all(|(path, ..)| conflicts.contains_key(&path));
+    if weighty.is_empty() || (args.skip_conflicts && !is_all_spared) {
+        return Ok(Some(conflicts));
+    }
+    name_paths(&weighty, "", places);
+    let or_else = if is_all_spared { "" } else { ", or add --skip-conflicts to apply the rest" };
+    terminal::error(&format!("nothing was applied; run the skill again{or_else}"));
+    Ok(None)
 }
 
 /// Of the very version that made the change.
@@ -151,7 +180,7 @@ pub fn undo(launcher: Launcher, args: &Undo) -> Result<u8, Failure> {
     let (places, format) = (&engine.places, args.choice.output.format);
     let store = open(places)?;
     if let Some(header) = finished(&store, &args.choice, Status::Undone) {
-        return report(header, &[], format, places);
+        return report(header, &Conflicts::new(), format, places);
     }
     let (mut header, change) =
         choose(&store, args.choice.id.as_deref(), Some(Status::Applied), places)?;
@@ -162,13 +191,9 @@ pub fn undo(launcher: Launcher, args: &Undo) -> Result<u8, Failure> {
     if !terminal::confirm("Take this change back", args.consent)? {
         return Ok(FAILED);
     }
-    let spared = engine.undo(
-        &reopen(&header, &change, places)?,
-        &mut header,
-        &change,
-        &terminal::show_progress,
-    )?;
-    report(&header, &spared, format, places)
+    let spared =
+        engine.undo(&reopen(&header, places)?, &mut header, &change, &terminal::show_progress)?;
+    report(&header, &change.weighty(&spared), format, places)
 }
 
 pub fn discard(launcher: Launcher, args: &ChangeChoice) -> Result<u8, Failure> {
@@ -192,50 +217,45 @@ pub fn discard(launcher: Launcher, args: &ChangeChoice) -> Result<u8, Failure> {
 
 /// Whoever repeats a command that was killed means that one, and not the next change.
 fn finished<'a>(store: &'a Store, choice: &ChangeChoice, status: Status) -> Option<&'a Header> {
-    store.finished.as_ref().filter(|header| {
+    store.resumed.as_ref()?.as_ref().ok().filter(|header| {
         header.status == status && choice.id.as_ref().is_none_or(|id| *id == header.id)
     })
 }
 
-/// A call may have added to the change while the question stood.
-fn reopen(header: &Header, change: &Change, places: &Places) -> Result<Store, Failure> {
+/// Someone else may have applied or undone the change while the question stood.
+fn reopen(header: &Header, places: &Places) -> Result<Store, Failure> {
     let store = open(places)?;
-    match choose(&store, Some(&header.id), Some(header.status), places)? {
-        (_, now) if now == *change => Ok(store),
-        _ => Err(InputError::in_file(
-            &places.project,
-            "the change has just grown; nothing was done, so run this again",
-        )
-        .into()),
-    }
+    choose(&store, Some(&header.id), Some(header.status), places).map(|_| store)
 }
 
 fn print_summary(change: &Change, places: &Places) -> std::io::Result<()> {
     summarise(change, places).iter().try_for_each(|line| terminal::print(&format!("  {line}\n")))
 }
 
-fn name_paths(paths: &[PathBuf], remark: &str, places: &Places) {
-    let mut files = paths.iter().filter(|path| !path.iter().any(|name| name == "objects"));
-    files
-        .by_ref()
-        .take(MAX_NAMED)
-        .for_each(|path| terminal::diagnostic(&format!("{} {remark}", shown_path(path, places))));
-    Some(files.count())
-        .filter(|rest| *rest > 0)
-        .inspect(|rest| terminal::diagnostic(&format!("and {rest} more")));
+fn name_paths(conflicts: &Conflicts, ending: &str, places: &Places) {
+    for (path, conflict) in conflicts.iter().take(MAX_NAMED) {
+        terminal::diagnostic(&format!(
+            "{} {}{ending}",
+            shown_path(path, places),
+            conflict_in_words(*conflict)
+        ));
+    }
+    if conflicts.len() > MAX_NAMED {
+        terminal::diagnostic(&format!("and {} more", conflicts.len() - MAX_NAMED));
+    }
 }
 
 fn report(
     header: &Header,
-    spared: &[PathBuf],
+    spared: &Conflicts,
     format: Format,
     places: &Places,
 ) -> Result<u8, Failure> {
     if format == Format::Json {
-        let spared: Vec<_> = spared.iter().map(|path| path.display().to_string()).collect();
+        let spared: Vec<_> = spared.keys().map(|path| path.display().to_string()).collect();
         terminal::print_json(&json!({"id": header.id, "status": header.status, "spared": spared}))?;
     } else {
-        name_paths(spared, "has changed since, and stays as it is", places);
+        name_paths(spared, ", and stays as it is", places);
         if !spared.is_empty() {
             terminal::diagnostic(&format!(
                 "`skillcage changes {}` still shows the other version",

@@ -16,6 +16,7 @@ pub mod list;
 pub mod render;
 pub mod review;
 pub mod serve;
+pub mod storage;
 pub mod trust;
 pub mod wasm;
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde::Serialize;
-use skillcage_changes::{Status, Verb};
-use skillcage_grants::{Denial, Ending, View};
+use skillcage_changes::{Change, Conflicts, Status, Verb};
+use skillcage_grants::{Denial, Ending, View, WriteMode};
 use skillcage_policy::{ApprovalStatus, CallKind, CommandVerdict, Request, Source};
 use skillcage_proxy::RequestRecord;
 
@@ -27,6 +27,7 @@ pub enum Event<'a> {
         written: Vec<Written>,
         written_count: usize,
         view: View,
+        mode: WriteMode,
         change: Option<&'a str>,
         change_status: Option<Status>,
     },
@@ -92,14 +93,12 @@ pub struct Written {
 impl Written {
     const MAX_LISTED: usize = 1000;
 
-    pub(crate) fn list<'a>(
-        entries: impl Iterator<Item = &'a skillcage_changes::PathEntry>,
-    ) -> Vec<Self> {
-        let written = |entry: &skillcage_changes::PathEntry| Self {
-            path: entry.path().display().to_string(),
-            kind: entry.verb(),
-        };
-        entries.take(Self::MAX_LISTED).map(written).collect()
+    pub(crate) fn list(change: &Change, spared: &Conflicts) -> Vec<Self> {
+        let writes = change.writes().filter(|(path, ..)| !spared.contains_key(path));
+        writes
+            .take(Self::MAX_LISTED)
+            .map(|(path, _, kind)| Self { path: path.display().to_string(), kind })
+            .collect()
     }
 }
 

@@ -30,16 +30,17 @@ const STEPS: [(Step, &str); 4] = [
     (Step::Landlock, "apply Landlock"),
     (Step::Seccomp, "install the seccomp filter"),
 ];
-/// The brokered view cannot keep a cache in the project, and Java asks the user database for the home.
+/// Without `project-write` a live call cannot keep a cache in the project.
 const CACHES_IN_HOME: &[(&str, &str)] = &[
     ("CARGO_TARGET_DIR", "~/.cache/cargo-target"),
     ("COVERAGE_FILE", "~/.coverage"),
-    ("MAVEN_OPTS", "-Duser.home=~"),
-    ("GRADLE_USER_HOME", "~/.gradle"),
     ("MYPY_CACHE_DIR", "~/.cache/mypy"),
     ("PYTEST_ADDOPTS", "-o 'cache_dir=~/.cache/pytest'"),
     ("RUFF_CACHE_DIR", "~/.cache/ruff"),
 ];
+/// Java asks the user database for the home, which in the brokered view is another folder.
+const JAVAS_HOME: &[(&str, &str)] =
+    &[("GRADLE_USER_HOME", "~/.gradle"), ("MAVEN_OPTS", "-Duser.home=~")];
 const NOT_STARTED: i32 = 127;
 
 /// Everything that the child needs, made beforehand because it must not allocate.
@@ -71,13 +72,14 @@ pub(super) fn spawn(
             .iter()
             .map(|(name, path)| (name.clone(), sandbox.home.join(path).display().to_string())),
     );
-    if sandbox.private_view.is_none() {
-        let home = sandbox.home.display().to_string();
-        let moved = CACHES_IN_HOME
-            .iter()
-            .map(|(name, value)| (name.to_string(), value.replace('~', &home)));
-        env = moved.chain(env).collect();
-    }
+    let caches =
+        CACHES_IN_HOME.iter().filter(|_| sandbox.is_live && !sandbox.access.rules.writes_project);
+    let moved = caches.chain(JAVAS_HOME.iter().filter(|_| sandbox.private_view.is_none()));
+    let home = sandbox.home.display().to_string();
+    env = moved
+        .map(|(name, value)| (name.to_string(), value.replace('~', &home)))
+        .chain(env)
+        .collect();
     env.insert("HOME".into(), sandbox.home.display().to_string());
     env.insert("TMPDIR".into(), sandbox.temp.display().to_string());
     let env = strings(env.iter().map(|(name, value)| format!("{name}={value}")).collect())

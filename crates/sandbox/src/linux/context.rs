@@ -1,20 +1,26 @@
 //! What the jobs of one sandbox share.
 
+use std::collections::{HashMap, HashSet};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
-use std::sync::{PoisonError, RwLock};
+use std::sync::{Mutex, PoisonError, RwLock};
 
 use rustix::fs::Mode;
-use skillcage_files::{Files, SurveyedProject};
+use skillcage_files::{Access, SurveyedProject};
 use skillcage_grants::{ProgramGuard, SandboxSpec};
 
 use super::landlock::Covered;
-use super::view::Layout;
+use super::view::{Layout, Shown};
 
 pub(super) struct Sandbox {
     pub spec: SandboxSpec,
-    pub files: Files,
+    pub access: Access,
+    /// Whether the caller carries out its writes, on the real files.
+    pub is_live: bool,
+    /// What the skill has made outside its grants, and may read.
+    pub made: Vec<PathBuf>,
+    pub writes: Mutex<Writes>,
     pub guard: Box<dyn ProgramGuard>,
     /// Missing in the brokered view.
     pub private_view: Option<Layout>,
@@ -22,7 +28,12 @@ pub(super) struct Sandbox {
     pub uppers: Vec<OwnedFd>,
     /// The `stat` file of the process that asked for this sandbox.
     pub caller: Option<std::fs::File>,
+    /// `HOME`, as jobs see it.
     pub home: PathBuf,
+    /// In the private view: the mount that holds the skill's own files there.
+    pub home_mount: Option<u64>,
+    /// The same folder without what is mounted in it.
+    pub own_home_folder: Option<OwnedFd>,
     pub temp: PathBuf,
     pub java_trust: Vec<u8>,
     /// When it was made, by the file system's clock.
@@ -37,6 +48,35 @@ pub(super) struct Sandbox {
     pub surveyed_project: Option<SurveyedProject>,
     /// The caller's. The supervisor has none, so that it can apply each job's own.
     pub umask: Mode,
+}
+
+/// What the jobs have written so far, as far as later calls depend on it.
+#[derive(Default)]
+pub(super) struct Writes {
+    /// In a preview: whether each path had something real before it was first changed.
+    pub was_real: HashMap<PathBuf, bool>,
+    /// In a preview: the files with a secret's name that are the skill's own.
+    pub own_secrets: HashSet<PathBuf>,
+    /// In a live call: the real paths whose content only the caller has, such as drafts.
+    pub with_caller: HashSet<PathBuf>,
+    /// The path that each draft stands for, by the text of its link under `/proc`.
+    pub drafts: HashMap<PathBuf, PathBuf>,
+    /// The skill's own folders in which something was changed.
+    pub own_folders: HashSet<PathBuf>,
+}
+
+impl Writes {
+    /// A preview's copies and stand-ins are newer than the call, and real all the same.
+    pub(super) fn before_any(preview: Option<&Layout>) -> Self {
+        let Some(view) = preview else { return Self::default() };
+        let copies =
+            view.trees.iter().filter(|(_, shown)| **shown == Shown::Copy).map(|(path, _)| path);
+        Self {
+            was_real: copies.chain(&view.emptied).map(|path| (path.clone(), true)).collect(),
+            own_secrets: view.own_secrets.iter().cloned().collect(),
+            ..Self::default()
+        }
+    }
 }
 
 impl Sandbox {

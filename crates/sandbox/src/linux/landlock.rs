@@ -99,7 +99,7 @@ impl Builder {
         Ok(true)
     }
 
-    /// Writes there go to an overlay, so all of them are granted.
+    /// Writes there go to an overlay or to the skill's own folders, so all of them are granted.
     fn grant_private_view(
         &mut self,
         view: &Layout,
@@ -244,14 +244,14 @@ pub(super) fn job_ruleset(
     Ok((builder.ruleset, covered))
 }
 
-/// All that the supervisor may have to touch.  A fault in it reaches no other file.
-pub(super) fn supervisor_ruleset(abi: u32, access: &Access, journal: &Path) -> io::Result<OwnedFd> {
+/// All that the supervisor may have to touch. A fault in it reaches no other file, and changes none of the user's.
+pub(super) fn supervisor_ruleset(abi: u32, access: &Access) -> io::Result<OwnedFd> {
     let mut builder = Builder::new(abi, strict_ruleset())?;
     let rules = &access.rules;
     let existing_dir =
         |path: &'_ Path| path.ancestors().find(|dir| dir.is_dir()).unwrap_or(path).to_owned();
 
-    let globbed = rules.allow_read.iter().map(PathPattern::base);
+    let globbed = rules.allow_read.iter().chain(&rules.allow_write).map(PathPattern::base);
     for tree in rules
         .readable_trees()
         .chain(rules.system.iter().map(PathBuf::as_path))
@@ -265,18 +265,12 @@ pub(super) fn supervisor_ruleset(abi: u32, access: &Access, journal: &Path) -> i
     for device in DEVICES.iter().chain(&["/dev/ptmx", "/dev/pts"]) {
         builder.grant(Path::new(device), device_rights())?;
     }
-    let mut writable: Vec<PathBuf> =
-        rules.allow_write.iter().map(|grant| existing_dir(grant.base())).collect();
-    writable.extend(rules.data_dir.clone());
-    builder.grant(rules.ledger.as_deref().unwrap_or(journal), read_rights())?;
-    writable.extend(rules.project.iter().chain(&rules.git_dirs).chain(&access.private).cloned());
-    writable.extend(TEMP_DIRS.iter().filter(|_| rules.creates_in_temp).map(PathBuf::from));
-    writable.push(journal.to_owned());
-    // It must see which files the project's other calls have changed.
-    builder.grant(journal.ancestors().nth(3).unwrap_or(journal), read_rights())?;
-    for tree in writable {
-        builder.grant(&tree, write_rights())?;
+    // It lists the skill's own folders there, once its caller has found them to be so.
+    for dir in TEMP_DIRS {
+        builder.grant(Path::new(dir), AccessFs::ReadDir.into())?;
     }
-
+    for dir in &access.private {
+        builder.grant(dir, write_rights())?;
+    }
     Ok(builder.ruleset)
 }

@@ -23,7 +23,7 @@ pub(super) enum Answer {
     /// rests on registers alone, since the caller's memory may have changed.
     Continue,
     Done,
-    /// Another thread will answer.
+    /// It is answered in another way.
     Later,
     Fail(Errno),
     /// It returns this file as a new descriptor.
@@ -99,6 +99,18 @@ impl Listener {
             error,
             flags,
         }));
+    }
+
+    /// Answers an `open` with this very number.
+    pub(super) fn answer_with_number(
+        &self,
+        call: &Call,
+        number: RawFd,
+        file: BorrowedFd<'_>,
+        open_flags: OFlags,
+    ) -> Result<(), Errno> {
+        let flags = libc::SECCOMP_ADDFD_FLAG_SETFD | libc::SECCOMP_ADDFD_FLAG_SEND;
+        self.add_descriptor(call, file.as_raw_fd(), flags, number, open_flags)
     }
 
     /// Puts `file` in the place of the caller's descriptor `number`.

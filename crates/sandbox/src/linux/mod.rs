@@ -15,8 +15,9 @@ mod launch;
 mod listener;
 mod mounts;
 mod namespaces;
+mod own_home;
 mod probe;
-
+mod real_files;
 mod running;
 mod search;
 mod search_programs;

@@ -1,7 +1,7 @@
-//! Builds the private view's root: read-only binds, and overlays whose upper folders are the change.
+//! Builds the private view's root: read-only binds, and for a preview, overlays that take its change.
 //!
 //! The topmost lower layer of each overlay is a tmpfs that only this code fills. It holds every mount
-//! point and stand-in, so nothing that a skill has left in a layer below can redirect a mount.
+//! point and stand-in, so nothing that lies in the real folder below can redirect a mount.
 
 use std::ffi::CString;
 use std::fs::{self, File, Permissions};
@@ -18,11 +18,16 @@ use skillcage_files::{Entry, copy_file};
 use skillcage_grants::SandboxSpec;
 use skillcage_grants::system::DEVICES;
 
+use super::own_home::Furnishing;
 use super::sys;
-use super::view::{Layout, Shown};
-use crate::job::{Overlays, Setup};
+use super::view::{Layout, Shown, inside, outside};
+use crate::job::Setup;
+
+/// Each one's root, with the folder that takes its changes.
+type Overlays = Vec<(PathBuf, PathBuf)>;
 
 const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID;
+const WRITABLE: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
 const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 const DEVICE_LINKS: &[(&str, &str)] = &[
     ("/dev/fd", "/proc/self/fd"),
@@ -34,7 +39,6 @@ const DEVICE_LINKS: &[(&str, &str)] = &[
 
 struct Builder<'a> {
     layout: &'a Layout,
-    setup: &'a Setup,
     /// A tmpfs with the top layers, and the place of the new root.
     stage: PathBuf,
     overlays: Overlays,
@@ -52,45 +56,58 @@ pub(super) fn enter(
         .filter(|(_, shown)| **shown == Shown::CopyOnWrite)
         .map(|(root, _)| root.clone());
     let roots = [PathBuf::from("/")].into_iter().chain(roots).enumerate();
-    // Removing a mount point waits for the namespace to go, so it is a folder that stays.
-    let stage = setup.home.clone();
+    let stage = setup.mount_point.clone();
     // What lines that only read leave behind is of no use, and folders on a disk are slow to make.
     let scratch = if spec.only_reads { &stage } else { &setup.dir };
     let overlays =
         roots.map(|(index, root)| (root, scratch.join(format!("upper{index}")))).collect();
-    let builder = Builder { layout, setup, stage, overlays };
+    let builder = Builder { layout, stage, overlays };
     // Nothing may reach the machine's own mounts, nor come from them later.
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
 
     mount("tmpfs", &builder.stage, "tmpfs", PLAIN, c"mode=700").map_err(at(&builder.stage))?;
-    builder.fill_top_layers(spec)?;
+    let furnishing = builder.fill_top_layers(spec)?;
     builder.mount_all()?;
-    let handles =
-        builder.overlays.iter().map(|(_, upper)| open_dir(upper)).collect::<io::Result<_>>()?;
+    if let Some(home) = &layout.home {
+        let place = builder.stage.join("root").join(relative(home));
+        bind(&setup.home, &place, WRITABLE)
+            .and_then(|()| furnishing.carry_out(layout, spec, setup, &place))
+            .map_err(at(home))?;
+    }
+    let uppers = builder.overlays.iter().filter(|_| !layout.is_live);
+    let handles = uppers.map(|(_, upper)| open_dir(upper)).collect::<io::Result<_>>()?;
     // A job can neither call chroot nor have the capability, so it cannot leave.
     rustix::process::chroot(builder.in_root(Path::new("/")))?;
     rustix::process::chdir("/")?;
-    // The caller finds no changes in that empty folder.
-    let mut overlays = builder.overlays;
-    overlays
-        .iter_mut()
-        .filter(|_| spec.only_reads)
-        .for_each(|(_, upper)| upper.clone_from(&setup.dir));
-    Ok((overlays, handles))
+    let has_changes = !layout.is_live && !spec.only_reads;
+    Ok((if has_changes { builder.overlays } else { Vec::new() }, handles))
 }
 
 impl Builder<'_> {
+    /// Where `path` is built. What lies in the home is moved to its place in the end.
     fn in_root(&self, path: &Path) -> PathBuf {
-        self.stage.join("root").join(relative(path))
+        match self.below_own_home(path) {
+            Some(rest) => self.stage.join("home").join(rest),
+            None => self.stage.join("root").join(relative(path)),
+        }
+    }
+
+    fn below_own_home<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        path.strip_prefix(self.layout.home.as_ref()?)
+            .ok()
+            .filter(|rest| !rest.as_os_str().is_empty())
     }
 
     /// Where `path` lies in the top layer of the overlay around it. `None` within a bind.
     fn in_top_layer(&self, path: &Path) -> Option<PathBuf> {
         let above = path.parent().unwrap_or(path);
+        let is_bound = match self.layout.shown_at(above) {
+            None if self.below_own_home(path).is_some() => return Some(self.in_root(path)),
+            None => self.layout.unlisted.iter().any(|dir| above.starts_with(dir)),
+            Some(shown) => matches!(shown, Shown::ReadOnly | Shown::Writable),
+        };
         let (index, (root, _)) =
             self.overlays.iter().enumerate().rfind(|(_, (root, _))| above.starts_with(root))?;
-        let is_bound =
-            matches!(self.layout.shown_at(above), Some(Shown::ReadOnly | Shown::Writable));
         Some(self.stage.join(index.to_string()).join(path.strip_prefix(root).ok()?))
             .filter(|_| !is_bound)
     }
@@ -106,7 +123,7 @@ impl Builder<'_> {
         {
             self.make_dir(parent)?;
         }
-        make_dir_like(&place, path)
+        make_dir_like(&place, &inside(path))
     }
 
     /// Has `create` make something in the top layer, unless that place is taken.
@@ -129,32 +146,42 @@ impl Builder<'_> {
         }
     }
 
-    fn fill_top_layers(&self, spec: &SandboxSpec) -> io::Result<()> {
+    /// Gives what goes into the home instead.
+    fn fill_top_layers(&self, spec: &SandboxSpec) -> io::Result<Furnishing> {
         let (layout, home) = (self.layout, &spec.files.home);
-        fs::create_dir(self.stage.join("root"))?;
-        (0..self.overlays.len())
-            .try_for_each(|index| fs::create_dir(self.stage.join(index.to_string())))?;
-        layout
-            .own
-            .iter()
-            .map(PathBuf::as_path)
-            .chain(["/proc", "/dev/pts"].map(Path::new))
-            .try_for_each(|dir| self.make_dir(dir))?;
+        let numbers = (0..self.overlays.len()).map(|index| index.to_string());
+        numbers
+            .chain(["root".into(), "home".into()])
+            .try_for_each(|name| fs::create_dir(self.stage.join(name)))?;
+        let folders =
+            layout.own.iter().chain(&layout.unlisted).chain(&layout.foreign_folders).cloned();
+        let others = ["/proc".into(), "/dev/pts".into()]
+            .into_iter()
+            .chain((!layout.is_live).then(|| outside(home)));
+        folders.chain(others).try_for_each(|dir| self.make_dir(&dir))?;
+        let (mut furnishing, mut links) = (Furnishing::default(), Vec::new());
         for (tree, shown) in &layout.trees {
+            let in_home = self
+                .below_own_home(tree)
+                .filter(|_| tree.parent().is_some_and(|dir| layout.shown_at(dir).is_none()));
             match (tree.read_link(), shown) {
-                (Ok(target), _) => self.make(tree, |place| symlink(target, place))?,
-                (_, Shown::Copy) => {
-                    self.make(tree, |place| copy_file(&Entry::at(tree)?, &Entry::at(place)?))?
+                (Ok(target), _) => links.push((tree.clone(), target)),
+                (_, Shown::Copy) => self.make_copy(
+                    tree,
+                    &if in_home.is_some() { outside(tree) } else { tree.clone() },
+                )?,
+                _ => {
+                    self.make_mount_point(tree)?;
+                    furnishing
+                        .trees
+                        .extend(in_home.map(|rest| (rest.to_owned(), self.in_root(tree))));
                 }
-                _ => self.make_mount_point(tree)?,
             }
         }
+        layout.own_secrets.iter().try_for_each(|secret| self.make_copy(secret, secret))?;
         devices()
             .chain(layout.closed.iter().chain(&layout.emptied).map(PathBuf::as_path))
             .try_for_each(|path| self.make_mount_point(path))?;
-        if let Some(certificates) = &self.setup.certificates {
-            self.make(&home.join(SandboxSpec::CA_FILE), |place| fs::write(place, certificates))?;
-        }
         let device_links =
             DEVICE_LINKS.iter().map(|(link, target)| (PathBuf::from(link), PathBuf::from(target)));
         let moved = spec
@@ -162,12 +189,21 @@ impl Builder<'_> {
             .iter()
             .map(|(relative, target)| (home.join(relative), target.clone()))
             .filter(|(link, target)| link != target);
-        let links =
+        let others =
             device_links.chain(spec.links.clone()).chain(self.links_into_view(home)).chain(moved);
-        for (link, target) in links.filter(|(link, _)| layout.shown_at(link).is_none()) {
-            self.make(&link, |place| symlink(target, place))?;
+        for (link, target) in
+            links.into_iter().chain(others.filter(|(link, _)| layout.shown_at(link).is_none()))
+        {
+            match self.below_own_home(&link) {
+                Some(rest) => furnishing.links.push((rest.to_owned(), target)),
+                None => self.make(&link, |place| symlink(target, place))?,
+            }
         }
-        Ok(())
+        Ok(furnishing)
+    }
+
+    fn make_copy(&self, real: &Path, path: &Path) -> io::Result<()> {
+        self.make(path, |place| copy_file(&Entry::at(real)?, &Entry::at(place)?))
     }
 
     /// People reach what is granted through links at the top of the disk and of their home.
@@ -191,16 +227,25 @@ impl Builder<'_> {
     }
 
     fn mount_all(&self) -> io::Result<()> {
-        self.mount_overlay(0)?;
+        if self.layout.is_live {
+            self.bind(&self.stage.join("0"), Path::new("/"), READ_ONLY | libc::MOUNT_ATTR_NODEV)?;
+        } else {
+            self.mount_overlay(0)?;
+        }
+        for dir in &self.layout.unlisted {
+            self.bind(
+                &inside(dir),
+                dir,
+                READ_ONLY | libc::MOUNT_ATTR_NODEV | libc::MOUNT_ATTR_NOEXEC,
+            )?;
+        }
         for (tree, shown) in self.layout.trees.iter().filter(|(tree, _)| !tree.is_symlink()) {
             match (shown, self.overlays.iter().position(|(root, _)| root == tree)) {
                 (_, Some(index)) => self.mount_overlay(index)?,
                 (Shown::ReadOnly, _) => {
                     self.bind(tree, tree, READ_ONLY | libc::MOUNT_ATTR_NODEV)?
                 }
-                (Shown::Writable, _) => {
-                    self.bind(tree, tree, libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV)?
-                }
+                (Shown::Writable, _) => self.bind(tree, tree, WRITABLE)?,
                 _ => {}
             }
         }
@@ -230,7 +275,13 @@ impl Builder<'_> {
         stand_ins.extend(self.layout.closed.iter().map(|path| (path, 0)));
         for (index, (path, mode)) in stand_ins.into_iter().enumerate() {
             let source = self.stage.join(format!("stand-in{index}"));
-            if path.is_dir() { fs::create_dir(&source) } else { fs::write(&source, "") }?;
+            if path.is_dir() {
+                fs::create_dir(&source)?;
+            } else if self.layout.own_secrets.contains(path) {
+                copy_file(&Entry::at(path)?, &Entry::at(&source)?)?;
+            } else {
+                fs::write(&source, "")?;
+            }
             // git lists every directory of the project, and an empty one tells nothing.
             fs::set_permissions(
                 &source,
@@ -242,21 +293,14 @@ impl Builder<'_> {
     }
 
     fn bind(&self, source: &Path, path: &Path, attributes: u64) -> io::Result<()> {
-        let place = self.in_root(path);
-        mount_bind_recursive(source, &place).map_err(at(path))?;
-        sys::set_mount_attributes(&CString::new(place.as_os_str().as_bytes())?, attributes)
-            .map_err(at(path))
+        bind(source, &self.in_root(path), attributes).map_err(at(path))
     }
 
     fn mount_overlay(&self, index: usize) -> io::Result<()> {
         let Some((root, upper)) = self.overlays.get(index) else { return Ok(()) };
         let work = upper.with_file_name(format!("work{index}"));
         make_dir_like(upper, root).and_then(|()| fs::create_dir(&work))?;
-        // A link that the skill has left in a layer must not bring in another folder.
-        let layers =
-            self.setup.layers.iter().filter_map(|layer| open_dir(&layer.join(relative(root))).ok());
-        let mut lower: Vec<_> =
-            [open_dir(&self.stage.join(index.to_string()))?].into_iter().chain(layers).collect();
+        let mut lower = vec![open_dir(&self.stage.join(index.to_string()))?];
         lower.extend((index > 0).then(|| open_dir(root)).transpose()?);
         let (upper, work) = (open_dir(upper)?, open_dir(&work)?);
         let name = |dir: &OwnedFd| format!("/proc/self/fd/{}", dir.as_raw_fd());
@@ -274,6 +318,11 @@ impl Builder<'_> {
                 ))
             })
     }
+}
+
+fn bind(source: &Path, place: &Path, attributes: u64) -> io::Result<()> {
+    mount_bind_recursive(source, place)?;
+    Ok(sys::set_mount_attributes(&CString::new(place.as_os_str().as_bytes())?, attributes)?)
 }
 
 /// Whether an overlay can have `project` below it. Call it in namespaces that are then left.

@@ -6,29 +6,29 @@ use std::sync::Arc;
 use std::thread;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use skillcage_files::StoredPath;
+use skillcage_files::Depth;
 use skillcage_grants::{Ending, Limit};
 
 use super::broker::{self, Broker};
 use super::context::Sandbox;
+use super::real_files::Caller;
 use super::search::{self, Search};
 use super::search_programs::SearchPrograms;
-
 use super::tree::{JobState, lock};
 use super::{child, tracer, watchdog};
-use crate::job::{Job, Report, SandboxError, Stdio};
+use crate::job::{Job, JobReport, SandboxError, Stdio};
 
 /// Closing one of `cancellers` ends the job.
 pub(super) fn run_job(
     sandbox: &Arc<Sandbox>,
     job: &Job,
     stdio: Stdio,
-    gateway: OwnedFd,
+    [gateway, operations]: [OwnedFd; 2],
     cancellers: [&UnixStream; 2],
-) -> Result<Report, SandboxError> {
-    let gateway = Arc::new(gateway);
+) -> Result<JobReport, SandboxError> {
+    let (gateway, caller) = (Arc::new(gateway), Arc::new(Caller::new(operations)));
     let run = |stdio, search: Option<&mut SearchPrograms<'_>>| {
-        run_once(sandbox, job, stdio, search, &gateway, cancellers)
+        run_once(sandbox, job, stdio, search, &gateway, &caller, cancellers)
     };
     if let Some(search) = Search::prepare(sandbox, job, &stdio) {
         let withheld = search.stdio(&stdio).map_err(SandboxError::at("withhold the output"))?;
@@ -55,8 +55,9 @@ fn run_once(
     stdio: Stdio,
     search: Option<&mut SearchPrograms<'_>>,
     gateway: &Arc<OwnedFd>,
+    caller: &Arc<Caller>,
     cancellers: [&UnixStream; 2],
-) -> Result<Report, SandboxError> {
+) -> Result<JobReport, SandboxError> {
     let (finished, running) = UnixStream::pair().map_err(SandboxError::at("make a socket pair"))?;
     let reads = search.is_some().then(|| search::checked_reads(sandbox, job));
     let state = Arc::new(JobState { is_search: search.is_some(), ..JobState::default() });
@@ -67,31 +68,42 @@ fn run_once(
         tree.processes.insert(first);
     }
     // Not joined: before Linux 6.11 it stays blocked after the last process has gone.
-    let broker =
-        Broker::new(Arc::clone(sandbox), Arc::clone(&state), listener, Arc::clone(gateway));
+    let broker = Broker::new(
+        Arc::clone(sandbox),
+        Arc::clone(&state),
+        listener,
+        Arc::clone(gateway),
+        Arc::clone(caller),
+    );
     thread::spawn(move || broker::serve(&Arc::new(broker)));
     thread::scope(|scope| {
         scope.spawn(|| {
-            watchdog::watch(sandbox, &state, finished.as_fd(), cancellers.map(AsFd::as_fd))
+            watchdog::watch(sandbox, &state, caller, finished.as_fd(), cancellers.map(AsFd::as_fd))
         });
         tracer::trace(sandbox, &state, first, search);
         let _ = running.shutdown(std::net::Shutdown::Both);
     });
 
     // A burst between two samples must not pass for success.
-    let overran = (watchdog::bytes_written(sandbox, &state, &[])
+    let overran = (watchdog::bytes_written(sandbox, &state, caller, &[], Depth::Entries)
         > sandbox.spec.limits.written_bytes)
         .then_some(Limit::Written);
-    let denials = std::mem::take(&mut *lock(&state.denials));
+    let [denied, missed] =
+        [&state.denied, &state.missed].map(|attempts| std::mem::take(&mut lock(attempts).list));
     let tree = std::mem::take(&mut *lock(&state.tree));
     let ending =
         tree.limit.or(overran).map(Ending::Stopped).or(tree.first_ended.map(|(ending, _)| ending));
-    Ok(Report {
+    Ok(JobReport {
         ending: ending
             .ok_or_else(|| SandboxError::at("follow the command")("its exit was not seen"))?,
-        missed: tree.missed.into_iter().collect(),
-        written_by_others: sandbox.files.written_by_others().into_iter().map(StoredPath).collect(),
-        denials: denials.0,
+        denied,
+        missed,
+        seen: lock(&sandbox.writes)
+            .was_real
+            .iter()
+            .filter(|(_, was_real)| **was_real)
+            .map(|(path, _)| path.as_path().into())
+            .collect(),
         cwd: tree.cwd,
         reads: tree.reads.into_iter().collect(),
         programs: tree.programs.into_iter().collect(),

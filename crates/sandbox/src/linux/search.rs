@@ -17,12 +17,12 @@ use rustix::fs::{FileType, MemfdFlags, fstat, inotify, memfd_create};
 use rustix::io::Errno;
 use skillcage_files::SurveyedProject;
 
-use skillcage_grants::{Denial, Ending, FileReason};
+use skillcage_grants::{Attempt, Denial, Ending, FileReason};
 
 use super::context::Sandbox;
 use super::syscall_table::CheckedReads;
 use super::view::{Layout, Shown};
-use crate::job::{Job, Report, Stdio};
+use crate::job::{Job, JobReport, Stdio};
 
 /// With more output than this, the line runs again.
 pub(super) const MAX_WITHHELD_BYTES: u64 = 32 << 20;
@@ -53,10 +53,9 @@ impl<'a> Search<'a> {
     /// `None` unless the job and the project are fit for it.
     pub(super) fn prepare(sandbox: &'a Sandbox, job: &Job, stdio: &Stdio) -> Option<Self> {
         let project = sandbox.surveyed_project.as_ref()?;
-        let access = &sandbox.files.access;
+        let access = &sandbox.access;
         let cwd = job.cwd.canonicalize().ok()?;
         let is_open = |path: &Path| sandbox.is_covered(path) && access.may_read(path).is_ok();
-        // An overlay shows earlier calls' files, which the survey has not seen.
         let shows_real_files = |view: &Layout| view.shown_at(&cwd) == Some(Shown::ReadOnly);
         let is_fit = !job.search_programs.is_empty()
             && sandbox.private_view.iter().all(shows_real_files)
@@ -99,12 +98,13 @@ impl<'a> Search<'a> {
         self.input.iter().all(|input| rustix::io::ioctl_fionread(input) == Ok(1))
             && self.stderr.iter().chain([&self.stdout]).all(is_whole)
             && !self.sandbox.has_written.load(Ordering::Relaxed)
-            && self.project.is_unchanged(&self.sandbox.files.access)
+            && self.project.is_unchanged(&self.sandbox.access)
     }
 
     /// Passes the output on, and completes the report.
-    pub(super) fn release(self, stdio: Stdio, report: &mut Report) {
-        report.denials.extend(self.secret_reads.into_iter().flat_map(SecretReads::finish));
+    pub(super) fn release(self, stdio: Stdio, report: &mut JobReport) {
+        let denials = self.secret_reads.into_iter().flat_map(SecretReads::finish);
+        report.denied.extend(denials.map(|denial| Attempt { denial, argv: Vec::new() }));
         let streams = [(self.stdout, stdio.stdout)].into_iter();
         for (mut withheld, real) in streams.chain(self.stderr.zip(Some(stdio.stderr))) {
             if withheld
@@ -131,7 +131,7 @@ pub(super) fn checked_reads(sandbox: &Sandbox, job: &Job) -> CheckedReads {
 
 /// Whether every read in the project succeeds, and gives what the broker would give.
 fn shows_project_whole(sandbox: &Sandbox) -> bool {
-    let access = &sandbox.files.access;
+    let access = &sandbox.access;
     let Some(project) = &access.rules.project else { return false };
     let mut closed =
         access.closed_paths().chain(&access.rules.hidden).chain(&access.rules.credentials);
@@ -167,7 +167,8 @@ impl<'a> SecretReads<'a> {
     fn watch(sandbox: &'a Sandbox) -> io::Result<Self> {
         let events = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)?;
         let flags = inotify::WatchFlags::OPEN | inotify::WatchFlags::ONESHOT;
-        let emptied = sandbox.private_view.iter().flat_map(|view| &view.emptied);
+        let emptied =
+            sandbox.private_view.iter().flat_map(|view| view.emptied.difference(&view.own_secrets));
         let watch = |path: &'a std::path::PathBuf| {
             Ok((inotify::add_watch(&events, path, flags)?, path.as_path()))
         };

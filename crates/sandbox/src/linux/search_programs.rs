@@ -60,7 +60,7 @@ impl<'a> SearchPrograms<'a> {
 }
 
 fn is_installed(sandbox: &Sandbox, executable: &Path) -> bool {
-    let rules = &sandbox.files.access.rules;
+    let rules = &sandbox.access.rules;
     let in_toolchain = rules.toolchains.iter().any(|tree| executable.starts_with(tree));
     (in_toolchain || is_system(executable)) && !rules.in_project(executable)
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use rustix::process::Pid;
 use serde::de::DeserializeOwned;
@@ -13,13 +13,14 @@ use tokio::sync::watch;
 
 use serde::Serialize;
 
-use skillcage_grants::{ProgramGuard, SandboxSpec};
+use skillcage_files::RealFiles;
+use skillcage_grants::{ProgramGuard, SandboxSpec, View};
 
 use super::probe::probe;
-use super::supervisor::Built;
+use super::supervisor::Building;
 use super::tree::lock;
-use super::{channel, launch, supervisor};
-use crate::job::{Connection, Contact, Job, Overlays, Report, SandboxError, Server, Setup, Stdio};
+use super::{channel, launch, real_files, supervisor};
+use crate::job::{Built, Connection, Contact, Job, JobReport, SandboxError, Server, Setup, Stdio};
 
 /// A supervisor that waits for its sandbox.
 static SPARE: Mutex<Option<(UnixStream, Pid)>> = Mutex::new(None);
@@ -67,7 +68,7 @@ impl Launcher {
         spec: &SandboxSpec,
         guard: &impl Serialize,
         setup: &Setup,
-    ) -> Result<Session, SandboxError> {
+    ) -> Result<(Session, Built), SandboxError> {
         let capabilities = probe(spec.files.project.as_deref(), spec.max_landlock_abi);
         if let Some(missing) =
             capabilities.into_iter().find(|capability| capability.remedy.is_some())
@@ -76,13 +77,13 @@ impl Launcher {
         }
 
         if let Some(name) = super::probe::misjudged_file_system(spec.files.project.as_deref())
-            .filter(|_| setup.view == skillcage_grants::View::Brokered)
+            .filter(|_| setup.view == View::Brokered)
         {
             return Err(SandboxError::Unavailable(format!(
                 "file system: the project is on {name}, which Landlock misjudges in the brokered view"
             )));
         }
-        let start = || -> io::Result<Result<Session, SandboxError>> {
+        let start = || -> io::Result<Result<(Session, Built), SandboxError>> {
             let (control, supervisor) = lock(&SPARE).take().map_or_else(
                 || {
                     let (control, far_end) = UnixStream::pair()?;
@@ -92,17 +93,19 @@ impl Launcher {
             )?;
             channel::write_frame(&control, &(spec, guard, setup))?;
             Ok(match channel::read_frame(&control)? {
-                Built::Ready(overlays) => Ok(Session { control, supervisor, overlays }),
-                Built::Declined(cause) => {
+                Building::Done(built) => {
+                    Ok((Session { control, supervisor, view: setup.view }, built))
+                }
+                Building::Declined(cause) => {
                     let unused = lock(&SPARE).replace((control, supervisor));
                     drop(unused.map(|(control, supervisor)| Session {
                         control,
                         supervisor,
-                        overlays: Vec::new(),
+                        view: View::Brokered,
                     }));
                     Err(SandboxError::NoPrivateView(cause))
                 }
-                Built::Failed(error) => {
+                Building::Failed(error) => {
                     launch::reap(supervisor);
                     Err(error)
                 }
@@ -117,31 +120,45 @@ impl Launcher {
 pub struct Session {
     control: UnixStream,
     supervisor: Pid,
-    overlays: Overlays,
+    view: View,
 }
 
 impl Session {
     /// Runs a job to its end. It is asked to stop when `cancelled` completes, and soon killed, as it is if the future is dropped.
     ///
     /// `connected` gets what the job wants of the network. While `is_waiting` is set, its time limit waits too.
+    /// `files` carries out the writes of a live call.
     pub async fn run(
         &self,
         job: &Job,
         stdio: Stdio,
         cancelled: impl Future<Output = ()>,
         mut is_waiting: watch::Receiver<bool>,
+        files: Option<Arc<dyn RealFiles>>,
         mut connected: impl FnMut(Contact),
-    ) -> Result<Report, SandboxError> {
+    ) -> Result<JobReport, SandboxError> {
         let exchange = async {
             let (near, far) = UnixStream::pair()?;
             let (gateway, far_gateway) = channel::packet_pair()?;
+            let (operations, far_operations) = channel::packet_pair()?;
+            if let Some(files) = files {
+                std::thread::Builder::new()
+                    .spawn(move || real_files::serve(&operations, &files))?;
+            }
             let Stdio { stdin, stdout, stderr } = stdio;
             channel::send(
                 &self.control,
                 b"j",
-                &[stdin.as_fd(), stdout.as_fd(), stderr.as_fd(), far.as_fd(), far_gateway.as_fd()],
+                &[
+                    stdin.as_fd(),
+                    stdout.as_fd(),
+                    stderr.as_fd(),
+                    far.as_fd(),
+                    far_gateway.as_fd(),
+                    far_operations.as_fd(),
+                ],
             )?;
-            drop((stdin, stdout, stderr, far, far_gateway));
+            drop((stdin, stdout, stderr, far, far_gateway, far_operations));
 
             let mut near = asynchronous(near)?;
             near.write_all(&channel::frame(job)?).await?;
@@ -163,11 +180,6 @@ impl Session {
         };
         exchange.await.map_err(SandboxError::at("hear from its supervisor"))?
     }
-
-    /// In the private view: where the changes go.
-    pub fn overlays(&self) -> &Overlays {
-        &self.overlays
-    }
 }
 
 impl Drop for Session {
@@ -176,7 +188,7 @@ impl Drop for Session {
         let supervisor = self.supervisor;
         // The kernel takes some milliseconds over the namespaces, and nothing depends on that.
         let reap_later = || std::thread::Builder::new().spawn(move || launch::reap(supervisor));
-        if self.overlays.is_empty() || reap_later().is_err() {
+        if self.view == View::Brokered || reap_later().is_err() {
             launch::reap(supervisor);
         }
     }

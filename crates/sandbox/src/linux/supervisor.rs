@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, Mutex, RwLock};
 use std::thread;
 
 use rustix::fs::Mode;
@@ -17,18 +17,18 @@ use rustix::thread::{
 };
 
 use serde::de::DeserializeOwned;
-use skillcage_files::{Access, Files, Journal, SurveyedProject, prepare_home};
-use skillcage_grants::{ProgramGuard, SandboxSpec, View};
+use skillcage_files::{Access, OwnHome, SurveyedProject};
+use skillcage_grants::{ProgramGuard, SandboxSpec, View, WriteMode};
 
-use super::context::Sandbox;
-use super::view::{Layout, Shown};
+use super::context::{Sandbox, Writes};
+use super::view::Layout;
 use super::{channel, landlock, launch, mounts, namespaces, running, search, sys};
-use crate::job::{Overlays, SandboxError, Setup, Stdio};
+use crate::job::{Built, SandboxError, Setup, Stdio};
 
 /// The answer to the description of a sandbox.
 #[derive(serde::Serialize, serde::Deserialize)]
-pub(super) enum Built {
-    Ready(Overlays),
+pub(super) enum Building {
+    Done(Built),
     /// There is no private view. This supervisor is as it was, and takes another description.
     Declined(String),
     Failed(SandboxError),
@@ -68,7 +68,7 @@ fn serve<G: ProgramGuard + DeserializeOwned>() -> io::Result<()> {
                     );
                 }
             },
-            Err(cause) => channel::write_frame(&control, &Built::Declined(cause.to_string()))?,
+            Err(cause) => channel::write_frame(&control, &Building::Declined(cause.to_string()))?,
         }
     };
     // The child is the first process of the PID namespace, so every job ends with it.
@@ -88,19 +88,19 @@ fn release_stderr() -> io::Result<()> {
 
 fn serve_jobs(
     control: &UnixStream,
-    built: Result<(Sandbox, Overlays), SandboxError>,
+    built: Result<(Sandbox, Built), SandboxError>,
 ) -> io::Result<()> {
     let sandbox = match built {
-        Ok((sandbox, overlays)) => {
-            channel::write_frame(control, &Built::Ready(overlays)).map(|()| sandbox)?
+        Ok((sandbox, built)) => {
+            channel::write_frame(control, &Building::Done(built)).map(|()| sandbox)?
         }
-        Err(error) => return channel::write_frame(control, &Built::Failed(error)),
+        Err(error) => return channel::write_frame(control, &Building::Failed(error)),
     };
     let sandbox = &Arc::new(sandbox);
     thread::scope(|scope| {
         while let Ok((1, descriptors)) = channel::receive(control, &mut [0]) {
-            let Ok([stdin, stdout, stderr, caller, gateway]) =
-                <[OwnedFd; 5]>::try_from(descriptors)
+            let Ok([stdin, stdout, stderr, caller, gateway, operations]) =
+                <[OwnedFd; 6]>::try_from(descriptors)
             else {
                 continue;
             };
@@ -110,7 +110,13 @@ fn serve_jobs(
                 let stdio = Stdio { stdin, stdout, stderr };
                 channel::write_frame(
                     &caller,
-                    &running::run_job(sandbox, &job, stdio, gateway, [&caller, control]),
+                    &running::run_job(
+                        sandbox,
+                        &job,
+                        stdio,
+                        [gateway, operations],
+                        [&caller, control],
+                    ),
                 )
             });
         }
@@ -124,29 +130,32 @@ fn build(
     guard: Box<dyn ProgramGuard>,
     setup: &Setup,
     caller: Option<File>,
-) -> Result<(Sandbox, Overlays), SandboxError> {
+) -> Result<(Sandbox, Built), SandboxError> {
     let is_private = setup.view == View::Private;
     let made = rustix::fs::stat(&setup.dir).map_err(SandboxError::at("find its folder"))?;
-    let journal = Journal::open(&setup.dir).map_err(SandboxError::at("read its journal"))?;
+    let needs_overlay =
+        super::probe::misjudged_file_system(spec.files.project.as_deref()).is_some();
+    let is_live = !is_private || (spec.write_mode == WriteMode::Live && !needs_overlay);
     let home = if is_private { spec.files.home.clone() } else { setup.home.clone() };
     let may_search = spec.only_reads && !spec.records_reads;
     let surveyed_project = may_search.then(|| SurveyedProject::open(&spec.files)).flatten();
     let (mut private_view, mut overlays, mut uppers) = (None, Vec::new(), Vec::new());
+    let handle = rustix::fs::OFlags::PATH | rustix::fs::OFlags::CLOEXEC;
+    let own_home_folder =
+        is_private.then(|| rustix::fs::open(&setup.home, handle, Mode::empty()).ok()).flatten();
     let access = if is_private {
         let access = Access::new(spec.files.clone(), vec![setup.temp.clone()]);
-        let layout = private_view.insert(Layout::of(
-            &access,
-            &setup.temp,
-            &spec.sockets,
-            project_shown(&spec, setup),
-        ));
+        // An overlay doubles the cost of a walk, so lines that only read get the project itself.
+        let copies_project = !is_live && (needs_overlay || !spec.only_reads);
+        let layout =
+            private_view.insert(Layout::of(&access, setup, &spec.sockets, is_live, copies_project));
         (overlays, uppers) = mounts::enter(layout, &spec, setup)
             .map_err(|cause| SandboxError::NoPrivateView(cause.to_string()))?;
         drop_privileges().map_err(SandboxError::at("drop its privileges"))?;
         access
     } else {
         drop_privileges().map_err(SandboxError::at("drop its privileges"))?;
-        prepare_home(&home, &spec, setup.certificates.as_deref())
+        OwnHome::furnish_with_links(&home, &spec, setup.certificates.as_deref(), &setup.dir)
             .map_err(SandboxError::at("fill its home"))?;
         Access::new(spec.files.clone(), vec![home.clone(), setup.temp.clone()])
     };
@@ -160,16 +169,24 @@ fn build(
         landlock::job_ruleset(landlock_abi, &access, private_view.as_ref(), system_files)
             .map_err(SandboxError::at("build its Landlock rules"))?;
     if !is_private {
-        let own = landlock::supervisor_ruleset(landlock_abi, &access, &setup.dir)
+        let own = landlock::supervisor_ruleset(landlock_abi, &access)
             .map_err(SandboxError::at("build its Landlock rules"))?;
         sys::landlock_restrict(own.as_fd()).map_err(SandboxError::at("confine its supervisor"))?;
     }
     let is_foreign =
         |project: &PathBuf| rustix::fs::stat(project).is_ok_and(|status| status.st_uid != 0);
+    let built = Built { is_live, overlays, findings: access.findings() };
     let sandbox = Sandbox {
         is_root_in_anothers_project: rustix::process::geteuid().is_root()
             && access.rules.project.iter().any(is_foreign),
-        files: Files::new(access, journal),
+        writes: Mutex::new(Writes::before_any(private_view.as_ref().filter(|_| !is_live))),
+        home_mount: private_view
+            .as_ref()
+            .and_then(|view| super::own_home::mount_at(view.home.as_ref()?)),
+        access,
+        is_live,
+        own_home_folder,
+        made: setup.made.clone(),
         guard,
         spec,
         private_view,
@@ -186,24 +203,7 @@ fn build(
         has_written: false.into(),
         umask: rustix::process::umask(Mode::empty()),
     };
-    Ok((sandbox, overlays))
-}
-
-/// An overlay doubles the cost of a walk, so lines that only read get the project itself if that shows the same.
-fn project_shown(spec: &SandboxSpec, setup: &Setup) -> Shown {
-    let project = spec.files.project.as_deref();
-    let relative = project.and_then(|project| project.strip_prefix("/").ok());
-    let has_earlier_files = relative.is_some_and(|relative| {
-        setup.layers.iter().any(|layer| layer.join(relative).symlink_metadata().is_ok())
-    });
-    if spec.only_reads
-        && !has_earlier_files
-        && super::probe::misjudged_file_system(project).is_none()
-    {
-        Shown::ReadOnly
-    } else {
-        Shown::CopyOnWrite
-    }
+    Ok((sandbox, built))
 }
 
 /// Jobs inherit all of this. With no new privileges, not even root regains a capability at exec.

@@ -1,7 +1,7 @@
 //! The system calls that the supervisor answers, decoded from their registers.
 
 use libc::*;
-use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
+use rustix::fs::{Access, AtFlags, Mode, OFlags, RenameFlags};
 use skillcage_base::Last;
 
 /// The part of a register that the kernel reads as an `unsigned int`.
@@ -18,6 +18,13 @@ pub(super) const fn int(register: u64) -> i32 {
 pub(super) fn mode(register: u64) -> Mode {
     Mode::from_bits_truncate(low_bits(register))
 }
+
+pub(super) fn access(register: u64) -> Access {
+    Access::from_bits_retain(low_bits(register) as _)
+}
+
+/// The numbers under which a job gets drafts. Closing one is notified, and closing any other costs nothing.
+pub(super) const DRAFT_DESCRIPTORS: &[u32] = &[1016, 1017, 1018, 1019, 1020, 1021, 1022, 1023];
 
 /// A path in the job's memory, and the directory that it starts from.
 #[derive(Clone, Copy)]
@@ -76,6 +83,11 @@ pub(super) enum Syscall {
     /// `stat` and `access`.
     Inspect {
         path: PathArgument,
+        access: Access,
+    },
+    /// Only of a descriptor that may be a draft's.
+    Close {
+        descriptor: i32,
     },
     Execute {
         path: PathArgument,
@@ -171,7 +183,9 @@ impl Syscall {
         Some(match number {
             SYS_openat => Self::Open { path, flags: OFlags::from_bits_retain(low_bits(c)), mode: mode(d) },
             SYS_truncate => Self::Truncate { path: PathArgument::from_cwd(a), length: b },
-            SYS_newfstatat | SYS_statx | SYS_faccessat | SYS_faccessat2 => Self::Inspect { path },
+            SYS_newfstatat | SYS_statx => Self::Inspect { path, access: Access::EXISTS },
+            SYS_faccessat | SYS_faccessat2 => Self::Inspect { path, access: access(c) },
+            SYS_close => Self::Close { descriptor: int(a) },
             SYS_execve => Self::Execute { path: PathArgument::from_cwd(a), argv: b, env: c },
             SYS_execveat => Self::Execute { path, argv: c, env: d },
             SYS_mkdirat => Self::MakeDir { path, mode: mode(c) },
@@ -196,7 +210,7 @@ impl Syscall {
             SYS_kill => Self::Signal { id: int(a) },
             SYS_fcntl => Self::Signal { id: int(c) },
             SYS_prlimit64 => Self::ChangeProcess { id: int(a) },
-SYS_pidfd_open => Self::OpenProcess { id: int(a) },
+            SYS_pidfd_open => Self::OpenProcess { id: int(a) },
             SYS_setpriority if low_bits(a) == PRIO_PROCESS => Self::ChangeProcess { id: int(b) },
             _ if SIGNALLING.contains(&number) || ON_A_PROCESS.contains(&number) => Self::ChangeProcess { id: int(a) },
             _ => return None,

@@ -7,14 +7,14 @@ use super::arch;
 use super::landlock::ABI_WITH_SIGNALS;
 use super::seccomp::Action::{self, Allow, Fail, If, Notify};
 use super::seccomp::Test::{HasAnyBit, IsNull, IsOneOf};
-use super::syscall::{FCHMODAT2, ON_A_PROCESS, SIGNALLING, low_bits};
+use super::syscall::{DRAFT_DESCRIPTORS, FCHMODAT2, ON_A_PROCESS, SIGNALLING, low_bits};
 
 /// These act only on the caller, on descriptors that it holds, or on names, sizes and times.
 #[rustfmt::skip]
 const ALLOWED: &[c_long] = &[
     // descriptors
     SYS_read, SYS_write, SYS_readv, SYS_writev, SYS_pread64, SYS_pwrite64, SYS_preadv, SYS_pwritev, SYS_preadv2,
-    SYS_pwritev2, SYS_lseek, SYS_close, SYS_close_range, SYS_dup, SYS_dup3, SYS_pipe2,
+    SYS_pwritev2, SYS_lseek, SYS_close_range, SYS_dup, SYS_dup3, SYS_pipe2,
     SYS_splice, SYS_tee, SYS_copy_file_range, SYS_flock, SYS_fsync, SYS_fdatasync, SYS_sync_file_range, SYS_ftruncate,
     SYS_readahead, SYS_getdents64, SYS_memfd_create, SYS_syncfs,
     // names, sizes and times
@@ -59,7 +59,7 @@ const BROKERED: &[c_long] = &[
     SYS_utimensat,
     SYS_socket, SYS_socketpair, SYS_connect, SYS_bind, SYS_listen,
     SYS_kill, SYS_setpriority, SYS_pidfd_open,
-    // Only so that a look into the private `HOME` does not pass for one into the real home.
+    // A look into the skill's `HOME` must not pass for one into the real home, nor a read-only mount for a mode.
     SYS_faccessat, SYS_faccessat2,
 ];
 
@@ -136,6 +136,7 @@ const FILTERED: &[(c_long, Action)] = &[
     (SYS_newfstatat, when(3, HasAnyBit(IN_A_WALK), &Allow, &FROM_CWD)),
     (SYS_statx, when(2, HasAnyBit(IN_A_WALK), &Allow, &FROM_CWD)),
     (SYS_clone, when(0, HasAnyBit(ESCAPING_CLONE_FLAGS.cast_unsigned()), &Fail(EPERM), &Allow)),
+    (SYS_close, when(0, IsOneOf(DRAFT_DESCRIPTORS), &Notify, &Allow)),
     (SYS_unshare, Fail(EPERM)),
     (SYS_setrlimit, when(0, CORE, &Fail(0), &Allow)),
     (SYS_prlimit64, PRLIMIT),
@@ -212,7 +213,7 @@ pub(super) fn may_be_notified(number: c_long) -> bool {
         arch::BROKERED,
         ON_A_PROCESS,
         SIGNALLING,
-        &[SYS_newfstatat, SYS_prlimit64, SYS_statx],
+        &[SYS_close, SYS_newfstatat, SYS_prlimit64, SYS_statx],
     ]
     .iter()
     .any(|group| group.contains(&number))

@@ -131,7 +131,7 @@ fn check_program(sandbox: &Sandbox, state: &JobState, task: Task) {
     // The path that the broker judged may have been changed before the kernel read it.
     let executable = task.entry("exe").read_link();
     let is_closed = executable.as_ref().is_ok_and(|path| {
-        is_system(path) && path.exists() && sandbox.files.access.may_read(path).is_err()
+        is_system(path) && path.exists() && sandbox.access.may_read(path).is_err()
     });
     let objection = (is_opaque || is_closed || sandbox.guard.restricts_programs()).then(|| {
         match task.started().filter(|_| !is_closed) {
@@ -141,7 +141,7 @@ fn check_program(sandbox: &Sandbox, state: &JobState, task: Task) {
     });
     if let Some(objection) = objection.flatten() {
         let command = task.argv_text().join(" ").chars().take(MAX_COMMAND_CHARACTERS).collect();
-        lock(&state.denials).add(Denial::Program { command, objection });
+        lock(&state.denied).add(Denial::Program { command, objection }, task.0, Vec::new);
         kill(task.0);
     } else if let Ok(executable) = executable {
         let programs = &mut lock(&state.tree).programs;

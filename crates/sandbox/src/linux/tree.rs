@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 
-use skillcage_files::Denials;
+use skillcage_files::Attempts;
 use skillcage_grants::{Ending, Limit};
 
 const THREADS_PER_PROCESS: u64 = 8;
@@ -14,7 +14,8 @@ const THREADS_PER_PROCESS: u64 = 8;
 #[derive(Default)]
 pub(super) struct JobState {
     pub tree: Mutex<Tree>,
-    pub denials: Mutex<Denials>,
+    pub denied: Mutex<Attempts>,
+    pub missed: Mutex<Attempts>,
     /// Whether it runs as a [search](super::search).
     pub is_search: bool,
 }
@@ -27,7 +28,6 @@ pub(super) struct Tree {
     /// Dead, but holding their ids until their parents wait for them.
     pub exited: HashSet<i32>,
     pub reads: BTreeSet<String>,
-    pub missed: BTreeSet<String>,
     /// The sizes of real files that an overlay has copied up, by inode.
     pub copied: std::collections::HashMap<(u64, u64), u64>,
     pub programs: BTreeSet<String>,

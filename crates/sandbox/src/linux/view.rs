@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use skillcage_files::Access;
-use skillcage_grants::system::{DATA_TREES, PROGRAM_TREES, TEMP_DIRS};
-use skillcage_grants::{FileRules, PathPattern};
+use skillcage_grants::system::{DATA_TREES, OUTSIDE_DIR, PROGRAM_TREES, TEMP_DIRS};
+use skillcage_grants::{ChangeFacts, FileRules, PathPattern};
+
+use crate::job::Setup;
 
 /// How a real file or tree is shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,8 +27,19 @@ pub(super) struct Layout {
     pub trees: BTreeMap<PathBuf, Shown>,
     /// Where the skill may make files of its own, in the new root.
     pub own: BTreeSet<PathBuf>,
+    /// Where the skill's own home is shown, unless a grant shows the real one.
+    pub home: Option<PathBuf>,
+    /// In a live call: real folders that are shown only so that what the call makes in them can be found.
+    pub unlisted: BTreeSet<PathBuf>,
+    /// Granted paths in the home that get a link for as long as they exist.
+    pub linked: BTreeSet<PathBuf>,
     /// Secret files, which are shown empty.
     pub emptied: BTreeSet<PathBuf>,
+    /// Those of them that the skill has made, which are shown as they were when the call began.
+    pub own_secrets: BTreeSet<PathBuf>,
+    pub is_live: bool,
+    /// Folders that an overlay could not copy up, since their owner or group is unknown in there.
+    pub foreign_folders: Vec<PathBuf>,
     /// What is shown as a stand-in that cannot be opened.
     pub closed: BTreeSet<PathBuf>,
     /// What only Landlock closes: git must see a tracked file's real size and times, and a glob is no tree.
@@ -34,10 +47,25 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub(super) fn of(access: &Access, temp: &Path, sockets: &[PathBuf], project: Shown) -> Self {
+    pub(super) fn of(
+        access: &Access,
+        setup: &Setup,
+        sockets: &[PathBuf],
+        is_live: bool,
+        copies_project: bool,
+    ) -> Self {
         let rules = &access.rules;
-        let own = TEMP_DIRS.iter().map(PathBuf::from).chain([rules.home.clone()]);
-        let mut layout = Self { own: own.collect(), ..Self::default() };
+        let mut layout = Self { own: [rules.home.clone()].into(), is_live, ..Self::default() };
+        let temp_dirs = TEMP_DIRS.iter().map(PathBuf::from);
+        if is_live {
+            layout
+                .unlisted
+                .extend(temp_dirs.filter(|dir| dir.canonicalize().is_ok_and(|real| real == *dir)));
+        } else {
+            layout.own.extend(temp_dirs.chain([OUTSIDE_DIR.into()]));
+        }
+        let changeable = if is_live { Shown::ReadOnly } else { Shown::CopyOnWrite };
+        let project = if copies_project { Shown::CopyOnWrite } else { Shown::ReadOnly };
         let system = PROGRAM_TREES
             .iter()
             .chain(DATA_TREES)
@@ -53,18 +81,42 @@ impl Layout {
         }
         layout.trees.extend(rules.project.iter().map(|dir| (dir.clone(), project)));
         // Even a git that only reads runs filters, and LFS keeps files there.
-        layout.trees.extend(rules.git_dirs.iter().map(|dir| (dir.clone(), Shown::CopyOnWrite)));
-        rules.allow_write.iter().for_each(|grant| layout.add_write_grant(grant.base()));
+        layout.trees.extend(rules.git_dirs.iter().map(|dir| (dir.clone(), changeable)));
+        rules
+            .allow_write
+            .iter()
+            .for_each(|grant| layout.add_write_grant(grant.base(), changeable, &rules.home));
+        for path in setup.made.iter().filter(|path| {
+            !(rules.in_project(path) || (is_live && rules.in_temp_dir(path).is_some()))
+        }) {
+            let shown = if is_live || path.is_dir() { changeable } else { Shown::Copy };
+            layout.trees.entry(path.clone()).or_insert(shown);
+        }
         layout.trees.extend(
             rules
                 .data_dir
                 .iter()
                 .map(PathBuf::as_path)
-                .chain([temp])
+                .chain([setup.temp.as_path()])
                 .map(|dir| (dir.to_owned(), Shown::Writable)),
         );
         layout.drop_nested();
         layout.add_closed(access);
+        layout.home = Some(rules.home.clone())
+            .filter(|home| layout.shown_at(home).is_none() && home.parent().is_some());
+        layout
+            .foreign_folders
+            .extend(access.foreign_folders().iter().filter(|_| copies_project).cloned());
+        let is_made = |secret: &&PathBuf| setup.made.iter().any(|made| secret.starts_with(made));
+        layout.own_secrets = layout.emptied.iter().filter(is_made).cloned().collect();
+        if is_live {
+            // The caller knows which version is the skill's, and opens that for it.
+            layout.emptied = layout
+                .emptied
+                .difference(&std::mem::take(&mut layout.own_secrets))
+                .cloned()
+                .collect();
+        }
         layout
     }
 
@@ -85,15 +137,25 @@ impl Layout {
         }
     }
 
-    fn add_write_grant(&mut self, base: &Path) {
+    fn add_write_grant(&mut self, base: &Path, changeable: Shown, home: &Path) {
         let is_real_dir =
             |dir: &&Path| dir.canonicalize().is_ok_and(|real| real == **dir) && dir.is_dir();
         let Some(dir) = base.ancestors().find(is_real_dir) else { return };
         if dir == base || self.shown_at(dir).is_some() {
-            self.trees.insert(dir.to_owned(), Shown::CopyOnWrite);
+            self.trees.insert(dir.to_owned(), changeable);
             return;
         }
-        self.own.insert(dir.to_owned());
+        let is_in_home = dir.starts_with(home) && home.parent().is_some();
+        if is_in_home {
+            self.linked.insert(base.to_owned());
+        }
+        if self.is_live {
+            let is_fit = is_in_home || !home.starts_with(dir);
+            self.unlisted
+                .extend(is_fit.then(|| if is_in_home { outside(dir) } else { dir.to_owned() }));
+            return;
+        }
+        self.own.extend((!is_in_home).then(|| dir.to_owned()));
         if base.parent() == Some(dir) && base.symlink_metadata().is_ok_and(|found| found.is_file())
         {
             self.trees.insert(base.to_owned(), Shown::Copy);
@@ -126,7 +188,7 @@ impl Layout {
             {
                 continue;
             } else if rules.readable_trees().any(|tree| tree.starts_with(path))
-                || access.holds_tracked_file(path)
+                || access.is_tracked(path)
             {
                 self.holes.insert(path.clone());
             } else if access.secrets().contains(path) {
@@ -154,6 +216,12 @@ impl Layout {
         path.ancestors().find_map(|above| self.trees.get(above)).copied()
     }
 
+    /// Whether it lies in the skill's own home, and in nothing that is shown there.
+    pub(super) fn is_in_own_home(&self, path: &Path) -> bool {
+        self.home.as_ref().is_some_and(|home| path.starts_with(home))
+            && matches!(self.shown_at(path), None | Some(Shown::Copy))
+    }
+
     /// Whether all that is there is the skill's own.
     pub(super) fn is_own(&self, path: &Path) -> bool {
         self.shown_at(path).is_none() && self.own.iter().any(|own| path.starts_with(own))
@@ -162,6 +230,16 @@ impl Layout {
     pub(super) fn is_writable(&self, path: &Path) -> bool {
         self.shown_at(path).map_or_else(|| self.is_own(path), |shown| shown != Shown::ReadOnly)
     }
+}
+
+/// Where the private view has a real path of the home, whose own place holds the skill's files.
+pub(super) fn outside(real: &Path) -> PathBuf {
+    Path::new(OUTSIDE_DIR).join(real.strip_prefix("/").unwrap_or(real))
+}
+
+/// The real path that a path of the view stands for.
+pub(super) fn inside(path: &Path) -> PathBuf {
+    path.strip_prefix(OUTSIDE_DIR).map_or(path.to_owned(), |rest| Path::new("/").join(rest))
 }
 
 fn is_wholly_readable(rules: &FileRules, tree: &Path) -> bool {

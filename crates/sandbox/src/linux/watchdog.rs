@@ -11,9 +11,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{RecvFlags, recv};
 
 use super::context::Sandbox;
+use super::real_files::Caller;
 use super::task::Task;
 use super::tree::{JobState, lock};
 use rustix::process::Signal;
+use skillcage_files::{Depth, bytes_changed_since};
 use skillcage_grants::Limit;
 
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
@@ -21,6 +23,8 @@ const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 const GRACE: Duration = Duration::from_millis(300);
 /// Between SIGTERM and SIGKILL.
 const TIME_TO_CLEAN_UP: Duration = Duration::from_secs(1);
+/// A shorter job does not pay for a walk of all that the skill has stored.
+const FIRST_WALK: Duration = Duration::from_secs(1);
 /// Sampling takes at most about one part in this many of the time.
 const SAMPLING_SHARE: u32 = 20;
 
@@ -28,6 +32,7 @@ const SAMPLING_SHARE: u32 = 20;
 pub(super) fn watch(
     sandbox: &Sandbox,
     state: &JobState,
+    caller: &Caller,
     finished: BorrowedFd<'_>,
     cancellers: [BorrowedFd<'_>; 2],
 ) {
@@ -76,7 +81,8 @@ pub(super) fn watch(
 
         let sampled_at = Instant::now();
         if sampled_at >= next_sample {
-            if let Some(limit) = exceeded(sandbox, state, &processes) {
+            let depth = if started.elapsed() < FIRST_WALK { Depth::Entries } else { Depth::Tree };
+            if let Some(limit) = exceeded(sandbox, state, caller, &processes, depth) {
                 return lock(&state.tree).stop(limit);
             }
             next_sample = sampled_at + sampled_at.elapsed() * SAMPLING_SHARE;
@@ -93,7 +99,13 @@ fn is_stopped(stat: Option<&File>) -> bool {
     stat.and_then(state) == Some(b'T')
 }
 
-fn exceeded(sandbox: &Sandbox, state: &JobState, processes: &[Task]) -> Option<Limit> {
+fn exceeded(
+    sandbox: &Sandbox,
+    state: &JobState,
+    caller: &Caller,
+    processes: &[Task],
+    depth: Depth,
+) -> Option<Limit> {
     let bytes = |task: &Task, file: &str, fields: [&str; 3]| -> Option<u64> {
         let task = live_thread(*task);
         let values = fields.iter().filter_map(|field| task.field(file, field)?.parse::<u64>().ok());
@@ -111,7 +123,7 @@ fn exceeded(sandbox: &Sandbox, state: &JobState, processes: &[Task]) -> Option<L
     {
         return Some(Limit::Memory);
     }
-    (bytes_written(sandbox, state, processes) > sandbox.spec.limits.written_bytes)
+    (bytes_written(sandbox, state, caller, processes, depth) > sandbox.spec.limits.written_bytes)
         .then_some(Limit::Written)
 }
 
@@ -127,8 +139,16 @@ fn live_thread(process: Task) -> Task {
         .map_or(process, Task)
 }
 
-/// The private directories, the growth of brokered files, and open files that have no name.
-pub(super) fn bytes_written(sandbox: &Sandbox, state: &JobState, processes: &[Task]) -> u64 {
+/// In the skill's own folders, in the copy or the real files, and in open files that have no name.
+///
+/// With [`Depth::Entries`], only those own folders are looked at in which the broker has seen a change.
+pub(super) fn bytes_written(
+    sandbox: &Sandbox,
+    state: &JobState,
+    caller: &Caller,
+    processes: &[Task],
+    depth: Depth,
+) -> u64 {
     let entries = |dir: PathBuf| dir.read_dir().into_iter().flatten().flatten();
     let (mut total, mut has_blind_spot) = (0, false);
     if sandbox.has_written.load(std::sync::atomic::Ordering::Relaxed) {
@@ -136,12 +156,26 @@ pub(super) fn bytes_written(sandbox: &Sandbox, state: &JobState, processes: &[Ta
             .uppers
             .iter()
             .map(|upper| PathBuf::from(format!("/proc/self/fd/{}", upper.as_raw_fd())));
-        let access = &sandbox.files.access;
-        let dirs = uppers.chain(access.private.iter().chain(&access.rules.data_dir).cloned());
-        (total, has_blind_spot) = skillcage_files::bytes_changed_since(dirs, sandbox.start);
+        let own: Vec<_> = if depth == Depth::Tree {
+            let data_dir =
+                sandbox.access.rules.data_dir.iter().filter(|_| sandbox.private_view.is_some());
+            let home = sandbox
+                .own_home_folder
+                .iter()
+                .map(|home| PathBuf::from(format!("/proc/self/fd/{}", home.as_raw_fd())));
+            sandbox.access.private.iter().chain(data_dir).cloned().chain(home).collect()
+        } else {
+            lock(&sandbox.writes).own_folders.iter().cloned().collect()
+        };
+        let (in_copy, in_own) = (
+            bytes_changed_since(uppers, sandbox.start, Depth::Tree),
+            bytes_changed_since(own, sandbox.start, depth),
+        );
+        (total, has_blind_spot) = (in_copy.0.saturating_add(in_own.0), in_copy.1 || in_own.1);
+        let in_real = sandbox.is_live.then(|| caller.measure()).flatten().unwrap_or(0);
         let copied =
             lock(&state.tree).copied.values().fold(0, |sum: u64, size| sum.saturating_add(*size));
-        total = total.saturating_sub(copied).saturating_add(sandbox.files.growth());
+        total = total.saturating_sub(copied).saturating_add(in_real);
     }
     // The kernel's count takes in pipes too, so it is used only where files cannot be seen.
     if has_blind_spot {

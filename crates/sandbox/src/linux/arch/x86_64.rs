@@ -37,7 +37,8 @@ pub(in super::super) fn decode(number: c_long, [a, b, c, ..]: [u64; 6]) -> Optio
     Some(match number {
         SYS_open => Syscall::Open { path, flags: OFlags::from_bits_retain(low_bits(b)), mode: mode(c) },
         SYS_creat => Syscall::Open { path, flags: OFlags::CREATE | OFlags::WRONLY | OFlags::TRUNC, mode: mode(b) },
-        SYS_stat | SYS_access => Syscall::Inspect { path },
+        SYS_stat => Syscall::Inspect { path, access: rustix::fs::Access::EXISTS },
+        SYS_access => Syscall::Inspect { path, access: super::super::syscall::access(b) },
         SYS_mkdir => Syscall::MakeDir { path, mode: mode(b) },
         SYS_mknod => Syscall::MakeNode { path },
         SYS_rmdir => Syscall::Remove { path, flags: AtFlags::REMOVEDIR },

@@ -1,24 +1,48 @@
-//! Changes in the private view. They go to an overlay, so the broker only explains those that cannot,
-//! and keeps a closed file from getting a name under which it is open.
+//! Changes that stay within the private view, in an overlay or the skill's own folders. The broker only
+//! explains those that cannot be made, and keeps a closed file from getting a name under which it is open.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags, linkat, mkdirat, renameat_with, unlinkat};
 use rustix::io::Errno;
-use skillcage_files::{Entry, Refusal};
+use skillcage_files::{Entry, Refusal, copy_file};
 use skillcage_grants::FileReason;
 
 use super::super::listener::Answer;
 use super::super::tree::lock;
-use super::super::view::{Layout, Shown};
+use super::super::view::{Layout, Shown, inside};
+use super::places::Place;
 use super::request::{Answered, Request};
 
 impl Request<'_> {
+    pub(super) fn path_in_view(&self, place: Place, path: &Path) -> PathBuf {
+        if let Place::Copy(in_view) = place { in_view } else { path.to_owned() }
+    }
+
+    /// The same for something new. It gets the folders that it has in the home.
+    pub(super) fn prepared_path_in_view(&self, place: Place, path: &Path) -> PathBuf {
+        let in_view = self.path_in_view(place, path);
+        let folder = in_view.parent().filter(|folder| {
+            in_view != path && !folder.exists() && path.parent().is_some_and(Path::is_dir)
+        });
+        let missing: Vec<_> = folder
+            .iter()
+            .flat_map(|folder| folder.ancestors())
+            .take_while(|dir| !dir.exists())
+            .collect();
+        for dir in missing.into_iter().rev() {
+            let _ = Entry::at(dir)
+                .and_then(|entry| mkdirat(&entry.dir, entry.name, Mode::from_raw_mode(0o755)));
+        }
+        in_view
+    }
+
     /// Fails, for a note, where the kernel would.
     pub(super) fn check_writable(&self, view: &Layout, path: &Path) -> Result<(), Refusal> {
-        let rules = &self.sandbox.files.access.rules;
-        rules.check_read_denials(path).map_err(Refusal::write(path))?;
+        let rules = &self.sandbox.access.rules;
+        let real = inside(path);
+        rules.check_read_denials(&real).map_err(Refusal::write(&real))?;
         if !view.is_writable(path) {
             let reason = if rules.reserved.iter().any(|own| path.starts_with(own)) {
                 FileReason::Reserved
@@ -31,21 +55,41 @@ impl Request<'_> {
         } else if view.shown_at(path) == Some(Shown::Writable) {
             return rules.check_write_denials(path).map_err(Refusal::write(path));
         }
-        let Ok(found) = path.symlink_metadata() else { return Ok(()) };
-        if (found.uid(), found.gid())
-            != (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
-            && !found.is_dir()
-        {
-            self.note(skillcage_grants::Denial::Write {
-                path: path.display().to_string(),
-                reason: FileReason::Mode,
-            });
+        if view.is_in_own_home(path) {
+            return Ok(());
         }
+        let found = path.symlink_metadata().ok();
+        let is_older = |found: &std::fs::Metadata| {
+            let changed_at = (found.ctime(), found.ctime_nsec());
+            changed_at <= self.sandbox.start || !skillcage_base::has_passed(changed_at)
+        };
+        let was_real = found.as_ref().is_some_and(|found| found.is_dir() || is_older(found));
+        lock(&self.sandbox.writes).was_real.entry(real).or_insert(was_real);
         // Copying a real file up is not the job's writing.
-        if found.is_file() && (found.ctime(), found.ctime_nsec()) < self.sandbox.start {
+        if let Some(found) = found.filter(|found| found.is_file() && is_older(found)) {
             lock(&self.broker.state.tree).copied.insert((found.dev(), found.ino()), found.len());
         }
         Ok(())
+    }
+
+    /// An overlay cannot copy up a file whose owner or group is unknown in here, but lets it be replaced.
+    pub(super) fn adopt_foreign_file(&self, path: &Path) -> Result<(), Refusal> {
+        let own = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let is_foreign =
+            |found: std::fs::Metadata| found.is_file() && (found.uid(), found.gid()) != own;
+        if !path.symlink_metadata().is_ok_and(is_foreign) {
+            return Ok(());
+        }
+        let (entry, staged) =
+            (Entry::at(path)?, path.with_file_name(format!(".tmp{}", skillcage_base::random_id())));
+        let mode_bit = if entry.existing()?.st_uid == own.0 { 0o200 } else { 0o022 };
+        if entry.mode() & mode_bit == 0 {
+            return Err(Refusal::write(path)(FileReason::Mode));
+        }
+        self.check_read(path)?;
+        let staged = Entry::at(&staged)?;
+        copy_file(&entry, &staged)?;
+        Ok(renameat_with(&staged.dir, staged.name, &entry.dir, entry.name, RenameFlags::empty())?)
     }
 
     pub(super) fn open_in_copy(
@@ -54,13 +98,15 @@ impl Request<'_> {
         path: &Path,
         flags: OFlags,
         mode: Mode,
+        is_redirected: bool,
     ) -> Answered {
         self.check_writable(view, path)?;
-        let access = &self.sandbox.files.access;
+        let access = &self.sandbox.access;
         if path.symlink_metadata().is_err() && access.is_or_would_be_secret(path) {
-            lock(&self.broker.own_secrets).insert(path.to_owned());
+            lock(&self.sandbox.writes).own_secrets.insert(path.to_owned());
         }
-        if flags.contains(OFlags::WRONLY) {
+        self.adopt_foreign_file(path)?;
+        if flags.contains(OFlags::WRONLY) && !is_redirected {
             return Ok(Answer::Continue);
         } else if access.rules.filtered.contains(path) {
             return Err(Refusal::write(path)(FileReason::Reserved));
@@ -73,7 +119,7 @@ impl Request<'_> {
 
     /// Landlock's holes, and secrets that have appeared since the call began, must stay where they are.
     fn check_movable(&self, view: &Layout, path: &Path) -> Result<(), Refusal> {
-        let access = &self.sandbox.files.access;
+        let access = &self.sandbox.access;
         let mut holes = view.holes.iter().chain(&view.closed);
         let is_hole = |hole: &&std::path::PathBuf| {
             hole.starts_with(path) || (path.starts_with(hole) && access.may_read(path).is_err())
@@ -88,7 +134,7 @@ impl Request<'_> {
         }
         let is_new_secret = access.may_read(path) == Err(FileReason::Secret)
             && !view.emptied.contains(path)
-            && !lock(&self.broker.own_secrets).contains(path);
+            && !lock(&self.sandbox.writes).own_secrets.contains(path);
         if is_new_secret {
             Err(Refusal::write(path)(FileReason::Secret))
         } else {
@@ -107,6 +153,7 @@ impl Request<'_> {
         }
         self.check_movable(view, from).and_then(|()| self.check_writable(view, to))?;
         let (source, target) = (Entry::at(from)?, Entry::at(to)?);
+        self.check_not_moved(from.parent().unwrap_or(from), &source.dir)?;
         Ok(linkat(&source.dir, source.name, &target.dir, target.name, AtFlags::empty())?)
     }
 
@@ -127,13 +174,20 @@ impl Request<'_> {
             self.check_writable(view, to)
         }?;
         let (source, target) = (Entry::at(from)?, Entry::at(to)?);
+        self.check_not_moved(from.parent().unwrap_or(from), &source.dir)?;
+        self.check_not_moved(to.parent().unwrap_or(to), &target.dir)?;
+        if self.sandbox.access.is_or_would_be_secret(to) && target.status.is_none() {
+            lock(&self.sandbox.writes).own_secrets.insert(to.to_owned());
+        }
         let device = |entry: &Entry<'_>| rustix::fs::fstat(&entry.dir).map(|dir| dir.st_dev);
         match renameat_with(&source.dir, source.name, &target.dir, target.name, flags) {
             // An overlay cannot rename a directory of a lower layer, and few programs expect that.
             Err(Errno::XDEV)
                 if from.is_dir()
                     && !flags.contains(RenameFlags::EXCHANGE)
-                    && device(&source) == device(&target) => {}
+                    && device(&source) == device(&target)
+                    && !view.is_in_own_home(from)
+                    && view.shown_at(from) != Some(Shown::Writable) => {}
             // Outside, `TMPDIR` and the project are mostly on one disk, and programs rely on that.
             Err(Errno::XDEV)
                 if source.file_type() == Some(rustix::fs::FileType::RegularFile)

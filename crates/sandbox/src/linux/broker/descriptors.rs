@@ -42,11 +42,11 @@ impl Request<'_> {
         };
         let file =
             openat2(CWD, path, (flags & KNOWN_FLAGS) | OWN_FLAGS, mode, ResolveFlags::NO_SYMLINKS)?;
+        self.check_not_moved(path, &file)?;
         let waits = !flags.intersects(OFlags::NONBLOCK | OFlags::RWMODE)
             && FileType::from_raw_mode(fstat(&file)?.st_mode) == FileType::Fifo;
         // Only a program outside could be at its other end.
-        if waits && self.sandbox.spec.only_reads && self.sandbox.files.access.rules.in_project(path)
-        {
+        if waits && self.sandbox.spec.only_reads && self.sandbox.access.rules.in_project(path) {
             return Err(Errno::ACCESS.into());
         }
         fcntl_setfl(&file, flags - OFlags::ASYNC)?;
@@ -66,7 +66,7 @@ impl Request<'_> {
         let text = target.to_string_lossy();
         if !text.starts_with("pipe:") && !text.starts_with("/memfd:") {
             let former = Path::new(text.strip_suffix(" (deleted)").ok_or(Errno::NXIO)?);
-            let access = &self.sandbox.files.access;
+            let access = &self.sandbox.access;
             let was_closed =
                 access.rules.filtered.contains(former) || access.is_or_would_be_secret(former);
             if was_closed || (flags.contains(OFlags::RDWR) && !access.is_private(former)) {

@@ -60,7 +60,9 @@ pub(super) struct Resolver {
     pub sandbox: Arc<Sandbox>,
     pub state: Arc<JobState>,
     pub names: Arc<Mutex<Names>>,
-    pub only_downloads: bool,
+    /// The program that asks.
+    pub task: i32,
+    pub argv: Vec<String>,
 }
 
 impl Resolver {
@@ -89,15 +91,15 @@ impl Resolver {
             .may_connect(&name, None)
             .then(|| lock(&self.names).address_of(&name))
             .flatten();
-        let mut denials = lock(&self.state.denials);
+        let mut denials = lock(&self.state.denied);
         // A resolver goes on to try the name with each search domain appended.
         let is_retry = |known: &Denial| matches!(known, Denial::Connect { host, .. } if name.strip_prefix(host).is_some_and(|rest| rest.starts_with('.')));
-        if address.is_none() && !denials.0.iter().any(is_retry) && !name.ends_with(".arpa") {
-            denials.add(Denial::Connect {
-                host: name,
-                port: None,
-                only_downloads: self.only_downloads,
-            });
+        if address.is_none()
+            && !denials.list.iter().map(|attempt| &attempt.denial).any(is_retry)
+            && !name.ends_with(".arpa")
+        {
+            denials
+                .add(Denial::Connect { host: name, port: None }, self.task, || self.argv.clone());
         }
         Some(reply(question, address))
     }

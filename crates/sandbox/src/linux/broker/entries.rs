@@ -3,59 +3,92 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, Mode, RenameFlags};
+use rustix::fs::{AtFlags, FileType, Mode, RenameFlags, mkdirat, symlinkat, unlinkat};
 use rustix::io::Errno;
-use skillcage_base::{Last, real_path};
-use skillcage_files::Refusal;
+use skillcage_base::Last;
+use skillcage_files::{Entry, Operation, Refusal};
 use skillcage_grants::FileReason;
-use skillcage_grants::protected::is_agents_folder;
 
 use super::super::listener::Answer;
 use super::super::syscall::PathArgument;
+use super::places::Place;
 use super::request::{Answered, Request};
 
 impl Request<'_> {
-    pub(super) fn make_dir(&self, path: PathArgument, mode: Mode) -> Answered {
-        let (files, mode) = (&self.sandbox.files, self.task.masked(mode));
-        let existing = self
-            .target(path, Last::Keep)?
-            .map(|target| target.path)
-            .filter(|path| path.symlink_metadata().is_ok());
-        let Some(existing) = existing else {
-            return self.change_name(path, |path| files.make_dir(path, mode));
-        };
-        // In the brokered view's home, a link stands for a granted folder that is yet to be made.
-        if self.sandbox.private_view.is_some()
-            || !existing.starts_with(&self.sandbox.home)
-            || existing.exists()
-        {
+    pub(super) fn make_dir(&self, argument: PathArgument, mode: Mode) -> Answered {
+        let Some(path) = self.name_at(argument, Last::Keep)? else { return Ok(Answer::Continue) };
+        self.update_link(&path);
+        if path.symlink_metadata().is_ok() {
             return Err(Errno::EXIST.into());
         }
-        self.begin_change()?;
-        let granted = real_path(&existing);
-        let missing: Vec<_> = granted.ancestors().take_while(|dir| !dir.exists()).collect();
-        missing
-            .into_iter()
-            .rev()
-            .try_for_each(|dir| files.make_dir(dir, mode))
-            .map(|()| Answer::Done)
+        let mode = || self.task.masked(mode);
+        let made = self.change_name(
+            &path,
+            |real| Ok(Operation::MakeDir { path: real.into(), mode: mode().bits() }),
+            |entry| mkdirat(&entry.dir, entry.name, mode()),
+        );
+        // `mkdir -p` looks for the folder that it is told exists, and the home has none of the user's.
+        if matches!(made, Err(Refusal::Os(Errno::EXIST)))
+            && self.in_real_home(&path).is_some()
+            && !self.update_link(&path)
+        {
+            let _ = Entry::at(&path).and_then(|entry| mkdirat(&entry.dir, entry.name, Mode::RWXU));
+        }
+        made
     }
 
-    /// Opening a FIFO would block the broker, so those stay in the private directories.
-    pub(super) fn make_node(&self, path: PathArgument) -> Answered {
-        self.change_name(path, |path| Err(Refusal::write(path)(FileReason::Special)))
+    /// Opening a FIFO would block the caller, so the real files get none.
+    pub(super) fn make_node(&self, argument: PathArgument) -> Answered {
+        let Some(path) = self.name_at(argument, Last::Keep)? else { return Ok(Answer::Continue) };
+        self.change_name(
+            &path,
+            |real| Err(Refusal::write(real)(FileReason::Special)),
+            |_| Err(Errno::PERM),
+        )
     }
 
-    pub(super) fn symlink(&self, target: u64, path: PathArgument) -> Answered {
-        self.change_name(path, |path| {
-            self.sandbox.files.symlink(&self.task.read_path(target)?, path)
-        })
+    pub(super) fn symlink(&self, target: u64, argument: PathArgument) -> Answered {
+        let target = self.task.read_path(target)?;
+        let Some(path) = self.name_at(argument, Last::Keep)? else { return Ok(Answer::Continue) };
+        self.change_name(
+            &path,
+            |real| Ok(Operation::Symlink { target: target.as_path().into(), path: real.into() }),
+            |entry| symlinkat(&target, &entry.dir, entry.name),
+        )
     }
 
-    pub(super) fn remove(&self, path: PathArgument, flags: AtFlags) -> Answered {
-        self.change_name(path, |path| {
-            self.sandbox.files.remove(path, flags).map(|()| self.uncover(path))
-        })
+    pub(super) fn remove(&self, argument: PathArgument, flags: AtFlags) -> Answered {
+        let Some(path) = self.name_at(argument, Last::Keep)? else { return Ok(Answer::Continue) };
+        let is_dir = flags.contains(AtFlags::REMOVEDIR);
+        if self.in_real_home(&path).is_some()
+            && path.symlink_metadata().is_err()
+            && !self.update_link(&path)
+            && self.with_caller(&path).is_none()
+        {
+            self.note_missed(&path);
+            return Err(Errno::NOENT.into());
+        }
+        let removed = self.change_name(
+            &path,
+            |real| {
+                Ok(if is_dir {
+                    Operation::RemoveDir { path: real.into() }
+                } else {
+                    Operation::RemoveFile { path: real.into() }
+                })
+            },
+            |entry| match entry.file_type() {
+                // `rm -r` takes the link that stands for the folder for all that there is.
+                Some(FileType::Directory) if !is_dir => {
+                    std::fs::remove_dir_all(entry.path).map_err(|_| Errno::ISDIR)
+                }
+                _ => unlinkat(&entry.dir, entry.name, flags & AtFlags::REMOVEDIR),
+            },
+        )?;
+        if matches!(removed, Answer::Done) {
+            self.uncover(&path);
+        }
+        Ok(removed)
     }
 
     pub(super) fn link(&self, from: PathArgument, to: PathArgument, last: Last) -> Answered {
@@ -63,12 +96,25 @@ impl Request<'_> {
         else {
             return Err(Errno::NOENT.into());
         };
-        match &self.sandbox.private_view {
-            Some(view) => self.link_in_copy(view, &from, &to),
-            None if self.are_private([&from, &to])? => return Ok(Answer::Continue),
-            None => self.sandbox.files.link(&from, &to),
+        match (self.place_of(&from), self.place_of(&to), &self.sandbox.private_view) {
+            (Place::Real(source), Place::Real(target), _) => {
+                self.perform(
+                    &Operation::Link { from: source.as_path().into(), to: target.as_path().into() },
+                    &[(&to, &target)],
+                )?;
+            }
+            (Place::Real(_), ..) | (_, Place::Real(_), _) => return Err(Errno::XDEV.into()),
+            (.., None) => return Ok(Answer::Continue),
+            (source, target, Some(view)) => {
+                self.link_in_copy(
+                    view,
+                    &self.path_in_view(source, &from),
+                    &self.prepared_path_in_view(target, &to),
+                )?;
+                self.update_link(&to);
+            }
         }
-        .map(|()| Answer::Done)
+        Ok(Answer::Done)
     }
 
     pub(super) fn rename(
@@ -82,29 +128,66 @@ impl Request<'_> {
         else {
             return Err(Errno::BUSY.into());
         };
-        match &self.sandbox.private_view {
-            Some(view) => self.rename_in_copy(view, &from, &to, flags)?,
-            None if self.are_private([&from, &to])? => return Ok(Answer::Continue),
-            None => self.sandbox.files.rename(&from, &to, flags)?,
+        match (self.place_of(&from), self.place_of(&to), &self.sandbox.private_view) {
+            (Place::Real(source), Place::Real(target), _) => {
+                let operation = Operation::Rename {
+                    from: source.as_path().into(),
+                    to: target.as_path().into(),
+                    flags: flags.bits(),
+                };
+                self.perform(&operation, &[(&from, &source), (&to, &target)])?;
+            }
+            (Place::Own, Place::Real(target), _) => {
+                let source = Entry::at(&from)?;
+                let is_vacant =
+                    || flags == RenameFlags::NOREPLACE && to.symlink_metadata().is_err();
+                if source.file_type().ok_or(Errno::NOENT)? != FileType::RegularFile
+                    || !(flags.is_empty() || is_vacant())
+                {
+                    return Err(Errno::XDEV.into());
+                }
+                self.check_read(&from).and_then(|()| self.move_to_real(&source, &to, &target))?;
+            }
+            (Place::Real(_), ..) => return Err(Errno::XDEV.into()),
+            (.., None) => return Ok(Answer::Continue),
+            (source, target, Some(view)) => {
+                self.rename_in_copy(
+                    view,
+                    &self.path_in_view(source, &from),
+                    &self.prepared_path_in_view(target, &to),
+                    flags,
+                )?;
+                [&from, &to].into_iter().for_each(|path| _ = self.update_link(path));
+            }
         }
         self.uncover(&from);
         self.uncover(&to);
         Ok(Answer::Done)
     }
 
-    /// `on_real_disk` is for the brokered view, outside its private directories.
+    /// `redirected` is for a name in the home, whose content a preview keeps in another place.
     fn change_name(
         &self,
-        argument: PathArgument,
-        on_real_disk: impl FnOnce(&Path) -> Result<(), Refusal>,
+        path: &Path,
+        on_real_files: impl FnOnce(&Path) -> Result<Operation, Refusal>,
+        redirected: impl FnOnce(&Entry<'_>) -> Result<(), Errno>,
     ) -> Answered {
-        let Some(path) = self.name_at(argument, Last::Keep)? else { return Ok(Answer::Continue) };
-        match &self.sandbox.private_view {
+        match (self.place_of(path), &self.sandbox.private_view) {
+            (Place::Real(real), _) => {
+                self.perform(&on_real_files(&real)?, &[(path, &real)]).map(|_| Answer::Done)
+            }
+            (Place::Copy(place), Some(view)) if place != path => {
+                let place = self.prepared_path_in_view(Place::Copy(place), path);
+                self.check_writable(view, &place)?;
+                redirected(&Entry::at(&place)?)?;
+                self.update_link(path);
+                Ok(Answer::Done)
+            }
             // Where there is no folder, the kernel's error is the true one.
-            Some(_) if path.parent().is_some_and(|dir| !dir.exists()) => Ok(Answer::Continue),
-            Some(view) => self.check_writable(view, &path).map(|()| Answer::Continue),
-            None if self.are_private([&path])? => Ok(Answer::Continue),
-            None => on_real_disk(&path).map(|()| Answer::Done),
+            (_, Some(view)) if path.parent().is_none_or(Path::exists) => {
+                self.check_writable(view, path).map(|()| Answer::Continue)
+            }
+            _ => Ok(Answer::Continue),
         }
     }
 
@@ -127,26 +210,13 @@ impl Request<'_> {
             {
                 Err(Errno::NOTDIR.into())
             }
-            Some(target) if self.sandbox.files.access.private.contains(&target.path) => {
+            Some(target)
+                if self.sandbox.access.private.contains(&target.path)
+                    || target.path == self.sandbox.home =>
+            {
                 Err(Errno::BUSY.into())
             }
             target => Ok(target.map(|target| target.path)),
-        }
-    }
-
-    /// Whether the brokered view can leave a change of these paths to the kernel.
-    pub(super) fn are_private<const N: usize>(
-        &self,
-        paths: [&PathBuf; N],
-    ) -> Result<bool, Refusal> {
-        let access = &self.sandbox.files.access;
-        let in_home = paths.iter().filter_map(|path| path.strip_prefix(&self.sandbox.home).ok());
-        // The skill would take it for done, and no agent would ever see it.
-        match in_home.into_iter().find(|relative| is_agents_folder(relative)) {
-            Some(relative) => {
-                Err(Refusal::write(&access.rules.home.join(relative))(FileReason::Protected))
-            }
-            None => Ok(paths.iter().all(|path| access.is_private(path))),
         }
     }
 }

@@ -8,14 +8,15 @@ mod copy_on_write;
 mod descriptors;
 mod dns;
 mod entries;
+mod live;
 mod metadata;
 mod network;
 mod opening;
 mod paths;
+mod places;
 mod processes;
 mod publishing;
 mod request;
-mod routine;
 mod terminals;
 mod unix_sockets;
 
@@ -53,7 +54,8 @@ fn dispatch(request: &Request<'_>, syscall: Syscall) -> Answered {
     match syscall {
         Syscall::Open { path, flags, mode } => request.open(path, flags, mode),
         Syscall::Truncate { path, length } => request.truncate(path, length),
-        Syscall::Inspect { path } => request.inspect(path),
+        Syscall::Inspect { path, access } => request.inspect(path, access),
+        Syscall::Close { descriptor } => request.close(descriptor),
         Syscall::Execute { path, argv, env } => request.execute(path, argv, env),
         Syscall::MakeDir { path, mode } => request.make_dir(path, mode),
         Syscall::MakeNode { path } => request.make_node(path),

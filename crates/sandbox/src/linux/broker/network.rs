@@ -12,7 +12,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use skillcage_files::Refusal;
-use skillcage_grants::{Denial, only_downloads};
+use skillcage_grants::Denial;
 
 use super::super::channel;
 use super::super::listener::Answer;
@@ -99,12 +99,12 @@ impl Request<'_> {
     }
 
     pub(super) fn bind(&self, socket: i32, address: AddressArgument) -> Answered {
-        if self.has_own_network() {
-            // Landlock decides where a socket file may be made.
-            return self.begin_change().map(|()| Answer::Continue);
-        }
         match self.read_address(address)? {
-            Address::Unix(path) => self.bind_unix(socket, &path),
+            Address::Unix(path) if !(self.has_own_network() && is_abstract_or_unnamed(&path)) => {
+                self.bind_unix(socket, &path)
+            }
+            // Landlock and the mounts decide where a socket file may be made, whatever the address is by then.
+            _ if self.has_own_network() => Ok(Answer::Continue),
             // Libraries find out whether there is IPv6 by binding to `::1`.
             Address::Internet(address) if address == (Ipv6Addr::LOCALHOST, 0).into() => {
                 Err(Errno::ADDRNOTAVAIL.into())
@@ -121,9 +121,9 @@ impl Request<'_> {
             // Whoever tried too early was waiting for this server, and not for one outside.
             let bound = SocketAddr::try_from(rustix::net::getsockname(self.take_socket(socket)?)?);
             let own = bound.ok().map(|address| address.port());
-            lock(&self.broker.state.denials).0.retain(|denial| {
-  !matches!(denial, Denial::Connect { host, port, .. } if is_loopback(host) && *port == own)
-});
+            lock(&self.broker.state.denied).list.retain(|attempt| {
+                !matches!(&attempt.denial, Denial::Connect { host, port } if is_loopback(host) && *port == own)
+            });
             if let Some(address) = bound
                 .ok()
                 .filter(|address| self.sandbox.spec.is_agents_shell && address.port() != 0)
@@ -209,11 +209,7 @@ impl Request<'_> {
     }
 
     fn denied_connection(&self, names: &[String], port: u16) -> Denial {
-        Denial::Connect {
-            host: names.first().cloned().unwrap_or_default(),
-            port: Some(port),
-            only_downloads: only_downloads(&self.task.argv_text()),
-        }
+        Denial::Connect { host: names.first().cloned().unwrap_or_default(), port: Some(port) }
     }
 
     pub(super) fn resolver(&self) -> dns::Resolver {
@@ -222,7 +218,8 @@ impl Request<'_> {
             sandbox: Arc::clone(sandbox),
             state: Arc::clone(state),
             names: Arc::clone(names),
-            only_downloads: only_downloads(&self.task.argv_text()),
+            task: self.task.0,
+            argv: self.task.argv_text(),
         }
     }
 
@@ -335,4 +332,8 @@ fn is_listening(port: u16) -> bool {
     tables
         .iter()
         .any(|table| std::fs::read_to_string(table).is_ok_and(|text| text.lines().any(is_match)))
+}
+
+fn is_abstract_or_unnamed(path: &std::path::Path) -> bool {
+    matches!(path.as_os_str().as_encoded_bytes().first(), None | Some(0))
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{Access, CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
 use super::super::context::Sandbox;
@@ -15,9 +15,10 @@ use super::super::tree::lock;
 use super::descriptors::hand_over;
 use super::dns::HOSTS_FILE;
 use super::paths::{Located, Target};
+use super::places::Place;
 use super::request::{Answered, Request};
 use skillcage_base::Last;
-use skillcage_files::{Files, Refusal};
+use skillcage_files::{Operation, Refusal, in_memory, open_filtered, open_to_read};
 use skillcage_grants::system::{DEVICES, is_system};
 use skillcage_grants::{Denial, FileReason};
 
@@ -46,16 +47,27 @@ impl Request<'_> {
             return answered;
         }
         let last = if keeps_link { Last::Keep } else { Last::Follow };
-        let target = match self.locate(argument.dir, &spelled, last)? {
+        let mut located = self.locate(argument.dir, &spelled, last)?;
+        if matches!(&located, Located::Named(target) if target.is_missing && self.update_link(&target.path))
+        {
+            located = self.locate(argument.dir, &spelled, last)?;
+        }
+        let target = match located {
             Located::Named(target) => target,
             _ if flags.contains(OFlags::WRONLY) => return Ok(Answer::Continue),
             Located::Unnamed(link) => return self.reopen(&link, flags),
             Located::Nothing => return Err(Errno::NOENT.into()),
         };
         let path = &target.path;
-        if target.is_missing
-            && !(flags.contains(OFlags::CREATE) && path.parent().is_some_and(Path::exists))
-        {
+        let may_create = || {
+            flags.contains(OFlags::CREATE)
+                && (path.parent().is_some_and(Path::exists)
+                    || matches!(self.place_of(path), Place::Real(_)))
+        };
+        if let Some(real) = self.with_caller(path).filter(|_| !path.is_dir()) {
+            self.begin_change()?;
+            return self.open_real(path, &real, flags, mode);
+        } else if target.is_missing && !may_create() {
             self.note_missed(path);
             return Err(Errno::NOENT.into());
         } else if let Some(answered) = self.open_terminal(path, flags) {
@@ -72,7 +84,7 @@ impl Request<'_> {
         }
         let flags = if target.must_be_dir { flags | OFlags::DIRECTORY } else { flags };
         if only_reads {
-            if *path == self.sandbox.home && super::routine::is_listing(&self.task.argv_text()) {
+            if *path == self.sandbox.home {
                 self.note_unlisted_home();
             }
             self.open_to_read(path, flags)
@@ -83,11 +95,12 @@ impl Request<'_> {
 
     /// `None` unless it is an ordinary file of the project, reached by no link.
     fn open_plain(&self, dir: i32, spelled: &Path, flags: OFlags) -> Option<Answered> {
-        let Sandbox { spec, files, is_root_in_anothers_project, .. } = self.sandbox;
+        let Sandbox { spec, access, is_root_in_anothers_project, .. } = self.sandbox;
         let path = self
             .plain_path(dir, spelled)
             .filter(|_| !spec.records_reads && !is_root_in_anothers_project)?;
-        if !files.access.is_plainly_readable(&path)
+        if !access.is_plainly_readable(&path)
+            || self.with_caller(&path).is_some()
             || self.is_emptied(&path)
             || !self.sandbox.is_covered(&path)
         {
@@ -119,60 +132,75 @@ impl Request<'_> {
 
     fn open_to_read(&self, path: &Path, flags: OFlags) -> Answered {
         let is_listing =
-            flags.contains(OFlags::DIRECTORY) && self.sandbox.files.access.rules.in_project(path);
-        let file = match self.check_read(path).inspect(|()| self.record_read(path)) {
-            Ok(()) if self.sandbox.files.access.rules.filtered.contains(path) => {
-                Files::open_filtered(path)?
-            }
+            flags.contains(OFlags::DIRECTORY) && self.sandbox.access.rules.in_project(path);
+        let decided = self.check_read(path).inspect(|()| self.record_read(path));
+        if let Err(Refusal::Denied(Denial::Read { reason, .. })) = &decided
+            && self.may_be_own(path, reason)
+            && let Ok(answer) = self.open_real(path, &self.real_path(path), flags, Mode::empty())
+        {
+            return Ok(answer);
+        }
+        let file = match decided {
+            Ok(()) if self.sandbox.access.rules.filtered.contains(path) => open_filtered(path)?,
             Ok(()) if path == Path::new(HOSTS_FILE) && self.sandbox.spec.hosts.needs_proxy() => {
-                Files::in_memory(self.resolver().hosts_file().as_bytes())?
+                in_memory(self.resolver().hosts_file().as_bytes())?
             }
             // Java reads no variable for it, and prints those that it is given.
             Ok(())
                 if path.ends_with("cacerts")
                     && !self.sandbox.java_trust.is_empty()
                     && path.is_file()
-                    && !self.sandbox.files.access.rules.in_project(path) =>
+                    && !self.sandbox.access.rules.in_project(path) =>
             {
-                Files::in_memory(&self.sandbox.java_trust)?
+                in_memory(&self.sandbox.java_trust)?
             }
             Ok(()) if is_listing || self.sandbox.is_covered(path) => {
                 return self.open_covered(path, flags);
             }
-            Ok(()) => Files::open_to_read(path, flags)?,
+            Ok(()) => {
+                let file = open_to_read(path, flags)?;
+                self.check_not_moved(path, &file).map(|()| file)?
+            }
             Err(_) if path.symlink_metadata().is_err() => return Err(Errno::NOENT.into()),
             // Tools that look for a `.env` go on if it is empty, and stop if it is closed.
             Err(Refusal::Denied(denial @ Denial::Read { reason: FileReason::Secret, .. })) => {
                 self.note(denial);
-                Files::in_memory(b"")?
+                in_memory(b"")?
             }
             Err(refusal) => return Err(refusal),
         };
         Ok(hand_over(file, flags))
     }
 
-    fn open_to_write(&self, path: &std::path::PathBuf, flags: OFlags, mode: Mode) -> Answered {
+    /// Only the caller of a live job knows which files the skill has made.
+    fn may_be_own(&self, path: &Path, reason: &FileReason) -> bool {
+        let real = self.real_path(path);
+        let is_in_temp_or_made = || {
+            let rules = &self.sandbox.access.rules;
+            rules.in_temp_dir(&real).is_some()
+                || self.sandbox.made.iter().any(|made| real.starts_with(made))
+                || rules.allow_write.iter().any(|grant| grant.base().parent() == real.parent())
+        };
+        self.sandbox.is_live
+            && (*reason == FileReason::Secret
+                || (*reason == FileReason::NotGranted && is_in_temp_or_made()))
+    }
+
+    fn open_to_write(&self, path: &Path, flags: OFlags, mode: Mode) -> Answered {
         self.begin_change()?;
-        match &self.sandbox.private_view {
+        match (self.place_of(path), &self.sandbox.private_view) {
             _ if path.starts_with("/proc") => Err(Refusal::write(path)(FileReason::Reserved)),
-            None if flags.contains(OFlags::WRONLY) && self.are_private([path])? => {
-                Ok(Answer::Continue)
-            }
+            (Place::Own, None) if flags.contains(OFlags::WRONLY) => Ok(Answer::Continue),
             // Callers fall back on a named file, which can be checked.
             _ if flags.contains(OFlags::TMPFILE) => Err(Errno::OPNOTSUPP.into()),
-            Some(view) => self.open_in_copy(view, path, flags, mode),
-            None if self.are_private([path])? => self.open_for_job(path, flags, mode),
-            None => {
-                let mode = if flags.contains(OFlags::CREATE) {
-                    self.task.masked(mode)
-                } else {
-                    Mode::empty()
-                };
-                Ok(Answer::Descriptor {
-                    file: self.sandbox.files.open(path, flags, mode)?.into(),
-                    open_flags: flags,
-                })
+            (Place::Real(real), _) => self.open_real(path, &real, flags, mode),
+            (place, Some(view)) => {
+                let in_view = self.prepared_path_in_view(place, path);
+                let answer = self.open_in_copy(view, &in_view, flags, mode, in_view != path)?;
+                self.update_link(path);
+                Ok(answer)
             }
+            (_, None) => self.open_for_job(path, flags, mode),
         }
     }
 
@@ -184,28 +212,28 @@ impl Request<'_> {
     }
 
     pub(super) fn check_read(&self, path: &Path) -> Result<(), Refusal> {
-        let files = &self.sandbox.files;
-        let may_read = || match &self.sandbox.private_view {
-            None => files.may_read(path),
-            Some(view) if view.is_own(path) => Ok(()),
-            Some(_) => files.access.may_read(path).or_else(|reason| {
-                if reason == FileReason::Secret && lock(&self.broker.own_secrets).contains(path) {
-                    Ok(())
-                } else {
-                    Err(reason)
-                }
-            }),
+        let (access, real) = (&self.sandbox.access, self.real_path(path));
+        let is_previews_own = |reason: &FileReason| match reason {
+            _ if self.sandbox.is_live => false,
+            FileReason::Secret => lock(&self.sandbox.writes).own_secrets.contains(path),
+            FileReason::NotGranted => self.sandbox.made.iter().any(|made| path.starts_with(made)),
+            _ => false,
         };
-        self.check_process_file(path).unwrap_or_else(|| may_read().map_err(Refusal::read(path)))
+        let may_read = || match &self.sandbox.private_view {
+            Some(view) if view.is_own(path) => Ok(()),
+            _ => access
+                .may_read(&real)
+                .or_else(|reason| if is_previews_own(&reason) { Ok(()) } else { Err(reason) }),
+        };
+        self.check_process_file(path).unwrap_or_else(|| may_read().map_err(Refusal::read(&real)))
     }
 
     /// Root is used to reading and writing other users' files, as in a container's bind mount.
     fn note_if_mode_forbids(&self, path: &Path, flags: OFlags) {
         let only_reads = !flags.intersects(OFlags::RWMODE | OFlags::CREATE | OFlags::TRUNC);
-        let wanted =
-            if only_reads { rustix::fs::Access::READ_OK } else { rustix::fs::Access::WRITE_OK };
+        let wanted = if only_reads { Access::READ_OK } else { Access::WRITE_OK };
         let decisive = if path.exists() { path } else { path.parent().unwrap_or(path) };
-        if self.sandbox.files.access.rules.in_project(path)
+        if self.sandbox.access.rules.in_project(path)
             && rustix::fs::access(decisive, wanted) == Err(Errno::ACCESS)
         {
             let (path, reason) = (path.display().to_string(), FileReason::Mode);
@@ -218,14 +246,20 @@ impl Request<'_> {
     }
 
     /// `stat` and `access`, which are always allowed.
-    pub(super) fn inspect(&self, argument: PathArgument) -> Answered {
-        if let Ok(path) = self.task.read_path(argument.address)
-            && path.starts_with(&self.sandbox.home)
-            && !path.exists()
-        {
+    pub(super) fn inspect(&self, argument: PathArgument, access: Access) -> Answered {
+        let Ok(path) = self.task.read_path(argument.address) else { return Ok(Answer::Continue) };
+        if path.starts_with(&self.sandbox.home) && !path.exists() && !self.update_link(&path) {
             self.note_missed(&path);
         }
-        Ok(Answer::Continue)
+        let is_asked_in_vain = access.contains(Access::WRITE_OK)
+            && self.sandbox.is_live
+            && self.sandbox.private_view.is_some()
+            && self
+                .resolve(argument.dir, &path, Last::Follow)
+                .ok()
+                .flatten()
+                .is_some_and(|target| self.is_writable_but_for_mount(&target.path, access));
+        Ok(if is_asked_in_vain { Answer::Done } else { Answer::Continue })
     }
 
     /// The skill's own home would pass for the user's.
@@ -252,12 +286,11 @@ impl Request<'_> {
             (None, Ok(relative)) => real_home.join(relative),
             _ => return,
         };
-        let path = real.display().to_string();
-        let denial = Denial::Read { path: path.clone(), reason: FileReason::NotGranted };
-        if !super::routine::is_routine(&denial, real_home, || self.task.argv_text()) {
-            let missed = &mut lock(&self.broker.state.tree).missed;
-            missed.extend((missed.len() < MAX_READS).then_some(path));
-        }
+        let denial = Denial::Read {
+            path: self.real_path(&real).display().to_string(),
+            reason: FileReason::NotGranted,
+        };
+        lock(&self.broker.state.missed).add(denial, self.task.0, || self.task.argv_text());
     }
 
     /// Never left to the kernel, since Landlock ignores it before ABI 3.
@@ -267,12 +300,15 @@ impl Request<'_> {
             return Err(Errno::FBIG.into());
         }
         self.begin_change()?;
-        match &self.sandbox.private_view {
-            Some(view) => {
-                self.check_writable(view, &path)?;
+        match (self.place_of(&path), &self.sandbox.private_view) {
+            (Place::Real(real), _) => self
+                .perform(&Operation::open(&real, OFlags::WRONLY, 0), &[(&path, &real)])?
+                .file
+                .ok_or(Errno::ISDIR)?,
+            (_, view) => {
+                view.iter().try_for_each(|view| self.check_writable(view, &path))?;
                 skillcage_files::Entry::at(&path)?.open_existing(OFlags::WRONLY)?
             }
-            None => self.sandbox.files.open(&path, OFlags::WRONLY, Mode::empty())?,
         }
         .set_len(length)?;
         Ok(Answer::Done)
@@ -283,6 +319,7 @@ impl Request<'_> {
         let Ok(Some(Target { path, is_missing, .. })) = self.target(argument, Last::Follow) else {
             return Ok(Answer::Continue);
         };
+        self.broker.caller.wait_until_files_are_closed();
         if is_missing {
             self.note_missed(&path);
         } else if self.sandbox.spec.helpers.contains(&path) {
@@ -291,16 +328,14 @@ impl Request<'_> {
                 .insert(self.task.0, Some(HelperCall { module: path, argv, env }));
             sys::stop_thread(self.task.process(), self.task.0)?;
             return Err(Errno::NOEXEC.into());
-        } else if path.is_file() && rustix::fs::access(&path, rustix::fs::Access::EXEC_OK).is_ok() {
+        } else if path.is_file() && rustix::fs::access(&path, Access::EXEC_OK).is_ok() {
             let readable = self.check_read(&path).map_err(|refusal| match refusal {
                 Refusal::Denied(Denial::Read { reason, .. }) => reason,
                 _ => FileReason::NotGranted,
             });
             let reason = match readable {
                 Ok(()) if self.sandbox.is_covered(&path) => return Ok(Answer::Continue),
-                Ok(())
-                    if is_system(&path) && !self.sandbox.files.access.rules.in_project(&path) =>
-                {
+                Ok(()) if is_system(&path) && !self.sandbox.access.rules.in_project(&path) => {
                     FileReason::NotGranted
                 }
                 Ok(()) => FileReason::NewProgram,

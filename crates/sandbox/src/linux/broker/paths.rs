@@ -107,11 +107,20 @@ impl Request<'_> {
             Some("/proc/thread-self") => {
                 Some(format!("{}/task/{}", self.task.process(), self.task.0).into())
             }
-            _ => link.read_link().ok().inspect(|target| {
-                if is_descriptor_link(link) && !is_named(target) {
-                    unnamed.get_or_insert_with(|| (link.with_file_name(target), link.to_owned()));
-                }
-            }),
+            _ => link
+                .read_link()
+                .ok()
+                .map(
+                    |target| {
+                        if is_descriptor_link(link) { self.behind_draft(target) } else { target }
+                    },
+                )
+                .inspect(|target| {
+                    if is_descriptor_link(link) && !is_named(target) {
+                        unnamed
+                            .get_or_insert_with(|| (link.with_file_name(target), link.to_owned()));
+                    }
+                }),
         });
         match (path?, unnamed) {
             (path, None) => {
@@ -126,7 +135,7 @@ impl Request<'_> {
     /// Landlock's rules belong to inodes, so whatever takes this name next has none.
     pub(super) fn uncover(&self, path: &Path) {
         let is_whole = self.sandbox.private_view.as_ref().is_some_and(|view| view.holes.is_empty());
-        if !is_whole && !self.sandbox.files.access.is_private(path) {
+        if !is_whole && !self.sandbox.access.is_private(path) {
             let mut covered = self.sandbox.covered.write().unwrap_or_else(PoisonError::into_inner);
             covered.remove_tree(path);
         }

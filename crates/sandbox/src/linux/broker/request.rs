@@ -10,10 +10,10 @@ use skillcage_grants::Denial;
 
 use super::super::context::Sandbox;
 use super::super::listener::{Answer, Call, Listener};
+use super::super::real_files::Caller;
 use super::super::task::Task;
 use super::super::tree::{JobState, lock};
 use super::dns::Names;
-use super::routine::is_routine;
 
 const MAX_REMEMBERED_SOCKETS: usize = 4096;
 
@@ -47,8 +47,8 @@ pub(in super::super) struct Broker {
     pub(super) names: Arc<Mutex<Names>>,
     /// The pseudo-terminals that the job has made, each with a handle on that very one.
     pub(super) terminals: Mutex<std::collections::HashMap<PathBuf, OwnedFd>>,
-    /// In the private view: the files with a secret's name that the job has made.
-    pub(super) own_secrets: Mutex<HashSet<PathBuf>>,
+    /// Carries out a live call's writes.
+    pub(super) caller: Arc<Caller>,
 }
 
 impl Broker {
@@ -57,6 +57,7 @@ impl Broker {
         state: Arc<JobState>,
         listener: Listener,
         gateway: Arc<OwnedFd>,
+        caller: Arc<Caller>,
     ) -> Self {
         Self {
             sandbox,
@@ -66,7 +67,7 @@ impl Broker {
             sockets: Mutex::default(),
             names: Arc::default(),
             terminals: Mutex::default(),
-            own_secrets: Mutex::default(),
+            caller,
         }
     }
 }
@@ -86,8 +87,6 @@ impl Request<'_> {
     }
 
     pub(super) fn note(&self, denial: Denial) {
-        if !is_routine(&denial, &self.sandbox.spec.files.home, || self.task.argv_text()) {
-            lock(&self.broker.state.denials).add(denial);
-        }
+        lock(&self.broker.state.denied).add(denial, self.task.0, || self.task.argv_text());
     }
 }

@@ -9,11 +9,13 @@ use rustix::net::{
     AddressFamily, SocketAddrUnix, SocketFlags, SocketType, bind, connect, listen, socket_with,
 };
 
+use super::super::listener::Answer;
 use super::super::sys;
 use super::super::tree::lock;
+use super::places::Place;
 use super::request::{Answered, Request, remember};
 use skillcage_base::Last;
-use skillcage_files::Refusal;
+use skillcage_files::{Operation, Refusal};
 use skillcage_grants::Denial;
 
 const BACKLOG: i32 = 4096;
@@ -26,16 +28,19 @@ impl Request<'_> {
                 (self.take_socket(socket)?, SocketAddrUnix::new_abstract_name(name)?);
             return self.answer_later(move || connect(&taken, &address));
         }
-        let (path, files) = (self.socket_path(spelled, Last::Follow)?, &self.sandbox.files);
+        let path = self.socket_path(spelled, Last::Follow)?;
         let denial = Denial::UnixSocket { path: path.display().to_string() };
         let handle = pin(&path).inspect_err(|_| self.note_missed(&path))?;
-        let is_own = match &self.sandbox.private_view {
+        let is_own = match (self.place_of(&path), &self.sandbox.private_view) {
+            (Place::Own, _) => self.check_not_moved(&path, &handle).is_ok(),
+            (Place::Real(real), _) => {
+                self.perform(&Operation::CheckSocket { path: real.as_path().into() }, &[]).is_ok()
+            }
             // One that an overlay shows from the real disk is dead there.
-            Some(view) => {
-                view.is_writable(&path)
+            (Place::Copy(_), view) => {
+                view.as_ref().is_some_and(|view| view.is_writable(&path))
                     && rustix::fs::fstat(&handle)?.st_ctime >= self.sandbox.start.0
             }
-            None => files.access.is_private(&path) || files.owns(&path),
         };
         if !is_own && !self.sandbox.spec.sockets.contains(&path) {
             return Err(Refusal::Denied(denial));
@@ -60,24 +65,28 @@ impl Request<'_> {
     pub(super) fn bind_unix(&self, socket: i32, spelled: &Path) -> Answered {
         let path = self.socket_path(spelled, Last::Keep)?;
         self.begin_change()?;
-        let (address, listening) = (SocketAddrUnix::new(&path)?, new_socket()?);
-        // Servers read their address back, so it must be the whole path, which the job could
-        // redirect. A thread under the job's own Landlock rules cannot be led astray.
-        let ruleset = self.sandbox.ruleset.as_fd();
-        let confined_bind =
-            || sys::landlock_restrict(ruleset).and_then(|()| bind(&listening, &address));
-        let files = &self.sandbox.files;
-        if files.access.is_private(&path) {
-            std::thread::scope(|scope| scope.spawn(confined_bind).join())
-                .unwrap_or(Err(Errno::IO))?;
-        } else if files.access.rules.in_temp_dir(&path).is_some() {
-            // There only the broker changes names for the job, and not during this.
-            files.make(&path, skillcage_grants::Shape::Special, |_| {
-                bind(&listening, &address).and_then(|()| rustix::fs::chmod(&path, Mode::RWXU))
-            })?;
-        } else {
-            return Err(Refusal::Denied(Denial::Listen));
-        }
+        let listening = match self.place_of(&path) {
+            Place::Real(real) => {
+                let performed = self.perform(
+                    &Operation::Listen { path: real.as_path().into() },
+                    &[(&path, &real)],
+                )?;
+                performed.file.ok_or(Errno::IO)?.into()
+            }
+            // Landlock decides where a socket file may be made.
+            _ if self.has_own_network() => return Ok(Answer::Continue),
+            _ => {
+                let (address, listening) = (SocketAddrUnix::new(&path)?, new_socket()?);
+                // Servers read their address back, so it must be the whole path, which the job could
+                // redirect. A thread under the job's own Landlock rules cannot be led astray.
+                let ruleset = self.sandbox.ruleset.as_fd();
+                let confined_bind =
+                    || sys::landlock_restrict(ruleset).and_then(|()| bind(&listening, &address));
+                std::thread::scope(|scope| scope.spawn(confined_bind).join())
+                    .unwrap_or(Err(Errno::IO))?;
+                listening
+            }
+        };
         listen(&listening, BACKLOG)?;
         remember(&mut lock(&self.broker.sockets).listening, listening.as_fd())?;
         self.swap(socket, listening.as_fd())

@@ -1,0 +1,155 @@
+//! Notes on files that a call was refused.
+
+use std::path::Path;
+
+use skillcage_grants::secrets::has_secret_name;
+use skillcage_grants::{Denial, FileReason};
+
+use super::{Note, Notes, quoted};
+use crate::applying::literal_glob;
+use crate::summary::shown_path;
+
+/// What was refused.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Refused {
+    Reading,
+    Running,
+    Writing,
+    /// The write succeeded in a preview, and goes no further.
+    Keeping,
+}
+
+const PRIVATE_KEY_ENDINGS: &[&str] = &[".key", ".pem", ".p12", ".pfx", ".ppk"];
+
+impl Notes<'_> {
+    /// `all` tells whether a folder would serve better than this one file.
+    pub(super) fn on_file(
+        &self,
+        refused: Refused,
+        path: &str,
+        reason: &FileReason,
+        all: &[&Denial],
+    ) -> Note {
+        let (shown, real) = (self.shown(path), Path::new(path));
+        let writes = matches!(refused, Refused::Writing | Refused::Keeping);
+        let grant =
+            |path: &Path| {
+                // Nobody should be talked into opening a secret or a protected path by one keystroke.
+                if !matches!(reason, FileReason::Secret | FileReason::Protected)
+                    && !(writes && self.has_asked_about_writes)
+                {
+                    let glob = self.stored_glob(path);
+                    self.want(|request| {
+                        if writes { request.write.push(glob) } else { request.read.push(glob) }
+                    });
+                }
+                let flag = if writes { "--allow-write" } else { "--allow-read" };
+                Some(format!("{flag} {}", quoted(&literal_glob(&shown_path(path, self.places)))))
+            };
+        let is_credential =
+            self.places.credentials.iter().any(|credential| real.starts_with(credential));
+        let name = real.file_name().unwrap_or_default().as_encoded_bytes();
+        let is_key = name.starts_with(b"id_")
+            || PRIVATE_KEY_ENDINGS.iter().any(|end| name.ends_with(end.as_bytes()));
+        let plain = |why: &str| (why.to_owned(), None);
+        let (why, flags) = match reason {
+            _ if real.starts_with(self.places.home.join(".config/gh")) => {
+                return Note {
+                    text: "blocked gh's own sign-in".into(),
+                    flags: Some(self.github_grant()),
+                };
+            }
+            FileReason::Rule(rule) => (format!(": it is denied by {rule}"), None),
+            _ if is_credential || (*reason == FileReason::NotGranted && has_secret_name(name)) => {
+                plain(", which holds credentials")
+            }
+            FileReason::NotGranted if self.places.home.starts_with(real) => {
+                plain("; only folders within it should be granted")
+            }
+            FileReason::NotGranted | FileReason::NotApplied | FileReason::GitData => {
+                (String::new(), grant(self.folder_to_grant(real, all)))
+            }
+            FileReason::Cache => (", a cache".into(), Some(self.write_grant("project-write"))),
+            FileReason::Secret if is_key => plain(", a private key"),
+            FileReason::Secret if writes => (
+                ", a secret file".into(),
+                grant(real)
+                    .map(|write| format!("{write} --allow-read {}", quoted(&literal_glob(&shown)))),
+            ),
+            FileReason::Secret => (", a secret file, which reads as empty".into(), grant(real)),
+            FileReason::Protected => {
+                (", a protected path that only a grant of that very file opens".into(), grant(real))
+            }
+            FileReason::Objection(words) => {
+                (format!(", since {words}; only the user can agree to that"), None)
+            }
+            FileReason::Reserved => plain("; no grant allows it"),
+            FileReason::NotOwned | FileReason::Unseen => {
+                (", which this skill did not create or which has changed since".into(), grant(real))
+            }
+            FileReason::NotSaved(cause) => (
+                format!(
+                    ", since what is there could not be saved for `undo`: {cause}; `skillcage storage` frees room"
+                ),
+                None,
+            ),
+            FileReason::TooLong => plain(": its path is too long to store"),
+            FileReason::HardLinked => {
+                plain(", which has other hard links and is open in another program")
+            }
+            FileReason::Mode => plain(
+                ": its owner and mode forbid it, even to root; run skillcage as the project's owner",
+            ),
+            FileReason::LinkTarget(target) => {
+                (format!(" as a link to {}, which is closed", self.shown(target)), None)
+            }
+            FileReason::Special => plain(": devices, FIFOs and sockets are closed outside $TMPDIR"),
+            FileReason::NewProgram => plain(
+                ": a new program in /tmp, or in a folder above a closed file, cannot start in the call that made it; use $TMPDIR or its interpreter",
+            ),
+        };
+        let start = match refused {
+            Refused::Reading => "blocked reading",
+            Refused::Running => "blocked running",
+            Refused::Writing => "blocked writing",
+            Refused::Keeping => "dropped the change to",
+        };
+        Note { text: format!("{start} {shown}{why}"), flags }
+    }
+
+    fn stored_glob(&self, path: &Path) -> String {
+        crate::applying::stored_glob(path, self.places)
+    }
+
+    /// A tool that needs one file of its own folder, or of a repository, needs the others next.
+    fn folder_to_grant<'p>(&self, path: &'p Path, all: &[&Denial]) -> &'p Path {
+        let home = &self.places.home;
+        let is_shared = |dir: &Path| {
+            home.starts_with(dir)
+                || [".cache", ".claude", ".config", ".local", ".local/share"]
+                    .iter()
+                    .any(|name| dir == home.join(name))
+        };
+        let is_tools_own = |dir: &&Path| {
+            dir.parent().is_some_and(|above| {
+                is_shared(above)
+                    && above.starts_with(home)
+                    && (above != home
+                        || dir
+                            .file_name()
+                            .is_some_and(|name| name.as_encoded_bytes().starts_with(b".")))
+            })
+        };
+        let is_repository =
+            |dir: &&Path| dir.join("HEAD").is_file() && dir.join("objects").is_dir();
+        let has_others = |dir: &&Path| {
+            all.iter().any(|denial| matches!(denial, Denial::Read { path: other, .. } | Denial::Write { path: other, .. } if Path::new(other) != path && Path::new(other).parent() == Some(dir)))
+        };
+        let mut folders = path.ancestors().skip(1).filter(|dir| {
+            !is_shared(dir) && self.places.is_grantable(dir) && *dir != Path::new("/tmp")
+        });
+        folders
+            .find(|dir| is_tools_own(dir) || is_repository(dir) || has_others(dir))
+            .unwrap_or(path)
+    }
+}

@@ -1,0 +1,45 @@
+//! Opens files that a job has been found to be allowed to read.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use rustix::fs::{FileType, OFlags};
+use rustix::io::Errno;
+use skillcage_grants::FileReason;
+
+use crate::entry::Entry;
+use crate::refusal::Refusal;
+
+/// Opens a regular file or a directory, and follows no link on the way.
+pub fn open_to_read(path: &Path, flags: OFlags) -> Result<File, Refusal> {
+    let entry = Entry::at(path)?;
+    match entry.file_type().ok_or(Errno::NOENT)? {
+        FileType::Symlink => Err(Errno::LOOP.into()),
+        FileType::RegularFile | FileType::Directory => Ok(entry.open_existing(flags)?),
+        _ => Err(Refusal::read(path)(FileReason::Special)),
+    }
+}
+
+/// The content of a regular file. One of more than `max_bytes` is an error.
+pub fn read_file(path: &Path, max_bytes: u64) -> Result<Vec<u8>, Refusal> {
+    let mut bytes = Vec::new();
+    open_to_read(path, OFlags::RDONLY)?.take(max_bytes + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > max_bytes { Err(Errno::FBIG.into()) } else { Ok(bytes) }
+}
+
+/// A copy of one of git's configuration files, without its tokens.
+pub fn open_filtered(path: &Path) -> Result<File, Refusal> {
+    in_memory(&skillcage_git::without_tokens(&read_file(path, skillcage_git::MAX_CONFIG_BYTES)?))
+}
+
+/// A file without a name that holds `bytes`.
+pub fn in_memory(bytes: &[u8]) -> Result<File, Refusal> {
+    #[cfg(target_os = "linux")]
+    let file = File::from(rustix::fs::memfd_create("copy", rustix::fs::MemfdFlags::CLOEXEC)?);
+    #[cfg(not(target_os = "linux"))]
+    let file = tempfile::tempfile()?;
+    file.write_all_at(bytes, 0)?;
+    Ok(file)
+}
