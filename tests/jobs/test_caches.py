@@ -1,4 +1,4 @@
-"""Test runners work on caches that the user made, and leave them as they were."""
+"""Test runners work on caches that the user made, and change them only under a grant."""
 
 import os
 import shutil
@@ -23,10 +23,14 @@ def test_pytest_with_coverage(place: Workplace) -> None:
     result = place.job(*PYTEST)
 
     assert "2 passed in" in result.stdout
-    assert place.job("coverage", "report", "--format=total").stdout == "100\n"
+    assert "100%" in result.stdout
     assert snapshot(place.project) == before
     assert place.changes() == []
     assert place.run("coverage", "report", "--format=total").stdout == "75\n"
+
+    place.job(*PYTEST, grant="project-write")
+
+    assert place.run("coverage", "report", "--format=total").stdout == "100\n"
 
 
 def manifest(name: str) -> str:
@@ -74,14 +78,19 @@ def test_cargo_test(place: Workplace, layout: str) -> None:
     before = snapshot(place.project)
     assert "target/CACHEDIR.TAG" in before
 
-    first, second = place.job("cargo", "test"), place.job("cargo", "test")
+    ungranted = place.job("cargo", "test")
 
-    assert "2 passed" in first.stdout
+    assert "2 passed" in ungranted.stdout
+    assert "Compiling tiny" in ungranted.stderr
+    # Elsewhere the dependency has another path, so Cargo builds it once more.
+    if (place.view, layout) == ("private", "home"):
+        assert "Compiling double" not in ungranted.stderr
+    assert snapshot(place.project) == before
+    assert place.changes() == []
+
+    first, second = (place.job("cargo", "test", grant="project-write") for _ in range(2))
+
     assert "Compiling tiny" in first.stderr
     assert "2 passed" in second.stdout
     assert "Compiling" not in second.stderr
-    # Elsewhere the dependency has another path, so Cargo builds it once more.
-    if (place.view, layout) == ("private", "home"):
-        assert "Compiling double" not in first.stderr
-    assert snapshot(place.project) == before
     assert place.changes() == []

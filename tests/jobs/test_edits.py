@@ -1,6 +1,7 @@
 """Tools that edit the project: their change is held or refused, applied, and undone."""
 
 import json
+import shutil
 
 import pytest
 from workplace import HELD, Workplace, snapshot
@@ -53,6 +54,8 @@ def test_ruff_fix_under_a_grant_is_applied_and_undone(place: Workplace) -> None:
 
     place.job(*RUFF, grant="project-write")
 
+    # The cache is written for real, and `undo` leaves it.
+    shutil.rmtree(place.project / ".ruff_cache")
     assert snapshot(place.project) == before | {"main.py": (before["main.py"][0], TIDY.encode())}
     place.skillcage("undo", place.change_id("applied"), "--yes")
     assert snapshot(place.project) == before
@@ -92,7 +95,8 @@ def test_npm_install_is_held_applied_and_undone(place: Workplace) -> None:
     paths = place.paths_of(change)
     assert paths["package.json"] == "changed"
     assert paths["node_modules/greet/index.js"] == "created"
-    assert place.job("node", "--print", "require('greet')").stdout == "hello\n"
+    later = place.job("node", "--print", "require('greet')", status=1)
+    assert f"still held; `skillcage apply {change}`" in later.stderr
 
     place.skillcage("apply", change, "--yes")
     assert_installed(place)

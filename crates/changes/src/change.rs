@@ -11,7 +11,6 @@ use skillcage_files::{State, StoredPath};
 use skillcage_git::RefMove;
 use skillcage_grants::Kind;
 
-use crate::conflicts::Conflicts;
 use crate::error::{ChangeError, Result};
 
 pub(crate) const VERSION: u32 = 2;
@@ -255,16 +254,6 @@ impl Change {
         let paths = self.entries().filter(|entry| !entry.follows);
         let git_dirs = self.git.iter().map(|git| (&*git.git_dir, Kind::Git));
         paths.map(|entry| (entry.path(), entry.kind)).chain(git_dirs)
-    }
-
-    /// Those of `conflicts` that matter, which a path that only goes with others does not.
-    pub fn weighty(&self, conflicts: &Conflicts) -> Conflicts {
-        let is_weighty = |path: &Path| self.entries.get(path).is_none_or(|entry| !entry.follows);
-        conflicts
-            .iter()
-            .filter(|(path, _)| is_weighty(path))
-            .map(|(path, conflict)| (path.clone(), *conflict))
-            .collect()
     }
 
     /// All that is held against it.

@@ -31,6 +31,18 @@ pub enum Conflict {
 /// By path. A ref has the path that it would have if it were loose.
 pub type Conflicts = BTreeMap<PathBuf, Conflict>;
 
+impl Change {
+    /// Those of `conflicts` that matter, which a path that only goes with others does not.
+    pub fn weighty(&self, conflicts: &Conflicts) -> Conflicts {
+        let is_weighty = |path: &Path| self.entries.get(path).is_none_or(|entry| !entry.follows);
+        conflicts
+            .iter()
+            .filter(|(path, _)| is_weighty(path))
+            .map(|(path, conflict)| (path.clone(), *conflict))
+            .collect()
+    }
+}
+
 pub(crate) fn find(change: &Change, to: Side) -> Result<Conflicts> {
     let mut found = git_transfer::conflicts(change, to)?;
     for entry in change.entries() {
@@ -98,9 +110,9 @@ fn of_path(change: &Change, entry: &PathEntry, to: Side) -> io::Result<Option<Co
     let parent = path.parent().unwrap_or(path);
     let has_foreign_entries =
         || paths_in(path).any(|inside| !is_listed(&inside) && !is_staged(&inside));
-    Ok(if start.is_dir() && !goal.is_dir() && has_foreign_entries() {
-        Some(Conflict::Changed)
-    } else if *goal != State::Absent && !is_listed(parent) && !State::quickly_at(parent)?.is_dir() {
+    let has_lost_its_folder =
+        *goal != State::Absent && !is_listed(parent) && !State::quickly_at(parent)?.is_dir();
+    Ok(if has_lost_its_folder || (start.is_dir() && !goal.is_dir() && has_foreign_entries()) {
         Some(Conflict::Changed)
     } else if start.is_file() && !start.has_same_content(goal) && writers_of(path) == Writers::Some
     {

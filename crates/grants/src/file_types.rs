@@ -130,6 +130,8 @@ pub fn is_temporary_name(name: &[u8]) -> bool {
         .any(|end| ends_with(name, end));
     (has_mark && !is_one_of(name, PACKAGE_LOCKS))
         || is_database_log(name)
+        // Vite compiles its configuration to such a name, which has a random part.
+        || name.windows(11).any(|part| part == b".timestamp-")
         || [".tmp", "sed", "tmp", "zi"].into_iter().any(is_random)
 }
 

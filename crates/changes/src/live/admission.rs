@@ -169,8 +169,7 @@ impl Live {
                 Ok(Admitted::Draft)
             }
             (Kind::Protected, _) => Err(FileReason::Protected),
-            (Kind::Cache, _) => Err(FileReason::Cache),
-            (Kind::Edit | Kind::Output, _)
+            (Kind::Edit | Kind::Output | Kind::Cache, _)
                 if is_temporary
                     && is_temporary_name(name_of(path))
                     && !matches!(after, Shape::Link { .. })
@@ -178,6 +177,7 @@ impl Live {
             {
                 Ok(Admitted::Temporary(kind))
             }
+            (Kind::Cache, _) => Err(FileReason::Cache),
             _ if rules.in_project(path) || rules.in_temp_dir(path).is_some() => {
                 Err(FileReason::NotApplied)
             }

@@ -125,7 +125,8 @@ impl Live {
                 objection: draft.objection.clone(),
                 ..PathEntry::new(path, kind, draft.before.clone(), after)
             };
-            if !entry.is_no_change() && !(entry.after.is_file() && entry.after.is_at(path)?) {
+            let has_landed = entry.after.is_file() && entry.after.is_at(path)?;
+            if !entry.is_no_change() && !has_landed {
                 held.insert(entry);
             }
         }

@@ -141,10 +141,8 @@ impl Reader<'_> {
                 || (exists != was_seen && !real.is_dir() && (exists || !after.is_dir())),
             ..PathEntry::new(path, Kind::Edit, real, after)
         };
-        let is_unseen = exists
-            && !is_same_dir
-            && !self.is_shown(path)
-            && !(was_seen || self.is_in_own_temp_folder(path));
+        let is_unseen =
+            exists && !(is_same_dir || self.is_shown(path) || self.is_in_own_temp_folder(path));
         self.found
             .insert(path.to_owned(), Written { entry, file: file.to_owned(), before, is_unseen });
     }

@@ -6,7 +6,7 @@ use skillcage_grants::secrets::has_secret_name;
 use skillcage_grants::{Denial, FileReason};
 
 use super::{Note, Notes, quoted};
-use crate::applying::literal_glob;
+use crate::applying::{literal_glob, stored_glob};
 use crate::summary::shown_path;
 
 /// What was refused.
@@ -35,10 +35,9 @@ impl Notes<'_> {
         let grant =
             |path: &Path| {
                 // Nobody should be talked into opening a secret or a protected path by one keystroke.
-                if !matches!(reason, FileReason::Secret | FileReason::Protected)
-                    && !(writes && self.has_asked_about_writes)
-                {
-                    let glob = self.stored_glob(path);
+                let is_guarded = matches!(reason, FileReason::Secret | FileReason::Protected);
+                if !(is_guarded || (writes && self.has_asked_about_writes)) {
+                    let glob = stored_glob(path, self.places);
                     self.want(|request| {
                         if writes { request.write.push(glob) } else { request.read.push(glob) }
                     });
@@ -115,10 +114,6 @@ impl Notes<'_> {
             Refused::Keeping => "dropped the change to",
         };
         Note { text: format!("{start} {shown}{why}"), flags }
-    }
-
-    fn stored_glob(&self, path: &Path) -> String {
-        crate::applying::stored_glob(path, self.places)
     }
 
     /// A tool that needs one file of its own folder, or of a repository, needs the others next.
