@@ -6,6 +6,7 @@ mod history;
 mod observing;
 mod shell;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::Command;
 
@@ -61,12 +62,17 @@ fn play(disk: &Path) {
         [Setting::Plain, Setting::Brokered, Setting::OrdinaryUser, Setting::BrokeredOrdinaryUser];
     let settings = if number("SIMULATION_HAS_OTHER_USERS", 0) == 1 { &all[..] } else { &all[..2] };
     let (first, count) = (number("SIMULATION_FIRST", 0), number("SIMULATION_HISTORIES", 24));
-    let mut steps = 0;
+    let (mut steps, mut failed) = (0, Vec::new());
     for seed in first..first + count {
         let mut world =
             World::in_dir(disk.to_str().unwrap(), settings[seed as usize % settings.len()]);
         world.shared_binary = Some(disk.with_file_name("skillcage"));
-        steps += History::new(&world, seed, disk).play();
+        // A long run is worth more if it names every history that fails.
+        match catch_unwind(AssertUnwindSafe(|| History::new(&world, seed, disk).play())) {
+            Ok(count) => steps += count,
+            Err(_) => failed.push(seed),
+        }
     }
+    assert!(failed.is_empty(), "these of {count} histories have failed: {failed:?}");
     println!("{count} histories played, with {steps} steps");
 }

@@ -139,6 +139,12 @@ impl Store {
     }
 
     fn set_status(&self, header: &mut Header, change: &Change, status: Status) -> Result<()> {
+        self.stamp(header, status)?;
+        header.save(&change.dir)
+    }
+
+    /// Makes it the newest change.
+    fn stamp(&self, header: &mut Header, status: Status) -> Result<()> {
         let link = self.dir.join(SEQUENCE);
         let last = link.read_link().ok().and_then(|text| text.to_str()?.parse().ok());
         let last =
@@ -146,7 +152,7 @@ impl Store {
         replace_link(&link, (last + 1).to_string().as_ref())?;
         (header.version, header.status) = (VERSION, status);
         (header.time, header.sequence) = (timestamp(), last + 1);
-        header.save(&change.dir)
+        Ok(())
     }
 
     /// Applies all but `spared`. Gives those paths, and any that changed in the last moment.
@@ -199,6 +205,11 @@ impl Store {
         };
         let marker = self.dir.join(IN_TRANSFER);
         replace_link(&marker, header.id.as_ref())?;
+        // The last header is written first, so that a disk that fills cannot fail finished work.
+        let ready = change.dir.join("finished");
+        make_private_dir(&ready).map_err(ChangeError::at(&ready))?;
+        let mut finished = header.clone();
+        self.stamp(&mut finished, end).and_then(|()| finished.save(&ready))?;
         self.set_status(header, change, during)?;
         let (left, reached) = match Transfer::new(change, to, spared).run(progress) {
             Ok(left) => (Ok(left), to),
@@ -209,7 +220,14 @@ impl Store {
                 (Err(error), to.other())
             }
         };
-        self.set_status(header, change, if left.is_ok() { end } else { start })?;
+        if left.is_ok() {
+            std::fs::rename(ready.join(HEADER_FILE), change.dir.join(HEADER_FILE))
+                .map_err(ChangeError::at(&ready))?;
+            *header = finished;
+        } else {
+            self.set_status(header, change, start)?;
+        }
+        let _ = remove_tree(&ready);
         drop_stored_files(change, reached, left.as_ref().unwrap_or(spared))?;
         remove_tree(&marker).map_err(ChangeError::at(&marker))?;
         left
