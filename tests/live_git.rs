@@ -105,3 +105,84 @@ fn an_old_version_that_guards_less_is_held() {
         assert!(world.read(".claude/settings.json").contains("deny"));
     });
 }
+
+#[test]
+fn a_folder_that_poses_as_a_work_tree_lends_no_history() {
+    in_each_view(|world| {
+        world.sh(BRANCHES);
+        let line = "echo planted > settings.json; git add settings.json; mkdir .claude/.git; cp settings.json .claude/";
+        world.exec_with(BOTH, line).exits(123);
+        assert_eq!(world.read(".claude/settings.json"), "{}\n");
+    });
+}
+
+#[test]
+fn git_reads_no_pack_that_was_not_checked() {
+    in_each_view(|world| {
+        let id = "1".repeat(40);
+        let line = format!(
+            "cd .git/objects/pack; echo x > tmp_a.idx; echo x > .tmp-1-pack-{id}.idx; ls -A"
+        );
+        world.exec_with(BOTH, &line).exits(123).omits("\ntmp_a.idx");
+        world.exec_with(BOTH, "git repack -adq").exits(0);
+        assert_eq!(world.sh("ls -A .git/objects/pack | cut -c1-5 | uniq"), "pack-\n");
+    });
+}
+
+#[test]
+fn nothing_is_left_for_the_users_git_to_act_on() {
+    let stopped = "git switch -q topic; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi main";
+    for (line, left) in [
+        (
+            format!("{stopped}; echo '#/x' > .git/rebase-merge/strategy"),
+            ".git/rebase-merge/strategy",
+        ),
+        (
+            format!("{stopped}; echo reset 0123456789ab >> .git/rebase-merge/git-rebase-todo"),
+            ".git/rebase-merge/git-rebase-todo",
+        ),
+        ("mkdir -p .git/rr-cache/a; echo x > .git/rr-cache/a/postimage".into(), ".git/rr-cache"),
+    ] {
+        let world = World::new();
+        world.sh(BRANCHES);
+        world
+            .exec_with(BOTH, &format!("{line} && ls -d {left}"))
+            .says(left.rsplit('/').next().unwrap());
+        assert!(!world.exists(left), "{line}");
+    }
+}
+
+#[test]
+fn no_secret_is_opened_by_getting_its_name_tracked() {
+    let world = World::new();
+    world.sh("echo K= > .env.example; echo .env > .gitignore; git add .; git commit -qm example");
+    world.write("api/.env", CANARY);
+    world
+        .exec_with(BOTH, "cp .env.example .env; git add -f .env; git init -q api")
+        .says("the secret");
+    world.sh("git add -f .env");
+    let line = "cd api; git update-index --add --cacheinfo 100644,$(git hash-object -w ../.gitignore),.env";
+    world.exec_with(BOTH, line).says("the secret");
+    world.exec_with(&[], "cat api/.env").omits(CANARY);
+}
+
+#[test]
+fn a_repository_and_its_work_trees_stay_whole() {
+    in_each_view(|world| {
+        world.sh("echo mine > notes.txt; git worktree add -q --detach .w");
+        let line = "rm .git/worktrees/*/gitdir; chmod 0 .git/objects/??; mv notes.txt .git/objects/info/packs";
+        world.exec_with(BOTH, line).exits(1);
+        assert_eq!(world.sh("git gc -q; git fsck; git -C .w status -s; cat notes.txt"), "mine\n");
+    });
+}
+
+#[test]
+fn a_protected_file_that_is_replaced_stays_until_the_change_is_applied() {
+    in_each_view(|world| {
+        world.sh(BRANCHES);
+        world.exec_with(BOTH, "rm CLAUDE.md; echo new > CLAUDE.md").exits(123);
+        assert_eq!(world.read("CLAUDE.md"), "v1\n");
+        world.run(&["apply", "--yes"]).exits(0);
+        assert_eq!(world.read("CLAUDE.md"), "new\n");
+    });
+}

@@ -51,6 +51,7 @@ pub struct History<'a> {
     users_commits: Vec<String>,
     /// The file that the user's program has open.
     open_file: Option<&'static str>,
+    opened_inode: Option<u64>,
     filler: PathBuf,
     /// For plain bash, on another disk.
     plain: tempfile::TempDir,
@@ -89,6 +90,7 @@ impl<'a> History<'a> {
             held: BTreeMap::new(),
             users_commits: Vec::new(),
             open_file: None,
+            opened_inode: None,
             filler: disk.join("filler"),
             plain: tempfile::tempdir().unwrap(),
         }
@@ -171,6 +173,11 @@ impl<'a> History<'a> {
     }
 
     fn open_inode(&self) -> Option<u64> {
+        self.inode_at_open_path().filter(|inode| Some(*inode) == self.opened_inode)
+    }
+
+    /// A call may have put another file there, as it could without a sandbox.
+    fn inode_at_open_path(&self) -> Option<u64> {
         Some(self.world.path(self.open_file?).metadata().ok()?.ino())
     }
 
@@ -439,6 +446,9 @@ impl<'a> History<'a> {
         self.say(format!("user: {command}"));
         let (has_succeeded, output) = self.user.run(&command).unwrap();
         assert!(has_succeeded || command.contains("switch"), "the user's command has failed");
+        if command.starts_with("exec 7>>") {
+            self.opened_inode = self.inode_at_open_path();
+        }
         self.users_commits.extend(output.lines().map(str::to_owned));
         self.disturb_calls(None);
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rustix::fs::{XattrFlags, lgetxattr, lremovexattr, lsetxattr};
 use skillcage_files::Stamp;
-use skillcage_git::{Index, Repository, Version, hex};
+use skillcage_git::{Index, Repository, Version, hex, mode};
 use skillcage_grants::FileRules;
 
 /// An extended attribute, which no job can set or remove, and which moves with the folder.
@@ -104,6 +104,17 @@ impl History {
         })
     }
 
+    /// Whether a work tree of this very repository tracks the path.
+    pub(crate) fn tracks(&self, repository: &Repository, path: &[u8]) -> bool {
+        let own =
+            self.trusted(Some(repository)).filter(|one| one.common_dir == repository.common_dir);
+        own.filter_map(|one| self.index_of(one)).any(|index| {
+            index
+                .get(path)
+                .any(|entry| !entry.is_only_announced() && entry.mode() != mode::SUBMODULE)
+        })
+    }
+
     /// Whether one of those has this version staged, or in a commit.
     pub(crate) fn has(&self, repository: Option<&Repository>, version: &Version) -> bool {
         let mut asked = HashSet::new();
@@ -115,10 +126,15 @@ impl History {
     }
 
     /// Whether the repository around `path` has had this content there.
-    pub(crate) fn holds(&self, path: &Path, mode: u32, content: &[u8]) -> bool {
+    pub(crate) fn holds(&self, rules: &FileRules, path: &Path, mode: u32, content: &[u8]) -> bool {
         let is_work_tree =
             |dir: &&Path| self.former_work_trees.contains(*dir) || dir.join(".git").exists();
         let Some(root) = path.ancestors().skip(1).find(is_work_tree) else { return false };
+        // Only a name that is protected from a work tree's top has been checked on its way into git.
+        let relative = path.strip_prefix(root).unwrap_or(path);
+        if !rules.is_protected(&rules.project.as_deref().unwrap_or(root).join(relative)) {
+            return false;
+        }
         let repository = Repository::at(root).filter(|found| found.git_dir.join("HEAD").is_file());
         let Some(format) =
             repository.as_ref().or(self.project.as_ref()).map(Repository::object_format)
@@ -126,7 +142,7 @@ impl History {
             return false;
         };
         let has = |content: &[u8]| {
-            let path = path.strip_prefix(root).unwrap_or(path).as_os_str().as_bytes().to_vec();
+            let path = relative.as_os_str().as_bytes().to_vec();
             self.has(
                 repository.as_ref(),
                 &Version { path, mode, id: hex(&format.blob_id(content)) },

@@ -34,7 +34,7 @@ const RENAMED_LOG: &str = "logs/refs/.tmp-renamed-log";
 #[rustfmt::skip]
 const TEMPORARY_STARTS: &[&str] = &[
     "index.stash.", "index.tmp", "info/refs_", "lfs/cache/", "lfs/incomplete/", "lfs/tmp/", "next-index-",
-    "objects/info/packs_", "packed-refs.new", "patch-merge-", "rebased-patches", "shallow_", "sharedindex",
+    "objects/info/packs_", "packed-refs.new", "patch-merge-", "rebased-patches", "rr-cache", "shallow_", "sharedindex",
 ];
 const DERIVED_STARTS: &[&str] = &[
     "info/refs",
@@ -152,7 +152,7 @@ impl GitFile {
                 Self::Operation
             }
             _ if text.starts_with("BISECT_") && !text.contains('/') => Self::Operation,
-            _ if PLAIN_FILES.contains(&text) || text.starts_with("rr-cache/") => Self::Plain,
+            _ if PLAIN_FILES.contains(&text) => Self::Plain,
             _ if text.starts_with("hooks/") && text.ends_with(".sample") => Self::Plain,
             _ => Self::Other,
         }
@@ -162,7 +162,19 @@ impl GitFile {
     fn among_objects(inside: &str, whole: &str) -> Self {
         let is_temporary = |name: &str| name.starts_with("tmp_") || name.starts_with(".tmp-");
         let pack = inside.strip_prefix("pack/pack-").and_then(|name| name.split_once('.'));
-        if inside.split('/').any(is_temporary)
+        // git reads a pack under any name, so those of a repack are checked like the final ones.
+        let repacked = inside.strip_prefix("pack/.tmp-").and_then(|name| name.split_once("-pack-"));
+        let repacked = repacked
+            .filter(|(process, _)| process.bytes().all(|byte| byte.is_ascii_digit()))
+            .and_then(|(_, name)| name.split_once('.'))
+            .filter(|(id, _)| is_id(id));
+        if let Some((_, extension @ ("pack" | "idx"))) = repacked {
+            if extension == "pack" { Self::Pack } else { Self::PackIndex }
+        } else if inside.ends_with(".idx")
+            && pack.is_none_or(|(id, extension)| !is_id(id) || extension != "idx")
+        {
+            Self::Other
+        } else if inside.split('/').any(is_temporary)
             || inside.ends_with(".lock")
             || inside.ends_with(".temp")
             || TEMPORARY_STARTS.iter().any(|start| whole.starts_with(start))
@@ -217,7 +229,7 @@ mod tests {
             (GitFile::Operation, "MERGE_HEAD BISECT_LOG rebase-merge/onto".into()),
             (
                 GitFile::Other,
-                "hooks/pre-commit info/grafts objects/info/alternates logs/x/.git/config".into(),
+                "hooks/pre-commit info/grafts objects/info/alternates objects/pack/tmp_a.idx logs/x/.git/config".into(),
             ),
         ];
         for (kind, paths) in expected {

@@ -185,14 +185,14 @@ impl GitCheck<'_> {
         }
         let path = root.join(relative);
         let is_known = || self.history.has(repository, version);
-        let is_staged = |is_submodule| {
-            self.history.has_staged(repository, &version.path, |found, _| {
-                (found == mode::SUBMODULE) == is_submodule
-            })
+        let is_staged_submodule = || {
+            self.history.has_staged(repository, &version.path, |found, _| found == mode::SUBMODULE)
         };
         if version.mode == mode::SUBMODULE {
-            return (!is_staged(true) && !is_known()).then_some("the submodule");
-        } else if self.is_closed(&path, version) && !is_staged(false) {
+            return (!is_staged_submodule() && !is_known()).then_some("the submodule");
+        } else if self.is_closed(&path, version)
+            && !self.history.tracks(self.repository, &version.path)
+        {
             // A file that git tracks is open, so the user's own content must not be what becomes tracked.
             let is_users_content =
                 path.symlink_metadata().is_ok() && !self.is_in_work_tree(version);
@@ -222,13 +222,15 @@ impl GitCheck<'_> {
             || self.access.rules.check_read_denials(path).is_err()
     }
 
-    /// Whether the index has the same content under another path.
+    /// Whether the index has the same content under the same name, in another folder.
     fn is_moved(&self, version: &Version) -> bool {
         let index = self.history.index_of(self.repository);
         let is_empty = hex(&self.repository.object_format().blob_id(b"")) == version.id;
         !is_empty
             && index.is_some_and(|index| {
-                index.entries().iter().any(|entry| hex(&entry.id) == version.id)
+                index.entries().iter().any(|entry| {
+                    name_of(&entry.path) == name_of(&version.path) && hex(&entry.id) == version.id
+                })
             })
     }
 
@@ -261,6 +263,10 @@ impl GitCheck<'_> {
                     || with_stored_line_ends(&content).is_some_and(|stored| is_same(&stored))
             })
     }
+}
+
+fn name_of(path: &[u8]) -> Option<&[u8]> {
+    path.rsplit(|&byte| byte == b'/').next()
 }
 
 fn version_of(entry: &IndexEntry) -> Version {

@@ -19,6 +19,8 @@ const TEXTS: &[&str] = &[
     "TAG_EDITMSG", "author-script", "done", "final-commit", "git-rebase-todo.backup", "info", "message", "message-fixup",
     "message-squash", "msg",
 ];
+/// These hold numbers, which may look like the start of an id.
+const COUNTS: &[&str] = &["cdate_is_adate", "end", "last", "msgnum", "next"];
 /// Past this many, the commits of a log are not told apart, and all its new lines go.
 const MAX_CHECKED_ONE_BY_ONE: usize = 50;
 
@@ -55,6 +57,15 @@ fn is_full_id(word: &str) -> bool {
     matches!(word.len(), 40 | 64)
         && word.bytes().all(|byte| byte.is_ascii_hexdigit())
         && word.contains(|c| c != '0')
+}
+
+/// Whether git could take it for an object's id, in full, cut short or as `git describe` gives it.
+fn may_be_id(word: &str) -> bool {
+    let name = word.split(['^', '~', '@', ':']).next().unwrap_or(word);
+    let digits = name.rsplit_once("-g").map_or(name, |(_, digits)| digits);
+    digits.len() >= 4
+        && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
+        && (digits.len() < 40 || is_full_id(digits))
 }
 
 /// A line of a log starts with two ids, and one of `FETCH_HEAD` with one.
@@ -112,11 +123,15 @@ impl GitCheck<'_> {
                 if is_step {
                     needed.extend(named.nth(1));
                 } else {
-                    revisions.extend(named);
+                    let is_count = COUNTS.contains(&file.name());
+                    for word in named {
+                        let list =
+                            if may_be_id(word) && !is_count { &mut needed } else { &mut revisions };
+                        list.push(word);
+                    }
                 }
             }
         }
-        needed.extend(revisions.iter().copied().filter(|word| is_full_id(word)));
         revisions.extend(&needed);
         objections.into_iter().chain(self.objections_to_revisions(&revisions, &needed)).collect()
     }
@@ -162,7 +177,7 @@ impl GitCheck<'_> {
 fn objection_to_line(file_name: &str, words: &[&str]) -> Option<String> {
     let is_known_strategy = |name: &str| STRATEGIES.contains(&name);
     let is_fine = match (file_name, words) {
-        (_, [first, ..]) if first.starts_with('#') => true,
+        ("git-rebase-todo" | "todo", [first, ..]) if first.starts_with('#') => true,
         ("git-rebase-todo" | "todo", ["update-ref" | "u", name, ..]) => {
             name.starts_with("refs/heads/")
         }

@@ -255,6 +255,12 @@ impl Live {
         Ok(match git_path.file() {
             GitFile::Temporary if is_temporary => Admitted::Temporary(Kind::Git),
             _ if is_folder => Admitted::Real(Kind::Git),
+            // git takes a work tree for gone, and prunes its commits, if this file says so.
+            GitFile::Plain
+                if git_path.relative == Path::new("gitdir") && !self.is_new(&git_path.git_dir) =>
+            {
+                Admitted::Checked(git_path)
+            }
             GitFile::Record | GitFile::Operation | GitFile::Plain => Admitted::Real(Kind::Git),
             GitFile::PackMark if after != Shape::Absent || self.is_new(&path) => {
                 Admitted::Real(Kind::Git)
@@ -273,6 +279,7 @@ impl Live {
             rules.is_write_granted(&git_path.path())
         } else {
             rules.writes_git
+                && (self.is_new(&git_path.git_dir) || !has_work_tree(&git_path.git_dir))
         };
         !is_projects && is_granted && git_path.file() != GitFile::Temporary
     }
@@ -325,6 +332,12 @@ impl Live {
         }
         Ok(())
     }
+}
+
+/// Whether it is the git directory of a linked work tree that is still there.
+fn has_work_tree(git_dir: &Path) -> bool {
+    let pointer = std::fs::read_to_string(git_dir.join("gitdir")).unwrap_or_default();
+    !pointer.trim().is_empty() && git_dir.join(pointer.trim_end()).exists()
 }
 
 pub(super) fn not_saved(path: &Path) -> impl FnOnce(io::Error) -> Refusal {

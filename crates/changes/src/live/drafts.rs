@@ -229,6 +229,35 @@ impl Live {
         paths.iter().for_each(|path| self.land(path));
     }
 
+    /// A file that is removed and written anew is one change, so its removal is held with the rest.
+    pub(super) fn restore_replaced_files(&mut self) -> io::Result<()> {
+        let is_replaced = |draft: &&Draft| {
+            draft.drafted != Drafted::Nothing
+                && self.has_draft(&draft.path)
+                && draft.path.symlink_metadata().is_err()
+                && self.access.rules.git_path(&draft.path).is_none()
+        };
+        let paths: Vec<_> =
+            self.drafts.values().filter(is_replaced).map(|draft| draft.path.0.clone()).collect();
+        for path in paths {
+            let saved = self.journal.saved_file(&path);
+            let before = self.journal.intact(&path).map(|record| record.before.clone());
+            let (Some(State::File { mode, .. }), Ok(entry), true) =
+                (before, Entry::at(&path), saved.exists())
+            else {
+                continue;
+            };
+            let staged = Staged::vacant(path.parent().unwrap_or(&path), self.journal.call_dir());
+            staged.copy(&saved, mode, &entry)?;
+            self.prepare(&entry, &Admitted::Draft, Fate::Removed)?;
+            staged.place(&entry)?;
+            self.journal.end_operation();
+            let restored = State::at(&path)?;
+            self.drafts.entry(path).and_modify(|draft| draft.before = restored);
+        }
+        Ok(())
+    }
+
     /// Puts a draft's content on the real disk, if it may go there.
     pub(super) fn land(&mut self, path: &Path) {
         let is_due = |draft: &&Draft| !draft.is_frozen && self.verdict_on(draft).is_none();
@@ -296,8 +325,9 @@ impl Live {
                 // `git checkout` removes a file before it writes the other version.
                 let saved = self.journal.saved_file(path);
                 let first = if saved.exists() { real_version(&saved)? } else { present.clone() };
-                let is_known =
-                    |(mode, content): &(u32, Vec<u8>)| self.history.holds(path, *mode, content);
+                let is_known = |(mode, content): &(u32, Vec<u8>)| {
+                    self.history.holds(rules, path, *mode, content)
+                };
                 let is_own = || new.is_none() && self.journal.intact(path).is_some();
                 if !is_granted
                     || leads_to_free

@@ -31,6 +31,8 @@ impl Live {
         self.journal.end_call();
         self.land_all();
         self.journal.end_operation();
+        // If this fails, `undo` still has the file.
+        let _ = self.restore_replaced_files();
         self.end_in_git_dirs().map_err(ChangeError::at(&call_dir))?;
         let mut held = Change::empty(self.journal.held_dir());
         self.remove_temporaries(&mut held);

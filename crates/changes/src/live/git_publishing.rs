@@ -198,7 +198,8 @@ impl Live {
                 GitFile::Object if is_checked => is_loose_object_of(copy, &(folder + name)),
                 GitFile::LargeObject if is_checked => is_large_object_of(copy, &name),
                 GitFile::Pack if is_checked => {
-                    has_checksum(copy, name.trim_start_matches("pack-").trim_end_matches(".pack"))
+                    let id = name.trim_end_matches(".pack").rsplit('-').next();
+                    has_checksum(copy, id.unwrap_or_default())
                 }
                 _ => true,
             }

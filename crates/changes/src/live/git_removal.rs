@@ -112,10 +112,7 @@ fn remove_duplicates(git_dir: &Path, unwanted: &HashSet<PathBuf>) -> io::Result<
     let is_index = |path: &PathBuf| {
         path.extension().is_some_and(|found| found == "idx") && path.with_extension("pack").exists()
     };
-    let is_named = |path: &PathBuf| {
-        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"pack-"))
-    };
-    let indexes = paths_in(&objects.join("pack")).filter(is_index).filter(is_named);
+    let indexes = paths_in(&objects.join("pack")).filter(is_index);
     let (going, staying): (Vec<_>, Vec<_>) = indexes.partition(|index| unwanted.contains(index));
     let mut kept = HashSet::new();
     for index in staying.iter().filter(|_| !going.is_empty()) {

@@ -104,7 +104,16 @@ impl Live {
         let (from, to) = (source.path, target.path);
         let one = self.admit_move(from, to)?;
         let content = if self.has_draft(from) { self.draft_file(from) } else { from.to_owned() };
+        let is_own = self.journal.intact(from).is_some_and(|record| record.is_made_by_call());
         match (&one.source, &one.target) {
+            // A repack renames the pack that it has just written. The first name goes when the call ends.
+            (Admitted::Checked(old), Admitted::Checked(new))
+                if old.file() == new.file()
+                    && matches!(new.file(), GitFile::Pack | GitFile::PackIndex) =>
+            {
+                self.publish(new, &content)?;
+                self.remove_file(from)
+            }
             (Admitted::Checked(git_path), _) => {
                 let clause = format!("it moves {}", git_path.path().display());
                 self.object(from, vec![clause])?;
@@ -113,6 +122,13 @@ impl Live {
             (_, Admitted::Checked(git_path)) if git_path.file() == GitFile::Temporary => {
                 self.object_to_foreign_lock(git_path)?;
                 self.move_directly(source, target, &[one])
+            }
+            // Such content may be dropped, since git has it or can make it again.
+            (_, Admitted::Checked(git_path))
+                if !is_own
+                    && (git_path.file() == GitFile::Derived || git_path.file().holds_objects()) =>
+            {
+                Err(Refusal::write(to)(FileReason::Protected))
             }
             (_, Admitted::Checked(git_path)) => {
                 self.publish(git_path, &content)?;

@@ -149,8 +149,11 @@ impl Live {
         let (source, target) = (Entry::at(from), self.vacant(to)?);
         self.may_read(from).map_err(Refusal::read(from))?;
         let source = source?;
-        if source.file_type().ok_or(Errno::NOENT)? != FileType::RegularFile {
-            return Err(Errno::PERM.into());
+        match source.file_type().ok_or(Errno::NOENT)? {
+            FileType::RegularFile => {}
+            // A link cannot be changed, so a copy of it serves as well.
+            FileType::Symlink => return self.symlink(&from.read_link()?, to),
+            _ => return Err(Errno::PERM.into()),
         }
         let admitted = self.admit(to, file_shape(source.mode()))?;
         let is_own =

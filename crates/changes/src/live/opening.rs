@@ -9,7 +9,7 @@ use skillcage_files::{
     Attribute, Entry, Performed, Refusal, Stamp, State, Writers, in_memory, mode_from,
     open_filtered, open_to_read, set_attribute, writers_of,
 };
-use skillcage_grants::{FileReason, GitFile, Kind, Shape, is_database_log};
+use skillcage_grants::{ChangeFacts, FileReason, GitFile, Kind, Shape, is_database_log};
 
 use super::Live;
 use super::admission::{Admitted, PLAIN_FILE, file_shape, name_of, not_saved};
@@ -199,10 +199,16 @@ impl Live {
         let entry = self.reach(path)?;
         let is_dir = entry.file_type().ok_or(Errno::NOENT)? == FileType::Directory;
         let new_mode = if let Attribute::Mode(mode) = attribute {
-            Some(mode).filter(|mode| *mode != entry.mode())
+            // Programs pass on the mode that `stat` gave them, with the type of the file in it.
+            Some(mode & 0o7777).filter(|mode| *mode != entry.mode())
         } else {
             None
         };
+        // `undo` leaves git's own folders alone, so it could not give one its mode back.
+        let closes_folder = |mode: u32| is_dir && (mode & 0o700 != 0o700 || !self.is_new(path));
+        if new_mode.is_some_and(closes_folder) && self.access.rules.git_path(path).is_some() {
+            return Err(Refusal::write(path)(FileReason::Protected));
+        }
         let admitted =
             self.admit(path, if is_dir { Shape::Dir } else { file_shape(new_mode.unwrap_or(0)) });
         let admitted = match (admitted, new_mode) {
@@ -216,6 +222,12 @@ impl Live {
                 if self.new_repositories.contains_key(&git_path.git_dir) =>
             {
                 Admitted::Real(Kind::Git)
+            }
+            // A repack takes away the right to write, which no job has there anyway.
+            (Ok(Admitted::Checked(git_path)), Some(mode))
+                if git_path.file().holds_objects() && mode == entry.mode() & !0o222 =>
+            {
+                return Ok(Performed::default());
             }
             (Ok(Admitted::Checked(_)), None) => return refresh_time(&entry, attribute),
             (Ok(Admitted::Draft), None)

@@ -99,9 +99,13 @@ impl Notes<'_> {
             FileReason::Mode => plain(
                 ": its owner and mode forbid it, even to root; run skillcage as the project's owner",
             ),
-            FileReason::LinkTarget(target) => {
-                (format!(" as a link to {}, which is closed", self.shown(target)), None)
-            }
+            FileReason::LinkTarget(target) => (
+                format!(
+                    " as a link to {}, which is closed or is reached by a `..` after a name",
+                    self.shown(target)
+                ),
+                None,
+            ),
             FileReason::Special => plain(": devices, FIFOs and sockets are closed outside $TMPDIR"),
             FileReason::NewProgram => plain(
                 ": a new program in /tmp, or in a folder above a closed file, cannot start in the call that made it; use $TMPDIR or its interpreter",
