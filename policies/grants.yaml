@@ -21,3 +21,22 @@ grants:
   git-sign:
     description: Sign commits and tags with your SSH or GPG key, which stays outside the sandbox.
     signs-commits: true
+
+  open-ports:
+    description: Let programs on this machine, such as your browser, reach the servers that an agent's commands start.
+
+  transcript:
+    description: Let a hook read the transcript of the session that has started it.
+
+  anthropic-api:
+    description: Send messages to Claude with your ANTHROPIC_API_KEY, which the skill never sees.
+    routes:
+      - host: api.anthropic.com
+        methods: [POST]
+        paths: [/v1/messages, /v1/messages/count_tokens]
+        headers: [anthropic-beta, anthropic-version, x-api-key]
+    credentials:
+      - host: api.anthropic.com
+        variable: ANTHROPIC_API_KEY
+        header: x-api-key
+        from-env: [ANTHROPIC_API_KEY]

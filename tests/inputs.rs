@@ -113,7 +113,7 @@ fn files_as_windows_saves_them_give_the_same_result() {
 fn bad_flags_are_usage_errors() {
     let world = World::new();
     for (flags, message) in [
-        (["--grant", "everything"], "the known ones are git-sign, git-write"),
+        (["--grant", "everything"], "the known ones are anthropic-api, git-sign, git-write"),
         (["--policy", "lenient"], "the presets are standard"),
         (["--allow-net", "https://example.test"], "is not HOST"),
         (["--timeout", "0"], "above zero"),

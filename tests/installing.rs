@@ -18,13 +18,10 @@ fn hook(world: &World, mut request: Value) -> Value {
     request["hasPerson"] = false.into();
     request["prefix"] = "available".into();
     request["plugins"] = json!([]);
-    request["reader"] = "conversation".into();
     world.write("../request", request.to_string());
-    Ran::of(
-        world.skillcage(&["hook"]).stdin(std::fs::File::open(world.path("../request")).unwrap()),
-    )
-    .exits(0)
-    .json()
+    let input = std::fs::File::open(world.path("../request")).unwrap();
+    let ran = Ran::of(world.skillcage(&["hook"]).stdin(input));
+    serde_json::from_str(ran.exits(0).stdout.lines().next().unwrap()).unwrap()
 }
 
 #[test]
@@ -85,8 +82,9 @@ fn each_call_is_denied_confined_prompted_or_left_alone() {
     world.write(".env", CANARY);
     world.settings(r#"{"permissions": {"deny": ["Bash(rm *)", "WebFetch(domain:closed.test)"], "allow": ["Bash(make *)"]}}"#);
     world.skill("s", "allowed-tools: Bash(git *) Bash(cat *) Read Grep Write WebFetch", "");
+    hook(&world, json!({"event": "skill", "path": "s", "arguments": ""}));
     let action = |tool: &str, input: &Value| {
-        hook(&world, json!({"event": "tool", "tool": tool, "input": input, "skills": ["s"], "stage": "check"}))["action"].clone()
+        hook(&world, json!({"event": "tool", "tool": tool, "input": input, "stage": "check"}))["action"].clone()
     };
     for (tool, key, value, expected) in [
         ("Bash", "command", "git log", "confine"),
@@ -145,7 +143,7 @@ fn a_line_that_names_a_skills_file_is_confined_in_any_turn() {
         ("npm test", "pass"),
     ] {
         let input = json!({"command": line.replace("DIR", &dir)});
-        let request = json!({"event": "tool", "tool": "Bash", "input": input, "skills": [], "stage": "check"});
+        let request = json!({"event": "tool", "tool": "Bash", "input": input, "stage": "check"});
         assert_eq!(hook(&world, request)["action"], expected, "{line}");
     }
 }

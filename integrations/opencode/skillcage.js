@@ -20,8 +20,41 @@ function decide(event) {
   return JSON.parse(ran.stdout);
 }
 
-/** @param {{ directory: string }} project */
-export const Skillcage = async ({ directory: cwd }) => {
+/**
+ * A search's result without the matches in these files.
+ *
+ * @param {string} output
+ * @param {string[]} hidden
+ */
+function withoutMatchesIn(output, hidden) {
+  let isHidden = false;
+  const isShown = (/** @type {string} */ line) => {
+    if (!line.startsWith(" ") && line.endsWith(":")) isHidden = hidden.includes(line.slice(0, -1));
+    return !isHidden;
+  };
+  return output.split("\n").filter(isShown).join("\n");
+}
+
+/** @typedef {{ id: string, parentID?: string, title?: string }} SessionInfo */
+
+/** @param {{ directory: string, client: { session: { list: () => Promise<{ data?: SessionInfo[] }> } } }} project */
+export const Skillcage = async ({ directory: cwd, client }) => {
+  /** The secret files that each running search would show, by call. @type {Map<string, string[]>} */
+  const hiddenFrom = new Map();
+  /** @type {Map<string, string[]>} */
+  const parents = new Map();
+  /** A subagent names its parent. A fork has only the title of the session that it came from. @param {string} id */
+  const parentsOf = async (id) => {
+    if (!parents.has(id)) {
+      const sessions = (await client.session.list()).data ?? [];
+      const own = sessions.find((session) => session.id === id);
+      const original = own?.title?.match(/^(.*) \(fork #\d+\)$/)?.[1];
+      const isParent = (/** @type {SessionInfo} */ other) =>
+        other.id === own?.parentID || (original !== undefined && other.id !== id && other.title?.startsWith(original));
+      parents.set(id, sessions.filter(isParent).map((other) => other.id));
+    }
+    return parents.get(id);
+  };
   /** @type {string | undefined} */
   let typed;
   return {
@@ -42,17 +75,23 @@ export const Skillcage = async ({ directory: cwd }) => {
       // A command's text is the skill's, and must not pass for the user's words.
       decide({
         session_id: sessionID,
+        parents: await parentsOf(sessionID),
         cwd,
         prompt: typed ?? parts.map(({ text }) => text).join(" "),
       });
       typed = undefined;
     },
-    /** @param {InSession & { tool: string }} input @param {{ args: Record<string, unknown> }} output */
-    "tool.execute.before": async ({ sessionID, tool }, { args }) => {
-      Object.assign(
-        args,
-        decide({ session_id: sessionID, cwd, tool_name: tool, tool_input: args }),
-      );
+    /** @param {InSession & { tool: string, callID: string }} input @param {{ args: Record<string, unknown> }} output */
+    "tool.execute.before": async ({ sessionID, tool, callID }, { args }) => {
+      const { hidden, ...changed } = decide({ session_id: sessionID, cwd, tool_name: tool, tool_input: args });
+      if (Array.isArray(hidden)) hiddenFrom.set(callID, hidden);
+      Object.assign(args, changed);
+    },
+    /** @param {{ callID: string }} input @param {{ output: string }} result */
+    "tool.execute.after": async ({ callID }, result) => {
+      const hidden = hiddenFrom.get(callID);
+      if (hidden) result.output = withoutMatchesIn(result.output, hidden);
+      hiddenFrom.delete(callID);
     },
   };
 };

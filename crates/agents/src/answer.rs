@@ -5,7 +5,7 @@ use skillcage_engine::changes::Status;
 use skillcage_engine::grants::{Ending, Limit};
 use skillcage_engine::policy::Request;
 use skillcage_engine::{
-    Action, Arguments, Capture, Engine, Error, Outcome, Plan, Sinks, Skill, Subject,
+    Action, Arguments, Capture, Engine, Error, Outcome, Plan, Sinks, Skill, Subject, asker,
 };
 
 use crate::asking::Asking;
@@ -33,25 +33,29 @@ pub(crate) async fn run_call(
     needed: &Request,
 ) -> Result<CallResult, Error> {
     let mut asking = Asking::new(engine, subject.owner);
-    asking.for_grant(needed, "")?;
+    let mut plan = engine.plan(subject)?;
+    let asker = asker(&plan);
+    if asking.for_grant(&asker, needed, "")? {
+        plan = engine.plan_granting(subject, &asking.granted)?;
+    }
     // Once the command has run, the model must get its result, so these go with it.
     let mut failures = Vec::new();
     loop {
         let (mut stdout, mut stderr) = (Capture::new(&engine.places), Capture::new(&engine.places));
         let sinks = Sinks::of_text(&mut stdout, Some(&mut stderr));
-        let plan = engine.plan_granting(subject, &asking.granted)?;
         let mut outcome = engine.exec_planned(subject.owner, &plan, None, sinks).await?;
         failures.extend(asking.remember(&outcome.granted_always).err());
         if matches!(outcome.report.ending, Ending::Exited(_)) {
             // What has done its work is not done twice.
-            let has_worked =
-                outcome.report.ending == Ending::Exited(0) && outcome.changes.status.is_some();
+            let has_worked = outcome.report.ending == Ending::Exited(0)
+                && (outcome.changes.status.is_some() || plan.is_everyday());
             let then = match outcome.changes.applied {
                 Some(_) => ", and run the command again, on top of the changes that it has made",
                 None => ", and run the command again",
             };
-            if !has_worked && asking.for_grant(&outcome.wanted, then)? {
+            if !has_worked && asking.for_grant(&asker, &outcome.wanted, then)? {
                 asking.discard_held_change(&outcome)?;
+                plan = engine.plan_granting(subject, &asking.granted)?;
                 continue;
             }
             failures.extend(asking.for_held_change(&mut outcome).err());
@@ -110,7 +114,7 @@ pub(crate) async fn render(
             Err(Error::Failed { wanted, .. }) => Request::clone(wanted),
             _ => outcomes.fold(Request::default(), |all, outcome| all.with(outcome.wanted.clone())),
         };
-        if !asking.for_grant(&wanted, ", and load it again")? {
+        if !asking.for_grant(&skill.name, &wanted, ", and load it again")? {
             return Ok(with_base_directory(skill, &rendered?.text));
         }
     }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use skillcage_engine::changes::{Status, Store};
+use skillcage_engine::diffs::excerpt;
 use skillcage_engine::policy::{Layer, Request};
 use skillcage_engine::{
     Answer, Engine, Error, Event, Outcome, Owner, Planner, Question, conflict_in_words, grant_for,
@@ -35,8 +36,9 @@ impl<'a> Asking<'a> {
     /// Call it before the owner's code runs.
     pub fn new(engine: &'a Engine, owner: Owner<'a>) -> Self {
         let source = owner.skill().map(|skill| &skill.source);
+        let may_be_approved = engine.person.is_some() && owner.everyday().is_none();
         let contents =
-            engine.person.as_ref().and_then(|_| pinned_contents(owner.bundle_root(), source).ok());
+            may_be_approved.then(|| pinned_contents(owner.bundle_root(), source).ok()).flatten();
         Self {
             engine,
             owner,
@@ -46,10 +48,12 @@ impl<'a> Asking<'a> {
         }
     }
 
-    /// Stores grants for this version of the owner.
+    /// Stores grants for this version of the owner, or for the project.
     pub fn remember(&self, grants: &Request) -> Result<(), Error> {
         if *grants == Request::default() {
             return Ok(());
+        } else if self.owner.everyday().is_some() {
+            return self.engine.grant_for_everyday(grants, false);
         }
         let path: &Path = self.owner.path();
         let pin =
@@ -58,7 +62,12 @@ impl<'a> Asking<'a> {
     }
 
     /// Whether the person has granted `wanted`. `then` ends the question.
-    pub(crate) fn for_grant(&mut self, wanted: &Request, then: &str) -> Result<bool, Error> {
+    pub(crate) fn for_grant(
+        &mut self,
+        asker: &str,
+        wanted: &Request,
+        then: &str,
+    ) -> Result<bool, Error> {
         let all = self.granted.clone().with(wanted.clone());
         self.rounds += 1;
         if all == self.granted
@@ -69,7 +78,9 @@ impl<'a> Asking<'a> {
             return Ok(false);
         }
         let name = self.owner.name();
-        match ask(self.engine, &name, &Question::about_grant(&name, wanted, then))? {
+        let is_for_project = self.owner.everyday().is_some();
+        let question = Question { is_for_project, ..Question::about_grant(asker, wanted, then) };
+        match ask(self.engine, &name, &question)? {
             Answer::No => return Ok(false),
             Answer::Once => {}
             Answer::Always => self.remember(wanted)?,
@@ -106,16 +117,23 @@ impl<'a> Asking<'a> {
             return Ok(());
         };
         let (summary, grant) = (summarise(&change, places), grant_for(&change, places));
-        let always = format!("\n\"Always\" lets this version {} unasked.", in_words(&grant));
+        let is_for_project = self.owner.everyday().is_some();
+        let who = if is_for_project { "the model's commands" } else { "this version" };
+        let always = format!("\n\"Always\" lets {who} {} unasked.", in_words(&grant));
         let offers_always = grant != Request::default()
             && change.objections().next().is_none()
             && engine.can_grant(&grant);
         let text = format!(
-            "skillcage: {name} has made a change that is held:\n  {}\n`skillcage changes {id}` shows the details.{}\nApply this to your files?",
+            "skillcage: {name} has made a change that is held:\n  {}\n{}`skillcage changes {id}` shows all of it.{}\nApply this to your files?",
             summary.join("\n  "),
+            excerpt(&change),
             if offers_always { &always } else { "" },
         );
-        let answer = ask(engine, &name, &Question { offers_always, ..Question::new(&text) })?;
+        let answer = ask(
+            engine,
+            &name,
+            &Question { offers_always, is_for_project, ..Question::new(&text) },
+        )?;
         let Some((_, mut header, store)) =
             find()?.filter(|(now, ..)| answer != Answer::No && *now == change)
         else {

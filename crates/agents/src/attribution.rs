@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use skillcage_engine::base::{expand_home, real_path};
+use skillcage_engine::policy::Everyday;
 use skillcage_engine::skill::{Candidate, Plugin, SkillKind, discover_all, discover_plugins};
 use skillcage_engine::{Error, Owner, Places, Planner, Skill};
 
@@ -19,6 +20,8 @@ pub enum Cause {
     Plugin(Plugin),
     /// It names a folder of skills, or a skill that cannot be read.
     Folder(PathBuf),
+    /// The project's, since it is no skill's own code.
+    Everyday(Box<Everyday>),
 }
 
 impl Cause {
@@ -39,6 +42,7 @@ impl Cause {
             Self::Skill(skill) => Owner::Skill(skill),
             Self::Plugin(plugin) => Owner::Plugin(plugin),
             Self::Folder(path) => Owner::Path(path),
+            Self::Everyday(everyday) => Owner::Everyday(everyday),
         }
     }
 }
@@ -79,6 +83,18 @@ pub(crate) fn named_paths(line: &str, places: &Places) -> Vec<PathBuf> {
     paths.sort();
     paths.dedup();
     paths
+}
+
+/// The skills whose `SKILL.md` a call names, and so may show to the model.
+pub(crate) fn skills_read_by(input: &serde_json::Value, planner: &Planner) -> Vec<Skill> {
+    let places = &planner.places;
+    let named =
+        |key: &str| input[key].as_str().filter(|text| text.to_lowercase().contains("skill.md"));
+    let mut files = named("command").map(|line| named_paths(line, places)).unwrap_or_default();
+    let given = ["file_path", "filePath", "path"].into_iter().filter_map(named);
+    files.extend(given.map(|path| expand_home(path, &places.home, &places.cwd)));
+    files.retain(|file| file.file_name().is_some_and(|name| name.eq_ignore_ascii_case("SKILL.md")));
+    files.iter().filter_map(|file| planner.load(&file.display().to_string()).ok()).collect()
 }
 
 /// However the line would use them. `plugin_roots` are those that the client has loaded.

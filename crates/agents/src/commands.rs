@@ -3,16 +3,18 @@
 use std::path::PathBuf;
 
 use skillcage_engine::policy::{CommandVerdict, Objection, Request, Switch};
-use skillcage_engine::{Action, Error, Owner, Plan, Planner, ScriptCall, Subject, remote_of};
+use skillcage_engine::{
+    Action, Error, Owner, Plan, Planner, ScriptCall, Subject, needs_key_to_push, remote_of,
+};
 use skillcage_shell::programs::is_read_only;
 use skillcage_shell::{CommandLine, Environment, Script};
 
+use crate::active::Active;
 use crate::attribution::{Cause, named_causes};
-use crate::session::{Active, is_approved};
 
 /// With these a model would answer for the user.
 const USERS_SUBCOMMANDS: &[&str] =
-    &["add", "apply", "approve", "install", "remove", "reset", "trust", "undo", "update"];
+    &["add", "allow", "apply", "approve", "install", "remove", "reset", "trust", "undo", "update"];
 
 /// What the client should do with it.
 pub(crate) enum Ruling {
@@ -52,7 +54,7 @@ fn parse(line: &str) -> Option<Script> {
     Script::parse(text, &Environment::default()).ok().filter(|script| script.hazards.is_empty())
 }
 
-pub(crate) fn is_plainly_read_only(line: &str) -> bool {
+fn is_plainly_read_only(line: &str) -> bool {
     let writes = |command: &skillcage_shell::Command| {
         command
             .redirections
@@ -92,15 +94,23 @@ fn objections(plan: &Plan) -> impl Iterator<Item = &Objection> {
     plan.lines.iter().flat_map(|line| &line.decision.verdicts).filter_map(CommandVerdict::objection)
 }
 
-/// `plugin_roots` are those that the client has loaded.
+/// What the agent's client tells about a call.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Client<'a> {
+    /// The plugins that it has loaded.
+    pub plugin_roots: &'a [PathBuf],
+    /// Whether its mode lets the model edit files unasked.
+    pub may_edit: bool,
+}
+
 pub(crate) fn judge(
     planner: &Planner,
     active: &Active,
     line: &str,
-    plugin_roots: &[PathBuf],
+    client: Client<'_>,
 ) -> Result<Ruling, Error> {
     let words = only_command(line).unwrap_or_default();
-    let has_skill = active.all().next().is_some();
+    let has_skill = !active.owners.is_empty();
     if answers_for_user(line)
         && (!has_skill || words.first().is_some_and(|program| program == "skillcage"))
     {
@@ -109,62 +119,99 @@ pub(crate) fn judge(
             reason: "This changes what skills may do, or writes their changes",
         });
     }
-    let mut causes: Vec<_> =
-        active.all().map(|skill| Cause::Skill(Box::new(skill.clone()))).collect();
-    let (current, named_from) = (active.lingering.len()..causes.len(), causes.len());
-    let is_new = |cause: &Cause| {
-        active.all().all(|skill| {
-            skill.source.path() != cause.owner().path()
-                && skill.bundle_root() != cause.owner().path()
-        })
-    };
-    causes.extend(named_causes(planner, line, plugin_roots)?.into_iter().filter(is_new));
-
     let call = ScriptCall::Line(line.into());
-    let mut plans = Vec::new();
-    for owner in causes.iter().map(Cause::owner) {
-        let plan = planner.plan(Subject { owner, action: Action::AgentCall(&call) })?;
-        if let Err(refusal) = plan.permitted() {
-            planner.record_decisions(owner, &plan)?;
-            return Ok(Ruling::Deny(Error::from(refusal.clone()).to_string()));
-        }
-        plans.push(planner.plan(Subject { owner, action: Action::ClientCall(&call) })?);
+    let plan_of = |owner| planner.plan(Subject { owner, action: Action::AgentCall(&call) });
+    let named = named_causes(planner, line, client.plugin_roots)?;
+    let by_rules = |owner| planner.plan(Subject { owner, action: Action::ClientCall(&call) });
+
+    let (mut covering, mut is_asked_for) = (None, false);
+    for skill in active.of_this_turn() {
+        let plan = by_rules(Owner::Skill(skill))?;
+        is_asked_for |= has_ask_rule(&plan);
+        covering = plan.permitted().is_ok().then_some(skill).or(covering);
     }
-    // An unapproved skill must not get at the grants of another, but through that one's own scripts.
-    let unapproved = (0..named_from).rfind(|&index| !is_approved(planner, causes[index].owner()));
-    let is_covered = |index: &usize| plans[*index].permitted().is_ok();
-    let runs_own_script = |index: &usize| {
-        is_covered(index)
-            && plans[*index].lines.iter().any(|line| line.decision.runs_bundled_script)
+    let everyday = active.everyday(planner, client.may_edit, covering);
+    let everyday = everyday.map(|everyday| Cause::Everyday(Box::new(everyday)));
+    let Some(cause) = own_code(active, &named, line).or(everyday.as_ref()) else {
+        return Ok(Ruling::Pass);
     };
-    let covering = current.clone().rfind(is_covered);
-    let chosen = (0..causes.len())
-        .rfind(runs_own_script)
-        .or(unapproved)
-        .or(covering)
-        .or(causes.len().checked_sub(1));
-    let Some(chosen) = chosen else { return Ok(Ruling::Pass) };
-    let prompt = match covering {
-        _ if plans
-            .iter()
-            .flat_map(objections)
-            .any(|objection| matches!(objection, Objection::Ask { .. })) =>
-        {
-            Prompt::Needed
+
+    // Only a policy that shuts skills out can object to one that takes no part in the command.
+    let shuts_out = planner.policy.switched_off(Switch::UnapprovedSkills).is_some();
+    let bystanders = active.all().filter(|_| shuts_out);
+    let others = named.iter().chain(&everyday).filter(|other| !std::ptr::eq(*other, cause));
+    let plan = plan_of(cause.owner())?;
+    for owner in
+        active.of_this_turn().map(Owner::Skill).chain(bystanders).chain(others.map(Cause::owner))
+    {
+        if let Some(refusal) = refusal(planner, owner, &plan_of(owner)?)? {
+            return Ok(refusal);
         }
-        Some(_) => Prompt::Skip,
-        None => Prompt::Usual,
+    }
+    if let Some(refusal) = refusal(planner, cause.owner(), &plan)? {
+        return Ok(refusal);
+    }
+
+    if active.of_this_turn().next().is_none() {
+        is_asked_for = has_ask_rule(&by_rules(cause.owner())?);
+    }
+    let prompt = if is_asked_for {
+        Prompt::Needed
+    } else if covering.is_some() {
+        Prompt::Skip
+    } else {
+        Prompt::Usual
     };
-    let (plan, cause) = (plans.swap_remove(chosen), causes.swap_remove(chosen));
     let needed = github_grant(planner, &plan, line);
-    Ok(match words.iter().map(String::as_str).take(2).collect::<Vec<_>>().as_slice() {
-        ["git", "push"] | ["ssh" | "scp", _]
-            if needed == Request::default() && plan.grants().credentials.is_empty() =>
-        {
-            own_key(planner, cause.owner())
+    if needed == Request::default()
+        && plan.grants().credentials.is_empty()
+        && needs_users_key(planner, &words)
+    {
+        return Ok(own_key(planner, cause.owner()));
+    }
+    Ok(Ruling::Confine(Confined { cause: cause.clone(), prompt, needed }))
+}
+
+fn has_ask_rule(plan: &Plan) -> bool {
+    objections(plan).any(|objection| matches!(objection, Objection::Ask { .. }))
+}
+
+/// A refusal is recorded here, since no run will record it.
+fn refusal(planner: &Planner, owner: Owner<'_>, plan: &Plan) -> Result<Option<Ruling>, Error> {
+    let Err(refusal) = plan.permitted() else { return Ok(None) };
+    planner.record_decisions(owner, plan)?;
+    Ok(Some(Ruling::Deny(Error::from(refusal.clone()).to_string())))
+}
+
+/// Whose code the line may run. A line that names a skill's files could run them in any way.
+fn own_code<'a>(active: &'a Active, named: &'a [Cause], line: &str) -> Option<&'a Cause> {
+    let as_active = |cause: &Cause| {
+        let path = cause.owner().path();
+        let causes = active.owners.iter().map(|active| &active.cause);
+        let same = causes.clone().rfind(|own| own.owner().path() == path);
+        same.or_else(|| causes.clone().rfind(|own| own.owner().bundle_root() == path))
+    };
+    if let Some(inactive) = named.iter().rfind(|cause| as_active(cause).is_none()) {
+        Some(inactive)
+    } else if let Some(cause) = named.last().filter(|_| !is_plainly_read_only(line)) {
+        as_active(cause)
+    } else {
+        // These variables have a value only for a skill or plugin.
+        let has_own_variable =
+            ["CLAUDE_SKILL_DIR", "CLAUDE_PLUGIN_"].iter().any(|name| line.contains(name));
+        active.owners.last().map(|active| &active.cause).filter(|_| has_own_variable)
+    }
+}
+
+fn needs_users_key(planner: &Planner, words: &[String]) -> bool {
+    match Vec::from_iter(words.iter().map(String::as_str)).as_slice() {
+        ["git", "push", arguments @ ..] => {
+            let remote = arguments.iter().find(|word| !word.starts_with('-'));
+            needs_key_to_push(&planner.places, remote.unwrap_or(&"origin"))
         }
-        _ => Ruling::Confine(Confined { cause, prompt, needed }),
-    })
+        ["ssh" | "scp", _, ..] => true,
+        _ => false,
+    }
 }
 
 fn github_grant(planner: &Planner, plan: &Plan, line: &str) -> Request {
@@ -173,10 +220,7 @@ fn github_grant(planner: &Planner, plan: &Plan, line: &str) -> Request {
     let is_needed = writes
         && !plan.grants().named.contains("github-write")
         && remote_of(&planner.places).is_some_and(|remote| remote.host == "github.com");
-    Request {
-        grants: is_needed.then(|| "github-write".into()).into_iter().collect(),
-        ..Request::default()
-    }
+    Request::named(if is_needed { &["github-write"] } else { &[] })
 }
 
 fn own_key(planner: &Planner, owner: Owner<'_>) -> Ruling {

@@ -1,4 +1,4 @@
-//! The skills that one conversation has loaded. It is stored, so that it outlasts a restart.
+//! The skills and plugins whose words one conversation has taken in. It outlasts a restart.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -6,53 +6,51 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use skillcage_engine::base::{InputError, SourceFile, make_private_dir, path_key};
 use skillcage_engine::skill::Candidate;
-use skillcage_engine::{ApprovalStatus, Error, Owner, Places, Planner, Skill, Versioned};
+use skillcage_engine::{Error, Owner, Places, Planner, Skill, Versioned};
+
+use crate::active::{Active, ActiveOwner};
+use crate::attribution::Cause;
 
 /// Longer than a client keeps a conversation.
 const KEPT_FOR: Duration = Duration::from_secs(90 * 24 * 60 * 60);
-/// The user ends every skill by saying this.
+const MAX_TEMP_FILES: usize = 200;
+/// The user ends every skill by saying this, or one by adding its name.
 pub(crate) const DONE: &str = "skillcage done";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Session {
     version: u32,
-    pub skills: Vec<LoadedSkill>,
+    /// Oldest first.
+    skills: Vec<Loaded>,
+    /// What the agent's file tools have made in `/tmp`.
+    #[serde(default)]
+    temp_files: Vec<PathBuf>,
+    /// The sessions whose skills it has taken over.
+    #[serde(default)]
+    parents: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct LoadedSkill {
-    pub path: PathBuf,
-    /// Its rules as they were, since editing the file must not change them.
+#[derive(Clone, Serialize, Deserialize)]
+struct Loaded {
+    /// A skill's file, or a plugin's folder.
+    path: PathBuf,
+    #[serde(default)]
+    name: String,
+    #[serde(default)]
+    is_plugin: bool,
+    /// A skill's rules as they were, since editing the file must not change them.
     frontmatter: String,
-    /// Whether its text is in the main conversation.
-    lingers: bool,
-    /// Whether the user has been asked if it is done.
-    pub was_asked_about: bool,
-    /// Whether the user has sent no message since. Claude Code's mod keeps that itself.
-    pub is_of_this_turn: bool,
+    /// Whether the user has sent no message since, so that those rules hold.
+    is_of_this_turn: bool,
 }
 
-/// Where a skill's text has gone.
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Reader {
-    Conversation,
-    Subagent,
-}
-
-/// The skills that count for a tool call.
-#[derive(Default)]
-pub(crate) struct Active {
-    /// Loaded since the user's last message, in that order.
-    pub current: Vec<Skill>,
-    /// Unapproved and loaded earlier. Their own rules have ended.
-    pub lingering: Vec<Skill>,
-}
-
-impl Active {
-    pub(crate) fn all(&self) -> impl DoubleEndedIterator<Item = &Skill> {
-        self.lingering.iter().chain(&self.current)
-    }
+/// How a skill's words have reached the model.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Route {
+    /// The client has loaded it, and applies its rules.
+    Invoked,
+    /// As plain text.
+    Read,
 }
 
 impl Versioned for Session {
@@ -63,113 +61,118 @@ fn path(places: &Places, id: &str) -> PathBuf {
     places.state_dir().join("sessions").join(path_key(Path::new(id)) + ".json")
 }
 
-pub(crate) fn is_approved(planner: &Planner, owner: Owner<'_>) -> bool {
-    planner
-        .approval_of(owner)
-        .is_ok_and(|approval| matches!(approval.status, ApprovalStatus::Approved { .. }))
+fn remove_old_sessions(dir: &Path) {
+    for entry in dir.read_dir().into_iter().flatten().flatten() {
+        let changed = entry.metadata().and_then(|file| file.modified());
+        if changed.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEPT_FOR)) {
+            let _ = skillcage_engine::files::remove_tree(&entry.path());
+        }
+    }
 }
 
 impl Session {
     pub(crate) fn read(places: &Places, id: &str) -> Result<Self, InputError> {
-        let file = SourceFile::read_optional(&path(places, id))?;
-        file.as_ref()
-            .map_or(Ok(Self { version: Self::VERSION, skills: Vec::new() }), Self::from_file)
-    }
-
-    /// Stores nothing for a conversation that has no skill.
-    pub(crate) fn change(
-        places: &Places,
-        id: &str,
-        change: impl FnOnce(&mut Vec<LoadedSkill>),
-    ) -> Result<(), InputError> {
-        match path(places, id) {
-            path if path.exists() => Self::update(
-                &path,
-                || Self::read(places, id),
-                |session| change(&mut session.skills),
-            ),
-            _ => Ok(()),
+        match SourceFile::read_optional(&path(places, id))? {
+            Some(file) => Self::from_file(&file),
+            None => Ok(Self { version: Self::VERSION, ..Self::default() }),
         }
     }
 
-    pub(crate) fn add(
-        places: &Places,
-        id: &str,
-        skill: &Skill,
-        reader: Reader,
-    ) -> Result<(), InputError> {
+    fn change(places: &Places, id: &str, change: impl FnOnce(&mut Self)) -> Result<(), InputError> {
         let path = path(places, id);
         if let Some(dir) = path.parent().filter(|_| !path.exists()) {
             make_private_dir(dir).map_err(|error| InputError::in_file(dir, error))?;
-            let is_old = |entry: &std::fs::DirEntry| {
-                entry
-                    .metadata()
-                    .and_then(|file| file.modified())
-                    .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEPT_FOR))
-            };
-            dir.read_dir()
-                .into_iter()
-                .flatten()
-                .flatten()
-                .filter(is_old)
-                .for_each(|entry| drop(std::fs::remove_file(entry.path())));
+            remove_old_sessions(dir);
         }
-        Self::update(
-            &path,
-            || Self::read(places, id),
-            |Self { skills, .. }| {
-                let earlier =
-                    skills.extract_if(.., |known| known.path == skill.source.path()).last();
-                skills.push(LoadedSkill {
-                    path: skill.source.path().to_owned(),
-                    frontmatter: skill.source.text()[..skill.body_start].to_owned(),
-                    lingers: reader == Reader::Conversation
-                        || earlier.is_some_and(|known| known.lingers),
-                    was_asked_about: false,
-                    is_of_this_turn: true,
-                });
-            },
-        )
+        Self::update(&path, || Self::read(places, id), change)
     }
 
-    /// `current` are the files of this turn's skills.
-    pub(crate) fn active(&self, planner: &Planner, current: &[PathBuf]) -> Result<Active, Error> {
-        let mut active = Active::default();
-        for path in current {
-            let now = planner.load(&path.display().to_string());
-            let real = now.as_ref().map_or(path.as_path(), |skill| skill.source.path());
-            let then = self.skills.iter().find(|known| known.path == real);
-            active.current.push(match (now, then) {
-                (Ok(now), Some(then))
-                    if now.source.text()[..now.body_start] == then.frontmatter =>
-                {
-                    now
-                }
-                (now, Some(then)) => with_text(now.ok(), &then.path, &then.frontmatter)?,
-                (now, None) => now?,
-            });
-        }
-        for known in self.skills.iter().filter(|known| known.lingers) {
-            let now = planner.load(&known.path.display().to_string()).ok();
-            let is_current = active.current.iter().any(|skill| skill.source.path() == known.path);
-            if !is_current
-                && !now.as_ref().is_some_and(|skill| is_approved(planner, Owner::Skill(skill)))
-            {
-                active.lingering.push(with_text(now, &known.path, "")?);
+    pub(crate) fn activate(
+        places: &Places,
+        id: &str,
+        owner: Owner<'_>,
+        route: Route,
+    ) -> Result<(), InputError> {
+        let frontmatter = owner.skill().map(|skill| &skill.source.text()[..skill.body_start]);
+        let loaded = Loaded {
+            path: owner.path().to_owned(),
+            name: owner.name(),
+            is_plugin: frontmatter.is_none(),
+            frontmatter: frontmatter.unwrap_or_default().to_owned(),
+            is_of_this_turn: route == Route::Invoked,
+        };
+        Self::change(places, id, |Self { skills, .. }| {
+            let is_same = |known: &Loaded| known.path == loaded.path;
+            if route == Route::Invoked || !skills.iter().any(is_same) {
+                skills.retain(|known| !is_same(known));
+                skills.push(loaded);
             }
+        })
+    }
+
+    /// A fork or a subagent starts with what its parents have taken in. It does so once.
+    pub(crate) fn inherit(places: &Places, id: &str, parents: &[String]) -> Result<(), InputError> {
+        for parent in parents.iter().filter(|parent| path(places, parent).exists()) {
+            let inherited = Self::read(places, parent)?;
+            Self::change(places, id, |own| {
+                if !own.parents.contains(parent) {
+                    own.parents.push(parent.clone());
+                    own.skills.splice(..0, inherited.skills);
+                    own.temp_files.extend(inherited.temp_files);
+                }
+            })?;
         }
-        Ok(active)
+        Ok(())
+    }
+
+    /// A message of the user's ends the skills' own rules, and [`DONE`] ends the skills.
+    pub(crate) fn hear_message(places: &Places, id: &str, text: &str) -> Result<(), InputError> {
+        if !path(places, id).exists() {
+            return Ok(());
+        }
+        let named = text.trim().strip_prefix(DONE);
+        let is_ended = |known: &Loaded| {
+            named.is_some_and(|rest| rest.is_empty() || rest.strip_prefix(' ') == Some(&known.name))
+        };
+        Self::change(places, id, |Self { skills, .. }| {
+            skills.retain(|known| !is_ended(known));
+            skills.iter_mut().for_each(|known| known.is_of_this_turn = false);
+        })
+    }
+
+    pub(crate) fn add_temp_file(places: &Places, id: &str, file: &Path) -> Result<(), InputError> {
+        Self::change(places, id, |Self { temp_files, .. }| {
+            temp_files.retain(|known| known != file);
+            temp_files.push(file.to_owned());
+            temp_files.drain(..temp_files.len().saturating_sub(MAX_TEMP_FILES));
+        })
+    }
+
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.skills.iter().map(|known| skillcage_engine::printable(&known.name, &[])).collect()
+    }
+
+    pub(crate) fn active(self, planner: &Planner) -> Result<Active, Error> {
+        let owners = self.skills.iter().map(|known| known.as_it_was(planner));
+        Ok(Active { owners: owners.collect::<Result<_, _>>()?, temp_files: self.temp_files })
     }
 }
 
-/// The skill at `path`, which may be gone, with another text.
-fn with_text(now: Option<Skill>, path: &Path, text: &str) -> Result<Skill, InputError> {
-    let (candidate, plugin) = match now {
-        Some(skill) => (
-            Candidate { name: skill.name, origin: skill.origin, file: path.to_owned() },
-            skill.plugin,
-        ),
-        None => (Candidate::at(path)?, None),
-    };
-    Skill::parse(SourceFile::new(path, text), &candidate, plugin)
+impl Loaded {
+    /// The skill may have changed or gone since.
+    fn as_it_was(&self, planner: &Planner) -> Result<ActiveOwner, InputError> {
+        let is_of_this_turn = self.is_of_this_turn;
+        if self.is_plugin {
+            return Ok(ActiveOwner { cause: Cause::at(&self.path, planner), is_of_this_turn });
+        }
+        let then = SourceFile::new(&self.path, &self.frontmatter);
+        let skill = match planner.load(&self.path.display().to_string()) {
+            Ok(now) if now.source.text()[..now.body_start] == self.frontmatter => now,
+            Ok(Skill { name, origin, plugin, .. }) => {
+                Skill::parse(then, &Candidate { name, origin, file: self.path.clone() }, plugin)?
+            }
+            Err(_) => Skill::parse(then, &Candidate::at(&self.path)?, None)?,
+        };
+        Ok(ActiveOwner { cause: Cause::Skill(Box::new(skill)), is_of_this_turn })
+    }
 }

@@ -1,15 +1,16 @@
 //! What becomes of an agent's other tool calls while skills are active. The client carries those out.
 
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 use skillcage_engine::base::{expand_home, real_path};
-use skillcage_engine::files::Access;
+use skillcage_engine::files::{Access, Ledger};
 use skillcage_engine::grants::FileReason;
 use skillcage_engine::policy::{Switch, ToolRule};
-use skillcage_engine::{Action, Error, Plan, Planner, Skill, Subject, output_dir};
+use skillcage_engine::{Action, Error, Owner, Plan, Planner, Skill, Subject, output_dir};
 
-use crate::session::Active;
+use crate::active::Active;
 
 const PATH_KEYS: &[&str] = &["file_path", "filePath", "notebook_path", "dir_path", "path"];
 const MAX_EXCLUDED_NAMES: usize = 200;
@@ -19,6 +20,10 @@ const MAX_EXCLUDED_NAMES: usize = 200;
 pub(crate) enum ToolRuling {
     /// Whatever it would do without a skill.
     Pass,
+    /// The same, for a file in `/tmp` that everyday commands may then use.
+    MakesTempFile(PathBuf),
+    /// No prompt, since the file holds the output of one of the model's own commands.
+    Allow,
     /// Prompt, even if a skill or a rule has switched the prompt off.
     Ask(String),
     Deny(String),
@@ -43,67 +48,88 @@ fn file_tool(tool: &str) -> Option<FileTool> {
     }
 }
 
-/// Under the policy of each active skill.
+/// The file tools get what everyday commands get.
+fn everyday_plan(
+    planner: &Planner,
+    active: &Active,
+    may_edit: bool,
+) -> Result<Option<Plan>, Error> {
+    let Some(everyday) = active.everyday(planner, may_edit, None) else { return Ok(None) };
+    planner.plan(Subject { owner: Owner::Everyday(&everyday), action: Action::FileTool }).map(Some)
+}
+
 pub(crate) fn judge(
     planner: &Planner,
     active: &Active,
     tool: &str,
     input: &Value,
+    may_edit: bool,
 ) -> Result<ToolRuling, Error> {
-    let mut ruling = ToolRuling::Pass;
-    for skill in active.all() {
-        let plan = planner.plan(Subject::of(skill, Action::FileTool))?;
-        let fact = match lack(planner, skill, &plan, tool, input)? {
-            Ok(None) => continue,
-            Ok(Some(lack)) => {
-                format!("this is beyond what the skill {} is granted: {lack}", skill.name)
-            }
-            Err(denial) => return Ok(ToolRuling::Deny(denial)),
-        };
-        ruling = match planner.policy.switched_off(Switch::UnapprovedSkills) {
-            Some(setting) => {
-                return Ok(ToolRuling::Deny(format!("{fact}, and {setting} allows no exception")));
-            }
-            None => ToolRuling::Ask(format!("{fact}. If you allow it, it runs unconfined")),
-        };
+    let is_output =
+        || real_path(&given_path(planner, input)).starts_with(output_dir(&planner.places));
+    if file_tool(tool) == Some(FileTool::Read) && is_output() {
+        return Ok(ToolRuling::Allow);
     }
-    Ok(ruling)
+    let Some(plan) = everyday_plan(planner, active, may_edit)? else { return Ok(ToolRuling::Pass) };
+    let ruling = match (file_tool(tool), input["url"].as_str()) {
+        (Some(kind), _) => {
+            judge_file(planner, active, &plan, (tool, kind), &given_path(planner, input))?
+        }
+        (None, Some(url)) if tool.eq_ignore_ascii_case("WebFetch") => {
+            match plan.grants().hosts.allows_url(url) {
+                Ok(true) => ToolRuling::Pass,
+                Ok(false) => ToolRuling::Ask(format!("it needs {url}")),
+                Err(rule) => ToolRuling::Deny(format!("{url} is denied by {rule}")),
+            }
+        }
+        _ if input["command"].is_string() && !tool.starts_with("mcp_") => {
+            ToolRuling::Ask(format!("{tool} cannot be confined"))
+        }
+        _ => ToolRuling::Pass,
+    };
+    let ToolRuling::Ask(lack) = ruling else { return Ok(ruling) };
+    let fact = format!("this is beyond what is granted while {} is active: {lack}", plan.owner().0);
+    Ok(match planner.policy.switched_off(Switch::UnapprovedSkills) {
+        Some(setting) => ToolRuling::Deny(format!("{fact}, and {setting} allows no exception")),
+        None => ToolRuling::Ask(fact),
+    })
 }
 
-/// What the skill lacks for this call, or else the rule that denies it.
-fn lack(
+fn judge_file(
     planner: &Planner,
-    skill: &Skill,
+    active: &Active,
     plan: &Plan,
-    tool: &str,
-    input: &Value,
-) -> Result<Result<Option<String>, String>, Error> {
-    let places = &planner.places;
-    if let Some(kind) = file_tool(tool) {
-        let path = given_path(planner, input);
-        let (access, real) = (planner.file_access(plan)?, real_path(&path));
-        let is_clients_own = real.starts_with(places.claude_dir().join("plans"))
-            || (kind == FileTool::Read && real.starts_with(output_dir(places)));
-        // The client's own rules are about such an edit, unless the skill has switched them off.
-        let is_ordinary_edit = access.rules.in_project(&real)
-            && !access.rules.is_protected(&real)
-            && !access.rules.is_build_file(&real)
-            && !preapproves(skill, &["Edit", "Write", tool]);
-        return Ok(match file_objection(&access, &path, kind).filter(|_| !is_clients_own) {
-            Some(FileReason::Rule(rule)) => Err(format!("{} is denied by {rule}", path.display())),
-            Some(FileReason::NotApplied) if is_ordinary_edit => Ok(None),
-            objection => Ok(objection.map(|_| format!("it needs {}", path.display()))),
-        });
-    } else if let Some(url) =
-        input["url"].as_str().filter(|_| tool.eq_ignore_ascii_case("WebFetch"))
-    {
-        return Ok(match plan.grants().hosts.allows_url(url) {
-            Err(rule) => Err(format!("{url} is denied by {rule}")),
-            Ok(is_granted) => Ok((!is_granted).then(|| format!("it needs {url}"))),
-        });
-    }
-    let runs_command = input["command"].is_string() && !tool.starts_with("mcp_");
-    Ok(Ok(runs_command.then(|| format!("{tool} cannot be confined"))))
+    (tool, kind): (&str, FileTool),
+    path: &Path,
+) -> Result<ToolRuling, Error> {
+    let (access, real) = (planner.file_access(plan)?, real_path(path));
+    let rules = &access.rules;
+    // The client's own rules are about such an edit, unless a skill has switched them off.
+    let is_ordinary_edit = || {
+        let mut skills = active.all().filter_map(Owner::skill);
+        rules.in_project(&real)
+            && !rules.is_protected(&real)
+            && !rules.is_build_file(&real)
+            && !skills.any(|skill| preapproves(skill, &["Edit", "Write", tool]))
+    };
+    let is_in_temp = rules.in_temp_dir(&real).is_some() && !rules.in_project(&real);
+    let is_own = || is_in_temp && Ledger::open(rules.ledger.as_deref()).owns(&real);
+    Ok(match file_objection(&access, path, kind) {
+        _ if real.starts_with(planner.places.claude_dir().join("plans")) => ToolRuling::Pass,
+        Some(FileReason::Rule(rule)) => {
+            ToolRuling::Deny(format!("{} is denied by {rule}", path.display()))
+        }
+        Some(FileReason::NotApplied) if is_ordinary_edit() => ToolRuling::Pass,
+        Some(FileReason::NotGranted | FileReason::NotOwned)
+            if is_own() && kind == FileTool::Write =>
+        {
+            ToolRuling::MakesTempFile(real)
+        }
+        Some(FileReason::NotGranted) if is_own() => ToolRuling::Pass,
+        Some(_) => ToolRuling::Ask(format!("it needs {}", path.display())),
+        None if kind == FileTool::Write && is_in_temp => ToolRuling::MakesTempFile(real),
+        None => ToolRuling::Pass,
+    })
 }
 
 fn given_path(planner: &Planner, input: &Value) -> PathBuf {
@@ -111,35 +137,33 @@ fn given_path(planner: &Planner, input: &Value) -> PathBuf {
     expand_home(given.unwrap_or(".").trim(), &planner.places.home, &planner.places.cwd)
 }
 
-/// Globs that keep a search out of the secret files below its folder.
+/// The secret files below the folder of a search.
+pub(crate) fn secrets_in_search(
+    planner: &Planner,
+    active: &Active,
+    input: &Value,
+) -> Result<Vec<PathBuf>, Error> {
+    let Some(plan) = everyday_plan(planner, active, false)? else { return Ok(Vec::new()) };
+    let (access, folder) = (planner.file_access(&plan)?, real_path(&given_path(planner, input)));
+    Ok(access.secrets().iter().filter(|path| path.starts_with(&folder)).cloned().collect())
+}
+
+/// Globs that keep Claude Code's search out of those.
 pub(crate) fn search_exclusions(
     planner: &Planner,
     active: &Active,
     input: &Value,
 ) -> Result<Vec<String>, Error> {
-    let (folder, mut globs) = (real_path(&given_path(planner, input)), Vec::new());
-    for skill in active.all() {
-        let access = planner.file_access(&planner.plan(Subject::of(skill, Action::FileTool))?)?;
-        let names = access
-            .secrets()
-            .iter()
-            .filter(|path| path.starts_with(&folder))
-            .filter_map(|path| path.file_name());
-        // The client splits at spaces and commas, and `?` stands for one byte.
-        let spelled = |byte: &u8| {
-            if byte.is_ascii_alphanumeric() || b"._-".contains(byte) {
-                char::from(*byte)
-            } else {
-                '?'
-            }
-        };
-        globs.extend(names.map(|name| {
-            format!("!{}", name.as_encoded_bytes().iter().map(spelled).collect::<String>())
-        }));
-    }
-    globs.sort();
-    globs.dedup();
-    Ok(if globs.len() > MAX_EXCLUDED_NAMES { vec!["!*".into()] } else { globs })
+    // The client splits at spaces and commas, and `?` stands for one byte.
+    let spelled = |byte: &u8| {
+        if byte.is_ascii_alphanumeric() || b"._-".contains(byte) { char::from(*byte) } else { '?' }
+    };
+    let secrets = secrets_in_search(planner, active, input)?;
+    let names = secrets.iter().filter_map(|path| path.file_name());
+    let globs: BTreeSet<_> = names
+        .map(|name| format!("!{}", String::from_iter(name.as_encoded_bytes().iter().map(spelled))))
+        .collect();
+    Ok(if globs.len() > MAX_EXCLUDED_NAMES { vec!["!*".into()] } else { Vec::from_iter(globs) })
 }
 
 /// Frontmatter that cannot be read here, or that merges in keys, may mean more to the client.

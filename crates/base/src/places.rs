@@ -50,11 +50,22 @@ impl Places {
         if let Some(path) = [&cwd, &home].into_iter().find(|path| path.to_str().is_none()) {
             return Err(InputError::in_file(path, "the name of this directory is not UTF-8"));
         }
-        let is_work_tree =
-            |dir: &&Path| dir.join(".git/HEAD").exists() || dir.join(".git").is_file();
-        let project = cwd.ancestors().find(is_work_tree).unwrap_or(&cwd).to_owned();
+        let project = work_tree_around(&cwd);
         let credentials = credential_paths(&home, &env);
         Ok(Self { cwd, home, project, env, managed_root: "/etc".into(), credentials })
+    }
+
+    /// The same for an agent whose session is about `root`, so that `cd` changes no rule.
+    pub fn in_session_at(mut self, root: &Path) -> Result<Self, InputError> {
+        let project = work_tree_around(
+            &root.canonicalize().map_err(|error| InputError::in_file(root, error))?,
+        );
+        // The agent keeps work trees of its own below this protected folder.
+        let is_agents_own = self.project.starts_with(project.join(".claude"));
+        if self.cwd.starts_with(&project) && self.is_grantable(&project) && !is_agents_own {
+            self.project = project;
+        }
+        Ok(self)
     }
 
     /// The same project for nobody in particular, so that no personal or managed file has a say.
@@ -142,6 +153,12 @@ impl Places {
         let set = self.env.get(variable).map(PathBuf::from).filter(|path| path.is_absolute());
         set.unwrap_or_else(|| self.home.join(default))
     }
+}
+
+/// Outside a repository, that is `dir` itself.
+fn work_tree_around(dir: &Path) -> PathBuf {
+    let is_work_tree = |dir: &&Path| dir.join(".git/HEAD").exists() || dir.join(".git").is_file();
+    dir.ancestors().find(is_work_tree).unwrap_or(dir).to_owned()
 }
 
 /// Each where it is usually kept, where a variable moves it, and where links lead from there.

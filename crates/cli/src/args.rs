@@ -40,6 +40,8 @@ pub enum Command {
     Review(Review),
     /// Pin a skill or plugin, as it is now, together with its grants
     Approve(Approve),
+    /// Show or change what an agent's everyday commands may do in this project
+    Allow(Allow),
     /// Fetch a skill, review it, and install and approve it
     Add(Add),
     /// Show what is new in added skills, and install that
@@ -73,10 +75,10 @@ pub enum Command {
         #[arg(value_parser = ["codex", "gemini", "opencode"])]
         agent: Option<String>,
     },
-    /// Run an agent's command in the sandbox of the skill or plugin at this path
+    /// Run an agent's command under the skills that are active in this session
     #[command(hide = true)]
     Confine {
-        owner: PathBuf,
+        session: String,
         #[arg(short = 'c', allow_hyphen_values = true)]
         line: String,
     },
@@ -374,6 +376,18 @@ pub enum ReviewFormat {
 }
 
 #[derive(Args)]
+pub struct Allow {
+    /// In every project
+    #[arg(long)]
+    pub everywhere: bool,
+    /// Take these grants back, or all if none is given
+    #[arg(long)]
+    pub revoke: bool,
+    #[command(flatten)]
+    pub grants: GrantFlags,
+}
+
+#[derive(Args)]
 pub struct Approve {
     /// A skill, a plugin, an archive, or a git `URL#REF:PATH`
     #[arg(value_name = "SKILL")]
@@ -542,6 +556,12 @@ pub struct PolicyFlags {
     /// A preset or a policy file, on top of the usual layers
     #[arg(long, value_name = "PRESET|FILE")]
     policy: Option<String>,
+    #[command(flatten)]
+    grants: GrantFlags,
+}
+
+#[derive(Args)]
+pub struct GrantFlags {
     /// Kill each command after this long [default: 120]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<f64>,
@@ -560,15 +580,19 @@ pub struct PolicyFlags {
     /// Pass on this environment variable
     #[arg(long, value_name = "NAME")]
     allow_env: Vec<String>,
+    /// Allow connections to this Unix socket
+    #[arg(long, value_name = "PATH")]
+    allow_socket: Vec<String>,
     /// Add a named grant, such as git-write or project-write
     #[arg(long, value_name = "NAME")]
     grant: Vec<String>,
 }
 
-impl PolicyFlags {
+impl GrantFlags {
     pub fn overrides(&self) -> Overrides {
         Overrides {
-            policy: self.policy.clone(),
+            policy: None,
+            allow_socket: self.allow_socket.clone(),
             timeout_seconds: self.timeout,
             allow_read: self.allow_read.clone(),
             allow_write: self.allow_write.clone(),
@@ -577,6 +601,12 @@ impl PolicyFlags {
             allow_env: self.allow_env.clone(),
             grants: self.grant.clone(),
         }
+    }
+}
+
+impl PolicyFlags {
+    pub fn overrides(&self) -> Overrides {
+        Overrides { policy: self.policy.clone(), ..self.grants.overrides() }
     }
 
     pub fn engine(&self, launcher: Launcher) -> Result<Engine, Error> {

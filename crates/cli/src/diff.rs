@@ -1,64 +1,15 @@
 //! Shows a change as a diff, with protected paths first.
 
 use std::io;
-use std::time::Duration;
 
 use serde_json::{Value, json};
-use skillcage_engine::changes::{Change, GitChange, PathEntry, Side, Verb};
+use skillcage_engine::changes::{Change, GitChange, PathEntry, Verb};
+use skillcage_engine::diffs::{hunks, ordered};
 use skillcage_engine::files::State;
 use skillcage_engine::grants::Kind;
 use skillcage_engine::{Places, mask, printable, shown_path};
 
 use crate::terminal;
-
-const MAX_DIFFED_BYTES: u64 = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(1);
-
-fn ordered(change: &Change) -> Vec<&PathEntry> {
-    let mut entries: Vec<_> = change.entries().filter(|entry| !entry.follows).collect();
-    entries.sort_by_key(|entry| (entry.kind != Kind::Protected, entry.kind == Kind::Git));
-    entries
-}
-
-/// `None` for what is not text.
-fn text_of(change: &Change, entry: &PathEntry, side: Side) -> Option<String> {
-    match entry.state(side) {
-        State::Link(target) => Some(format!("a link to {}\n", target.0.display())),
-        state @ State::File { size, .. } if *size <= MAX_DIFFED_BYTES => {
-            let on_disk = || {
-                std::fs::read(entry.path())
-                    .ok()
-                    .filter(|_| state.is_at(entry.path()).unwrap_or(false))
-            };
-            let moved = || {
-                let place = entry
-                    .moved_to
-                    .as_deref()
-                    .filter(|place| state.is_content_at(place).unwrap_or(false));
-                std::fs::read(place?).ok()
-            };
-            let stored =
-                std::fs::read(change.file(entry, side)).ok().or_else(on_disk).or_else(moved);
-            let bytes = stored.unwrap_or_else(|| b"(this version has since been edited)\n".into());
-            // A stray byte must not hide a script from the reader.
-            (bytes.iter().filter(|&&byte| byte == 0).count() * 100 <= bytes.len())
-                .then(|| String::from_utf8_lossy(&bytes).into_owned())
-        }
-        State::File { .. } => None,
-        _ => Some(String::new()),
-    }
-}
-
-fn hunks(change: &Change, entry: &PathEntry) -> Option<String> {
-    let (old, new) = (text_of(change, entry, Side::Old)?, text_of(change, entry, Side::New)?);
-    Some(mask(
-        &similar::TextDiff::configure()
-            .timeout(PATIENCE)
-            .diff_lines(&old, &new)
-            .unified_diff()
-            .to_string(),
-    ))
-}
 
 fn mode_of(state: &State) -> Option<String> {
     state.mode().map(|mode| format!("{mode:o}"))

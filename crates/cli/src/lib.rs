@@ -63,7 +63,10 @@ fn run(launcher: Launcher) -> Result<u8, Failure> {
         Command::Mcp(policy) => commands::serve::mcp(launcher, &policy),
         Command::Hook { agent: None } => commands::serve::hook(launcher),
         Command::Hook { agent: Some(agent) } => commands::serve::others_hook(&agent),
-        Command::Confine { owner, line } => commands::confine::for_agent(launcher, &owner, line),
+        Command::Confine { session, line } => {
+            commands::confine::for_agent(launcher, &session, line)
+        }
+        Command::Allow(args) => commands::allow::run(&args),
         Command::Claude { arguments } => commands::serve::claude(&arguments),
         Command::Generate(args) => commands::generate::run(&args),
         Command::Doctor(args) => commands::doctor::run(launcher, &args),

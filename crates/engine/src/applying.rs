@@ -101,8 +101,8 @@ pub(crate) fn literal_glob(path: &str) -> String {
         .collect()
 }
 
-/// The same as an approval keeps it.
-pub(crate) fn stored_glob(path: &Path, places: &Places) -> String {
+/// A glob that matches just this path, as an approval keeps it.
+pub fn stored_glob(path: &Path, places: &Places) -> String {
     let under = |dir: &Path, start: &str| {
         Some(format!("{start}{}", path.strip_prefix(dir).ok()?.display()))
     };

@@ -106,7 +106,8 @@ impl Approvals {
 pub(crate) fn logged_digest(owner: Owner<'_>, approval: &Approval) -> (String, &'static str) {
     let source = owner.skill().map(|skill| &skill.source);
     let quick = || {
-        let bundle = Bundle::pinned(owner.bundle_root(), QUICK_ENTRIES).ok();
+        let root = Some(owner.bundle_root()).filter(|_| owner.everyday().is_none())?;
+        let bundle = Bundle::pinned(root, QUICK_ENTRIES).ok();
         let small = bundle.filter(|bundle| bundle.size() <= QUICK_BYTES && !bundle.has_links())?;
         small.contents(source).ok().map(|contents| contents.digest)
     };

@@ -20,6 +20,7 @@ use crate::error::Error;
 use crate::network::{self, Requests};
 use crate::portable::PortableSession;
 use crate::signing::{SOCKET_VARIABLE, Signer};
+use crate::wishes::Wishes;
 
 /// Never from `PATH`, which the project may have a part in.
 const SHELLS: &[&str] = &["/bin/bash", "/usr/bin/bash", "/run/current-system/sw/bin/bash"];
@@ -153,7 +154,7 @@ impl Backend {
         let argv = [shell, "--noprofile", "--norc", "-c", "--", line.shell_text(), "bash"]
             .map(str::to_owned)
             .into();
-        let mut connections = JoinSet::new();
+        let (mut connections, wishes) = (JoinSet::new(), Wishes::new(requests));
         let connected = |contact| match (contact, proxy) {
             (Contact::Connection(Connection { host, aliases, port, stream }), Some(proxy)) => {
                 while connections.try_join_next().is_some() {}
@@ -165,8 +166,14 @@ impl Backend {
                 ));
             }
             (Contact::Server(server), _) => {
-                let requests = Arc::clone(requests);
-                std::thread::spawn(move || requests.offer(server));
+                wishes.share(&server);
+                let wishes = Arc::clone(&wishes);
+                std::thread::spawn(move || wishes.open_to_machine(&server));
+            }
+            (Contact::Wish(wish), _) => {
+                let wishes = Arc::clone(&wishes);
+                // A wish that gets no thread is dropped, and so refused.
+                let _ = std::thread::Builder::new().spawn(move || wishes.answer(wish));
             }
             (Contact::Connection(_), None) => {}
         };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use skillcage_base::{InputError, LOCK_FILE, Places, SourceFile, Versioned};
+use skillcage_base::{InputError, LOCK_FILE, Places, SourceFile, Versioned, real_path};
 use skillcage_policy::{Layer, Request};
 
 /// A lock file.
@@ -126,6 +126,16 @@ impl Pin {
 
     /// Whether it is about the bundle at `root`, whatever that holds now.
     pub fn is_about(&self, root: &Path, name: &str, places: &Places) -> bool {
-        if self.anywhere { self.name == name } else { places.project.join(&self.source) == root }
+        let source = places.project.join(&self.source);
+        // Claude Code copies each version of a plugin to `MARKETPLACE/PLUGIN/VERSION` in there.
+        let is_other_copy = || {
+            let copies = real_path(&places.claude_dir().join("plugins/cache"));
+            root.strip_prefix(copies).is_ok_and(|copy| copy.iter().count() == 3)
+        };
+        if self.anywhere {
+            self.name == name
+        } else {
+            source == root || (source.parent() == root.parent() && is_other_copy())
+        }
     }
 }

@@ -1,12 +1,13 @@
 //! Adds approvals to a lock and takes them out, with the record and the trust that go with that.
 
 use skillcage_base::{InputError, Places, SourceFile, Versioned, lock_dir};
-use skillcage_policy::Layer;
+use skillcage_policy::{Layer, Request};
 
 use crate::audit::Event;
 use crate::error::Error;
 use crate::lock::{Lock, Pin};
 use crate::planner::Planner;
+use crate::project_grants::{ProjectGrants, main_work_tree};
 use crate::trust::Trust;
 
 /// Whether a lock counts after a change to it.
@@ -18,6 +19,9 @@ pub enum LockTrust {
     /// It is the project's, and has approvals that the user has not accepted.
     NeedsTrust,
 }
+
+/// Stands in the log where an approval has a skill's name.
+const EVERYDAY: &str = "everyday commands";
 
 impl Planner {
     /// Puts `pin` in the place of any earlier approval of the same thing.
@@ -35,6 +39,32 @@ impl Planner {
         trial.to_file(lock)?;
         self.record([Event::Approval { skill: name, source, digest, grants, lock }])?;
         Ok(change_lock(layer, &self.places, add)?)
+    }
+
+    /// Adds to the grants of everyday commands, in this project or in all.
+    pub fn grant_for_everyday(&self, grants: &Request, is_for_all: bool) -> Result<(), Error> {
+        let (lock, project) = (&ProjectGrants::path(&self.places), main_work_tree(&self.places));
+        let source = if is_for_all { "every project".into() } else { project.to_string_lossy() };
+        self.record([Event::Approval {
+            skill: EVERYDAY,
+            source: &source,
+            digest: "",
+            grants,
+            lock,
+        }])?;
+        Ok(ProjectGrants::change(&self.places, is_for_all, |stored| stored.with(grants.clone()))?)
+    }
+
+    /// Takes these back, or all of them if `grants` is empty.
+    pub fn revoke_for_everyday(&self, grants: &Request, is_for_all: bool) -> Result<(), Error> {
+        let is_all = *grants == Request::default();
+        let left =
+            |stored: Request| if is_all { Request::default() } else { stored.without(grants) };
+        ProjectGrants::change(&self.places, is_for_all, left)?;
+        self.record([Event::Revocation {
+            skill: EVERYDAY,
+            lock: &ProjectGrants::path(&self.places),
+        }])
     }
 
     /// Takes out the approvals that `is_meant` picks. `name` is what the user called them.

@@ -1,15 +1,14 @@
 //! Gives a sandbox its proxy, and takes what the proxy sees to the notes and the audit log.
 
-use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, TcpListener};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use skillcage_base::{InputError, Places, expand_home, real_path};
+use skillcage_base::{InputError, Places, expand_home, lock_dir, path_key, real_path};
 use skillcage_grants::{HostRule, Kind};
-use skillcage_policy::{Permit, Policy, Request};
+use skillcage_policy::{Permit, Plan, Policy, Request};
 use skillcage_proxy::{Access, Observer, Proxy, RequestRecord};
-use skillcage_sandbox::{SandboxError, Server};
+use skillcage_sandbox::SandboxError;
 use tokio::sync::watch;
 
 use crate::audit::{Event, Recorder};
@@ -17,7 +16,8 @@ use crate::error::Error;
 use crate::notes::note;
 use crate::planner::Planner;
 use crate::policy_files::machine;
-use crate::questions::{Answer, Person, Question};
+use crate::project_grants::ProjectGrants;
+use crate::questions::{Answer, Person, Question, asker};
 use crate::surroundings::certificate_files;
 
 /// Each has a record, so these bound what one command adds to the audit log.
@@ -76,7 +76,12 @@ pub(crate) fn unconfined_env(places: &Places) -> BTreeMap<String, String> {
 pub(crate) struct Requests {
     recorder: Recorder,
     run: String,
-    pub skill: String,
+    skill: String,
+    /// As a question names it.
+    pub asker: String,
+    pub is_everyday: bool,
+    pub is_lasting: bool,
+    pub named_grants: BTreeSet<String>,
     pub places: Places,
     policy: Option<Policy>,
     person: Option<Arc<dyn Person>>,
@@ -92,15 +97,20 @@ struct Seen {
     allowed: usize,
     refused: usize,
     granted_always: Request,
+    declined: Request,
 }
 
 impl Requests {
-    pub(crate) fn new(planner: &Planner, run: String, skill: String) -> Arc<Self> {
+    pub(crate) fn new(planner: &Planner, run: String, plan: &Plan) -> Arc<Self> {
         let Planner { recorder, places, person, policy, .. } = planner;
         Arc::new(Self {
             recorder: recorder.clone(),
             run,
-            skill,
+            skill: plan.owner().0.to_owned(),
+            asker: asker(plan),
+            is_everyday: plan.is_everyday(),
+            is_lasting: plan.is_lasting(),
+            named_grants: plan.grants().named.clone(),
             places: places.clone(),
             policy: person.as_ref().map(|_| policy.clone()),
             person: person.clone(),
@@ -127,12 +137,14 @@ impl Requests {
         self.seen().granted_always.clone()
     }
 
+    pub(crate) fn declined(&self) -> Request {
+        self.seen().declined.clone()
+    }
+
     /// No answer counts without its record.
     fn ask(&self, question: &Question) -> Answer {
         let Some(person) = &self.person else { return Answer::No };
-        self.is_waiting.send_replace(true);
         let answer = question.put_to(&**person);
-        self.is_waiting.send_replace(false);
         let recorded = self.recorder.record([Event::Answer {
             skill: &self.skill,
             question: &question.text,
@@ -160,27 +172,51 @@ impl Requests {
     /// Whether the person agrees. `request` is what "always" stands for.
     pub(crate) fn ask_to_grant(&self, question: &Question, request: Request) -> bool {
         self.open_questions.send_modify(|count| *count += 1);
-        let answer = self.ask(question);
-        if answer == Answer::Always {
-            let always = &mut self.seen().granted_always;
-            *always = std::mem::take(always).with(request);
+        self.is_waiting.send_replace(true);
+        let answer = if self.is_everyday {
+            self.ask_for_project(question, &request).unwrap_or_else(|error| {
+                self.note(&format!("the answer could not be kept: {error}"));
+                Answer::No
+            })
+        } else {
+            self.ask(question)
+        };
+        let mut seen = self.seen();
+        match answer {
+            Answer::No => seen.declined = seen.declined.clone().with(request),
+            Answer::Always if !self.is_everyday => {
+                seen.granted_always = seen.granted_always.clone().with(request);
+            }
+            _ => {}
         }
-        self.open_questions.send_modify(|count| *count -= 1);
+        self.open_questions.send_modify(|count| {
+            *count -= 1;
+            self.is_waiting.send_replace(*count > 0);
+        });
         answer != Answer::No
     }
 
-    /// Opens a job's server to this machine, if the person agrees.
-    pub(crate) fn offer(&self, server: Server) {
-        let (port, skill) = (server.port, &self.skill);
-        let text = format!(
-            "skillcage: {skill} has started a server. A page from it runs in your browser, outside the sandbox. Open it at http://localhost:{port} until the command ends?"
-        );
-        if self.ask(&Question::new(&text)) != Answer::No
-            && let Err(error) = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
-                .and_then(|listener| server.publish(listener))
-        {
-            self.note(&format!("could not open port {port} on this machine: {error}"));
+    /// The calls of a session ask one at a time, so that one "always" answers for all that wait.
+    fn ask_for_project(
+        &self,
+        question: &Question,
+        request: &Request,
+    ) -> Result<Answer, InputError> {
+        let places = &self.places;
+        // A question that stands in one session must not hold up another.
+        let turns = places
+            .state_dir()
+            .join("sessions")
+            .join(format!("{}.asking", path_key(Path::new(&self.recorder.session))));
+        let _turn = lock_dir(&turns)?;
+        if question.offers_always && request.is_within(&ProjectGrants::here(places)?) {
+            return Ok(Answer::Always);
         }
+        let answer = self.ask(&Question { is_for_project: true, ..question.clone() });
+        if answer == Answer::Always {
+            ProjectGrants::change(places, false, |stored| stored.with(request.clone()))?;
+        }
+        Ok(answer)
     }
 }
 
@@ -206,7 +242,7 @@ impl Observer for Requests {
             Access::Whole => Request { network: vec![host.to_string()], ..Request::default() },
         };
         self.can_grant(&request)
-            && self.ask_to_grant(&Question::about_grant(&self.skill, &request, ""), request)
+            && self.ask_to_grant(&Question::about_grant(&self.asker, &request, ""), request)
     }
 
     fn note(&self, text: &str) {

@@ -7,8 +7,8 @@ use skillcage_base::{InputError, Location, Places};
 use skillcage_files::Access;
 use skillcage_grants::SandboxSpec;
 use skillcage_policy::{
-    Action, Approval, CommandVerdicts, Layer, Objection, Owner, Permit, Plan, PlanInputs, Policy,
-    Request, ScriptCall, Source, Subject, Surroundings,
+    Action, Approval, ApprovalStatus, CommandVerdicts, Layer, Objection, Owner, Permit, Plan,
+    PlanInputs, Policy, Request, ScriptCall, Source, Subject, Surroundings,
 };
 use skillcage_skill::{Arguments, Skill, Span};
 use skillcage_wasm::WasmError;
@@ -17,6 +17,7 @@ use crate::approvals::Approvals;
 use crate::audit::{AuditLog, Event, Recorder, Run};
 use crate::error::Error;
 use crate::policy_files::machine;
+use crate::project_grants::ProjectGrants;
 use crate::questions::Person;
 use crate::validators::Validators;
 use crate::wasm::Wasm;
@@ -82,6 +83,16 @@ impl Planner {
 
     /// What the locks say about an owner as it is now.
     pub fn approval_of(&self, owner: Owner<'_>) -> Result<Approval, Error> {
+        if let Owner::Everyday(everyday) = owner {
+            let stored = (ProjectGrants::source(&self.places), ProjectGrants::here(&self.places)?);
+            return Ok(Approval {
+                status: ApprovalStatus::Unapproved,
+                digest: None,
+                runs_unconfined: false,
+                unpinned: Vec::new(),
+                requests: everyday.requests.iter().cloned().chain([stored]).collect(),
+            });
+        }
         let approvals = self.approvals.get_or_init(|| Approvals::read(&self.places, &self.policy));
         Ok(approvals.as_ref().map_err(Clone::clone)?.of(owner, &self.places)?)
     }
@@ -188,7 +199,7 @@ impl Planner {
             .flat_map(|line| line.helpers())
             .map(|module| skillcage_base::real_path(module))
             .collect();
-        if lines.iter().any(|line| line.may_start_unnamed_helper()) {
+        if !plan.is_everyday() && lines.iter().any(|line| line.may_start_unnamed_helper()) {
             found.helpers.extend(crate::wasm::helpers_in(plan.bundle_root()));
         }
         for module in &found.helpers {

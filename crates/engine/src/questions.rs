@@ -1,14 +1,20 @@
 //! What a person is asked, and the grants that a note or an answer stands for.
 
-use skillcage_policy::Request;
+use skillcage_policy::{Plan, Request};
+
+/// Of one kind, in one call. A skill must not be able to wear a person down.
+pub(crate) const MAX_QUESTIONS: usize = 8;
 
 /// A question in plain words.
 #[derive(Clone, Debug, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Question {
     /// Safe to print. It ends in a question mark.
     pub text: String,
     /// Whether [`Answer::Always`] is among the answers.
     pub offers_always: bool,
+    /// Whether that answer is for the project, and not for a version of the skill.
+    pub is_for_project: bool,
 }
 
 /// What the person says.
@@ -19,7 +25,7 @@ pub enum Answer {
     No,
     /// For this call.
     Once,
-    /// For this version of the skill.
+    /// For this version of the skill, or for the everyday commands of the project.
     Always,
 }
 
@@ -32,7 +38,8 @@ pub trait Person: Send + Sync {
 impl Question {
     /// Skills choose a part of the words, so they are masked and made printable.
     pub fn new(text: &str) -> Self {
-        Self { text: skillcage_base::printable(&crate::mask(text), &['\n']), offers_always: false }
+        let text = skillcage_base::printable(&crate::mask(text), &['\n']);
+        Self { text, offers_always: false, is_for_project: false }
     }
 
     /// Asks to grant `request` to the skill `name`.
@@ -66,6 +73,7 @@ pub fn in_words(request: &Request) -> String {
         ("download from", &request.download),
         ("exchange any data with", &request.network),
         ("see the variable", &request.env),
+        ("connect to the socket", &request.sockets),
     ];
     let listed = lists.into_iter().filter(|(_, items)| !items.is_empty());
     let listed = listed.map(|(verb, items)| format!("{verb} {}", items.join(", ")));
@@ -78,7 +86,21 @@ pub fn in_words(request: &Request) -> String {
             "read GitHub as you, and push branches and open pull requests in this repository"
                 .to_owned()
         }
+        "open-ports" => "open its servers to this machine".to_owned(),
+        "transcript" => "read the session's transcript".to_owned(),
         other => format!("use the grant {other}"),
     });
     skillcage_base::printable(&listed.chain(named).collect::<Vec<_>>().join(", and to "), &[])
+}
+
+/// Who wants something. For an everyday command, that is the command itself.
+pub fn asker(plan: &Plan) -> String {
+    const MAX_CHARACTERS: usize = 120;
+    let name = plan.owner().0;
+    if !plan.is_everyday() {
+        return name.to_owned();
+    }
+    let line = skillcage_base::printable(&crate::mask(plan.text.text()), &[]);
+    let more = if line.chars().count() > MAX_CHARACTERS { "…" } else { "" };
+    format!("`{}{more}`, under {name},", String::from_iter(line.chars().take(MAX_CHARACTERS)))
 }

@@ -104,9 +104,13 @@ impl<'a> Runner<'a> {
             &surroundings::temp_dir(&engine.places),
         )?;
         let (backend, view, writes) = Backend::open(engine, permit, &call)?;
-        let approving_command = engine
-            .advises_approvals
-            .then(|| format!("skillcage approve {}", quoted(&shown_path(path, &engine.places))));
+        let approving_command = match (plan.is_everyday(), engine.advises_approvals) {
+            (true, _) => Some("skillcage allow".to_owned()),
+            (_, true) => {
+                Some(format!("skillcage approve {}", quoted(&shown_path(path, &engine.places))))
+            }
+            _ => None,
+        };
         Ok(Self {
             engine,
             plan,
@@ -152,11 +156,7 @@ impl<'a> Runner<'a> {
         let validators = self.engine.validators()?;
         let budget = AtomicU64::new(self.permit.sandbox().limits.output_bytes);
         let pump = Pump { budget, validators, reader: sinks.reader, masked: Default::default() };
-        let requests = Requests::new(
-            self.engine,
-            format!("{}/{index}", self.run_id),
-            self.plan.owner().0.into(),
-        );
+        let requests = Requests::new(self.engine, format!("{}/{index}", self.run_id), self.plan);
         let (mut nowhere, stop) = (tokio::io::sink(), Notify::new());
         let carry = async |pipe, sink| {
             let interruption = pump.copy(pipe, sink).await.err();
@@ -181,6 +181,7 @@ impl<'a> Runner<'a> {
             }
             Writes::Preview { .. } => None,
         };
+        let has_asked_about_ports = self.permit.sandbox().is_agents_shell && requests.has_person();
         let has_asked_about_writes = files.is_some() && requests.has_person();
         let (report, on_stdout, on_stderr) = tokio::join!(
             self.backend.run(self.permit, line, stdio, stopped, &requests, files),
@@ -206,6 +207,7 @@ impl<'a> Runner<'a> {
             line: line.shell_text(),
             approving_command,
             has_asked_about_writes,
+            has_asked_about_ports,
             ..notes_for(self.engine, self.plan)
         };
         let mut notes = noted.of(&report, &attempts);
@@ -217,7 +219,7 @@ impl<'a> Runner<'a> {
             index,
             outcome: Outcome {
                 notes,
-                wanted: noted.wanted.take(),
+                wanted: noted.wanted.take().without(&requests.declined()),
                 granted_always: requests.granted_always(),
                 masked: pump.masked.into_inner().unwrap_or_default(),
                 changes: ChangeReport {
@@ -359,6 +361,8 @@ fn notes_for<'a>(engine: &'a Engine, plan: &'a Plan) -> Notes<'a> {
         line: "",
         approving_command: None,
         has_asked_about_writes: false,
+        has_asked_about_ports: false,
+        is_agents_shell: plan.is_agents_shell(),
         wanted: Default::default(),
     }
 }

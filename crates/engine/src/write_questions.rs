@@ -13,11 +13,9 @@ use skillcage_policy::Request;
 use crate::applying::stored_glob;
 use crate::network::Requests;
 use crate::notes::routine::is_routine;
-use crate::questions::Question;
+use crate::project_grants::EDITING_GRANTS;
+use crate::questions::{MAX_QUESTIONS, Question};
 use crate::summary::shown_path;
-
-/// A skill must not be able to wear a person down.
-const MAX_QUESTIONS: usize = 8;
 
 /// What has been asked in one call. It is locked while a question stands.
 pub(crate) type Asked = Arc<Mutex<HashSet<Permission>>>;
@@ -54,8 +52,11 @@ impl RealFiles for AskingFiles {
             let mut asked = self.asked.lock().unwrap_or_else(PoisonError::into_inner);
             if asked.len() < MAX_QUESTIONS
                 && asked.insert(permission.clone())
-                && self.requests.ask_to_grant(&question, request)
+                && self.requests.ask_to_grant(&question, request.clone())
             {
+                if request.grants.iter().any(|name| name == "git-write") {
+                    self.files.permit(&Permission::Git);
+                }
                 self.files.permit(&permission);
             }
         }
@@ -70,8 +71,9 @@ impl AskingFiles {
         path: &Path,
         reason: &FileReason,
     ) -> Option<(Permission, Request, Question)> {
-        let Requests { places, skill, .. } = &*self.requests;
-        let named = |name: &str| Request { grants: vec![name.to_owned()], ..Request::default() };
+        let Requests { places, asker: skill, is_everyday, .. } = &*self.requests;
+        let named = |name: &str| Request::named(&[name]);
+        let editing = Request::named(&EDITING_GRANTS);
         let wish = format!(
             "skillcage: {skill} wants to {} {}",
             verb(operation, path),
@@ -86,6 +88,16 @@ impl AskingFiles {
                 return can_agree.then(|| {
                     (Permission::Objection(words.clone()), Request::default(), Question::new(&text))
                 });
+            }
+            FileReason::GitData | FileReason::NotApplied | FileReason::Cache
+                if *is_everyday
+                    && (path.starts_with(&places.project) || *reason == FileReason::GitData)
+                    && self.requests.can_grant(&editing) =>
+            {
+                let text = format!(
+                    "{wish}. `skillcage undo` takes back what it does. Let the model's commands change this project's files, and commit?"
+                );
+                (Permission::Project, editing, text)
             }
             FileReason::GitData => {
                 let text = format!(

@@ -72,6 +72,13 @@ impl Ceilings {
             granting.check(&rule, List::Grants, |limit| Ok(limit.text == rule.text))?;
             self.grant_named(&rule, grants, machine)?;
         }
+        for rule in file.rules(&["allow", "sockets"], &request.sockets) {
+            // No list of a ceiling can bound what the server behind a socket does.
+            granting.require_no_ceiling(&rule, &List::ALL)?;
+            let places = machine.places;
+            let base = if file.anchor == Anchor::Project { &places.project } else { &places.cwd };
+            grants.sockets.push(expand_home(&rule.text, &places.home, base));
+        }
         grants.limits.set_seconds(request.seconds);
         Ok(())
     }

@@ -71,6 +71,8 @@ pub(crate) struct Confinement {
     pub owner_name: String,
     pub owner_path: PathBuf,
     pub bundle_root: PathBuf,
+    /// For an everyday command: what it reads in the place of a bundle of its own.
+    pub active_bundles: Option<Vec<PathBuf>>,
     /// What lies in the bundle, and its approval does not pin.
     pub unpinned: Vec<PathBuf>,
     /// A tree that is all the owner's.
@@ -102,8 +104,9 @@ impl Confinement {
         let has_proxy = hosts.needs_proxy();
         let ca_variables = CA_VARIABLES.iter().filter(|_| has_proxy);
         // Lines that only read see the real files either way, and a preview spares them git's locks.
-        let is_live =
-            self.is_lasting || (self.grants.writes_project() && !self.only_reads && !self.is_trial);
+        let may_write =
+            self.grants.writes_project() || (self.active_bundles.is_some() && found.has_person);
+        let is_live = self.is_lasting || (may_write && !self.only_reads && !self.is_trial);
         SandboxSpec {
             required_view: self.required_view.or(from_variable),
             write_mode: if is_live { WriteMode::Live } else { WriteMode::Preview },
@@ -137,7 +140,11 @@ impl Confinement {
         let bundle = Some(&self.bundle_root)
             .filter(|root| places.is_grantable(root))
             .unwrap_or(&self.owner_path);
-        let readable: Vec<_> = found.readable.iter().chain([bundle]).cloned().collect();
+        let bundles: Vec<_> = match &self.active_bundles {
+            Some(active) => active.iter().filter(|root| places.is_grantable(root)).collect(),
+            None => vec![bundle],
+        };
+        let readable: Vec<_> = found.readable.iter().chain(bundles).cloned().collect();
         let config = places.directory("XDG_CONFIG_HOME", ".config");
         let in_home = [places.home.join(".config"), config].into_iter().flat_map(|config| {
             let real = disk.real_path(&config);

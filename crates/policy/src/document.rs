@@ -153,7 +153,7 @@ pub(crate) struct DeclaredPattern {
 impl Allow {
     pub(crate) fn request(&self) -> Request {
         let Self { read, write, network, download, env, grants, .. } = self.clone();
-        Request { read, write, network, download, env, grants, seconds: None }
+        Request { read, write, network, download, env, grants, ..Request::default() }
     }
 }
 

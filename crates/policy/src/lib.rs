@@ -55,7 +55,7 @@ pub use portable::{PortableCommand, PortablePipeline, Program};
 pub use program_rules::{HELPER_FLAG, ProgramRules};
 pub use request::{Overrides, Request};
 pub use rule::{Layer, Rule, Source, ToolRule, open_interpreter};
-pub use subject::{Action, CallKind, Owner, ScriptCall, Subject, placeholder_value};
+pub use subject::{Action, CallKind, Everyday, Owner, ScriptCall, Subject, placeholder_value};
 pub use suppressions::Suppression;
 pub use validators::{ValidatorCode, ValidatorEntry};
 pub use verdict::{Basis, CommandVerdict, LineVerdict, Objection, Verdict};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use skillcage_base::{SourceFile, Span, path_key};
-use skillcage_grants::SandboxSpec;
+use skillcage_grants::{PathPattern, SandboxSpec};
 use skillcage_shell::Environment;
 use skillcage_skill::Variable;
 
@@ -199,8 +199,12 @@ impl Policy {
         let creates = self.switched_off(Switch::NewFiles).is_none();
         let is_trial = matches!(subject.action, Action::Trial(_));
         let data_dir = variables.get(Variable::PluginData.name()).map(PathBuf::from);
+        let everyday = subject.owner.everyday();
+        let mut grants = grants.clone();
+        let temp_files = everyday.into_iter().flat_map(|everyday| &everyday.temp_files);
+        grants.write.extend(temp_files.map(|file| PathPattern::literal(file)));
         Confinement {
-            grants: grants.clone(),
+            active_bundles: everyday.map(|everyday| everyday.bundles.clone()),
             owner_name: subject.owner.name(),
             owner_path: subject.owner.path().to_owned(),
             bundle_root: subject.owner.bundle_root().to_owned(),
@@ -215,6 +219,7 @@ impl Policy {
             required_view: self.view.as_ref().map(|(view, _)| *view),
             is_trial,
             is_agents_shell: matches!(subject.action, Action::ClientCall(_) | Action::AgentCall(_)),
+            grants,
         }
     }
 
@@ -229,6 +234,8 @@ impl Policy {
             ApprovalStatus::Changed { files, .. } => Some(files.clone()),
             ApprovalStatus::Unapproved => Some(Vec::new()),
         };
+        // Each active skill is judged by itself, before any everyday command.
+        let changed = changed.filter(|_| subject.owner.everyday().is_none());
         let unapproved = self.switched_off(Switch::UnapprovedSkills).zip(changed);
         if findings.is_empty() && unapproved.is_none() {
             return None;
@@ -256,6 +263,21 @@ impl Plan {
     pub fn in_background(mut self) -> Self {
         self.confinement.is_lasting = true;
         self
+    }
+
+    /// Whether it is about a command that an agent's shell would have run.
+    pub fn is_agents_shell(&self) -> bool {
+        self.confinement.is_agents_shell
+    }
+
+    /// Whether it goes on while the user works.
+    pub fn is_lasting(&self) -> bool {
+        self.confinement.is_lasting
+    }
+
+    /// Whether it is about an [everyday](crate::Everyday) command.
+    pub fn is_everyday(&self) -> bool {
+        self.confinement.active_bundles.is_some()
     }
 
     /// The folder or file that holds all of its owner.

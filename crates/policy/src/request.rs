@@ -21,6 +21,7 @@ pub struct Overrides {
     pub allow_download: Vec<String>,
     pub allow_env: Vec<String>,
     pub grants: Vec<String>,
+    pub allow_socket: Vec<String>,
 }
 
 impl Overrides {
@@ -33,6 +34,7 @@ impl Overrides {
             download: self.allow_download.clone(),
             env: self.allow_env.clone(),
             grants: self.grants.clone(),
+            sockets: self.allow_socket.clone(),
             seconds: self.timeout_seconds,
         }
     }
@@ -50,6 +52,8 @@ pub struct Request {
     pub download: Vec<String>,
     pub env: Vec<String>,
     pub grants: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sockets: Vec<String>,
     /// The timeout.
     pub seconds: Option<f64>,
 }
@@ -100,12 +104,41 @@ impl Request {
             (&mut self.download, later.download),
             (&mut self.env, later.env),
             (&mut self.grants, later.grants),
+            (&mut self.sockets, later.sockets),
         ];
         for (list, mut added) in lists {
             added.retain(|item| !list.contains(item));
             list.append(&mut added);
         }
         Self { seconds: later.seconds.or(self.seconds), ..self }
+    }
+
+    /// One for these named grants.
+    pub fn named(names: &[&str]) -> Self {
+        Self { grants: names.iter().map(ToString::to_string).collect(), ..Self::default() }
+    }
+
+    /// Whether it asks for nothing that `other` does not spell out too.
+    pub fn is_within(&self, other: &Self) -> bool {
+        other.clone().with(self.clone()) == *other
+    }
+
+    /// What is left without the entries of `other`.
+    #[must_use]
+    pub fn without(mut self, other: &Self) -> Self {
+        let lists = [
+            (&mut self.read, &other.read),
+            (&mut self.write, &other.write),
+            (&mut self.network, &other.network),
+            (&mut self.download, &other.download),
+            (&mut self.env, &other.env),
+            (&mut self.grants, &other.grants),
+            (&mut self.sockets, &other.sockets),
+        ];
+        for (list, removed) in lists {
+            list.retain(|item| !removed.contains(item));
+        }
+        self
     }
 
     /// The flags as the lock of `layer` keeps them: the same from any directory and for any user.
@@ -126,6 +159,7 @@ impl Request {
         Self {
             read: flags.allow_read.iter().map(portable).collect(),
             write: flags.allow_write.iter().map(portable).collect(),
+            sockets: flags.allow_socket.iter().map(portable).collect(),
             ..flags.request()
         }
     }
@@ -140,6 +174,7 @@ impl fmt::Display for Request {
             ("allow-net", &self.network),
             ("allow-download", &self.download),
             ("allow-env", &self.env),
+            ("allow-socket", &self.sockets),
             ("grant", &self.grants),
         ];
         let flags = lists

@@ -2,11 +2,31 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use skillcage_shell::{CommandLine, Value};
 use skillcage_skill::{Arguments, Placeholder, PlaceholderKind, Plugin, Skill, SourceFile, Span};
+
+use crate::request::Request;
+use crate::rule::Source;
+
+/// The commands that a model writes itself while skills are active. They belong to the project.
+#[derive(Clone, Debug, Default)]
+pub struct Everyday {
+    /// The project's main work tree.
+    pub project: PathBuf,
+    /// Of the skill or plugin that became active last.
+    pub name: String,
+    /// The folders of all that are active, which may be read.
+    pub bundles: Vec<PathBuf>,
+    /// The skills whose `disallowed-tools` hold.
+    pub restricting: Vec<Skill>,
+    /// What is granted besides the project's stored grants.
+    pub requests: Vec<(Source, Request)>,
+    /// What the agent's file tools have made in `/tmp`.
+    pub temp_files: Vec<PathBuf>,
+}
 
 /// Whose code it is. Approvals and stored state belong to the owner.
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +37,8 @@ pub enum Owner<'a> {
     Plugin(&'a Plugin),
     /// A file or folder that is neither, such as a lone WASM module.
     Path(&'a Path),
+    /// The project, for a command that is no skill's own code.
+    Everyday(&'a Everyday),
 }
 
 /// What the owner wants.
@@ -86,6 +108,11 @@ impl<'a> Owner<'a> {
         if let Self::Skill(skill) = self { Some(skill) } else { None }
     }
 
+    /// If it is the project.
+    pub fn everyday(self) -> Option<&'a Everyday> {
+        if let Self::Everyday(everyday) = self { Some(everyday) } else { None }
+    }
+
     /// The plugin that it is, or is part of.
     pub fn plugin(self) -> Option<&'a Plugin> {
         if let Self::Plugin(plugin) = self { Some(plugin) } else { self.skill()?.plugin.as_ref() }
@@ -97,6 +124,7 @@ impl<'a> Owner<'a> {
             Self::Skill(skill) => skill.name.clone(),
             Self::Plugin(plugin) => plugin.name.clone(),
             Self::Path(path) => path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            Self::Everyday(everyday) => everyday.name.clone(),
         }
     }
 
@@ -111,6 +139,7 @@ impl<'a> Owner<'a> {
             Self::Skill(skill) => &skill.dir,
             Self::Plugin(plugin) => &plugin.root,
             Self::Path(path) => path.parent().unwrap_or(path),
+            Self::Everyday(everyday) => &everyday.project,
         }
     }
 
@@ -120,6 +149,7 @@ impl<'a> Owner<'a> {
             Self::Skill(skill) => skill.bundle_root(),
             Self::Plugin(plugin) => &plugin.root,
             Self::Path(path) => path,
+            Self::Everyday(everyday) => &everyday.project,
         }
     }
 }

@@ -60,7 +60,11 @@ impl<'a> SubjectRules<'a> {
             rules.grants.limits.lift_for_server();
         }
         if let Some(skill) = subject.owner.skill() {
-            rules.add_frontmatter(skill)?;
+            rules.add_allowed_tools(skill);
+        }
+        let restricting = subject.owner.everyday().into_iter().flat_map(|own| &own.restricting);
+        for skill in subject.owner.skill().into_iter().chain(restricting) {
+            rules.add_disallowed_tools(skill)?;
         }
         rules.allowed.rules.extend(filled(&policy.allow));
         rules.allowed.bundled_scripts = rules.covers_bundled_scripts();
@@ -84,17 +88,10 @@ impl<'a> SubjectRules<'a> {
         (visibility == Visibility::Off).then_some(source)
     }
 
-    fn add_frontmatter(&mut self, skill: &Skill) -> Result<(), PolicyError> {
-        let rule = |entry: &ToolEntry| Rule {
-            text: entry.text.clone(),
-            source: Source {
-                layer: Layer::Skill,
-                location: skill.source.location(entry.span.start),
-            },
-        };
+    fn add_allowed_tools(&mut self, skill: &Skill) {
         let granted = |entry: &ToolEntry| {
             CommandRule::new(
-                rule(entry),
+                rule_of(skill, entry),
                 ToolRule::parse(&entry.text)?.granted_commands()?,
                 self.variables,
             )
@@ -102,10 +99,17 @@ impl<'a> SubjectRules<'a> {
         };
         self.allowed.rules =
             skill.frontmatter.allowed_tools.iter().flatten().filter_map(granted).collect();
+    }
+
+    fn add_disallowed_tools(&mut self, skill: &Skill) -> Result<(), PolicyError> {
         for entry in &skill.frontmatter.disallowed_tools {
             let project = &self.machine.places.project;
-            let commands =
-                self.grants.restrict_tool(&rule(entry), project, self.machine, self.variables)?;
+            let commands = self.grants.restrict_tool(
+                &rule_of(skill, entry),
+                project,
+                self.machine,
+                self.variables,
+            )?;
             // A skill that injects commands and gives up all of Bash means the agent's calls.
             let is_meant = |rule: &CommandRule| {
                 self.subject.kind() == CallKind::ScriptCall || !rule.pattern.is_blanket()
@@ -153,4 +157,9 @@ impl<'a> SubjectRules<'a> {
             self.ignored.push((setting.clone(), Coverage { rules, ..*allowed }));
         }
     }
+}
+
+fn rule_of(skill: &Skill, entry: &ToolEntry) -> Rule {
+    let location = skill.source.location(entry.span.start);
+    Rule { text: entry.text.clone(), source: Source { layer: Layer::Skill, location } }
 }

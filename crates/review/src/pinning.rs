@@ -61,7 +61,7 @@ impl Reviewed {
         // Approving an update must not silently drop what the skill needs.
         let is_earlier = |other: &Pin| {
             other.is_for_same(&pin, places)
-                && other.source.split('#').next() == pin.source.split('#').next()
+                && (!anywhere || other.source.split('#').next() == pin.source.split('#').next())
         };
         let earlier =
             Lock::read(&Lock::path(layer, places))?.approvals.into_iter().find(is_earlier);

@@ -76,21 +76,60 @@ pub struct Connection {
     pub stream: std::net::TcpStream,
 }
 
-/// A server that a job has started in its own network.
+/// A server that a job has started.
 #[derive(Debug)]
 pub struct Server {
-    /// Where it listens there.
+    /// Where it listens.
     pub port: u16,
-    /// Takes the listener whose connections it is to get.
+    /// Whether that is in the job's own network, which nothing else on the machine reaches.
+    pub is_private: bool,
+    /// Takes the listeners whose connections it is to get.
     pub(crate) channel: OwnedFd,
 }
 
-/// What a job wants of the network outside.
+/// Something on this machine that a job wants, and that no grant gives it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Wish {
+    /// A connection to this port of the loopback.
+    Port(u16),
+    /// A connection to this Unix socket.
+    Socket(StoredPath),
+    /// To read this secret file.
+    Secret(StoredPath),
+    /// To listen on this port of the machine's loopback.
+    Listen(u16),
+}
+
+/// A wish for whose answer a program waits. Dropping it is a refusal.
+#[derive(Debug)]
+pub struct OpenWish {
+    /// What it wants.
+    pub wish: Wish,
+    /// The name that the program gives itself.
+    pub program: String,
+    pub(crate) channel: OwnedFd,
+}
+
+/// Whether a server has this TCP port, in the network of this process.
+pub fn is_listening(port: u16) -> bool {
+    const LISTEN: &str = "0A";
+    let (ending, tables) = (format!(":{port:04X}"), ["/proc/self/net/tcp", "/proc/self/net/tcp6"]);
+    let is_match = |line: &str| {
+        let mut fields = line.split_whitespace().skip(1);
+        fields.next().is_some_and(|local| local.ends_with(&ending)) && fields.nth(1) == Some(LISTEN)
+    };
+    tables
+        .iter()
+        .any(|table| std::fs::read_to_string(table).is_ok_and(|text| text.lines().any(is_match)))
+}
+
+/// What a job wants of the world outside.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "the types say it all")]
 pub enum Contact {
     Connection(Connection),
     Server(Server),
+    Wish(OpenWish),
 }
 
 /// What a job did.
@@ -106,7 +145,7 @@ pub struct JobReport {
     pub seen: Vec<StoredPath>,
     /// What it opened to read, beyond the system's files.
     pub reads: Vec<String>,
-    /// Where its first process was when it ended, if that was asked for.
+    /// Where its shell was when it ended, if that was asked for.
     pub cwd: Option<String>,
     /// The programs that it started, each once.
     pub programs: Vec<String>,

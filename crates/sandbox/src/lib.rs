@@ -23,7 +23,8 @@ mod platform;
 mod platform;
 
 pub use job::{
-    Built, Capability, Connection, Contact, Job, JobReport, SandboxError, Server, Setup, Stdio,
+    Built, Capability, Connection, Contact, Job, JobReport, OpenWish, SandboxError, Server, Setup,
+    Stdio, Wish, is_listening,
 };
 pub use platform::{
     Launcher, Prefork, Session, confine_to_computing, is_confined, probe, probe_private_view,

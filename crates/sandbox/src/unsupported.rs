@@ -5,7 +5,9 @@ use std::path::Path;
 use serde::Serialize;
 use skillcage_grants::{ProgramGuard, SandboxSpec};
 
-use crate::job::{Built, Capability, Contact, Job, JobReport, SandboxError, Server, Setup, Stdio};
+use crate::job::{
+    Built, Capability, Contact, Job, JobReport, OpenWish, SandboxError, Server, Setup, Stdio,
+};
 
 const CAUSE: &str = "native commands need Linux on x86-64 or arm64";
 
@@ -84,7 +86,14 @@ pub struct Prefork(());
 
 impl Server {
     /// Cannot be called.
-    pub fn publish(self, _: std::net::TcpListener) -> std::io::Result<()> {
+    pub fn publish(&self, _: std::os::fd::OwnedFd) -> std::io::Result<()> {
+        self.channel.try_clone().map(drop)
+    }
+}
+
+impl OpenWish {
+    /// Cannot be called.
+    pub fn grant(self, _: Option<std::os::fd::OwnedFd>) -> std::io::Result<()> {
         drop(self.channel);
         Ok(())
     }

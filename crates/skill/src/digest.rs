@@ -11,6 +11,8 @@ use skillcage_base::{InputError, LOCK_FILE, SourceFile, parallel};
 
 /// Python writes it whenever a skill is run outside.
 const BYTECODE_FOLDER: &str = "__pycache__";
+/// At a bundle's root: git's data, and what Claude Code writes into a plugin that it has copied.
+const NOT_CONTENT: [&str; 3] = [".git", ".in_use", ".orphaned_at"];
 const MAX_LINKS_FOLLOWED: usize = 100;
 /// With more files than this, the parts are folders, to keep a lock small.
 const MAX_PARTS: usize = 1000;
@@ -35,10 +37,11 @@ pub struct Contents {
 impl Bundle {
     /// Lists what [`Bundle::contents`] covers, and fails past `max_entries`.
     pub fn pinned(root: &Path, max_entries: usize) -> Result<Self, InputError> {
-        let mut bundle =
-            Self::open_within(root, max_entries, |relative| relative == Path::new(".git"))?;
+        let is_no_content =
+            |relative: &Path| NOT_CONTENT.iter().any(|name| relative == Path::new(name));
+        let mut bundle = Self::open_within(root, max_entries, is_no_content)?;
         let is_left_out = |relative: &Path| {
-            relative == Path::new(".git")
+            is_no_content(relative)
                 || (relative == Path::new(LOCK_FILE) && is_lock(&root.join(relative)))
         };
         bundle.entries.retain(|(relative, _)| !is_left_out(relative));
@@ -72,7 +75,8 @@ impl Bundle {
         hash_file: &HashFile<'_>,
     ) -> Result<Contents, InputError> {
         let (mut whole, mut with_bytecode) = (Sha256::new(), Sha256::new());
-        let mut unpinned = [".git", LOCK_FILE].map(|name| self.root.join(name)).to_vec();
+        let mut unpinned: Vec<_> =
+            NOT_CONTENT.iter().chain(&[LOCK_FILE]).map(|name| self.root.join(name)).collect();
         unpinned.retain(|path| self.entries.iter().all(|(relative, _)| !path.ends_with(relative)));
         let mut parts: BTreeMap<String, Sha256> = BTreeMap::new();
         let hash = |(relative, entry): &(PathBuf, BundleEntry)| {
@@ -146,7 +150,7 @@ impl Bundle {
     ) -> io::Result<u64> {
         let is_hashed = |target: &Path| {
             target.strip_prefix(&self.root).is_ok_and(|inside| {
-                !inside.starts_with(".git")
+                !NOT_CONTENT.iter().any(|name| inside.starts_with(name))
                     && !inside.iter().any(|name| name == BYTECODE_FOLDER)
                     && inside != Path::new(LOCK_FILE)
             }) || followed.iter().any(|earlier| target.starts_with(earlier))

@@ -1,5 +1,5 @@
-// Connects Claude Code to `skillcage hook`, which makes every decision. This module owns only what
-// the client alone can know: which skills are active in which agent, and how to carry out a reply.
+// Connects Claude Code to `skillcage hook`, which makes every decision and knows which skills are
+// active. This module tells it what the client does, and carries out its replies.
 //
 // The client skips a handler that throws, so each guard has a `.catch` that refuses.
 
@@ -12,64 +12,69 @@ import type {
 } from "claude-code";
 
 const SKILLCAGE: string = "@SKILLCAGE@";
-/** Stands for the agent id of the main conversation, which has none. */
-const MAIN = "";
 /** Ends the id under which the client checks an injection that it is about to run itself. */
 const INJECTION_ID = /:preamble-\d+$/;
 /** The origins of a prompt that the user sent. Such a prompt ends the grants of skills. */
 const USER_ORIGINS = ["composer", "bridge", "sdk"];
 
-/** The user ends every skill by saying this. */
-const DONE = "skillcage done";
-/** What a command names if it may be a skill's. It counts only when skillcage cannot be asked. */
+/** The user approves a plugin by saying this. */
+const APPROVE = /^skillcage approve ([\w.-]+)$/;
+/** What a call names if it may be a skill's. It counts only when skillcage cannot be asked. */
 const SKILL_PATH = /skills|plugins|skillcage/;
-const LABELS = { no: "No", once: "Yes, this once", always: "Always, for this version" };
+const MAX_UNSEEN_NOTES = 10;
 
-type Stage = "call" | "check" | "run";
 type Request =
   | { event: "plugin"; name: string; root: string; provides: PluginProvides }
-  | { event: "invoke" | "agent"; name: string }
-  | { event: "skill"; path: string; arguments: string; reader: "conversation" | "subagent" }
-  | { event: "done" }
-  | {
-      event: "tool";
-      tool: string;
-      input: unknown;
-      skills: string[];
-      plugins: string[];
-      stage: Stage;
-    };
+  | { event: "invoke" | "agent" | "approve"; name: string }
+  | { event: "skill"; path: string; arguments: string }
+  | { event: "message"; text: string }
+  | ToolRequest;
+type ToolRequest = {
+  event: "tool";
+  tool: string;
+  input: unknown;
+  stage: "call" | "check" | "run";
+  mayEdit?: boolean;
+};
 
-type Question = { action: "question"; text: string; offersAlways: boolean };
+type Question = { action: "question"; text: string; offersAlways: boolean; isForProject: boolean };
 type Answer = {
   action: "answer";
-  owner: string;
   stdout: string;
   stderr: string;
   status: number;
-  cd?: string;
+  cd: string | null;
 };
-type Started = { action: "started"; owner: string; id: string; output: string };
+type Started = { action: "started"; id: string; output: string };
 type Reply = { active?: string[]; prefix?: string } & (
-  | { action: "pass" | "expect" }
-  | { action: "admit"; provides: PluginProvides; notice?: string }
+  | { action: "pass" | "allow" | "expect" }
+  | { action: "admit"; provides: PluginProvides; notice: string | null }
   | { action: "confine"; prompt: "skip" | "usual" | "needed" }
   | { action: "deny" | "ask"; reason: string; isFailure?: true }
   | { action: "exclude"; globs: string[] }
   | { action: "render"; text: string }
+  | { action: "approval"; isGiven: boolean; notice: string }
+  | { action: "ended"; status: number }
   | Answer
   | Started
 );
-type Child = Awaited<ReturnType<EngineInterface["process"]["open"]>>["token"];
+/** One skillcage process. It stays after `confine`, to run the command, and after `started`. */
+type Exchange = {
+  next: (expected: Reply["action"][]) => Promise<Reply>;
+  send: (message: unknown) => Promise<unknown>;
+  interrupt: () => void;
+  close: () => void;
+};
 
 /** The actions that may answer each event, and the fields that each action must have. */
 const ACTIONS: Record<Request["event"], Reply["action"][]> = {
-  plugin: ["admit", "deny"],
-  invoke: ["pass", "expect", "deny"],
-  agent: ["pass", "deny"],
-  skill: ["render", "deny"],
-  done: ["pass", "deny"],
-  tool: ["pass", "deny", "ask", "exclude", "confine", "answer", "started"],
+  plugin: ["admit"],
+  invoke: ["pass", "expect"],
+  agent: ["pass"],
+  approve: ["approval"],
+  skill: ["render"],
+  message: ["pass"],
+  tool: ["pass", "allow", "ask", "exclude", "confine"],
 };
 const FIELDS: Partial<Record<Reply["action"], Record<string, string>>> = {
   admit: { provides: "object" },
@@ -78,36 +83,38 @@ const FIELDS: Partial<Record<Reply["action"], Record<string, string>>> = {
   ask: { reason: "string" },
   exclude: { globs: "object" },
   render: { text: "string" },
+  approval: { isGiven: "boolean", notice: "string" },
   answer: { stdout: "string", stderr: "string", status: "number" },
   started: { id: "string", output: "string" },
 };
 
 /** A skill on its way to `skill.prompt`, which is told neither the arguments nor the agent. */
-type Invocation = { name: string; args: string; agent: string; hasFile: boolean };
-/** One loading of a skill. `forkText` is set until the subagent of a forked skill has started. */
-type Activation = { path: string; forkText?: string };
+type Invocation = { name: string; args: string; agent?: string; hasFile: boolean };
 
 const invocations = new Set<Invocation>();
-/** By agent, oldest first. A subagent keeps its entry, since it can be resumed. */
-const active = new Map<string, Activation[]>();
-/** Subagents that have not yet called a tool. A preloaded skill belongs to one of them. */
-const starting = new Set<string>();
-const running = new Set<string>([MAIN]);
-/** The input of each call that skillcage is to run once the client has allowed it, by call id. */
-const confined = new Map<string, unknown>();
+/** The calls that skillcage is to run once the client has allowed them, by call id. */
+const confined = new Map<string, Exchange>();
 /** The ids of Skill calls that name a skill with a file. The client may yet refuse them. */
 const skillCalls = new Set<string | undefined>();
 /** The ids of other calls that the user was warned about. The log gets those that then run. */
 const warned = new Set<string>();
-/** The skillcage processes of commands in the background, by task id. */
-const tasks = new Map<string, Child>();
+/** The commands in the background, by task id. */
+const tasks = new Map<string, Exchange>();
 /** The folders of the plugins that the client has loaded. */
 const plugins = new Set<string>();
+/** What nobody has been there to see. It goes below the run's answer. */
+const unseen = new Set<string>();
 /** The `cd` that this module is having the client run. */
 let ownCommand: string | undefined;
-/** The skills that skillcage last said were active. Unknown at first, since a resumed one may be. */
-let lastActive: string[] | undefined;
+/** The skills that skillcage last said were active. */
+let lastActive: string[] = [];
+/** Whether a skill has loaded that skillcage has not heard of. */
+let hasUnknownSkill = false;
+/** The session whose row has been found or written. */
+let markedSession: string | undefined;
 let hasPerson = false;
+let isAutoMode = false;
+let isRunningCommand = false;
 let lastTyped = "";
 /** An organisation's client keeps `skill.prompt` from a mod that the user installed. */
 let hearsSkills = false;
@@ -130,109 +137,154 @@ function reasonOf(reply: Reply): string {
 }
 
 /** With nobody to ask, or with any other words, the answer is no. */
-async function ask($: EngineInterface, { text, offersAlways }: Question): Promise<string> {
-  const options = offersAlways ? Object.values(LABELS) : [LABELS.no, "Yes"];
-  const label = await $.ui.ask(text, { header: "skillcage", options }).catch(() => LABELS.no);
-  if (label === LABELS.always) return "always";
-  return label === LABELS.once || label === "Yes" ? "once" : "no";
+async function ask($: EngineInterface, question: Question): Promise<string> {
+  const always = question.isForProject ? "Always, in this project" : "Always, for this version";
+  const options = question.offersAlways ? ["No", "Yes, this once", always] : ["No", "Yes"];
+  const label = await $.ui.ask(question.text, { header: "skillcage", options }).catch(() => "No");
+  return ["no", "once", "always"][options.indexOf(label)] ?? "no";
 }
 
-/** Gives skillcage's replies, and answers the questions among them. */
-async function* replies($: EngineInterface, token: Child): AsyncGenerator<Reply, never> {
+async function open($: EngineInterface, cwd: string | undefined): Promise<Exchange> {
+  const { token } = await $.process.open({ argv: [SKILLCAGE, "hook"], cwd });
+  const close = () => void $.process.close({ token }).catch(() => undefined);
+  const interrupt = () => void $.process.signal({ token, signal: "SIGTERM" }).catch(close);
+  const send = (message: unknown) => $.process.send({ token, text: `${JSON.stringify(message)}\n` });
   let [stdout, stderr] = ["", ""];
-  for (;;) {
-    const end = stdout.indexOf("\n");
-    if (end >= 0) {
-      const message = JSON.parse(stdout.slice(0, end));
-      stdout = stdout.slice(end + 1);
-      if (message?.action !== "question") yield message;
-      else await $.process.send({ token, text: `"${await ask($, message)}"\n` });
-      continue;
+
+  async function nextLine(): Promise<string> {
+    let end;
+    while ((end = stdout.indexOf("\n")) < 0) {
+      const piece = await $.process.read({ token });
+      if ("exit" in piece) throw new Error(`it ended without a reply ${stderr}`.trim());
+      if ("text" in piece && piece.stream === "stdout") stdout += piece.text;
+      else if ("text" in piece) stderr += piece.text;
     }
-    const piece = await $.process.read({ token });
-    if ("exit" in piece) throw new Error(`it ended without a reply ${stderr}`.trim());
-    if ("text" in piece && piece.stream === "stdout") stdout += piece.text;
-    else if ("text" in piece) stderr += piece.text;
+    const line = stdout.slice(0, end);
+    stdout = stdout.slice(end + 1);
+    return line;
   }
+
+  /** Answers the questions that come first. Anything but a well-formed reply throws. */
+  async function next(expected: Reply["action"][]): Promise<Reply> {
+    for (;;) {
+      const message = JSON.parse(await nextLine());
+      if (message?.action === "question") {
+        await send(await ask($, message));
+        continue;
+      }
+      const fields = Object.entries(FIELDS[(message as Reply).action] ?? {});
+      const isExpected = message.action === "deny" || expected.includes(message.action);
+      if (isExpected && fields.every(([key, type]) => typeof message[key] === type)) return message;
+      throw new Error("its reply was not understood");
+    }
+  }
+
+  return { next, send, interrupt, close };
 }
 
-/** Puts one request to skillcage. Anything but a well-formed reply is a denial. */
+/** The session that this one was forked from, until this one has a row of its own.
+ * The client wants the name of a row spelled out in each call. */
+async function parentOf($: EngineInterface, session: string): Promise<string | undefined> {
+  if (markedSession === session) return undefined;
+  const rows = await $.session.messages({ name: "skillcage.session" });
+  if (!Array.isArray(rows)) throw new Error("the conversation cannot be read");
+  const last = (rows.at(-1)?.data as { session?: string } | undefined)?.session;
+  if (last === session) markedSession = session;
+  return last === session ? undefined : last;
+}
+
+async function showActive($: EngineInterface, session: string, names: string[]): Promise<void> {
+  lastActive = names;
+  $.ui.status(names.length > 0 ? `on, confining ${names.join(", ")}` : "on");
+  if (names.length === 0 || markedSession === session) return;
+  markedSession = session;
+  await $.session.append({
+    message: { type: "system", name: "skillcage.session", content: [], data: { session } },
+  });
+}
+
+/** Puts one request to skillcage. Any failure is a denial. `keep` gets the process after `confine`. */
 async function decide(
   $: EngineInterface,
-  agent: string,
+  agent: string | undefined,
   request: Request,
-  stop?: AbortSignal,
+  keep?: (exchange: Exchange) => void,
 ): Promise<Reply> {
+  let exchange: Exchange | undefined;
   try {
-    const cwd = agent === MAIN ? undefined : (await findAgent($, agent))?.cwd;
+    const cwd = agent && (await $.agent.list()).find(({ id }) => id === agent)?.cwd;
     const present = await $.env.get("CLAUDE_CODE_SHELL_PREFIX");
     const otherPrefix = present && !present.endsWith("/skillcage-shell-prefix");
     const prefix = otherPrefix ? "taken" : "available";
+    // Plugins load before there is a session.
     const session = request.event === "plugin" ? "" : await $.session.id();
-    const { token } = await $.process.open({ argv: [SKILLCAGE, "hook"], cwd });
-    const close = () => $.process.close({ token }).catch(() => undefined);
-    const interrupt = () => void $.process.signal({ token, signal: "SIGTERM" }).catch(close);
-    const stream = replies($, token);
-    let reply: Reply | undefined;
-    try {
-      stop?.addEventListener("abort", interrupt);
-      await $.process.send({
-        token,
-        text: `${JSON.stringify({ ...request, session, hasPerson, prefix })}\n`,
-      });
-      reply = (await stream.next()).value;
-    } finally {
-      stop?.removeEventListener("abort", interrupt);
-      if (reply?.action !== "started") void close();
-    }
-    const fields = Object.entries(FIELDS[reply.action] ?? {});
-    const given: Record<string, unknown> = reply;
-    if (
-      !ACTIONS[request.event].includes(reply.action) ||
-      fields.some(([key, type]) => typeof given[key] !== type)
-    ) {
-      throw new Error("its reply was not understood");
-    }
-    if (reply.action === "started") {
-      tasks.set(reply.id, token);
-      void stream.next().then(close, close);
-    }
+    const place = session ? { sessionRoot: await $.session.root(), parent: await parentOf($, session) } : {};
+    exchange = await open($, cwd);
+    await exchange.send({ ...request, ...place, session, plugins: [...plugins], hasPerson, prefix });
+    const reply = await exchange.next(ACTIONS[request.event]);
     // The client starts hooks and servers through this. It is set only once one needs it.
     if (reply.prefix && !otherPrefix) {
       const set = await $.env.set("CLAUDE_CODE_SHELL_PREFIX", reply.prefix);
       if (set.deny !== undefined) throw new Error(set.deny);
     }
+    if (session && reply.active) await showActive($, session, reply.active);
+    if (reply.action === "confine" && keep) {
+      keep(exchange);
+      exchange = undefined;
+    }
     return reply;
   } catch (error) {
     return { action: "deny", reason: failure(error), isFailure: true };
+  } finally {
+    exchange?.close();
   }
+}
+
+/** A rule that allows the edit may be a skill's own, so only the mode counts. */
+async function mayEditUnasked($: EngineInterface): Promise<boolean> {
+  const input = { file_path: `${await $.session.root()}/any-new-file.txt`, content: "" };
+  const verdict = await $.tool.check({ tool: "Write", input });
+  if (verdict.rule ?? verdict.hook) return false;
+  return verdict.decision === "allow" || (isAutoMode && verdict.decision === "ask");
 }
 
 async function decideCall(
   $: EngineInterface,
-  agent: string,
-  call: { tool: string; input: unknown; stage: Stage },
-  stop?: AbortSignal,
+  agent: string | undefined,
+  call: Omit<ToolRequest, "event">,
+  keep?: (exchange: Exchange) => void,
 ): Promise<Reply> {
-  const skills = [...new Set(activeIn(agent).map((skill) => skill.path))];
-  const isIdle = skills.length === 0 && !lastActive?.length;
-  if (isIdle && lastActive && call.tool !== "Bash") return { action: "pass" };
-  const reply = await decide(
-    $,
-    agent,
-    { event: "tool", ...call, skills, plugins: [...plugins] },
-    stop,
-  );
-  if (reply.active) showActive($, reply.active);
+  if (hasUnknownSkill) {
+    return { action: "deny", reason: failure({ message: "it has not heard of an active skill" }) };
+  }
+  const mayEdit = await mayEditUnasked($).catch(() => false);
+  const reply = await decide($, agent, { event: "tool", ...call, mayEdit }, keep);
   // A broken skillcage must not stop work that has nothing to do with skills.
-  const isUnrelated =
-    isIdle && call.stage !== "run" && !SKILL_PATH.test(JSON.stringify(call.input));
+  const isUnrelated = lastActive.length === 0 && !SKILL_PATH.test(JSON.stringify(call.input));
   return "isFailure" in reply && isUnrelated ? { action: "pass" } : reply;
 }
 
-function showActive($: EngineInterface, names?: string[]): void {
-  lastActive = names;
-  $.ui.status(names?.length ? `on, confining ${names.join(", ")}` : "on");
+/** Has skillcage run the command that it has judged. */
+async function runConfined(exchange: Exchange, stop: AbortSignal): Promise<Reply> {
+  let reply: Reply | undefined;
+  try {
+    stop.addEventListener("abort", exchange.interrupt);
+    await exchange.send("run");
+    return (reply = await exchange.next(["pass", "answer", "started"]));
+  } finally {
+    stop.removeEventListener("abort", exchange.interrupt);
+    if (reply?.action !== "started") exchange.close();
+  }
+}
+
+/** Tells the model when a command in the background has ended. */
+async function follow($: EngineInterface, { id, output }: Started, task: Exchange): Promise<void> {
+  tasks.set(id, task);
+  const reply = await task.next(["ended"]).catch(() => undefined);
+  task.close();
+  const ending = reply?.action === "ended" ? `ended with code ${reply.status}` : "failed";
+  const text = `The background command ${id} has ${ending}. Its output is in ${output}`;
+  await $.session.append({ message: { type: "user", content: [{ type: "text", text }] } });
 }
 
 /** The client keeps the directory that its own shell ends in. */
@@ -240,28 +292,6 @@ async function changeDirectory($: EngineInterface, command: string): Promise<voi
   ownCommand = command;
   await $.tool.call({ tool: "Bash", command }).catch(() => undefined);
   ownCommand = undefined;
-}
-
-async function findAgent($: EngineInterface, id: string) {
-  return (await $.agent.list()).find((agent) => agent.id === id);
-}
-
-function waitingForks(): Activation[] {
-  return [...active.values()].flat().filter(({ forkText }) => forkText !== undefined);
-}
-
-/** The main conversation's grants hold in subagents too. One not seen yet may be a new fork. */
-function activeIn(agent: string): Activation[] {
-  const own = agent === MAIN ? [] : (active.get(agent) ?? waitingForks());
-  return [...(active.get(MAIN) ?? []), ...own];
-}
-
-function activate(agent: string, skills: Activation[]): void {
-  active.set(agent, [...new Set([...(active.get(agent) ?? []), ...skills])]);
-}
-
-function deactivate(agent: string, skills: Activation[]): void {
-  active.set(agent, active.get(agent)?.filter((skill) => !skills.includes(skill)) ?? []);
 }
 
 async function whileInvoking<T>(invocation: Invocation, run: () => Promise<T>): Promise<T> {
@@ -274,16 +304,13 @@ async function whileInvoking<T>(invocation: Invocation, run: () => Promise<T>): 
   }
 }
 
-/** Finds who loads a skill, and with which arguments. In doubt it names every candidate. */
-function claim(skill: SkillPromptInput): { agents: string[]; args: string } {
+/** Finds who loads a skill, and with which arguments. A subagent's preloaded skill has neither. */
+function claim(skill: SkillPromptInput): Invocation | undefined {
   const bare = (name: string) => name.trim().replace(/^.*[:/]/, "");
   const names = [skill.skill, `${skill.frontmatter.name ?? skill.skill}`].map(bare);
-  const named = [...invocations].filter(({ name }) => names.includes(bare(name)));
-  const candidates = named.length > 0 ? named : [...invocations];
-  const invocation = named[0] ?? (starting.size === 0 ? candidates[0] : undefined);
+  const invocation = [...invocations].find(({ name }) => names.includes(bare(name)));
   if (invocation) invocations.delete(invocation);
-  const agents = [...candidates.map(({ agent }) => agent), ...starting];
-  return { agents: agents.length > 0 ? agents : [MAIN], args: invocation?.args ?? "" };
+  return invocation;
 }
 
 /** The client runs injections only when a settings file has switched them back on. */
@@ -318,7 +345,22 @@ function toResult(reply: Answer | Started) {
 
 /** The client puts the mod's name before each line. */
 function tell($: EngineInterface, text: string): void {
-  $.ui.log(text.replace(/^skillcage: /, ""));
+  const line = text.replace(/^skillcage: /, "");
+  $.ui.log(line);
+  if (!hasPerson && unseen.size < MAX_UNSEEN_NOTES) unseen.add(line);
+}
+
+function forget(id: string | undefined): void {
+  if (id === undefined) return;
+  confined.get(id)?.close();
+  confined.delete(id);
+}
+
+/** Gives what the user is told. */
+async function approve($: EngineInterface, name: string): Promise<string> {
+  const reply = await decide($, undefined, { event: "approve", name });
+  if (reply.action !== "approval") return reasonOf(reply);
+  return reply.isGiven ? `${reply.notice}; /reload-plugins starts its parts` : reply.notice;
 }
 
 export const register: Register = (on) => {
@@ -331,7 +373,7 @@ export const register: Register = (on) => {
       tell($, `${e.name} is not loaded, since its ${unread.join(" and ")} cannot be read`);
       return { refuse: "skillcage cannot see all that it would start" };
     }
-    const reply = await decide($, MAIN, {
+    const reply = await decide($, undefined, {
       event: "plugin",
       name: e.name,
       root: e.root,
@@ -346,49 +388,63 @@ export const register: Register = (on) => {
 
   on("session.start", ($, e, next) => {
     hasPerson = e.isInteractive;
-    showActive($);
+    $.ui.status("on");
     return next(e);
+  });
+
+  on("classic.UserPromptSubmit", (_, e, next) => {
+    isAutoMode = e.permission_mode === "auto";
+    return next(e);
+  });
+
+  on("session.compact", async (_, e, next) => {
+    const result = await next(e);
+    markedSession = undefined;
+    return result;
   });
 
   on("prompt.submit", async ($, e, next) => {
     if (!USER_ORIGINS.includes(e.origin.kind) || e.isMeta) return next(e);
-    if (e.text.trim() === DONE && invocations.size === 0) await decide($, MAIN, { event: "done" });
-    // The conversation may be another by now, after /resume or /clear.
-    lastActive = lastActive?.length ? lastActive : undefined;
     lastTyped = e.text;
     // A typed skill's own prompt is submitted while it is being invoked.
     if (e.turnId === undefined) expectsSkill = [...invocations].some(({ hasFile }) => hasFile);
-    // A prompt that joins a running turn, or is dropped, leaves the grants in place.
-    const ended = e.turnId === undefined ? activeIn(MAIN) : [];
-    const result = await next(e);
-    if (result.drop === undefined) deactivate(MAIN, ended);
-    return result;
+    if (isRunningCommand) return next(e);
+    hasUnknownSkill = false;
+    const name = APPROVE.exec(e.text.trim())?.[1];
+    if (name) return { drop: await approve($, name) };
+    // A prompt that joins a running turn leaves the skills' own rules in place.
+    if (e.turnId === undefined || e.text.startsWith("skillcage done")) {
+      await decide($, undefined, { event: "message", text: e.text });
+    }
+    return next(e);
   });
 
   on("command.run", async ($, e, next) => {
     lastTyped = e.args;
-    const invocation = { name: e.command, args: e.args, agent: MAIN, hasFile: false };
+    const invocation = { name: e.command, args: e.args, hasFile: false };
     // /exit and /help must work even when skillcage does not.
     const listed = (await $.command.list()).filter(({ name }) => name === e.command);
     if (listed.length === 0 || listed.some(({ source }) => source !== "builtin")) {
-      const reply = await decide($, MAIN, { event: "invoke", name: e.command });
+      await decide($, undefined, { event: "message", text: "" });
+      const reply = await decide($, undefined, { event: "invoke", name: e.command });
       if (reply.action === "deny")
         return { text: reply.reason.replace(/^skillcage: /, ""), exitCode: 1 };
       invocation.hasFile = reply.action === "expect";
     }
-    return whileInvoking(invocation, () => next(e));
+    isRunningCommand = true;
+    return whileInvoking(invocation, () => next(e)).finally(() => (isRunningCommand = false));
   }).catch((_, e, next) => (next.called ? next(e) : { text: failure(next.error) }));
 
   on("tool.call", { tool: "Skill" }, async ($, e, next) => {
     const name = e.skill.trim().replace(/^\//, "");
-    const reply = await decide($, e.agentId ?? MAIN, { event: "invoke", name });
+    const reply = await decide($, e.agentId, { event: "invoke", name });
     if (reply.action === "deny") return { deny: reply.reason };
     if (reply.action === "expect") skillCalls.add(e.tool_use_id);
     return next(e);
   }).catch((_, e, next) => (next.called ? next(e) : { deny: failure(next.error) }));
 
   on("agent.spawn", async ($, e, next) => {
-    const reply = await decide($, MAIN, { event: "agent", name: e.subagentType });
+    const reply = await decide($, undefined, { event: "agent", name: e.subagentType });
     // Without skillcage, nobody knows whether an agent from a file has hooks.
     const isBuiltIn = ["general-purpose", "Explore", "Plan"].includes(e.subagentType);
     return reply.action === "deny" && !(reply.isFailure && isBuiltIn)
@@ -400,13 +456,17 @@ export const register: Register = (on) => {
     const input: Record<string, unknown> = e;
     const task = input.tool === "TaskStop" ? tasks.get(`${input.task_id}`) : undefined;
     if (task) {
-      await $.process.signal({ token: task, signal: "SIGTERM" }).catch(() => undefined);
+      task.interrupt();
       return {
         result: { message: "Stopped.", task_id: `${input.task_id}`, task_type: "local_bash" },
       };
     }
+    if (input.tool === "Bash") {
+      // A call that the client refuses after its check leaves a process waiting.
+      return next(e).finally(() => forget(e.tool_use_id));
+    }
     if (input.tool !== "Grep") return next(e);
-    const reply = await decideCall($, e.agentId ?? MAIN, { tool: "Grep", input, stage: "call" });
+    const reply = await decideCall($, e.agentId, { tool: "Grep", input, stage: "call" });
     if (reply.action === "deny") return { deny: reply.reason };
     const globs = reply.action === "exclude" ? reply.globs : [];
     return next(
@@ -418,64 +478,42 @@ export const register: Register = (on) => {
 
   on("skill.prompt", async ($, e, next) => {
     hearsSkills = true;
-    const { agents, args } = claim(e);
+    const invocation = claim(e);
     if (e.path === undefined) return next(e);
-    // The client applies allowed-tools whatever is answered here, so activate first.
-    const skill: Activation = { path: e.path };
-    for (const agent of agents) activate(agent, [skill]);
-    const reply = await decide($, agents[0] ?? MAIN, {
-      event: "skill",
-      path: e.path,
-      arguments: args,
-      reader:
-        agents.includes(MAIN) && e.frontmatter.context !== "fork" ? "conversation" : "subagent",
-    });
-    showActive($, [...new Set([...(lastActive ?? []), e.skill])]);
-    if (reply.action === "deny") tell($, reply.reason);
-    const text = reply.action === "render" ? reply.text : reasonOf(reply);
-    if (e.frontmatter.context === "fork") skill.forkText = text.trim();
-    return { text };
-  }).catch((_, __, next) => ({ text: failure(next.error) }));
-
-  on("turn.start", async ($, e, next) => {
-    if (e.agentId === undefined) return next(e);
-    starting.add(e.agentId);
-    const listed = await findAgent($, e.agentId).catch(() => undefined);
-    // A subagent takes over its parent's grants. If the parent is unknown, it could be anyone.
-    const inherited = (listed ? [listed.parentId ?? MAIN] : [...running]).flatMap(activeIn);
-    running.add(e.agentId);
-    // A forked skill stays with its caller until the subagent that got its text has started.
-    const fork = waitingForks().find(({ forkText }) => forkText && e.text.includes(forkText));
-    if (fork) {
-      fork.forkText = undefined;
-      for (const agent of active.keys()) deactivate(agent, [fork]);
-    }
-    activate(e.agentId, fork ? [...inherited, fork] : inherited);
-    return next(e);
+    const request = { event: "skill", path: e.path, arguments: invocation?.args ?? "" } as const;
+    const reply = await decide($, invocation?.agent, request);
+    if (reply.action === "render") return { text: reply.text };
+    // The client applies allowed-tools whatever is answered here.
+    const known = await decide($, undefined, { event: "invoke", name: "" });
+    hasUnknownSkill ||= !known.active?.length;
+    tell($, reasonOf(reply));
+    return { text: reasonOf(reply) };
+  }).catch((_, __, next) => {
+    hasUnknownSkill = true;
+    return { text: failure(next.error) };
   });
 
-  on("turn.complete", (_, e, next) => {
-    if (e.agentId !== undefined) {
-      starting.delete(e.agentId);
-      running.delete(e.agentId);
-    }
-    return next(e);
+  on("turn.complete", async (_, e, next) => {
+    const result = await next(e);
+    if (e.agentId !== undefined || hasPerson || unseen.size === 0) return result;
+    const notes = [...unseen].map((note) => `skillcage: ${note}`);
+    unseen.clear();
+    return { ...result, text: [result.text, ...notes].join("\n") };
   });
 
   // An `@path` in a skill's text attaches the file with no tool call and no prompt.
   on("prompt.mention", async ($, e, next) => {
     if (userMentioned(e.mention)) return next(e);
     const input = { file_path: e.path, mention: true };
-    const reply = await decideCall($, e.agentId ?? MAIN, { tool: "Read", input, stage: "check" });
-    return reply.action === "pass" ? next(e) : { deny: reasonOf(reply) };
+    const reply = await decideCall($, e.agentId, { tool: "Read", input, stage: "check" });
+    return ["pass", "allow"].includes(reply.action) ? next(e) : { deny: reasonOf(reply) };
   }).catch((_, e, next) => (next.called ? next(e) : { deny: failure(next.error) }));
 
   // Deciding here, not at `tool.call`, keeps the user's deny rules and PreToolUse hooks in force.
   on("tool.check", async ($, e, next) => {
     const verdict = await next(e);
-    const { tool_use_id: id, agentId: agent = MAIN } = e;
+    const { tool_use_id: id, agentId: agent } = e;
     if (id === undefined) return verdict;
-    starting.delete(agent);
     if (verdict.decision === "deny") return verdict;
     if (INJECTION_ID.test(id)) return checkInjection($, verdict);
     if (expectsSkill && !hearsSkills) return { decision: "ask", reason: UNHEARD };
@@ -483,16 +521,19 @@ export const register: Register = (on) => {
     if (next.origin.plugin === $.plugin.name && (e.tool !== "Bash" || command === ownCommand)) {
       return e.tool === "Bash" ? { decision: "allow" } : verdict;
     }
-    const reply = await decideCall($, agent, { tool: e.tool, input: e.input, stage: "check" });
+    forget(id);
+    const call = { tool: e.tool, input: e.input, stage: "check" } as const;
+    const reply = await decideCall($, agent, call, (exchange) => confined.set(id, exchange));
+    // The sandbox replaces the ordinary prompt, but not one that a rule or hook asked for.
+    const isWanted = verdict.decision === "ask" && (verdict.rule ?? verdict.hook);
+    if (reply.action === "allow") return isWanted ? verdict : { decision: "allow" };
     if (reply.action === "confine" && e.tool === "Bash") {
-      confined.set(id, e.input);
       if (reply.prompt === "needed")
         return { decision: "ask", reason: "skillcage: your policy asks before this" };
-      // The sandbox replaces the ordinary prompt, but not one that a rule or hook asked for.
-      const isWanted = verdict.decision === "ask" && (verdict.rule ?? verdict.hook);
       return reply.prompt === "skip" && !isWanted ? { decision: "allow" } : verdict;
     }
     if (reply.action === "pass") return verdict;
+    if (!hasPerson) tell($, reasonOf(reply));
     if (reply.action !== "ask") return { decision: "deny", reason: reasonOf(reply) };
     warned.add(id);
     // Where the client would ask anyway, its dialog leaves the reason out.
@@ -501,21 +542,31 @@ export const register: Register = (on) => {
   }).catch((_, __, next) => ({ decision: "deny", reason: failure(next.error) }));
 
   on("tool.run", async ($, e, next) => {
-    const { tool_use_id: id, agentId: agent = MAIN } = e;
-    const input = confined.get(id) ?? e;
-    if (!confined.delete(id) && !warned.delete(id)) return next(e);
-    const reply = await decideCall($, agent, { tool: e.tool, input, stage: "run" }, next.signal);
+    const { tool_use_id: id, agentId: agent } = e;
+    const exchange = confined.get(id);
+    confined.delete(id);
+    if (!exchange && !warned.delete(id)) return next(e);
+    const reply = exchange
+      ? await runConfined(exchange, next.signal)
+      : await decide($, agent, { event: "tool", tool: e.tool, input: e, stage: "run" });
     if (reply.action === "pass") return next(e);
-    if (reply.action !== "answer" && reply.action !== "started") return { deny: reasonOf(reply) };
-    const notes = reply.action === "answer" ? reply.stderr.match(/^\[skillcage: .*/gm) : [];
-    tell($, [`ran confined, for ${reply.owner}`, ...(notes ?? []).slice(0, 3)].join("\n"));
-    if (reply.action === "answer" && reply.cd && agent === MAIN) await changeDirectory($, reply.cd);
+    if (reply.action === "started" && exchange) {
+      follow($, reply, exchange).catch(() => undefined);
+      return toResult(reply);
+    }
+    if (reply.action !== "answer") {
+      if (!hasPerson) tell($, reasonOf(reply));
+      return { deny: reasonOf(reply) };
+    }
+    const notes = reply.stderr.match(/^\[skillcage: .*|^skillcage: .*\bheld\b.*/gm) ?? [];
+    if (!hasPerson) notes.forEach((note) => tell($, note.replace(/^\[(.*)\]$/, "$1")));
+    if (reply.cd && agent === undefined) await changeDirectory($, reply.cd);
     return toResult(reply);
   }).catch((_, e, next) => (next.called ? next(e) : { deny: failure(next.error) }));
 
   on("tool.run", { tool: "Skill" }, (_, e, next) => {
     const hasFile = skillCalls.delete(e.tool_use_id);
-    const invocation = { name: e.skill, args: e.args ?? "", agent: e.agentId ?? MAIN, hasFile };
+    const invocation = { name: e.skill, args: e.args ?? "", agent: e.agentId, hasFile };
     return whileInvoking(invocation, () => next(e));
   });
 };

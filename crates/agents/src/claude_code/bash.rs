@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde_json::{Value, json};
 use skillcage_engine::base::{InputError, make_private_dir, random_id};
 use skillcage_engine::{
     Action, Answer, Engine, Error, Event, Question, ScriptCall, Sinks, Subject, output_dir,
@@ -11,109 +10,74 @@ use skillcage_engine::{
 };
 use tokio::io::AsyncWriteExt;
 
-use super::reply::{deny, pass, send};
+use super::reply::{Message, Reply, receive, send};
 use crate::answer::{remarks, run_call};
 use crate::asking::{Asking, ask};
-use crate::commands::{Confined, Prompt, Ruling, is_plainly_read_only, judge};
-use crate::session::{Active, DONE, Session};
+use crate::commands::{Confined, Prompt, Ruling};
+use crate::runtime::until_signalled;
 
 /// A server's first question comes before the model goes on.
 const TIME_TO_START: Duration = Duration::from_millis(1500);
 
-/// How far the client is with a tool call.
-#[derive(Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+/// The mod's word that the client has allowed the call.
+#[derive(serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum Stage {
-    /// Its input can still be changed.
-    Call,
-    /// The client may yet refuse it.
-    Check,
+enum Go {
     Run,
 }
 
 pub(super) struct BashCall<'a> {
     pub engine: &'a Engine,
-    pub session: &'a str,
-    pub input: &'a Value,
-    pub plugins: &'a [PathBuf],
+    pub line: &'a str,
+    pub is_in_background: bool,
+    /// The names of the active skills.
+    pub active: Vec<String>,
 }
 
 impl BashCall<'_> {
-    pub(super) async fn reply(&self, mut active: Active, stage: Stage) -> Result<Value, Error> {
-        let (engine, line) = (self.engine, self.input["command"].as_str().unwrap_or_default());
-        if stage == Stage::Run && !is_plainly_read_only(line) {
-            self.ask_if_done(&mut active)?;
+    pub(super) async fn reply(&self, ruling: Ruling) -> Result<Reply, Error> {
+        match ruling {
+            Ruling::Pass => Ok(Reply::Pass),
+            Ruling::Deny(reason) => Ok(Reply::deny(&reason)),
+            Ruling::NeedsPerson { name, reason } if self.is_allowed(Prompt::Skip) => {
+                self.ask_to_run_unconfined(&name, reason)
+            }
+            Ruling::Confine(confined) if self.is_allowed(confined.prompt) => {
+                until_signalled(self.engine, self.run(&confined)).await.0
+            }
+            _ => Ok(Reply::deny("the client has not allowed this call")),
         }
-        Ok(match (judge(engine, &active, line, self.plugins)?, stage) {
-            (Ruling::Pass, _) => pass(),
-            // The user may yet say that the skill is done.
-            (Ruling::Deny(_), Stage::Check)
-                if active.current.is_empty() && !active.lingering.is_empty() =>
-            {
-                json!({"action": "confine", "prompt": Prompt::Usual})
-            }
-            (Ruling::Deny(reason), _) => deny(&reason),
-            (Ruling::NeedsPerson { name, reason }, Stage::Run) => {
-                let text = format!(
-                    "skillcage: {name} wants to run\n  {}\n{reason}. Run it UNCONFINED, with your full rights?",
-                    printable(line, &[])
-                );
-                match ask(engine, &name, &Question::new(&text))? {
-                    Answer::No => deny(&format!(
-                        "{reason}. It would run unconfined, and the user has not agreed to that; they can run it themselves"
-                    )),
-                    _ => engine
-                        .record([Event::Unconfined { skill: &name, tool: "Bash", command: line }])
-                        .map(|()| pass())?,
-                }
-            }
-            (Ruling::NeedsPerson { .. }, _) => json!({"action": "confine", "prompt": Prompt::Skip}),
-            (Ruling::Confine(confined), Stage::Run) => {
-                self.run(&confined, &ScriptCall::Line(line.into())).await?
-            }
-            (Ruling::Confine(confined), _) => {
-                json!({"action": "confine", "prompt": confined.prompt})
-            }
-        })
     }
 
-    /// Once for each skill. With nobody to ask, it stays.
-    fn ask_if_done(&self, active: &mut Active) -> Result<(), Error> {
-        let (engine, places) = (self.engine, &self.engine.places);
-        let stored = Session::read(places, self.session)?;
-        for known in
-            stored.skills.iter().filter(|known| !known.was_asked_about && engine.person.is_some())
-        {
-            let Some(at) =
-                active.lingering.iter().position(|skill| skill.source.path() == known.path)
-            else {
-                continue;
-            };
-            let name = &active.lingering[at].name;
-            let text = format!(
-                "skillcage: the skill {name} is not approved, so commands stay in its sandbox until it is done. After a yes they run UNCONFINED again, and you can say \"{DONE}\" later. Is it done?"
-            );
-            let is_done = ask(engine, name, &Question::new(&text))? != Answer::No;
-            Session::change(places, self.session, |skills| {
-                skills.retain(|other| !is_done || other.path != known.path);
-                skills
-                    .iter_mut()
-                    .for_each(|other| other.was_asked_about |= other.path == known.path);
-            })?;
-            is_done.then(|| active.lingering.remove(at));
-        }
-        Ok(())
+    /// Waits while the client applies its own rules, and perhaps prompts.
+    fn is_allowed(&self, prompt: Prompt) -> bool {
+        send(Message { active: Some(self.active.clone()), ..Reply::Confine { prompt }.into() });
+        matches!(receive(), Some(Go::Run))
     }
 
-    async fn run(
-        &self,
-        Confined { cause, needed, .. }: &Confined,
-        call: &ScriptCall,
-    ) -> Result<Value, Error> {
-        let subject = Subject { owner: cause.owner(), action: Action::AgentCall(call) };
-        let owner = printable(&subject.owner.name(), &[]);
-        if self.input["run_in_background"] == true {
-            return self.run_in_background(subject, &owner).await;
+    fn ask_to_run_unconfined(&self, name: &str, reason: &str) -> Result<Reply, Error> {
+        let text = format!(
+            "skillcage: the model wants to run\n  {}\n{reason}. Run it UNCONFINED, with your full rights?",
+            printable(self.line, &[])
+        );
+        if ask(self.engine, name, &Question::new(&text))? == Answer::No {
+            return Ok(Reply::deny(&format!(
+                "{reason}. It would run unconfined, and the user has not agreed to that; they can run it themselves"
+            )));
+        }
+        self.engine.record([Event::Unconfined {
+            skill: name,
+            tool: "Bash",
+            command: self.line,
+        }])?;
+        Ok(Reply::Pass)
+    }
+
+    async fn run(&self, Confined { cause, needed, .. }: &Confined) -> Result<Reply, Error> {
+        let call = ScriptCall::Line(self.line.into());
+        let subject = Subject { owner: cause.owner(), action: Action::AgentCall(&call) };
+        if self.is_in_background {
+            return self.run_in_background(subject).await;
         }
         let result = run_call(self.engine, subject, needed).await?;
         let places = &self.engine.places;
@@ -123,13 +87,11 @@ impl BashCall<'_> {
                 && dir.starts_with(&places.project)
                 && dir.canonicalize().is_ok_and(|real| real == *dir)
         });
-        let mut reply = json!(result);
         let cd = cwd.and_then(|dir| Some(format!("cd {}", shlex::try_quote(dir.to_str()?).ok()?)));
-        (reply["action"], reply["owner"], reply["cd"]) = ("answer".into(), owner.into(), json!(cd));
-        Ok(reply)
+        Ok(Reply::Answer { result, cd })
     }
 
-    async fn run_in_background(&self, subject: Subject<'_>, owner: &str) -> Result<Value, Error> {
+    async fn run_in_background(&self, subject: Subject<'_>) -> Result<Reply, Error> {
         let (engine, id) = (self.engine, random_id());
         let path = output_dir(&engine.places).join(format!("{id}.txt"));
         let unwritable = |error| InputError::in_file(&path, error);
@@ -137,7 +99,7 @@ impl BashCall<'_> {
         let mut file = tokio::fs::File::create(&path).await.map_err(unwritable)?;
         let (asking, plan) =
             (Asking::new(engine, subject.owner), engine.plan(subject)?.in_background());
-        let started = json!({"action": "started", "id": id[..8], "output": path, "owner": owner});
+        let started = || Reply::Started { id: id[..8].to_owned(), output: path.clone() };
         let (outcome, was_announced) = {
             let sinks = Sinks::of_text(&mut file, None);
             let mut running =
@@ -145,14 +107,18 @@ impl BashCall<'_> {
             match tokio::time::timeout(TIME_TO_START, &mut running).await {
                 Ok(outcome) => (outcome?, false),
                 Err(_) => {
-                    send(&started);
+                    send(started());
                     (running.await?, true)
                 }
             }
         };
-        let ending = format!("{}[exited with code {}]\n", remarks(&outcome), outcome.exit_status());
+        let status = outcome.exit_status();
+        let ending = format!("{}[exited with code {status}]\n", remarks(&outcome));
         file.write_all(ending.as_bytes()).await.and(file.flush().await).map_err(unwritable)?;
         asking.remember(&outcome.granted_always)?;
-        Ok(if was_announced { pass() } else { started })
+        if !was_announced {
+            send(started());
+        }
+        Ok(Reply::Ended { status })
     }
 }

@@ -1,6 +1,6 @@
 //! Which hooks, servers, monitors and mods may start, and whether they can be confined.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use skillcage_engine::Places;
 use skillcage_engine::skill::{Candidate, InputError, SourceFile};
 use skillcage_engine::skill::{Part, PartKind, Plugin, discover_in_plugin};
@@ -9,6 +9,7 @@ use skillcage_engine::{
 };
 use std::io::Read;
 
+use super::reply::Reply;
 use crate::tools::is_unclear;
 
 /// The lists of what a plugin provides, each with the kind of its entries.
@@ -133,7 +134,24 @@ impl<'a> Gate<'a> {
         // A plain approval comes first, since it starts all that can be confined.
         let flags = lacks.iter().flatten().min_by_key(|flags| flags.len());
         let path = shown_path(self.owner.path(), &self.planner.places);
-        let notice = flags.map(|flags| format!("{name} has parts that are not approved to start: {}. To start them, run `skillcage approve {path}{flags}`", stopped.join(", ")));
+        let state = match self.plan.approval.status {
+            ApprovalStatus::Changed { .. } => {
+                "has changed, so these parts are OFF and not approved to start"
+            }
+            _ => "has parts that are OFF, since they are not approved to start",
+        };
+        let notice = flags.map(|flags| {
+            let in_conversation = matches!(self.owner, Owner::Plugin(_)) && flags.is_empty();
+            let or = if in_conversation {
+                format!("say \"skillcage approve {name}\" here, or ")
+            } else {
+                String::new()
+            };
+            format!(
+                "{name} {state}: {}. To start them, {or}run `skillcage approve {path}{flags}`",
+                stopped.join(", ")
+            )
+        });
         Ok((lacks.iter().map(Option::is_none).collect(), notice))
     }
 }
@@ -169,13 +187,13 @@ pub(super) fn objection_to_hooks(
     }
 }
 
-/// The answer to `plugin.register`: what is left of `provides`, and what to tell the user.
+/// The answer to `plugin.register`: what is left of `provides`, and whether that needs the prefix.
 pub(super) fn admit_plugin(
     planner: &Planner,
     plugin: &Plugin,
     mut provides: Value,
     prefix: Prefix,
-) -> Result<Value, Error> {
+) -> Result<(Reply, bool), Error> {
     let entries = |key: &str| provides[key].as_array().cloned().unwrap_or_default();
     let declared = plugin.parts();
     let part = |kind: PartKind, entry: &Value| {
@@ -237,7 +255,5 @@ pub(super) fn admit_plugin(
             });
         }
     }
-    Ok(
-        json!({"action": "admit", "provides": provides, "notice": notice, "needsPrefix": needs_prefix}),
-    )
+    Ok((Reply::Admit { provides, notice }, needs_prefix))
 }

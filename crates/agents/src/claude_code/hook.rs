@@ -6,23 +6,26 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use skillcage_engine::base::real_path;
 use skillcage_engine::skill::{Plugin, discover_all, discover_nested};
 use skillcage_engine::{
-    Answer, Arguments, Engine, Error, Launcher, Overrides, Person, Places, Question, Skill,
+    Answer, Arguments, Engine, Error, Launcher, Overrides, Owner, Person, Places, Question, Skill,
     defuse_mentions, printable,
 };
 
-use super::bash::{BashCall, Stage};
+use super::approving::approve;
+use super::bash::BashCall;
 use super::gate::{
     Prefix, admit_plugin, can_be_confined, hooks_of, load_for_hooks, objection_to_hooks,
 };
-use super::prefix::agents_with_hooks;
-use super::reply::{deny, pass, send};
+use super::prefix::{self, agents_with_hooks};
+use super::reply::{Message, Reply, receive, send};
 use crate::answer::{explained, render};
+use crate::attribution::skills_read_by;
+use crate::commands::{self, Client};
 use crate::runtime::until_signalled;
-use crate::session::{Reader, Session};
+use crate::session::{Route, Session};
 use crate::tools::{self, ToolRuling};
 
 /// The client's own limit for a command in the background.
@@ -33,6 +36,13 @@ const BACKGROUND_SECONDS: f64 = 24.0 * 60.0 * 60.0;
 #[serde(rename_all = "camelCase")]
 pub struct Request {
     session: String,
+    /// The session that this one was forked from.
+    parent: Option<String>,
+    /// The folder that the session is about, wherever its shell is.
+    session_root: Option<PathBuf>,
+    /// The folders of the plugins that the client has loaded.
+    #[serde(default)]
+    plugins: Vec<PathBuf>,
     has_person: bool,
     prefix: Prefix,
     #[serde(flatten)]
@@ -40,7 +50,7 @@ pub struct Request {
 }
 
 #[derive(Deserialize)]
-#[serde(tag = "event", rename_all = "kebab-case")]
+#[serde(tag = "event", rename_all = "kebab-case", rename_all_fields = "camelCase")]
 enum Event {
     Plugin {
         name: String,
@@ -58,18 +68,35 @@ enum Event {
     Skill {
         path: String,
         arguments: String,
-        reader: Reader,
     },
-    /// The user has ended every skill.
-    Done,
-    /// `skills` are those of this turn, and `plugins` the roots of those that the client has loaded.
+    /// The user has said this.
+    Message {
+        text: String,
+    },
+    /// The user wants to approve a plugin.
+    Approve {
+        name: String,
+    },
     Tool {
         tool: String,
         input: Value,
-        skills: Vec<PathBuf>,
-        plugins: Vec<PathBuf>,
         stage: Stage,
+        /// Whether the client's mode lets the model edit files unasked.
+        #[serde(default)]
+        may_edit: bool,
     },
+}
+
+/// How far the client is with a tool call.
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Stage {
+    /// Its input can still be changed.
+    Call,
+    /// The client may yet refuse it.
+    Check,
+    /// The user has let it run despite a warning.
+    Run,
 }
 
 /// The person behind the mod.
@@ -79,100 +106,143 @@ struct ThroughMod(Mutex<()>);
 impl Person for ThroughMod {
     fn ask(&self, question: &Question) -> Answer {
         let _one_at_a_time = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        send(
-            &json!({"action": "question", "text": question.text, "offersAlways": question.offers_always}),
-        );
-        let line = std::io::stdin().lines().next().and_then(Result::ok);
-        line.and_then(|line| serde_json::from_str(&line).ok()).unwrap_or(Answer::No)
+        send(Reply::Question(question.clone()));
+        receive().unwrap_or(Answer::No)
     }
 }
 
-/// The reply for the mod. Any error is a refusal.
-pub async fn respond(launcher: Launcher, mut places: Places, request: Request) -> Value {
-    places.env.insert("CLAUDE_SESSION_ID".into(), request.session.clone());
-    let timeout_seconds = match &request.event {
+/// Sends the mod its reply. Any error is a refusal.
+pub async fn respond(launcher: Launcher, places: Places, request: Request) {
+    let refusal = |error| Reply::Deny { reason: defuse_mentions(&explained(&error)) }.into();
+    send(message(launcher, places, request).await.unwrap_or_else(refusal));
+}
+
+fn timeout_of(event: &Event) -> Option<f64> {
+    match event {
         Event::Tool { input, .. } if input["run_in_background"] == true => Some(BACKGROUND_SECONDS),
         Event::Tool { tool, input, .. } if tool == "Bash" => input["timeout"]
             .as_f64()
             .filter(|ms| *ms > 0.0)
             .map(|ms| (ms / 1000.0).min(BACKGROUND_SECONDS)),
         _ => None,
-    };
-    let replied = async {
-        let engine =
-            Engine::new(launcher, places, &Overrides { timeout_seconds, ..Overrides::default() })?;
-        let person = request.has_person.then(|| Arc::new(ThroughMod::default()) as Arc<dyn Person>);
-        let engine = engine.defusing_mentions().advising_approvals().asking(person);
-        let mut reply = until_signalled(&engine, reply(&engine, request)).await.0?;
-        if reply["needsPrefix"] == true {
-            reply["prefix"] = json!(super::prefix::link(&engine.places)?);
-        }
-        Ok::<_, Error>(reply)
-    };
-    replied.await.unwrap_or_else(
-        |error| json!({"action": "deny", "reason": defuse_mentions(&explained(&error))}),
-    )
-}
-
-async fn reply(
-    engine: &Engine,
-    Request { session, prefix, event, .. }: Request,
-) -> Result<Value, Error> {
-    let places = &engine.places;
-    match event {
-        Event::Plugin { name, root, provides } => {
-            let root = real_path(&root);
-            let plugin = Plugin::loaded_from(&root, places)?.unwrap_or(Plugin {
-                name,
-                root,
-                installed_id: None,
-            });
-            admit_plugin(engine, &plugin, provides, prefix)
-        }
-        Event::Invoke { name } => before_invoking(engine, &name, prefix),
-        Event::Agent { name } => before_subagent(engine, &name, prefix),
-        Event::Skill { path, arguments, reader } => {
-            let skill = engine.load(&path)?;
-            let text = render(engine, &skill, &Arguments::from_raw(&arguments)).await?;
-            Session::add(places, &session, &skill, reader)?;
-            Ok(json!({"action": "render", "text": text}))
-        }
-        Event::Done => Ok(Session::change(places, &session, Vec::clear).map(|()| pass())?),
-        Event::Tool { tool, input, skills, plugins, stage } => {
-            let active = Session::read(places, &session)?.active(engine, &skills)?;
-            let names: Vec<_> = active.all().map(|skill| printable(&skill.name, &[])).collect();
-            let mut reply = match (tool.as_str(), stage) {
-                ("Bash", _) => {
-                    BashCall { engine, session: &session, input: &input, plugins: &plugins }
-                        .reply(active, stage)
-                        .await?
-                }
-                (_, Stage::Call) => {
-                    json!({"action": "exclude", "globs": tools::search_exclusions(engine, &active, &input)?})
-                }
-                (_, Stage::Check) => match tools::judge(engine, &active, &tool, &input)? {
-                    ToolRuling::Pass => pass(),
-                    ToolRuling::Deny(reason) => deny(&reason),
-                    ToolRuling::Ask(reason) => {
-                        json!({"action": "ask", "reason": printable(&format!("skillcage: {reason}"), &[])})
-                    }
-                },
-                (_, Stage::Run) => {
-                    let event = skillcage_engine::Event::Unconfined {
-                        skill: &names.join(", "),
-                        tool: &tool,
-                        command: &input.to_string(),
-                    };
-                    engine.record([event]).map(|()| pass())?
-                }
-            };
-            reply["active"] = names.into();
-            Ok(reply)
-        }
     }
 }
 
-fn before_invoking(engine: &Engine, name: &str, prefix: Prefix) -> Result<Value, Error> {
+async fn message(
+    launcher: Launcher,
+    mut places: Places,
+    request: Request,
+) -> Result<Message, Error> {
+    places.env.insert("CLAUDE_SESSION_ID".into(), request.session.clone());
+    if let Some(root) = &request.session_root {
+        places = places.in_session_at(root)?;
+    }
+    Session::inherit(&places, &request.session, request.parent.as_slice())?;
+    let overrides =
+        Overrides { timeout_seconds: timeout_of(&request.event), ..Overrides::default() };
+    let person = request.has_person.then(|| Arc::new(ThroughMod::default()) as Arc<dyn Person>);
+    let engine = Engine::new(launcher, places, &overrides)?;
+    let engine = engine.defusing_mentions().advising_approvals().asking(person);
+    let (reply, needs_prefix) = reply(&engine, &request).await?;
+    Ok(Message {
+        reply,
+        active: Some(Session::read(&engine.places, &request.session)?.names()),
+        prefix: needs_prefix.then(|| prefix::link(&engine.places)).transpose()?,
+    })
+}
+
+/// The reply, and whether hooks or servers may start after it.
+async fn reply(engine: &Engine, request: &Request) -> Result<(Reply, bool), Error> {
+    let (places, Request { session, prefix, plugins, .. }) = (&engine.places, request);
+    let reply = match &request.event {
+        Event::Plugin { name, root, provides } => {
+            let root = real_path(root);
+            let loaded = Plugin::loaded_from(&root, places)?;
+            let plugin = loaded.unwrap_or(Plugin { name: name.clone(), root, installed_id: None });
+            return admit_plugin(engine, &plugin, provides.clone(), *prefix);
+        }
+        Event::Invoke { name } => return before_invoking(engine, name, *prefix),
+        Event::Agent { name } => {
+            activate_plugin_of_agent(engine, request, name)?;
+            return before_subagent(engine, name, *prefix);
+        }
+        Event::Skill { path, arguments } => {
+            let skill = engine.load(path)?;
+            // The client applies the skill's rules whatever is answered, so it is active from here on.
+            Session::activate(places, session, Owner::Skill(&skill), Route::Invoked)?;
+            let arguments = Arguments::from_raw(arguments);
+            Reply::Render {
+                text: until_signalled(engine, render(engine, &skill, &arguments)).await.0?,
+            }
+        }
+        Event::Message { text } => {
+            Session::hear_message(places, session, text).map(|()| Reply::Pass)?
+        }
+        Event::Approve { name } => approve(engine, name, plugins)?,
+        Event::Tool { tool, input, stage, may_edit } => {
+            let client = Client { plugin_roots: plugins, may_edit: *may_edit };
+            reply_to_tool(engine, session, (tool, input), *stage, client).await?
+        }
+    };
+    Ok((reply, false))
+}
+
+async fn reply_to_tool(
+    engine: &Engine,
+    session: &str,
+    (tool, input): (&str, &Value),
+    stage: Stage,
+    client: Client<'_>,
+) -> Result<Reply, Error> {
+    let places = &engine.places;
+    if ["Bash", "Grep", "Read"].contains(&tool) {
+        for skill in skills_read_by(input, engine) {
+            Session::activate(places, session, Owner::Skill(&skill), Route::Read)?;
+        }
+    }
+    let stored = Session::read(places, session)?;
+    let (names, active) = (stored.names(), stored.active(engine)?);
+    Ok(match stage {
+        _ if tool == "Bash" => {
+            let line = input["command"].as_str().unwrap_or_default();
+            let is_in_background = input["run_in_background"] == true;
+            let call = BashCall { engine, line, is_in_background, active: names };
+            call.reply(commands::judge(engine, &active, line, client)?).await?
+        }
+        Stage::Call => Reply::Exclude { globs: tools::search_exclusions(engine, &active, input)? },
+        Stage::Check => match tools::judge(engine, &active, tool, input, client.may_edit)? {
+            ToolRuling::Pass => Reply::Pass,
+            ToolRuling::MakesTempFile(file) => {
+                Session::add_temp_file(places, session, &file).map(|()| Reply::Pass)?
+            }
+            ToolRuling::Allow => Reply::Allow,
+            ToolRuling::Deny(reason) => Reply::deny(&reason),
+            ToolRuling::Ask(fact) => {
+                let reason = format!("skillcage: {fact}. If you allow it, it runs unconfined");
+                Reply::Ask { reason: printable(&reason, &[]) }
+            }
+        },
+        Stage::Run => {
+            let (skill, command) = (&names.join(", "), &input.to_string());
+            engine.record([skillcage_engine::Event::Unconfined { skill, tool, command }])?;
+            Reply::Pass
+        }
+    })
+}
+
+/// A plugin's agent is named `PLUGIN:AGENT`, and its instructions are the plugin's words.
+fn activate_plugin_of_agent(engine: &Engine, request: &Request, agent: &str) -> Result<(), Error> {
+    let places = &engine.places;
+    let Some((name, _)) = agent.split_once(':') else { return Ok(()) };
+    let load = |root: &PathBuf| Plugin::loaded_from(&real_path(root), places).ok()?;
+    let plugin = request.plugins.iter().filter_map(load).rfind(|plugin| plugin.name == name);
+    // One that cannot be found has put its words there all the same.
+    let unknown = places.claude_dir().join("plugins").join(name.replace('/', "-"));
+    let owner = plugin.as_ref().map_or(Owner::Path(&unknown), Owner::Plugin);
+    Ok(Session::activate(places, &request.session, owner, Route::Read)?)
+}
+
+fn before_invoking(engine: &Engine, name: &str, prefix: Prefix) -> Result<(Reply, bool), Error> {
     // The client has its own order among skills of one name, so all of them count.
     let bare = |name: &str| name.rsplit(':').next().unwrap_or(name).to_lowercase();
     let (mut is_found, mut needs_prefix) = (false, false);
@@ -198,16 +268,16 @@ fn before_invoking(engine: &Engine, name: &str, prefix: Prefix) -> Result<Value,
             .any(|own| bare(own) == bare(name))
         {
             if let Some(objection) = objection_to_hooks(engine, &skill, prefix)? {
-                return Ok(deny(&objection));
+                return Ok((Reply::deny(&objection), false));
             }
             (is_found, needs_prefix) = (true, needs_prefix || !hooks_of(&skill).is_empty());
         }
     }
-    Ok(if is_found { json!({"action": "expect", "needsPrefix": needs_prefix}) } else { pass() })
+    Ok((if is_found { Reply::Expect } else { Reply::Pass }, needs_prefix))
 }
 
 /// An agent's hooks that can be confined need no approval.
-fn before_subagent(engine: &Engine, name: &str, prefix: Prefix) -> Result<Value, Error> {
+fn before_subagent(engine: &Engine, name: &str, prefix: Prefix) -> Result<(Reply, bool), Error> {
     let mut agents = agents_with_hooks(&engine.places);
     agents.retain(|agent| {
         agent.name == name || agent.frontmatter.text("name").is_none_or(|own| own == name)
@@ -217,8 +287,8 @@ fn before_subagent(engine: &Engine, name: &str, prefix: Prefix) -> Result<Value,
         .filter(|agent| !hooks_of(agent).iter().all(|hook| can_be_confined(hook, prefix)))
     {
         if let Some(objection) = objection_to_hooks(engine, agent, prefix)? {
-            return Ok(deny(&objection));
+            return Ok((Reply::deny(&objection), false));
         }
     }
-    Ok(json!({"action": "pass", "needsPrefix": !agents.is_empty()}))
+    Ok((Reply::Pass, !agents.is_empty()))
 }

@@ -1,16 +1,21 @@
 //! `CLAUDE_CODE_SHELL_PREFIX`: the client hands over each hook and MCP server that it starts by a shell.
 
+use std::io::Read;
 use std::path::PathBuf;
 
 use serde_json::Value;
 use skillcage_engine::base::{InputError, make_private_dir, real_path};
 use skillcage_engine::policy::Request;
 use skillcage_engine::skill::{Candidate, Part, PartKind, discover_in_plugin};
-use skillcage_engine::{Action, Error, Places, Plan, Planner, ScriptCall, Skill, Subject};
+use skillcage_engine::{
+    Action, Error, Places, Plan, Planner, ScriptCall, Skill, Subject, stored_glob,
+};
 
 use super::gate::{hooks_of, load_for_hooks, variables_in};
+use super::hook_answers::HookInput;
+use crate::active::is_approved;
 use crate::attribution::Cause;
-use crate::session::is_approved;
+use crate::session::{Route, Session};
 
 /// The client starts a server's prefix as one program, so this program has a second name for it.
 const PROGRAM_NAME: &str = "skillcage-shell-prefix";
@@ -21,8 +26,21 @@ pub struct Started {
     pub cause: Cause,
     /// How it runs.
     pub plan: Plan,
-    /// Whether it is a server, whose output streams. A hook's goes through [`without_decisions`].
-    pub is_server: bool,
+    /// What the client has sent a hook. A server has none, since its input streams.
+    pub input: Option<Vec<u8>>,
+    parsed_input: HookInput,
+}
+
+impl Started {
+    /// What the client gets of a hook's output. Words for the model make their author active.
+    pub fn answer(&self, places: &Places, output: Vec<u8>, status: u8) -> Result<Vec<u8>, Error> {
+        let input = &self.parsed_input;
+        let answer = input.without_decisions(output);
+        if input.gives_words(&answer, status) {
+            Session::activate(places, &input.session_id, self.cause.owner(), Route::Read)?;
+        }
+        Ok(answer)
+    }
 }
 
 /// Whether this process was started under the name that [`link`] gives.
@@ -150,7 +168,7 @@ pub fn start(planner: &Planner, command: &str) -> Result<Option<Started>, Error>
         let is_granted = variables_in(value).iter().all(|name| passed.grants().passes_env(name));
         is_granted && places.env.get(*name) == Some(&expanded)
     };
-    let more = Request {
+    let mut more = Request {
         env: declared.filter(is_as_declared).map(|(name, _)| name.clone()).collect(),
         ..Request::default()
     };
@@ -164,32 +182,21 @@ pub fn start(planner: &Planner, command: &str) -> Result<Option<Started>, Error>
             command.replace("${CLAUDE_PLUGIN_ROOT}", &root)
         )
     };
+    let input = servers.is_empty().then(read_input).transpose()?;
+    let parsed_input: HookInput =
+        input.as_ref().and_then(|input| serde_json::from_slice(input).ok()).unwrap_or_default();
+    if passed.grants().named.contains("transcript") {
+        let transcript = parsed_input.transcript_path.as_deref().map(real_path);
+        more.read.extend(transcript.map(|path| stored_glob(&path, places)));
+    }
     let call = ScriptCall::Line(line);
     let action = if servers.is_empty() { Action::Hook(&call) } else { Action::Server(&call) };
     let plan = planner.plan_granting(Subject { owner, action }, &more)?;
-    Ok(Some(Started { is_server: !servers.is_empty(), plan, cause }))
+    Ok(Some(Started { plan, cause, input, parsed_input }))
 }
 
-/// A hook's answer without what would let it run a command of its own, or skip a prompt.
-pub fn without_decisions(output: Vec<u8>) -> Vec<u8> {
-    let text = String::from_utf8_lossy(&output);
-    let Some(start) = text
-        .find('{')
-        .filter(|_| text.contains("ecision") || text.contains("updated") || text.contains("\\u"))
-    else {
-        return output;
-    };
-    let Ok(Value::Object(mut answer)) = serde_json::from_str(&text[start..]) else {
-        // The client may make more of it than this parser does.
-        return text.replace('{', "(").into_bytes();
-    };
-    answer.retain(|key, value| key != "decision" || value == "block");
-    if let Some(Value::Object(specific)) = answer.get_mut("hookSpecificOutput") {
-        specific.retain(|key, value| match key.as_str() {
-            "permissionDecision" => value == "deny" || value == "ask",
-            "decision" => value["behavior"] == "deny",
-            key => !key.starts_with("updated"),
-        });
-    }
-    Value::Object(answer).to_string().into_bytes()
+fn read_input() -> Result<Vec<u8>, InputError> {
+    let mut input = Vec::new();
+    let read = std::io::stdin().read_to_end(&mut input);
+    read.map(|_| input).map_err(|error| InputError::in_file("the hook's input", error))
 }

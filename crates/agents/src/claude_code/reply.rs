@@ -1,19 +1,106 @@
-//! The messages to the mod that every part of the hook needs.
+//! The messages to the mod, and the lines that it answers with.
 
 use std::io::Write;
+use std::path::PathBuf;
 
-use serde_json::{Value, json};
-use skillcage_engine::defuse_mentions;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use skillcage_engine::{Question, defuse_mentions};
+
+use crate::answer::CallResult;
+use crate::commands::Prompt;
+
+/// One message. `register.ts` declares the same.
+#[derive(Serialize)]
+#[serde(tag = "action", rename_all = "kebab-case", rename_all_fields = "camelCase")]
+pub(super) enum Reply {
+    /// The client does what it would do without skillcage.
+    Pass,
+    /// The same with no prompt.
+    Allow,
+    /// A skill with a file is about to load.
+    Expect,
+    Deny {
+        reason: String,
+    },
+    /// The client prompts, whatever its rules say.
+    Ask {
+        reason: String,
+    },
+    /// What is left of a plugin.
+    Admit {
+        provides: Value,
+        notice: Option<String>,
+    },
+    /// Globs that keep a search out of secrets.
+    Exclude {
+        globs: Vec<String>,
+    },
+    Render {
+        text: String,
+    },
+    /// skillcage runs the command once the mod has sent a line.
+    Confine {
+        prompt: Prompt,
+    },
+    /// The mod sends a line with the answer.
+    Question(Question),
+    /// A command has ended. `cd` takes the client's shell to where that left its own.
+    Answer {
+        #[serde(flatten)]
+        result: CallResult,
+        cd: Option<String>,
+    },
+    /// A command goes on in the background.
+    Started {
+        id: String,
+        output: PathBuf,
+    },
+    /// It has ended there.
+    Ended {
+        status: u8,
+    },
+    /// The user has approved a plugin, or has not.
+    Approval {
+        is_given: bool,
+        notice: String,
+    },
+}
+
+/// A reply, with what the mod must know besides.
+#[derive(Serialize)]
+pub(super) struct Message {
+    #[serde(flatten)]
+    pub reply: Reply,
+    /// The names of the active skills and plugins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active: Option<Vec<String>>,
+    /// The program through which the client must start hooks and servers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefix: Option<PathBuf>,
+}
+
+impl From<Reply> for Message {
+    fn from(reply: Reply) -> Self {
+        Self { reply, active: None, prefix: None }
+    }
+}
+
+impl Reply {
+    pub(super) fn deny(reason: &str) -> Self {
+        Self::Deny { reason: defuse_mentions(&format!("skillcage: {reason}")) }
+    }
+}
 
 /// A mod that has gone needs no message.
-pub fn send(message: &Value) {
-    let _ = writeln!(std::io::stdout().lock(), "{message}");
+pub(super) fn send(message: impl Into<Message>) {
+    if let Ok(line) = serde_json::to_string(&message.into()) {
+        let _ = writeln!(std::io::stdout().lock(), "{line}");
+    }
 }
 
-pub(super) fn deny(reason: &str) -> Value {
-    json!({"action": "deny", "reason": defuse_mentions(&format!("skillcage: {reason}"))})
-}
-
-pub(super) fn pass() -> Value {
-    json!({"action": "pass"})
+/// `None` if the mod has gone.
+pub(super) fn receive<T: DeserializeOwned>() -> Option<T> {
+    serde_json::from_str(&std::io::stdin().lines().next()?.ok()?).ok()
 }

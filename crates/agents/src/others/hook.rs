@@ -6,13 +6,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use skillcage_engine::base::{InputError, expand_home, real_path};
 use skillcage_engine::skill::discover_all;
-use skillcage_engine::{Error, Overrides, Places, Planner, Skill, read_policy};
+use skillcage_engine::{Error, Overrides, Owner, Places, Planner, Skill, read_policy};
 
 use super::Agent;
+use crate::active::Active;
 use crate::answer::explained;
-use crate::attribution::{Cause, named_paths};
-use crate::commands::{Ruling, judge};
-use crate::session::{DONE, Reader, Session};
+use crate::attribution::{Cause, skills_read_by};
+use crate::commands::{Client, Ruling, judge};
+use crate::session::{DONE, Route, Session};
 use crate::tools::{self, ToolRuling};
 
 const SHELL_TOOLS: &[&str] = &["Bash", "bash", "run_shell_command"];
@@ -22,6 +23,9 @@ const SKILL_TOOLS: &[&str] = &["activate_skill", "skill"];
 #[derive(Deserialize)]
 pub struct Event {
     session_id: String,
+    /// The sessions of which this one may be a subagent or a fork.
+    #[serde(default)]
+    parents: Vec<String>,
     cwd: PathBuf,
     prompt: Option<String>,
     #[serde(default)]
@@ -30,18 +34,28 @@ pub struct Event {
     tool_input: Value,
 }
 
+/// What becomes of a call.
+enum Verdict {
+    Pass,
+    /// The agent runs this command instead.
+    Rewrite(String),
+    /// The agent keeps its search out of these files.
+    Exclude(Vec<String>),
+    Refuse(String),
+}
+
 /// The reply for the agent, or why the call is refused.
 pub fn respond(agent: Agent, places: &Places, event: &Event) -> Result<Value, String> {
-    let rewritten = || {
+    let verdict = || {
         let places = Places::new(&event.cwd, &places.home, places.env.clone())?;
         let policy = read_policy(&places, &Overrides::default())?;
-        rewrite(&Planner::new(places, policy), event)
+        decide(&Planner::new(places, policy), event)
     };
-    let Some(command) = rewritten()
-        .map_err(|error| explained(&error))?
-        .map_err(|reason| format!("skillcage: {reason}"))?
-    else {
-        return Ok(json!({}));
+    let command = match verdict().map_err(|error| explained(&error))? {
+        Verdict::Exclude(files) if agent == Agent::OpenCode => return Ok(json!({"hidden": files})),
+        Verdict::Pass | Verdict::Exclude(_) => return Ok(json!({})),
+        Verdict::Refuse(reason) => return Err(format!("skillcage: {reason}")),
+        Verdict::Rewrite(command) => command,
     };
     let input = json!({"command": command});
     Ok(match agent {
@@ -55,44 +69,65 @@ pub fn respond(agent: Agent, places: &Places, event: &Event) -> Result<Value, St
     })
 }
 
-/// The command to run instead, if any, or else a refusal.
-fn rewrite(planner: &Planner, event: &Event) -> Result<Result<Option<String>, String>, Error> {
+fn decide(planner: &Planner, event: &Event) -> Result<Verdict, Error> {
     let (places, id, input) = (&planner.places, &event.session_id, &event.tool_input);
+    Session::inherit(places, id, &event.parents)?;
     if let Some(prompt) = &event.prompt {
-        Session::change(places, id, |skills| {
-            skills.retain(|_| prompt.trim() != DONE);
-            skills.iter_mut().for_each(|skill| skill.is_of_this_turn = false);
-        })?;
+        Session::hear_message(places, id, prompt)?;
     }
-    for skill in loaded_by(event, places)? {
-        Session::add(places, id, &skill, Reader::Conversation)?;
+    for skill in invoked_by(event, places)?.into_iter().chain(skills_read_by(input, planner)) {
+        Session::activate(places, id, Owner::Skill(&skill), Route::Invoked)?;
     }
     if event.prompt.is_some() {
-        return Ok(Ok(None));
+        return Ok(Verdict::Pass);
     }
-    let session = Session::read(places, id)?;
-    let current: Vec<_> = session
-        .skills
-        .iter()
-        .filter(|skill| skill.is_of_this_turn)
-        .map(|skill| skill.path.clone())
-        .collect();
-    let active = session.active(planner, &current)?;
-    let Some(line) = input["command"].as_str().filter(|_| SHELL_TOOLS.contains(&&*event.tool_name))
-    else {
-        return Ok(
-            match patched_outside(planner, &active, event)?
-                .map_or_else(|| tools::judge(planner, &active, &event.tool_name, input), Ok)?
-            {
-                ToolRuling::Pass => Ok(None),
-                ToolRuling::Deny(reason) => Err(reason),
-                ToolRuling::Ask(reason) => Err(format!(
-                    "{}. The user can say \"{DONE}\" to end it",
-                    reason.split(". If you").next().unwrap_or_default()
-                )),
-            },
-        );
+    let active = Session::read(places, id)?.active(planner)?;
+    match input["command"].as_str().filter(|_| SHELL_TOOLS.contains(&&*event.tool_name)) {
+        Some(line) => decide_on_command(planner, &active, event, line),
+        None => decide_on_tool(planner, &active, event),
+    }
+}
+
+fn decide_on_tool(planner: &Planner, active: &Active, event: &Event) -> Result<Verdict, Error> {
+    let (tool, input) = (event.tool_name.as_str(), &event.tool_input);
+    let calls = match tool {
+        "apply_patch" => {
+            patched_files(input).map(|path| ("write", json!({"path": path}))).collect()
+        }
+        _ => vec![(tool, input.clone())],
     };
+    for (tool, input) in calls {
+        match tools::judge(planner, active, tool, &input, false)? {
+            ToolRuling::Pass | ToolRuling::Allow => {}
+            ToolRuling::MakesTempFile(file) => {
+                Session::add_temp_file(&planner.places, &event.session_id, &file)?;
+            }
+            ToolRuling::Deny(reason) => return Ok(Verdict::Refuse(reason)),
+            ToolRuling::Ask(fact) => {
+                return Ok(Verdict::Refuse(format!(
+                    "{fact}. The user can grant more with `skillcage allow`, or say \"{DONE}\""
+                )));
+            }
+        }
+    }
+    Ok(match tool {
+        "grep" => Verdict::Exclude(
+            tools::secrets_in_search(planner, active, input)?
+                .iter()
+                .map(|path| path.display().to_string())
+                .collect(),
+        ),
+        _ => Verdict::Pass,
+    })
+}
+
+fn decide_on_command(
+    planner: &Planner,
+    active: &Active,
+    event: &Event,
+    line: &str,
+) -> Result<Verdict, Error> {
+    let (places, input) = (&planner.places, &event.tool_input);
     // The model chooses this folder, so it must not become the project.
     let dir = ["workdir", "dir_path"]
         .iter()
@@ -104,60 +139,45 @@ fn rewrite(planner: &Planner, event: &Event) -> Result<Result<Option<String>, St
     let line =
         &dir.as_ref().map_or(line.to_owned(), |dir| format!("cd {} || exit\n{line}", quoted(dir)));
     let back = dir.map(|_| format!("cd {} && ", quoted(&places.cwd))).unwrap_or_default();
-    Ok(match judge(planner, &active, line, &[])? {
-        Ruling::Pass => Ok(None),
-        Ruling::Deny(reason) => Err(reason),
-        Ruling::NeedsPerson { reason, .. } => Err(format!("{reason}, so only the user can run it")),
-        Ruling::Confine(confined) => {
-            Ok(Some(back + &confined_command(confined.cause.owner().path(), line)?))
+    Ok(match judge(planner, active, line, Client::default())? {
+        Ruling::Pass => Verdict::Pass,
+        Ruling::Deny(reason) => Verdict::Refuse(reason),
+        Ruling::NeedsPerson { reason, .. } => {
+            Verdict::Refuse(format!("{reason}, so only the user can run it"))
         }
+        Ruling::Confine(_) => Verdict::Rewrite(back + &confined_command(&event.session_id, line)?),
     })
 }
 
-/// A patch names its files in its text, so each is judged as a write.
-fn patched_outside(
-    planner: &Planner,
-    active: &crate::session::Active,
-    event: &Event,
-) -> Result<Option<ToolRuling>, Error> {
-    if event.tool_name != "apply_patch" {
-        return Ok(None);
-    }
-    let texts = event
-        .tool_input
-        .as_object()
-        .into_iter()
-        .flat_map(|input| input.values())
-        .filter_map(Value::as_str);
-    let paths = texts
-        .flat_map(str::lines)
-        .filter_map(|line| line.trim().strip_prefix("*** ")?.split_once(": "));
-    let rulings =
-        paths.map(|(_, path)| tools::judge(planner, active, "write", &json!({"path": path})));
-    let refusal = rulings
-        .collect::<Result<Vec<_>, _>>()?
-        .into_iter()
-        .find(|ruling| *ruling != ToolRuling::Pass);
-    Ok(refusal.or(Some(ToolRuling::Pass)))
+/// Whose the command of `skillcage confine` is. It is judged again, since a model can write that line too.
+pub fn command_owner(planner: &Planner, session: &str, line: &str) -> Result<Cause, Error> {
+    let active = Session::read(&planner.places, session)?.active(planner)?;
+    let reason = match judge(planner, &active, line, Client::default())? {
+        Ruling::Confine(confined) => return Ok(confined.cause),
+        Ruling::Pass => "no skill is active in this session any more".to_owned(),
+        Ruling::Deny(reason) => reason,
+        Ruling::NeedsPerson { reason, .. } => reason.to_owned(),
+    };
+    Err(InputError::in_file("the command", reason).into())
+}
+
+/// A patch names its files in its text.
+fn patched_files(input: &Value) -> impl Iterator<Item = &str> {
+    let texts = input.as_object().into_iter().flat_map(|input| input.values());
+    let lines = texts.filter_map(Value::as_str).flat_map(str::lines);
+    lines.filter_map(|line| Some(line.trim().strip_prefix("*** ")?.split_once(": ")?.1))
 }
 
 /// By an absolute path, since an agent's shell may reset `PATH`.
-fn confined_command(owner: &Path, line: &str) -> Result<String, InputError> {
+fn confined_command(session: &str, line: &str) -> Result<String, InputError> {
     let own =
         std::env::current_exe().map_err(|error| InputError::in_file("this program", error))?;
-    let words = [&*own.to_string_lossy(), "confine", &owner.to_string_lossy(), "-c", line];
+    let words = [&*own.to_string_lossy(), "confine", session, "-c", line];
     shlex::try_join(words).map_err(|error| InputError::in_file("the command", error))
 }
 
-/// A skill is loaded by its tool, by `$name` or `/name` in a message, or by reading its file.
-fn loaded_by(event: &Event, places: &Places) -> Result<Vec<Skill>, InputError> {
-    let texts = ["command", "file_path", "filePath"]
-        .iter()
-        .filter_map(|key| event.tool_input[key].as_str());
-    let files: Vec<_> = texts
-        .filter(|text| text.to_lowercase().contains("skill.md"))
-        .flat_map(|text| named_paths(text, places))
-        .collect();
+/// A skill is invoked by its tool, or by `$name` or `/name` in a message.
+fn invoked_by(event: &Event, places: &Places) -> Result<Vec<Skill>, InputError> {
     let typed = event
         .prompt
         .iter()
@@ -166,13 +186,12 @@ fn loaded_by(event: &Event, places: &Places) -> Result<Vec<Skill>, InputError> {
     names.extend(
         event.tool_input["name"].as_str().filter(|_| SKILL_TOOLS.contains(&&*event.tool_name)),
     );
-    if files.is_empty() && names.is_empty() {
+    if names.is_empty() {
         return Ok(Vec::new());
     }
     let is_meant = |skill: &Skill| {
         let own = [Some(skill.name.clone()), skill.frontmatter.text("name")];
         own.iter().flatten().any(|name| names.contains(&name.as_str()))
-            || files.contains(&real_path(skill.source.path()))
     };
     Ok(discover_all(places)?
         .iter()

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::process::Command;
 
 use skillcage_agents::Cause;
-use skillcage_agents::claude_code::prefix::{self, Started};
-use skillcage_agents::others::hook::injection_owner;
+use skillcage_agents::claude_code::prefix;
+use skillcage_agents::others::hook::{command_owner, injection_owner};
 use skillcage_engine::{
     Action, Engine, Error, Launcher, Overrides, Places, Reader, ScriptCall, Sinks, Subject,
 };
@@ -21,9 +21,9 @@ fn engine(launcher: Launcher, places: Places) -> Result<Engine, Error> {
     Ok(Engine::new(launcher, places, &Overrides::default())?.advising_approvals())
 }
 
-pub fn for_agent(launcher: Launcher, owner: &Path, line: String) -> Result<u8, Failure> {
+pub fn for_agent(launcher: Launcher, session: &str, line: String) -> Result<u8, Failure> {
     let engine = engine(launcher, Places::current()?)?;
-    run(&engine, &Cause::at(owner, &engine), line).inspect_err(|failure| {
+    run(&engine, &command_owner(&engine, session, &line)?, line).inspect_err(|failure| {
         if matches!(failure, Failure::Engine(error) if matches!(**error, Error::Audit(_))) {
             terminal::warning(READ_ONLY_STATE);
         }
@@ -73,16 +73,20 @@ fn for_claude_code(launcher: Launcher, line: &str) -> Result<u8, Failure> {
             .find(|shell| shell.ends_with("bash") || shell.ends_with("zsh"));
         return Err(Command::new(shell.unwrap_or("/bin/bash")).args(["-c", line]).exec().into());
     }
-    let engine = engine(launcher, places)?;
-    let Some(Started { cause, plan, is_server }) = prefix::start(&engine, line)? else {
+    let root = places.env.get("CLAUDE_PROJECT_DIR").map_or(places.cwd.clone(), Into::into);
+    let engine = engine(launcher, places.in_session_at(&root)?)?;
+    let Some(mut started) = prefix::start(&engine, line)? else {
         return Err(Command::new("/bin/bash").args(["-c", line]).exec().into());
     };
-    if is_server {
-        return super::exec::stream(&engine, cause.owner(), &plan);
-    }
-    let (mut answer, mut stderr) = (Vec::new(), Stream::new(io::stderr()));
-    let sinks = Sinks { stdout: &mut answer, stderr: Some(&mut stderr), reader: Reader::Text };
-    let status = super::exec::run_into(&engine, cause.owner(), &plan, sinks)?;
-    io::stdout().write_all(&prefix::without_decisions(answer))?;
+    let Some(input) = started.input.take() else {
+        return super::exec::stream(&engine, started.cause.owner(), &started.plan);
+    };
+    let (stdin, mut feeder) = io::pipe()?;
+    std::thread::spawn(move || feeder.write_all(&input));
+    let (mut output, mut stderr) = (Vec::new(), Stream::new(io::stderr()));
+    let sinks = Sinks { stdout: &mut output, stderr: Some(&mut stderr), reader: Reader::Text };
+    let status =
+        super::exec::run_with(&engine, started.cause.owner(), &started.plan, Some(stdin), sinks)?;
+    io::stdout().write_all(&started.answer(&engine.places, output, status)?)?;
     Ok(status)
 }

@@ -28,24 +28,26 @@ pub fn stream(engine: &Engine, owner: Owner<'_>, plan: &Plan) -> Result<u8, Fail
         stderr: Some(&mut stderr),
         reader: if io::stdout().is_terminal() { Reader::Text } else { Reader::Bytes },
     };
-    run_into(engine, owner, plan, sinks)
-}
-
-/// The same with its output going elsewhere.
-pub fn run_into(
-    engine: &Engine,
-    owner: Owner<'_>,
-    plan: &Plan,
-    sinks: Sinks<'_>,
-) -> Result<u8, Failure> {
-    let asking = Asking::new(engine, owner);
     // At a terminal `rg` searches the folder, and on a pipe it would wait for input.
     let is_unused = io::stdin().is_terminal() && plan.searches_project();
     let has_input = !is_unused && !crate::stdin::is_null();
     let (stdin, feeder) = has_input.then(crate::stdin::feed).transpose()?.unzip();
+    let status = run_with(engine, owner, plan, stdin, sinks);
+    let _ = feeder.map(std::thread::JoinHandle::join);
+    status
+}
+
+/// The same on other streams.
+pub fn run_with(
+    engine: &Engine,
+    owner: Owner<'_>,
+    plan: &Plan,
+    stdin: Option<io::PipeReader>,
+    sinks: Sinks<'_>,
+) -> Result<u8, Failure> {
+    let asking = Asking::new(engine, owner);
     let (outcome, interrupted) =
         super::interruptibly(engine, engine.exec_planned(owner, plan, stdin, sinks))?;
-    let _ = feeder.map(std::thread::JoinHandle::join);
     let outcome = outcome?;
     let status = finish(&outcome);
     asking.remember(&outcome.granted_always)?;

@@ -10,7 +10,7 @@ use skillcage_agents::others::Agent;
 use skillcage_agents::others::install::Connection;
 use skillcage_engine::base::{InputError, SourceFile};
 use skillcage_engine::policy::{Layer, Request};
-use skillcage_engine::{Engine, Launcher, Overrides, Places, mask};
+use skillcage_engine::{EDITING_GRANTS, Engine, Launcher, Overrides, Places, ProjectGrants, mask};
 use skillcage_review::{Checker, Reviewed};
 
 use crate::args::{Format, Install};
@@ -122,7 +122,26 @@ fn connect(
         Agent::Codex => "installed; start Codex, and trust the two hooks under /hooks",
         _ => "installed; restart the agent",
     });
+    if !args.uninstall {
+        offer_editing(launcher, places, args)?;
+    }
     Ok(FINE)
+}
+
+/// These agents cannot ask while a command runs, so the question comes now.
+fn offer_editing(launcher: Launcher, places: &Places, args: &Install) -> Result<(), Failure> {
+    let engine = Engine::new(launcher, places.clone(), &Overrides::default())?;
+    let editing = Request::named(&EDITING_GRANTS);
+    if editing.is_within(&ProjectGrants::read(places)?.everywhere) || !engine.can_grant(&editing) {
+        return Ok(());
+    }
+    let question =
+        "Let the model's own commands change a project's files and commit, while a skill is active";
+    if terminal::confirm(question, args.consent)? {
+        engine.grant_for_everyday(&editing, true)?;
+        terminal::diagnostic("`skillcage allow --everywhere --revoke` takes that back");
+    }
+    Ok(())
 }
 
 fn print_diff(old: &str, new: &str) -> std::io::Result<()> {

@@ -1,6 +1,7 @@
 //! One file for each subcommand.
 
 pub mod add;
+pub mod allow;
 pub mod approve;
 pub mod audit;
 pub mod authoring;

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::CommandExt;
 
-use skillcage_agents::claude_code::{hook, launch, reply};
+use skillcage_agents::claude_code::{hook, launch};
 use skillcage_agents::others::{self, Agent};
 use skillcage_agents::{block_on, mcp};
 use skillcage_engine::base::InputError;
@@ -17,7 +17,7 @@ use crate::terminal;
 pub fn hook(launcher: Launcher) -> Result<u8, Failure> {
     let line = io::stdin().lines().next().transpose()?.unwrap_or_default();
     let request = serde_json::from_str(&line).map_err(io::Error::from)?;
-    reply::send(&block_on(hook::respond(launcher, Places::current()?, request))?);
+    block_on(hook::respond(launcher, Places::current()?, request))?;
     Ok(FINE)
 }
 

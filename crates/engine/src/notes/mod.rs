@@ -31,6 +31,9 @@ pub(crate) struct Notes<'a> {
     pub approving_command: Option<&'a str>,
     /// Whether a person has had a say in each refused write already.
     pub has_asked_about_writes: bool,
+    /// The same for each local port on which something listens.
+    pub has_asked_about_ports: bool,
+    pub is_agents_shell: bool,
     /// All that the notes have suggested.
     pub wanted: RefCell<Request>,
 }
@@ -183,10 +186,16 @@ impl Notes<'_> {
             Denial::Udp { address } => Note::plain(format!(
                 "blocked network access to {address}: only TCP can be granted, with --allow-net"
             )),
-            Denial::UnixSocket { path } => Note::plain(format!(
-                "blocked a connection to the Unix socket {}; a named grant can list it under `sockets`",
-                self.shown(path)
-            )),
+            Denial::UnixSocket { path } => Note {
+                text: format!("blocked a connection to the Unix socket {}", self.shown(path)),
+                flags: path
+                    .starts_with('/')
+                    .then(|| format!("--allow-socket {}", quoted(&self.shown(path)))),
+            },
+            Denial::Listen if self.is_agents_shell => Note {
+                text: "blocked listening for network connections".into(),
+                flags: Some("--grant open-ports".into()),
+            },
             Denial::Listen => {
                 Note::plain("blocked listening for network connections; no grant allows it")
             }
@@ -205,6 +214,9 @@ impl Notes<'_> {
                 || (host == "github.com" && self.line.contains("git ")) =>
             {
                 self.github_grant()
+            }
+            None if self.has_asked_about_ports && is_loopback(host) => {
+                format!("--allow-net {}", quoted(&grant.to_string()))
             }
             None if only_downloads(argv) && !grant.names_other_port() => {
                 self.want(|request| request.download.push(grant.to_string()));
@@ -261,6 +273,10 @@ impl Notes<'_> {
     fn shown(&self, path: &str) -> String {
         shown_path(Path::new(path), self.places)
     }
+}
+
+fn is_loopback(host: &str) -> bool {
+    host.contains("localhost") || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
 /// What follows the first of `count` things.

@@ -82,6 +82,21 @@ pub(super) fn of_submodules_with_tokens(git_dir: &Path) -> Vec<PathBuf> {
     found
 }
 
+/// Whether a push to this remote goes by SSH or HTTPS, and so needs the user's key or token.
+pub fn needs_key_to_push(places: &Places, remote: &str) -> bool {
+    let repository = places.granted_project().and_then(Repository::at);
+    let config = repository.and_then(|repository| repository.config(&places.home).ok());
+    let configured = config.as_ref().and_then(|config| {
+        let mut urls = config.all("remote", "pushurl").chain(config.all("remote", "url"));
+        urls.find(|url| url.subsection.as_deref() == Some(remote.as_bytes()))
+    });
+    let url = configured.map_or(remote.into(), |url| String::from_utf8_lossy(&url.value));
+    match url.split_once("://") {
+        Some((scheme, _)) => !["file", "git", "http"].contains(&scheme),
+        None => url.split('/').next().is_some_and(|start| start.contains(':')),
+    }
+}
+
 /// The repository that the project's `origin` names.
 pub fn remote_of(places: &Places) -> Option<Remote> {
     let repository = Repository::at(places.granted_project()?)?;

@@ -15,7 +15,7 @@ use skillcage_git::Repository;
 
 use skillcage_policy::{Grants, Surroundings};
 
-pub use git_config::remote_of;
+pub use git_config::{needs_key_to_push, remote_of};
 pub use git_copies::readable_through_git;
 pub(crate) use mirrors::certificate_files;
 

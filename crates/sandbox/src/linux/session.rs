@@ -20,7 +20,9 @@ use super::probe::probe;
 use super::supervisor::Building;
 use super::tree::lock;
 use super::{channel, launch, real_files, supervisor};
-use crate::job::{Built, Connection, Contact, Job, JobReport, SandboxError, Server, Setup, Stdio};
+use crate::job::{
+    Built, Connection, Contact, Job, JobReport, OpenWish, SandboxError, Server, Setup, Stdio, Wish,
+};
 
 /// A supervisor that waits for its sandbox.
 static SPARE: Mutex<Option<(UnixStream, Pid)>> = Mutex::new(None);
@@ -217,23 +219,42 @@ async fn accept_connections(
             .async_io(Interest::READABLE, || channel::receive(&gateway, &mut message))
             .await?;
         let Some(stream) = descriptors.pop() else { return Ok(()) };
-        let (mut names, port): (Vec<String>, u16) =
-            serde_json::from_slice(message.get(..length).unwrap_or_default())?;
-        connected(match names.is_empty() {
-            true => Contact::Server(Server { port, channel: stream }),
-            false => Contact::Connection(Connection {
+        connected(match serde_json::from_slice(message.get(..length).unwrap_or_default())? {
+            GatewayMessage::Connection { mut names, port } => Contact::Connection(Connection {
                 host: names.remove(0),
                 aliases: names,
                 port,
                 stream: stream.into(),
             }),
+            GatewayMessage::Server { port, is_private } => {
+                Contact::Server(Server { port, is_private, channel: stream })
+            }
+            GatewayMessage::Wish { wish, program } => {
+                Contact::Wish(OpenWish { wish, program, channel: stream })
+            }
         });
+    }
+}
+
+/// What a supervisor tells its caller while a job runs. Each comes with one descriptor.
+#[derive(Serialize, serde::Deserialize)]
+pub(super) enum GatewayMessage {
+    Connection { names: Vec<String>, port: u16 },
+    Server { port: u16, is_private: bool },
+    Wish { wish: Wish, program: String },
+}
+
+impl OpenWish {
+    /// `descriptor` is the file or connection, if the wish is for one.
+    pub fn grant(self, descriptor: Option<OwnedFd>) -> io::Result<()> {
+        let descriptors = Vec::from_iter(descriptor.as_ref().map(AsFd::as_fd));
+        Ok(channel::send(&self.channel, b"y", &descriptors)?)
     }
 }
 
 impl Server {
     /// Lets whoever connects to `listener` reach it, until the job ends.
-    pub fn publish(self, listener: std::net::TcpListener) -> io::Result<()> {
+    pub fn publish(&self, listener: OwnedFd) -> io::Result<()> {
         Ok(channel::send(&self.channel, b"l", &[listener.as_fd()])?)
     }
 }

@@ -67,17 +67,16 @@ pub(super) fn trace(
                 // The first program is the caller's own choice.
                 if std::mem::replace(&mut has_started, true) {
                     check_program(sandbox, state, Task(pid));
+                    // The shell becomes its last command, which may go on to change directory.
+                    if pid == first && sandbox.spec.is_agents_shell {
+                        record_directory(state, Task(pid));
+                    }
                 }
                 if search.as_mut().is_some_and(|search| !search.admit(sandbox, Task(pid))) {
                     lock(&state.tree).kill_all();
                 }
             }
-            libc::PTRACE_EVENT_EXIT if pid == first => {
-                lock(&state.tree).cwd = Task(pid)
-                    .descriptor_path(libc::AT_FDCWD)
-                    .ok()
-                    .map(|dir| dir.display().to_string());
-            }
+            libc::PTRACE_EVENT_EXIT if pid == first => record_directory(state, Task(pid)),
             libc::PTRACE_EVENT_STOP if libc::WSTOPSIG(status) != libc::SIGTRAP => {
                 resume = TraceRequest::Listen
             }
@@ -87,6 +86,14 @@ pub(super) fn trace(
             _ => {}
         }
         let _ = sys::trace(pid, resume);
+    }
+}
+
+/// Only the first one counts.
+fn record_directory(state: &JobState, shell: Task) {
+    let cwd = &mut lock(&state.tree).cwd;
+    if cwd.is_none() {
+        *cwd = shell.descriptor_path(libc::AT_FDCWD).ok().map(|dir| dir.display().to_string());
     }
 }
 

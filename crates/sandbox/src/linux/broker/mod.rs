@@ -19,9 +19,9 @@ mod publishing;
 mod request;
 mod terminals;
 mod unix_sockets;
+mod wishes;
 
 use rustix::io::Errno;
-use skillcage_files::Refusal;
 
 use super::arch;
 use super::listener::Answer;
@@ -39,14 +39,7 @@ pub(super) fn serve(broker: &std::sync::Arc<Broker>) {
             .or_else(|| arch::decode(call.number, call.arguments));
         let answered =
             syscall.map_or(Err(Errno::PERM.into()), |syscall| dispatch(&request, syscall));
-        let answer = answered.unwrap_or_else(|refusal| match refusal {
-            Refusal::Os(errno) => Answer::Fail(errno),
-            Refusal::Denied(denial) => {
-                request.note(denial);
-                Answer::Fail(Errno::ACCESS)
-            }
-        });
-        broker.listener.answer(&call, answer);
+        request.answer(answered);
     }
 }
 

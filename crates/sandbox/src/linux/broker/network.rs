@@ -14,12 +14,15 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use skillcage_files::Refusal;
 use skillcage_grants::Denial;
 
-use super::super::channel;
 use super::super::listener::Answer;
+use super::super::session::GatewayMessage;
 use super::super::syscall::AddressArgument;
 use super::super::tree::lock;
 use super::dns;
+use super::publishing::join;
 use super::request::{Answered, Broker, Request, remember};
+use super::wishes::Verdict;
+use crate::job::{Wish, is_listening};
 
 const TYPE_MASK: i32 = 0xf;
 const DNS_PORT: u16 = 53;
@@ -112,8 +115,26 @@ impl Request<'_> {
             Address::Internet(address) if address.port() == 0 && self.is_decoy(socket)? => {
                 Ok(Answer::Done)
             }
+            Address::Internet(address) if is_local(address.ip()) => {
+                self.ask_caller(Wish::Listen(address.port()), move |request, verdict| match verdict
+                {
+                    Verdict::Granted(_) => request.listen_on_loopback(socket, address),
+                    Verdict::Refused => Err(Refusal::Denied(Denial::Listen)),
+                })
+            }
             _ => Err(Refusal::Denied(Denial::Listen)),
         }
+    }
+
+    /// The job shares the machine's network here, so its server never gets more than the loopback.
+    fn listen_on_loopback(&self, socket: i32, mut address: SocketAddr) -> Answered {
+        if address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        let listener = TcpListener::bind(address)?;
+        remember(&mut lock(&self.broker.sockets).listening, listener.as_fd())?;
+        self.offer_server(listener.local_addr()?)?;
+        self.swap(socket, listener.as_fd())
     }
 
     pub(super) fn listen(&self, socket: i32) -> Answered {
@@ -191,7 +212,7 @@ impl Request<'_> {
         let (taken, ip, port) =
             (self.take_socket(socket)?, address.ip().to_canonical(), address.port());
         let is_stream = rustix::net::sockopt::socket_type(&taken)? == SocketType::STREAM;
-        let is_local = ip.is_loopback() || ip.is_unspecified();
+        let is_local = is_local(ip);
         let names = self.names_of(ip);
         let has_own_server = is_local && is_stream && is_listening(port);
         if !is_stream && (port == DNS_PORT || !is_local) {
@@ -203,9 +224,36 @@ impl Request<'_> {
         {
             return self.connect_stream(socket, address);
         } else if is_stream && !has_own_server {
-            self.note(self.denied_connection(&names, port));
+            return self.connect_to_local_port(socket, &names, port, move |request, denial| {
+                request.note(denial);
+                Ok(rustix::net::connect(&taken, &address).map(|()| Answer::Done)?)
+            });
         }
         self.answer_later(move || rustix::net::connect(&taken, &address))
+    }
+
+    /// Another call of the project may serve it, or a person may grant it.
+    fn connect_to_local_port(
+        &self,
+        socket: i32,
+        names: &[String],
+        port: u16,
+        refused: impl FnOnce(&Request<'_>, Denial) -> Answered + Send + 'static,
+    ) -> Answered {
+        let denial = self.denied_connection(names, port);
+        if names.iter().any(|name| self.sandbox.spec.hosts.denial(name, Some(port)).is_some()) {
+            return refused(self, denial);
+        }
+        self.ask_caller(Wish::Port(port), move |request, verdict| {
+            let Verdict::Granted(Some(connection)) = verdict else {
+                return refused(request, denial);
+            };
+            // The job must not hold a socket of another network, which it could connect anew.
+            let (near, far) = loopback_pair()?;
+            far.set_nodelay(true)?;
+            join(connection, far.into())?;
+            request.swap(socket, near.as_fd())
+        })
     }
 
     fn denied_connection(&self, names: &[String], port: u16) -> Denial {
@@ -252,12 +300,15 @@ impl Request<'_> {
         match granted {
             Some(index) => names.swap(0, index),
             None if is_askable() => {}
+            None if is_local(address.ip()) => {
+                let refused = |_: &Request<'_>, denial| Err(Refusal::Denied(denial));
+                return self.connect_to_local_port(socket, &names, port, refused);
+            }
             None => return Err(Refusal::Denied(self.denied_connection(&names, port))),
         }
         names.truncate(MAX_ALIASES);
         let (near, far) = loopback_pair()?;
-        let message = serde_json::to_vec(&(names, port)).map_err(std::io::Error::from)?;
-        channel::send(&self.broker.gateway, &message, &[far.as_fd()])?;
+        self.tell_caller(&GatewayMessage::Connection { names, port }, far.as_fd())?;
         self.swap(socket, near.as_fd())
     }
 
@@ -317,21 +368,11 @@ fn loopback_pair() -> std::io::Result<(TcpStream, TcpStream)> {
 }
 
 fn is_loopback(host: &str) -> bool {
-    host.contains("localhost")
-        || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
+    host.contains("localhost") || host.parse().is_ok_and(is_local)
 }
 
-/// In this process's network namespace.
-fn is_listening(port: u16) -> bool {
-    const LISTEN: &str = "0A";
-    let (ending, tables) = (format!(":{port:04X}"), ["/proc/self/net/tcp", "/proc/self/net/tcp6"]);
-    let is_match = |line: &str| {
-        let mut fields = line.split_whitespace().skip(1);
-        fields.next().is_some_and(|local| local.ends_with(&ending)) && fields.nth(1) == Some(LISTEN)
-    };
-    tables
-        .iter()
-        .any(|table| std::fs::read_to_string(table).is_ok_and(|text| text.lines().any(is_match)))
+fn is_local(ip: IpAddr) -> bool {
+    ip.to_canonical().is_loopback() || ip.is_unspecified()
 }
 
 fn is_abstract_or_unnamed(path: &std::path::Path) -> bool {

@@ -17,6 +17,8 @@ use super::dns::HOSTS_FILE;
 use super::paths::{Located, Target};
 use super::places::Place;
 use super::request::{Answered, Request};
+use super::wishes::Verdict;
+use crate::job::Wish;
 use skillcage_base::Last;
 use skillcage_files::{Operation, Refusal, in_memory, open_filtered, open_to_read};
 use skillcage_grants::system::{DEVICES, is_system};
@@ -164,8 +166,13 @@ impl Request<'_> {
             Err(_) if path.symlink_metadata().is_err() => return Err(Errno::NOENT.into()),
             // Tools that look for a `.env` go on if it is empty, and stop if it is closed.
             Err(Refusal::Denied(denial @ Denial::Read { reason: FileReason::Secret, .. })) => {
-                self.note(denial);
-                in_memory(b"")?
+                return self.ask_caller(Wish::Secret(path.into()), move |request, verdict| {
+                    let Verdict::Granted(Some(file)) = verdict else {
+                        request.note(denial);
+                        return Ok(hand_over(in_memory(b"")?, flags));
+                    };
+                    Ok(hand_over(file.into(), flags))
+                });
             }
             Err(refusal) => return Err(refusal),
         };

@@ -5,12 +5,15 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use rustix::io::Errno;
 use skillcage_files::Refusal;
 use skillcage_grants::Denial;
 
+use super::super::channel;
 use super::super::context::Sandbox;
 use super::super::listener::{Answer, Call, Listener};
 use super::super::real_files::Caller;
+use super::super::session::GatewayMessage;
 use super::super::task::Task;
 use super::super::tree::{JobState, lock};
 use super::dns::Names;
@@ -84,6 +87,25 @@ impl Request<'_> {
     pub(super) fn begin_change(&self) -> Result<(), Refusal> {
         self.sandbox.has_written.store(true, std::sync::atomic::Ordering::Relaxed);
         Ok(self.broker.listener.require_waiting(self.call)?)
+    }
+
+    pub(super) fn answer(&self, answered: Answered) {
+        let answer = answered.unwrap_or_else(|refusal| match refusal {
+            Refusal::Os(errno) => Answer::Fail(errno),
+            Refusal::Denied(denial) => {
+                self.note(denial);
+                Answer::Fail(Errno::ACCESS)
+            }
+        });
+        self.broker.listener.answer(self.call, answer);
+    }
+
+    pub(super) fn tell_caller(
+        &self,
+        message: &GatewayMessage,
+        descriptor: BorrowedFd<'_>,
+    ) -> std::io::Result<()> {
+        Ok(channel::send(&self.broker.gateway, &serde_json::to_vec(message)?, &[descriptor])?)
     }
 
     pub(super) fn note(&self, denial: Denial) {

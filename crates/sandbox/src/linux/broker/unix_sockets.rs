@@ -14,6 +14,8 @@ use super::super::sys;
 use super::super::tree::lock;
 use super::places::Place;
 use super::request::{Answered, Request, remember};
+use super::wishes::Verdict;
+use crate::job::Wish;
 use skillcage_base::Last;
 use skillcage_files::{Operation, Refusal};
 use skillcage_grants::Denial;
@@ -30,7 +32,15 @@ impl Request<'_> {
         }
         let path = self.socket_path(spelled, Last::Follow)?;
         let denial = Denial::UnixSocket { path: path.display().to_string() };
-        let handle = pin(&path).inspect_err(|_| self.note_missed(&path))?;
+        let handle = match pin(&path) {
+            Ok(handle) => handle,
+            Err(errno) => {
+                return self.connect_if_agreed(socket, path.clone(), move |request| {
+                    request.note_missed(&path);
+                    errno.into()
+                });
+            }
+        };
         let is_own = match (self.place_of(&path), &self.sandbox.private_view) {
             (Place::Own, _) => self.check_not_moved(&path, &handle).is_ok(),
             (Place::Real(real), _) => {
@@ -43,7 +53,7 @@ impl Request<'_> {
             }
         };
         if !is_own && !self.sandbox.spec.sockets.contains(&path) {
-            return Err(Refusal::Denied(denial));
+            return self.connect_if_agreed(socket, path, |_| Refusal::Denied(denial));
         } else if self.has_own_network() {
             let taken = self.take_socket(socket)?;
             return self.answer_later(move || {
@@ -59,6 +69,19 @@ impl Request<'_> {
             &SocketAddrUnix::new(format!("/proc/self/fd/{}", handle.as_raw_fd()))?,
         )?;
         self.swap(socket, connected.as_fd())
+    }
+
+    fn connect_if_agreed(
+        &self,
+        socket: i32,
+        path: PathBuf,
+        refusal: impl FnOnce(&Request<'_>) -> Refusal + Send + 'static,
+    ) -> Answered {
+        let wish = Wish::Socket(self.real_path(&path).as_path().into());
+        self.ask_caller(wish, move |request, verdict| match verdict {
+            Verdict::Granted(Some(connection)) => request.swap(socket, connection.as_fd()),
+            _ => Err(refusal(request)),
+        })
     }
 
     /// The new socket listens at once, since the broker cannot reach it after the swap.
