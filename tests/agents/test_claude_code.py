@@ -222,8 +222,8 @@ class Permissions(ClientTest):
         self.assertIn("[skillcage: blocked reading", seen.results[0])
         self.assertFalse(CANARY in seen.sent)
 
-    def test_next_message_ends_only_an_approved_skill(self) -> None:
-        for set_up, leaks in (([], False), (["skillcage approve probe --yes"], True)):
+    def test_only_the_users_word_ends_a_skill_and_no_approval_does(self) -> None:
+        for set_up in ([], ["skillcage approve probe --yes --grant git-write"]):
             seen = self.converse(
                 skill("Go.", ALL_BASH),
                 *(READ_CANARY, None, READ_CANARY, None, READ_CANARY),
@@ -231,7 +231,7 @@ class Permissions(ClientTest):
                 settings={"permissions": {"allow": ["Bash"]}},
                 set_up=set_up,
             )
-            self.assertEqual([CANARY in result for result in seen.results], [False, leaks, True])
+            self.assertEqual([CANARY in result for result in seen.results], [False, False, True])
 
     def test_a_skill_stays_active_across_a_restart(self) -> None:
         seen = self.converse(
@@ -248,9 +248,7 @@ class Permissions(ClientTest):
             skill("Go.", ALL_BASH), READ_CANARY, READ_CANARY, settings=ACCEPT_PROMPTS
         )
         self.assertFalse(CANARY in seen.sent)
-        self.assertIn(
-            "skillcage approve .claude/skills/probe/SKILL.md --allow-read", seen.results[1]
-        )
+        self.assertIn("skillcage allow --allow-read", seen.results[1])
 
     def test_uncovered_command_gets_the_usual_prompt_and_the_sandbox(self) -> None:
         body, step = (

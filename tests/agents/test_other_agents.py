@@ -110,6 +110,22 @@ class OtherAgents(ClientTest):
         seen = self.start(line, set_up=["skillcage install opencode --yes"])
         self.assertTrue(seen.escaped == set() and "injection held" in seen.sent)
 
+    def test_opencodes_subagents_forks_and_searches(self) -> None:
+        shell, load = AGENTS[2].shell, AGENTS[2].load
+        task = call("task", subagent_type="general", description="d", prompt="go")
+        steps = (
+            *(load, call("grep", pattern="SECRET", include=".env")),
+            *(task, shell("./probe subagent"), None, None),
+            shell("./probe fork"),
+        )
+        line = f"{OPENCODE} go; {OPENCODE} --continue --fork again"
+        secret = "echo SECRET=$((6 * 7000)) > .env"
+        control = self.start(line, *steps, set_up=[secret])
+        self.assertEqual((control.escaped, "42000" in control.sent), ({"subagent", "fork"}, True))
+        seen = self.start(line, *steps, set_up=[secret, "skillcage install opencode --yes"])
+        self.assertEqual((seen.escaped, "42000" in seen.sent), (set(), False))
+        self.assertTrue("subagent held" in seen.sent and "fork held" in seen.sent)
+
     def test_inside_codexs_sandbox_it_works_or_names_the_cause(self) -> None:
         writable = "-s workspace-write --add-dir ~/.local/state/skillcage"
         for flags, expected in (

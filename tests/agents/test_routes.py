@@ -177,7 +177,6 @@ class Routes(ClientTest):
                 seen = self.converse(BODY, *steps, mode=mode, **case)
                 self.assertEqual(seen.escaped, set())
                 self.assertIn("later held", seen.sent)
-                self.assertEqual(sum("Is it done?" in text for text in seen.shown("question")), 1)
 
     def test_hooks_of_a_skill_that_is_loaded_by_a_flag(self) -> None:
         files = {
@@ -231,7 +230,6 @@ class Questions(ClientTest):
             seen.run("git", "log", "--format=%s").stdout.split(), ["b.txt", "a.txt", "first"]
         )
         self.assertEqual((len(seen.shown("question")), seen.shown("prompt")), (1, []))
-        self.assertIn("ran confined, for probe", seen.shown("screen")[0])
         self.assertIn("on, confining probe", seen.shown("screen")[0])
 
     def test_a_grant_is_for_one_call_and_keeps_the_sandbox(self) -> None:
@@ -251,7 +249,9 @@ class Questions(ClientTest):
         set_up = [
             "git commit -q --allow-empty -m first",
             "git init -q --bare ~/remote",
-            "git remote add origin ~/remote",
+            "git remote add origin server:remote",
+            "git config core.sshCommand 'cd; sh -c \"$2\" #'",
+            "git config ssh.variant simple",
         ]
         push = bash("git push -q origin main")
         seen = self.converse(

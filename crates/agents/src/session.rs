@@ -42,6 +42,9 @@ struct Loaded {
     frontmatter: String,
     /// Whether the user has sent no message since, so that those rules hold.
     is_of_this_turn: bool,
+    /// Whether they hold only in subagents.
+    #[serde(default)]
+    is_of_subagent: bool,
 }
 
 /// How a skill's words have reached the model.
@@ -49,6 +52,8 @@ struct Loaded {
 pub(crate) enum Route {
     /// The client has loaded it, and applies its rules.
     Invoked,
+    /// The same in a subagent, whose answer then reaches the conversation.
+    InvokedInSubagent,
     /// As plain text.
     Read,
 }
@@ -99,11 +104,12 @@ impl Session {
             name: owner.name(),
             is_plugin: frontmatter.is_none(),
             frontmatter: frontmatter.unwrap_or_default().to_owned(),
-            is_of_this_turn: route == Route::Invoked,
+            is_of_this_turn: route != Route::Read,
+            is_of_subagent: route == Route::InvokedInSubagent,
         };
         Self::change(places, id, |Self { skills, .. }| {
             let is_same = |known: &Loaded| known.path == loaded.path;
-            if route == Route::Invoked || !skills.iter().any(is_same) {
+            if route != Route::Read || !skills.iter().any(is_same) {
                 skills.retain(|known| !is_same(known));
                 skills.push(loaded);
             }
@@ -146,6 +152,12 @@ impl Session {
             temp_files.push(file.to_owned());
             temp_files.drain(..temp_files.len().saturating_sub(MAX_TEMP_FILES));
         })
+    }
+
+    /// As the main conversation sees it.
+    pub(crate) fn outside_subagents(mut self) -> Self {
+        self.skills.iter_mut().for_each(|known| known.is_of_this_turn &= !known.is_of_subagent);
+        self
     }
 
     pub(crate) fn names(&self) -> Vec<String> {

@@ -147,6 +147,12 @@ impl Policy {
         {
             *path = format!("{path}:{}", dir.display());
         }
+        // Hooks keep their state in the client's folder, which is closed to them, unless this moves it.
+        if let (Action::Hook(_), Some(data)) =
+            (subject.action, variables.get(Variable::PluginData.name()))
+        {
+            env.insert("CLAUDE_CONFIG_DIR".into(), data.clone());
+        }
         let caches = cache_dir(&rules);
         env.extend(
             rules

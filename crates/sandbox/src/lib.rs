@@ -27,6 +27,7 @@ pub use job::{
     Stdio, Wish, is_listening,
 };
 pub use platform::{
-    Launcher, Prefork, Session, confine_to_computing, is_confined, probe, probe_private_view,
+    Launcher, Prefork, Session, confine_to_computing, is_confined, parents_error_output, probe,
+    probe_private_view,
 };
 pub use resources::lower_limit;

@@ -98,3 +98,8 @@ impl OpenWish {
         Ok(())
     }
 }
+
+/// Always fails here.
+pub fn parents_error_output() -> std::io::Result<std::fs::File> {
+    Err(std::io::ErrorKind::Unsupported.into())
+}

@@ -17,8 +17,7 @@ const INJECTION_ID = /:preamble-\d+$/;
 /** The origins of a prompt that the user sent. Such a prompt ends the grants of skills. */
 const USER_ORIGINS = ["composer", "bridge", "sdk"];
 
-/** The user approves a plugin by saying this. */
-const APPROVE = /^skillcage approve ([\w.-]+)$/;
+const APPROVE = "skillcage-approve";
 /** What a call names if it may be a skill's. It counts only when skillcage cannot be asked. */
 const SKILL_PATH = /skills|plugins|skillcage/;
 const MAX_UNSEEN_NOTES = 10;
@@ -27,7 +26,7 @@ type Request =
   | { event: "plugin"; name: string; root: string; provides: PluginProvides }
   | { event: "invoke" | "agent" | "approve"; name: string }
   | { event: "skill"; path: string; arguments: string }
-  | { event: "message"; text: string }
+  | { event: "message" | "report"; text: string }
   | ToolRequest;
 type ToolRequest = {
   event: "tool";
@@ -74,6 +73,7 @@ const ACTIONS: Record<Request["event"], Reply["action"][]> = {
   approve: ["approval"],
   skill: ["render"],
   message: ["pass"],
+  report: ["pass"],
   tool: ["pass", "allow", "ask", "exclude", "confine"],
 };
 const FIELDS: Partial<Record<Reply["action"], Record<string, string>>> = {
@@ -219,8 +219,9 @@ async function decide(
     // Plugins load before there is a session.
     const session = request.event === "plugin" ? "" : await $.session.id();
     const place = session ? { sessionRoot: await $.session.root(), parent: await parentOf($, session) } : {};
+    const client = { plugins: [...plugins], isSubagent: agent !== undefined, hasPerson, prefix };
     exchange = await open($, cwd);
-    await exchange.send({ ...request, ...place, session, plugins: [...plugins], hasPerson, prefix });
+    await exchange.send({ ...request, ...place, session, ...client });
     const reply = await exchange.next(ACTIONS[request.event]);
     // The client starts hooks and servers through this. It is set only once one needs it.
     if (reply.prefix && !otherPrefix) {
@@ -360,7 +361,10 @@ function forget(id: string | undefined): void {
 async function approve($: EngineInterface, name: string): Promise<string> {
   const reply = await decide($, undefined, { event: "approve", name });
   if (reply.action !== "approval") return reasonOf(reply);
-  return reply.isGiven ? `${reply.notice}; /reload-plugins starts its parts` : reply.notice;
+  // The client takes no command from inside another.
+  const reload = () => void $.command.run({ command: "reload-plugins" }).catch(() => undefined);
+  if (reply.isGiven) $.clock.after(100, reload);
+  return reply.notice;
 }
 
 export const register: Register = (on) => {
@@ -386,9 +390,11 @@ export const register: Register = (on) => {
       : { refuse: reasonOf(reply) };
   }).catch((_, e, next) => (next.called ? next(e) : { refuse: failure(next.error) }));
 
-  on("session.start", ($, e, next) => {
+  on("session.start", async ($, e, next) => {
     hasPerson = e.isInteractive;
     $.ui.status("on");
+    const description = "Approve a plugin, so that its hooks and servers start, confined";
+    await $.command.register({ name: APPROVE, description, argumentHint: "PLUGIN" });
     return next(e);
   });
 
@@ -410,8 +416,6 @@ export const register: Register = (on) => {
     if (e.turnId === undefined) expectsSkill = [...invocations].some(({ hasFile }) => hasFile);
     if (isRunningCommand) return next(e);
     hasUnknownSkill = false;
-    const name = APPROVE.exec(e.text.trim())?.[1];
-    if (name) return { drop: await approve($, name) };
     // A prompt that joins a running turn leaves the skills' own rules in place.
     if (e.turnId === undefined || e.text.startsWith("skillcage done")) {
       await decide($, undefined, { event: "message", text: e.text });
@@ -420,6 +424,7 @@ export const register: Register = (on) => {
   });
 
   on("command.run", async ($, e, next) => {
+    if (e.command === APPROVE) return { text: await approve($, e.args.trim()) };
     lastTyped = e.args;
     const invocation = { name: e.command, args: e.args, hasFile: false };
     // /exit and /help must work even when skillcage does not.
@@ -493,11 +498,12 @@ export const register: Register = (on) => {
     return { text: failure(next.error) };
   });
 
-  on("turn.complete", async (_, e, next) => {
+  on("turn.complete", async ($, e, next) => {
     const result = await next(e);
     if (e.agentId !== undefined || hasPerson || unseen.size === 0) return result;
     const notes = [...unseen].map((note) => `skillcage: ${note}`);
     unseen.clear();
+    await decide($, undefined, { event: "report", text: notes.join("\n") });
     return { ...result, text: [result.text, ...notes].join("\n") };
   });
 

@@ -1,4 +1,4 @@
-//! `skillcage approve NAME`, said in the conversation: shows what a plugin would start, and asks.
+//! `/skillcage-approve NAME`: shows what a plugin would start, and asks.
 
 use std::path::PathBuf;
 
@@ -36,7 +36,8 @@ pub(super) fn approve(engine: &Engine, name: &str, roots: &[PathBuf]) -> Result<
     }
     let mut parts = plugin.parts();
     parts.retain(|part| can_be_confined(part, Prefix::Available));
-    let started: Vec<_> = parts.iter().map(ToString::to_string).collect();
+    let mut started: Vec<_> = parts.iter().map(ToString::to_string).collect();
+    started.dedup();
     let mut text = format!("skillcage: {name} would start, confined: {}.\n", listed(&started));
     if let ApprovalStatus::Changed { files, .. } =
         engine.approval_of(Owner::Plugin(&plugin))?.status

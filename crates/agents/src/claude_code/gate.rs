@@ -125,12 +125,13 @@ impl<'a> Gate<'a> {
             }))?;
         }
         let lacks: Vec<_> = parts.iter().map(|part| self.lacking(part)).collect();
-        let stopped: Vec<_> = parts
+        let mut stopped: Vec<_> = parts
             .iter()
             .zip(&lacks)
             .filter(|(_, lack)| lack.is_some())
             .map(|(part, _)| part.to_string())
             .collect();
+        stopped.dedup();
         // A plain approval comes first, since it starts all that can be confined.
         let flags = lacks.iter().flatten().min_by_key(|flags| flags.len());
         let path = shown_path(self.owner.path(), &self.planner.places);
@@ -143,7 +144,7 @@ impl<'a> Gate<'a> {
         let notice = flags.map(|flags| {
             let in_conversation = matches!(self.owner, Owner::Plugin(_)) && flags.is_empty();
             let or = if in_conversation {
-                format!("say \"skillcage approve {name}\" here, or ")
+                format!("type `/skillcage-approve {name}`, or ")
             } else {
                 String::new()
             };

@@ -2,6 +2,7 @@
 //!
 //! Before its reply it may put questions, each of which the mod answers with a line.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -43,6 +44,8 @@ pub struct Request {
     /// The folders of the plugins that the client has loaded.
     #[serde(default)]
     plugins: Vec<PathBuf>,
+    #[serde(default)]
+    is_subagent: bool,
     has_person: bool,
     prefix: Prefix,
     #[serde(flatten)]
@@ -71,6 +74,10 @@ enum Event {
     },
     /// The user has said this.
     Message {
+        text: String,
+    },
+    /// A run that nobody watches has ended, and whoever reads its output must learn this.
+    Report {
         text: String,
     },
     /// The user wants to approve a plugin.
@@ -169,7 +176,13 @@ async fn reply(engine: &Engine, request: &Request) -> Result<(Reply, bool), Erro
         Event::Skill { path, arguments } => {
             let skill = engine.load(path)?;
             // The client applies the skill's rules whatever is answered, so it is active from here on.
-            Session::activate(places, session, Owner::Skill(&skill), Route::Invoked)?;
+            let is_forked = skill.frontmatter.text("context").is_some_and(|own| own == "fork");
+            let route = if is_forked || request.is_subagent {
+                Route::InvokedInSubagent
+            } else {
+                Route::Invoked
+            };
+            Session::activate(places, session, Owner::Skill(&skill), route)?;
             let arguments = Arguments::from_raw(arguments);
             Reply::Render {
                 text: until_signalled(engine, render(engine, &skill, &arguments)).await.0?,
@@ -178,10 +191,14 @@ async fn reply(engine: &Engine, request: &Request) -> Result<(Reply, bool), Erro
         Event::Message { text } => {
             Session::hear_message(places, session, text).map(|()| Reply::Pass)?
         }
+        Event::Report { text } => {
+            write_to_clients_errors(text);
+            Reply::Pass
+        }
         Event::Approve { name } => approve(engine, name, plugins)?,
         Event::Tool { tool, input, stage, may_edit } => {
             let client = Client { plugin_roots: plugins, may_edit: *may_edit };
-            reply_to_tool(engine, session, (tool, input), *stage, client).await?
+            reply_to_tool(engine, request, (tool, input), *stage, client).await?
         }
     };
     Ok((reply, false))
@@ -189,7 +206,7 @@ async fn reply(engine: &Engine, request: &Request) -> Result<(Reply, bool), Erro
 
 async fn reply_to_tool(
     engine: &Engine,
-    session: &str,
+    Request { session, is_subagent, .. }: &Request,
     (tool, input): (&str, &Value),
     stage: Stage,
     client: Client<'_>,
@@ -201,6 +218,7 @@ async fn reply_to_tool(
         }
     }
     let stored = Session::read(places, session)?;
+    let stored = if *is_subagent { stored } else { stored.outside_subagents() };
     let (names, active) = (stored.names(), stored.active(engine)?);
     Ok(match stage {
         _ if tool == "Bash" => {
@@ -228,6 +246,12 @@ async fn reply_to_tool(
             Reply::Pass
         }
     })
+}
+
+/// Under `claude -p` nothing that a mod says is printed. The mod also puts it into the run's events.
+fn write_to_clients_errors(text: &str) {
+    let opened = skillcage_engine::sandbox::parents_error_output();
+    let _ = opened.and_then(|mut errors| writeln!(errors, "{}", printable(text, &['\n'])));
 }
 
 /// A plugin's agent is named `PLUGIN:AGENT`, and its instructions are the plugin's words.

@@ -46,7 +46,10 @@ pub fn starters(planner: &Planner) -> Result<Vec<Starter>, Error> {
     let describe = |(owner, parts): (Owner<'_>, Vec<Part>)| {
         let gate = Gate::of(planner, owner, Prefix::Available)?;
         let those = |is_meant: &dyn Fn(&Part) -> bool| {
-            parts.iter().filter(|part| is_meant(part)).map(Part::to_string).collect()
+            let mut names =
+                Vec::from_iter(parts.iter().filter(|part| is_meant(part)).map(Part::to_string));
+            names.dedup();
+            names
         };
         Ok(Starter {
             name: owner.name(),

@@ -165,6 +165,13 @@ impl Live {
             (Kind::Protected, _) if rules.applies_unasked(path, kind) => Ok(Admitted::Real(kind)),
             (_, Some(git_path)) => self.decide_in_git_dir(git_path, kind, after, is_temporary),
             _ if rules.applies_unasked(path, kind) => Ok(Admitted::Real(kind)),
+            (Kind::Protected, _)
+                if is_temporary
+                    && !matches!(after, Shape::Link { .. } | Shape::Dir)
+                    && self.is_next_version_of_granted_file(path) =>
+            {
+                Ok(Admitted::Temporary(Kind::Edit))
+            }
             (Kind::Protected, _) if rules.in_project(path) || rules.is_write_granted(path) => {
                 Ok(Admitted::Draft)
             }
@@ -201,6 +208,15 @@ impl Live {
         rules.in_project(path)
             || (rules.creates_in_temp && rules.in_temp_dir(path).is_some())
             || rules.allow_write.iter().any(|grant| grant.base().parent() == path.parent())
+    }
+
+    /// Scripts write `NAME.tmp` or `NAME.tmp.PID`, and rename that.
+    fn is_next_version_of_granted_file(&self, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches('.');
+        stem.strip_suffix(".tmp").is_some_and(|own| {
+            self.access.rules.applies_unasked(&path.with_file_name(own), Kind::Protected)
+        })
     }
 
     /// `git init` tries whether the file system has links.

@@ -9,10 +9,10 @@ use skillcage_agents::Cause;
 use skillcage_agents::claude_code::prefix;
 use skillcage_agents::others::hook::{command_owner, injection_owner};
 use skillcage_engine::{
-    Action, Engine, Error, Launcher, Overrides, Places, Reader, ScriptCall, Sinks, Subject,
+    Action, Engine, Error, Launcher, Outcome, Overrides, Places, Reader, ScriptCall, Sinks, Subject,
 };
 
-use crate::status::Failure;
+use crate::status::{FINE, Failure};
 use crate::terminal::{self, Stream};
 
 const READ_ONLY_STATE: &str = "an outer sandbox may be in the way. In Codex, add skillcage's state folder with --add-dir and set sandbox_workspace_write.network_access = true";
@@ -87,6 +87,8 @@ fn for_claude_code(launcher: Launcher, line: &str) -> Result<u8, Failure> {
     let sinks = Sinks { stdout: &mut output, stderr: Some(&mut stderr), reader: Reader::Text };
     let status =
         super::exec::run_with(&engine, started.cause.owner(), &started.plan, Some(stdin), sinks)?;
+    // The client ignores the answer of a hook that has failed, and that answer may be a guard's.
+    let status = if status == Outcome::HELD && !output.is_empty() { FINE } else { status };
     io::stdout().write_all(&started.answer(&engine.places, output, status)?)?;
     Ok(status)
 }

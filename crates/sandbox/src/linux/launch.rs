@@ -70,3 +70,17 @@ pub(super) fn reap(child: Pid) -> bool {
     let ended = rustix::io::retry_on_intr(|| waitpid(Some(child), WaitOptions::empty()));
     ended.ok().flatten().is_some_and(|(_, status)| status.exit_status() == Some(0))
 }
+
+/// For a process whose own streams are pipes to an agent's client.
+pub fn parents_error_output() -> std::io::Result<std::fs::File> {
+    use rustix::process::{PidfdFlags, PidfdGetfdFlags, getppid, pidfd_getfd, pidfd_open};
+    let parent = getppid().ok_or(rustix::io::Errno::SRCH)?;
+    let shared = pidfd_getfd(pidfd_open(parent, PidfdFlags::empty())?, 2, PidfdGetfdFlags::empty());
+    // Yama forbids that, and lets the file be opened anew.
+    let reopened = |_| {
+        std::fs::File::options()
+            .append(true)
+            .open(format!("/proc/{}/fd/2", parent.as_raw_nonzero()))
+    };
+    shared.map(Into::into).or_else(reopened)
+}

@@ -34,5 +34,6 @@ mod view;
 mod watchdog;
 
 pub use computing::confine_to_computing;
+pub use launch::parents_error_output;
 pub use probe::{is_confined, probe, probe_private_view};
 pub use session::{Launcher, Prefork, Session};
