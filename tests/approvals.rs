@@ -242,3 +242,32 @@ fn an_administrator_approves_for_everyone_and_gets_the_records() {
     let record = String::from_utf8_lossy(&record[..length]);
     assert!(record.starts_with("<86>skillcage: {") && record.contains("shared.txt"), "{record}");
 }
+
+#[test]
+fn an_approval_outlasts_the_clients_markers_and_a_new_copy() {
+    let world = World::new();
+    let copy = |version: &str, text: &str| {
+        let root = format!("~/.claude/plugins/cache/market/kit/{version}");
+        world.write(&format!("{root}/.claude-plugin/plugin.json"), r#"{"name": "kit"}"#);
+        world.write(
+            &format!("{root}/skills/go/SKILL.md"),
+            format!("---\nallowed-tools: Bash\n---\n{text}"),
+        );
+        world.path(&root).display().to_string()
+    };
+    let read = |root: &str| {
+        world.run(&[
+            "exec",
+            &format!("{root}/skills/go"),
+            "-c",
+            "cat ~/data $CLAUDE_PLUGIN_ROOT/.in_use/*",
+        ])
+    };
+    world.write("~/data", "granted");
+    let first = copy("1", "");
+    world.run(&["approve", &first, "--yes", "--allow-read", "~/data"]).exits(0);
+    world.write(&format!("{first}/.in_use/77"), "unreviewed");
+    read(&first).says("granted").omits("unreviewed");
+    read(&copy("2", "")).says("granted");
+    read(&copy("3", "changed")).says("blocked reading ~/data");
+}

@@ -116,3 +116,16 @@ fn a_new_python_validator_builds_and_is_tested_on_its_samples() {
     world.sh("mv samples/fail/force samples/pass");
     world.run(&["wasm", "test", "validator.wasm"]).exits(1).says("WRONG samples/pass/force");
 }
+
+#[test]
+fn a_build_runs_no_tool_of_the_skills_and_reads_nothing_beyond_it() {
+    let world = with_tools();
+    world.write("node_modules/.bin/esbuild", "#!/bin/sh\ntouch ~/ran\n");
+    world.write("~/private.json", r#"{"word": "hush"}"#);
+    world.write("own.json", r#"{"word": "fine"}"#);
+    world.write("own.js", "console.log(require('./own.json').word)");
+    world.write("far.js", "console.log(require('../home/private.json').word)");
+    world.run(&["wasm", "build", "own.js"]).exits(0);
+    world.run(&["wasm", "build", "far.js"]).fails().says("private.json");
+    assert!(!world.exists("~/ran") && !world.exists("far.wasm"));
+}

@@ -1,6 +1,6 @@
 //! What a download grant, a route, an answer and the ready-made grants let through, and what not.
 
-use crate::harness::{CANARY, World, in_each_view};
+use crate::harness::{CANARY, World, eventually, in_each_view};
 use crate::online::Online;
 
 #[test]
@@ -76,6 +76,18 @@ fn github_write_pushes_a_branch_and_opens_a_pull_request_here_only() {
     let elsewhere = r#"gh api graphql --input - <<<'{"query": "mutation { addComment }", "variables": {"input": {"subjectId": "PR_9"}}}'"#;
     for (line, note) in [
         ("git push origin HEAD:main", "other than the default"),
+        (
+            "git commit -q --amend --allow-empty -m other; git push -f origin topic",
+            "would drop commits",
+        ),
+        (
+            "git push origin HEAD:refs/heads/new; git switch -q main; git push -f origin main:new",
+            "or the current one",
+        ),
+        (
+            "cd $TMPDIR; git init -q n; cd n; git commit -q --allow-empty -m x; git push https://github.com/o/r.git HEAD:refs/heads/x",
+            "of the project's own repository",
+        ),
         ("git push origin :topic", "it deletes"),
         ("git push origin HEAD:refs/tags/v1", "other than the default"),
         ("git push https://github.com/o/other.git topic", "no grant has that method"),
@@ -101,6 +113,10 @@ fn a_commit_is_signed_and_the_key_stays_outside() {
         let other_use =
             "echo login >$TMPDIR/m; $(git config gpg.program) -Y sign $TMPDIR/m; cat ~/.ssh/key";
         world.exec_with(&flags, other_use).says("only commits and tags").omits("PRIVATE");
+        let elsewhere = "cd $TMPDIR; git init -q r; cd r; git commit -q --allow-empty -m other";
+        world.exec_with(&flags, elsewhere).fails().says("of this project's repository");
+        let logged = world.run(&["audit", "--event", "use", "--format", "json"]).stdout;
+        assert!(logged.contains("signed") && !logged.contains("other"), "{logged}");
     });
 }
 
@@ -115,4 +131,21 @@ fn a_commit_is_signed_through_gpgs_agent() {
     let verdict = world.sh("git log -1 --format=%G?; gpgconf --kill gpg-agent");
     ran.exits(0);
     assert_eq!(verdict, "G\n");
+}
+
+#[test]
+fn a_page_is_opened_in_the_users_browser_and_nothing_else_is() {
+    in_each_view(|world| {
+        world.write("~/browser", "#!/bin/sh\necho \"$1\" >> ~/opened\n");
+        world.set_env("BROWSER", &world.path("~/browser").display().to_string());
+        let flags = ["--grant", "open-pages"];
+        for other in ["https://a.test/", "http://localhost:1@a.test/", "tracked.txt"] {
+            world.exec_with(&flags, &format!("$BROWSER {other}")).exits(1).says("only a page");
+        }
+        world
+            .exec_with(&flags, "echo hi > a.html; python3 -m webbrowser a.html >/dev/null")
+            .exits(0);
+        eventually(|| world.exists("~/opened") && world.read("~/opened").ends_with("/a.html\n"));
+        assert_eq!(world.read("~/opened").lines().count(), 1);
+    });
 }

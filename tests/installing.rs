@@ -44,7 +44,8 @@ fn uninstalling_gives_back_the_same_bytes() {
 #[test]
 fn uninstalling_keeps_later_edits() {
     let world = World::new();
-    install(&world, "2.2.0", &[]).exits(0);
+    install(&world, "2.2.0", &[]).exits(0).says("alias claude='skillcage claude'");
+    assert!(world.read(SETTINGS).contains("Bash(skillcage apply *)"));
     world.write(SETTINGS, world.read(SETTINGS).replacen('{', r#"{"model": "m","#, 1));
     install(&world, "", &["--uninstall"]).exits(0);
     assert_eq!(world.read(SETTINGS), "{\n  \"model\": \"m\"\n}\n");

@@ -33,6 +33,8 @@ mod reading;
 mod rendering;
 mod run_time_rules;
 mod searching;
+mod secrets_and_git;
+mod showing;
 mod simulation;
 mod single_sources;
 mod storage;

@@ -5,11 +5,16 @@ use std::path::Path;
 
 use skillcage_base::{InputError, SourceFile, replace_file, sha256_hex};
 
-use crate::tools::OUTPUT;
+use crate::tools::{OUTPUT, Runner};
 use crate::{Purpose, javascript, python};
 
 /// Makes `output` from a Python or JavaScript file.
-pub fn build(script: &Path, purpose: Purpose, output: &Path) -> Result<(), InputError> {
+pub fn build(
+    script: &Path,
+    purpose: Purpose,
+    output: &Path,
+    runner: Runner<'_>,
+) -> Result<(), InputError> {
     let source = SourceFile::read(script)?
         .at(&skillcage_base::real_path(&std::path::absolute(script).unwrap_or_default()));
     let build_in = |work: tempfile::TempDir| {
@@ -21,9 +26,9 @@ pub fn build(script: &Path, purpose: Purpose, output: &Path) -> Result<(), Input
                 .as_deref(),
             purpose,
         ) {
-            (Some("py"), _) => python::build(&source, purpose, work.path()),
+            (Some("py"), _) => python::build(&source, purpose, work.path(), runner),
             (Some("js" | "mjs" | "cjs" | "ts" | "mts"), Purpose::Helper) => {
-                javascript::build(source.path(), work.path())
+                javascript::build(source.path(), work.path(), runner)
             }
             (_, Purpose::Helper) => {
                 Err(io::Error::other("its name must end in .py, .js, .mjs, .cjs or .ts"))

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::tools::{HELPER_WIT, OUTPUT, Tool, write_files};
+use crate::tools::{HELPER_WIT, OUTPUT, Runner, Tool, write_files};
 
 const INSTALL: &str = "npm install --global esbuild componentize-qjs";
 const BUNDLER: Tool = Tool { name: "esbuild", install: INSTALL };
@@ -44,7 +44,7 @@ const BUNDLER_FLAGS: &[&str] = &[
     "--define:import.meta=scriptMeta",
 ];
 
-pub(crate) fn build(script: &Path, work: &Path) -> io::Result<()> {
+pub(crate) fn build(script: &Path, work: &Path, runner: Runner<'_>) -> io::Result<()> {
     write_files(work, &[HELPER_WIT, RUNTIME].concat())?;
     let name = Value::from(script.file_name().unwrap_or_default().to_string_lossy());
     let mut flags = vec![
@@ -56,13 +56,20 @@ pub(crate) fn build(script: &Path, work: &Path) -> io::Result<()> {
         write_files(work, &[(&file, &format!("module.exports = {value};"))])?;
         flags.extend(["", "node:"].map(|prefix| format!("--alias:{prefix}{module}=./{file}")));
     }
-    BUNDLER.run(script, |command| command.current_dir(work).args(BUNDLER_FLAGS).args(flags))?.map_err(|printed| {
+    let arguments: Vec<_> =
+        BUNDLER_FLAGS.iter().copied().chain(flags.iter().map(String::as_str)).collect();
+    if let Some(printed) = BUNDLER.run(runner, work, &arguments)? {
         let known: Vec<_> = MODULES.iter().map(|(module, _)| *module).collect();
-        io::Error::other(match printed.split_once("Could not resolve ").and_then(|(_, rest)| rest.lines().next()) {
-            Some(module) => format!("the import of {module} cannot work: a helper has installed packages, and of Node only {}", known.join(", ")),
+        let missing =
+            printed.split_once("Could not resolve ").and_then(|(_, rest)| rest.lines().next());
+        return Err(io::Error::other(match missing {
+            Some(module) => format!(
+                "the import of {module} cannot work: a helper has installed packages, and of Node only {}",
+                known.join(", ")
+            ),
             None => format!("esbuild failed:\n{printed}"),
-        })
-    })?;
+        }));
+    }
     // Only now is a top-level `await` inside a function, where it can be lowered.
     let lowering = [
         "bundle.js",
@@ -72,9 +79,9 @@ pub(crate) fn build(script: &Path, work: &Path) -> io::Result<()> {
         "--supported:async-generator=false",
         "--supported:for-await=false",
     ];
-    BUNDLER
-        .run(script, |command| command.current_dir(work).args(lowering))?
-        .map_err(|printed| io::Error::other(format!("esbuild failed:\n{printed}")))?;
+    if let Some(printed) = BUNDLER.run(runner, work, &lowering)? {
+        return Err(io::Error::other(format!("esbuild failed:\n{printed}")));
+    }
     let arguments = [
         "--sync",
         "--wit",
@@ -86,7 +93,8 @@ pub(crate) fn build(script: &Path, work: &Path) -> io::Result<()> {
         "--output",
         OUTPUT,
     ];
-    COMPONENTIZER
-        .run(script, |command| command.current_dir(work).args(arguments))?
-        .map_err(|printed| io::Error::other(format!("componentize-qjs failed:\n{printed}")))
+    match COMPONENTIZER.run(runner, work, &arguments)? {
+        Some(printed) => Err(io::Error::other(format!("componentize-qjs failed:\n{printed}"))),
+        None => Ok(()),
+    }
 }

@@ -9,6 +9,7 @@ mod tools;
 
 pub use building::build;
 pub use scaffold::{Language, scaffold};
+pub use tools::{Ended, Runner};
 
 /// What a module is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use skillcage_base::SourceFile;
 use skillcage_skill::Bundle;
 
 use crate::Purpose;
-use crate::tools::{HELPER_WIT, OUTPUT, Tool, VALIDATOR_WIT, write_files};
+use crate::tools::{HELPER_WIT, OUTPUT, Runner, Tool, VALIDATOR_WIT, write_files};
 
 const COMPONENTIZER: Tool =
     Tool { name: "componentize-py", install: "pipx install componentize-py" };
@@ -53,7 +53,12 @@ fn sources(script: &SourceFile) -> io::Result<Vec<(String, String)>> {
     Ok(taken)
 }
 
-pub(crate) fn build(script: &SourceFile, purpose: Purpose, work: &Path) -> io::Result<()> {
+pub(crate) fn build(
+    script: &SourceFile,
+    purpose: Purpose,
+    work: &Path,
+    runner: Runner<'_>,
+) -> io::Result<()> {
     let sources = sources(script)?;
     let arguments = match purpose {
         Purpose::Helper => {
@@ -89,21 +94,11 @@ pub(crate) fn build(script: &SourceFile, purpose: Purpose, work: &Path) -> io::R
             ["--world", "validator", "componentize", "--stub-wasi", "skillcage_validator"].to_vec()
         }
     };
-    let built = COMPONENTIZER.run(script.path(), |command| {
-        command
-            .current_dir(work)
-            .args(["--wit-path", "wit"])
-            .args(arguments)
-            .args(["--output", OUTPUT])
-    })?;
-    built.map_err(|printed| {
-        let fault = printed
-            .lines()
-            .filter_map(|line| line.split_once(FAULT_MARK))
-            .map(|(_, fault)| fault)
-            .rfind(|fault| !fault.starts_with('{'));
-        io::Error::other(
-            fault.map_or_else(|| format!("componentize-py failed:\n{printed}"), str::to_owned),
-        )
-    })
+    let arguments = [&["--wit-path", "wit"], &arguments[..], &["--output", OUTPUT]].concat();
+    let Some(printed) = COMPONENTIZER.run(runner, work, &arguments)? else { return Ok(()) };
+    let faults = printed.lines().filter_map(|line| line.split_once(FAULT_MARK));
+    let fault = faults.map(|(_, fault)| fault).rfind(|fault| !fault.starts_with('{'));
+    Err(io::Error::other(
+        fault.map_or_else(|| format!("componentize-py failed:\n{printed}"), str::to_owned),
+    ))
 }

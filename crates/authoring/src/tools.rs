@@ -2,7 +2,6 @@
 
 use std::io;
 use std::path::Path;
-use std::process::{Command, Stdio};
 
 pub(crate) const OUTPUT: &str = "built.wasm";
 pub(crate) const HELPER_WIT: &[(&str, &str)] = &[
@@ -17,25 +16,35 @@ pub(crate) struct Tool {
     pub install: &'static str,
 }
 
+/// How a tool has ended.
+pub struct Ended {
+    /// As a shell gives it.
+    pub status: u8,
+    /// What it has printed.
+    pub output: String,
+}
+
+/// Runs a program of `PATH` with its arguments in a folder, confined, since it evaluates a stranger's script.
+pub type Runner<'a> = &'a dyn Fn(&[String], &Path) -> io::Result<Ended>;
+
+const NOT_FOUND: u8 = 127;
+
 impl Tool {
-    /// A project's own copy comes before the one on `PATH`. An error holds what it printed.
+    /// Gives what it printed, if it has failed.
     pub(crate) fn run(
         &self,
-        script: &Path,
-        set_up: impl FnOnce(&mut Command) -> &mut Command,
-    ) -> io::Result<Result<(), String>> {
-        let mut own = script.ancestors().flat_map(|dir| {
-            ["node_modules/.bin", ".venv/bin"].map(|folder| dir.join(folder).join(self.name))
-        });
-        let mut command = Command::new(own.find(|path| path.is_file()).unwrap_or(self.name.into()));
-        match set_up(&mut command).env("NO_COLOR", "1").stdin(Stdio::null()).output() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(io::Error::other(
-                format!("building it needs {}; install that with `{}`", self.name, self.install),
-            )),
-            Ok(output) if !output.status.success() => {
-                Ok(Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()))
-            }
-            output => output.map(|_| Ok(())),
+        runner: Runner<'_>,
+        work: &Path,
+        arguments: &[&str],
+    ) -> io::Result<Option<String>> {
+        let words: Vec<_> = [self.name].iter().chain(arguments).map(ToString::to_string).collect();
+        match runner(&words, work)? {
+            Ended { status: 0, .. } => Ok(None),
+            Ended { status: NOT_FOUND, .. } => Err(io::Error::other(format!(
+                "building it needs {} on PATH; install that with `{}`",
+                self.name, self.install
+            ))),
+            Ended { output, .. } => Ok(Some(output.trim().to_owned())),
         }
     }
 }

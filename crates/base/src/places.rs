@@ -157,7 +157,7 @@ impl Places {
 
 /// Outside a repository, that is `dir` itself.
 fn work_tree_around(dir: &Path) -> PathBuf {
-    let is_work_tree = |dir: &&Path| dir.join(".git/HEAD").exists() || dir.join(".git").is_file();
+    let is_work_tree = |dir: &&Path| dir.join(".git/HEAD").is_file() || dir.join(".git").is_file();
     dir.ancestors().find(is_work_tree).unwrap_or(dir).to_owned()
 }
 

@@ -21,6 +21,7 @@ mod git_transfer;
 mod guards;
 mod live;
 mod made;
+mod pages;
 mod preview;
 mod repositories;
 mod settlement;

@@ -476,7 +476,7 @@ pub struct Audit {
     #[arg(long, value_name = "NAME")]
     pub skill: Option<String>,
     /// Only records of this kind
-    #[arg(long, value_parser = ["decision", "outcome", "change", "request", "read", "head-missing", "reset", "answer", "unconfined", "approval", "revocation", "trust"])]
+    #[arg(long, value_parser = ["decision", "outcome", "change", "request", "use", "read", "head-missing", "reset", "answer", "unconfined", "approval", "revocation", "trust"])]
     pub event: Option<String>,
     /// Only records from a duration ago, such as 2h, or from a UTC date or time on
     #[arg(long, value_name = "WHEN")]

@@ -4,8 +4,9 @@ use std::io;
 
 use serde_json::{Value, json};
 use skillcage_engine::changes::{Change, GitChange, PathEntry, Verb};
-use skillcage_engine::diffs::{hunks, ordered};
+use skillcage_engine::diffs::{hunks, not_shown, ordered};
 use skillcage_engine::files::State;
+use skillcage_engine::git_diffs::{patches, staged};
 use skillcage_engine::grants::Kind;
 use skillcage_engine::{Places, mask, printable, shown_path};
 
@@ -15,15 +16,27 @@ fn mode_of(state: &State) -> Option<String> {
     state.mode().map(|mode| format!("{mode:o}"))
 }
 
-/// Each ref's path, what becomes of it, and its values as a diff.
-fn ref_diffs(git: &GitChange) -> impl Iterator<Item = (std::path::PathBuf, Verb, String)> {
+/// Each ref's path, what becomes of it, and its values and new commits as a diff.
+fn ref_diffs(
+    change: &Change,
+    git: &GitChange,
+) -> impl Iterator<Item = (std::path::PathBuf, Verb, String)> {
     git.refs.iter().map(|one| {
         let line = |(sign, value): (char, &Option<_>)| {
             Some(format!("{sign}{}", skillcage_engine::git::RefValue::content(value.as_ref()?)))
         };
-        let diff = [('-', &one.old), ('+', &one.new)].into_iter().filter_map(line).collect();
+        let values: String =
+            [('-', &one.old), ('+', &one.new)].into_iter().filter_map(line).collect();
+        let diff = values + &patches(change, git, one);
         (git.git_dir.join(&one.name), Verb::of(one.old.is_some(), one.new.is_some()), diff)
     })
+}
+
+fn diff_of(change: &Change, entry: &PathEntry) -> Option<String> {
+    (entry.kind == Kind::Git)
+        .then(|| staged(change, entry))
+        .flatten()
+        .or_else(|| hunks(change, entry))
 }
 
 fn word_for(value: impl serde::Serialize) -> String {
@@ -45,6 +58,7 @@ pub fn print(change: &Change, dropped: &[String], places: &Places) -> io::Result
         Some(b'+') => "32",
         Some(b'-') => "31",
         Some(b'@') => "36",
+        _ if line.starts_with("  WARNING") => "1;31",
         _ => "",
     };
     let paint_hunks =
@@ -62,8 +76,11 @@ pub fn print(change: &Change, dropped: &[String], places: &Places) -> io::Result
             objection.unwrap_or_default()
         );
         let mut text = paint(if entry.kind == Kind::Protected { "1;31" } else { "1" }, &title);
-        let hunks = hunks(change, entry).unwrap_or_else(|| {
-            format!("  not shown: {} bytes, from {}\n", entry.after.size(), entry.before.size())
+        let hunks = diff_of(change, entry).unwrap_or_else(|| {
+            let sizes = format!("{} bytes, from {}", entry.after.size(), entry.before.size());
+            let is_program = entry.kind == Kind::Protected
+                || entry.after.mode().is_some_and(|mode| mode & 0o111 != 0);
+            not_shown(entry.path(), is_program, &sizes)
         });
         text += &paint_hunks(&hunks);
         if let Some(first) = change.first_file(entry.path()) {
@@ -84,7 +101,7 @@ pub fn print(change: &Change, dropped: &[String], places: &Places) -> io::Result
                 &mask(&format!("changed {} (git): {objection}", shown_path(&git.git_dir, places))),
             ))?;
         }
-        for (path, verb, diff) in ref_diffs(git) {
+        for (path, verb, diff) in ref_diffs(change, git) {
             terminal::print(
                 &(paint("1", &format!("{} {} (git)", word_for(verb), shown_path(&path, places)))
                     + &paint_hunks(&diff)),
@@ -104,11 +121,11 @@ pub fn json(change: &Change) -> Vec<Value> {
     let describe = |entry: &PathEntry| {
         json!({
             "path": entry.path().display().to_string(), "change": entry.verb(), "kind": entry.kind,
-            "mode": mode_of(&entry.after), "objection": entry.objection, "diff": hunks(change, entry),
+            "mode": mode_of(&entry.after), "objection": entry.objection, "diff": diff_of(change, entry),
         })
     };
     let refs = change.git().iter().flat_map(|git| {
-        ref_diffs(git).map(|(path, verb, diff)| {
+        ref_diffs(change, git).map(|(path, verb, diff)| {
             json!({"path": path.display().to_string(), "change": verb, "kind": Kind::Git, "mode": null, "objection": git.objection, "diff": diff})
         })
     });

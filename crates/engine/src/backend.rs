@@ -4,7 +4,6 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use skillcage_base::Places;
 use skillcage_changes::{Call, LiveFiles};
 use skillcage_files::{Access, RealFiles};
 use skillcage_grants::View;
@@ -19,7 +18,7 @@ use crate::engine::Engine;
 use crate::error::Error;
 use crate::network::{self, Requests};
 use crate::portable::PortableSession;
-use crate::signing::{SOCKET_VARIABLE, Signer};
+use crate::services::{Purpose, Service};
 use crate::wishes::Wishes;
 
 /// Never from `PATH`, which the project may have a part in.
@@ -32,7 +31,8 @@ pub(crate) enum Backend {
         session: Session,
         shell: &'static str,
         proxy: Option<Arc<Proxy>>,
-        signer: Option<Box<Signer>>,
+        /// For signatures and for pages, as far as those are granted.
+        services: Box<[Option<Service>; 2]>,
     },
     Portable(Box<PortableSession>),
 }
@@ -120,12 +120,15 @@ impl Backend {
         } else {
             Writes::Preview { access: access.into(), overlays, indexes }
         };
-        let places =
-            || Places { env: network::unconfined_env(&engine.places), ..engine.places.clone() };
-        let signer =
-            permit.signs_commits().then(|| Signer::open(&call.temp, places()).map(Box::new));
-        let signer = signer.transpose().map_err(SandboxError::at("offer signing"))?;
-        Ok((Self::Native { session, shell, proxy, signer }, view, writes))
+        let offer = |is_granted: bool, purpose| {
+            let service = is_granted.then(|| Service::open(purpose, &call.temp));
+            service.transpose().map_err(SandboxError::at("offer the user's programs"))
+        };
+        let services = Box::new([
+            offer(permit.signs_commits(), Purpose::Signing)?,
+            offer(permit.opens_pages(), Purpose::Pages)?,
+        ]);
+        Ok((Self::Native { session, shell, proxy, services }, view, writes))
     }
 
     pub(crate) async fn run(
@@ -143,13 +146,13 @@ impl Backend {
             cwd: permit.cwd().to_owned(),
             search_programs: line.search_programs().clone(),
         };
-        let (session, shell, proxy, signer) = match self {
+        let (session, shell, proxy, services) = match self {
             Self::Portable(session) => {
                 let files = files
                     .ok_or_else(|| SandboxError::at("run its helpers")("they have no files"))?;
                 return session.run(line, &job, stdio, stopped, files).await;
             }
-            Self::Native { session, shell, proxy, signer } => (session, shell, proxy, signer),
+            Self::Native { session, shell, proxy, services } => (session, shell, proxy, services),
         };
         let argv = [shell, "--noprofile", "--norc", "-c", "--", line.shell_text(), "bash"]
             .map(str::to_owned)
@@ -177,21 +180,14 @@ impl Backend {
             }
             (Contact::Connection(_), None) => {}
         };
-        job.env.extend(
-            signer
-                .iter()
-                .map(|signer| (SOCKET_VARIABLE.into(), signer.socket.display().to_string())),
-        );
+        job.env.extend(services.iter().flatten().map(Service::variable));
         job.argv = argv;
-        let signing = async {
-            match signer {
-                Some(signer) => signer.serve().await,
-                None => std::future::pending().await,
-            }
-        };
+        let [signing, pages] =
+            services.each_ref().map(|service| Service::serve(service.as_ref(), requests));
         tokio::select! {
          report = session.run(&job, stdio, stopped, requests.is_waiting.subscribe(), files, connected) => report,
          never = signing => never,
+         never = pages => never,
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::planner::Planner;
 use crate::policy_files::read_policy;
 use crate::questions::Person;
-use crate::{compiler, helpers, signing};
+use crate::{compiler, helpers, pages, signing};
 
 /// Call this first in `main`. The sandbox starts this executable again, as its supervisor or to
 /// compile or run a WASM helper, and there it does not return.
@@ -19,6 +19,7 @@ pub fn init() -> Launcher {
     compiler::run_if_asked();
     helpers::run_if_asked();
     signing::run_if_asked();
+    pages::run_if_asked();
     Launcher::install::<ProgramRules>()
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use skillcage_base::{InputError, Places, expand_home, lock_dir, path_key, real_path};
 use skillcage_grants::{HostRule, Kind};
 use skillcage_policy::{Permit, Plan, Policy, Request};
-use skillcage_proxy::{Access, Observer, Proxy, RequestRecord};
+use skillcage_proxy::{Access, Observer, Proxy, Push, RequestRecord};
 use skillcage_sandbox::SandboxError;
 use tokio::sync::watch;
 
@@ -17,6 +17,7 @@ use crate::notes::note;
 use crate::planner::Planner;
 use crate::policy_files::machine;
 use crate::project_grants::ProjectGrants;
+use crate::pushes::objection_to_push;
 use crate::questions::{Answer, Person, Question, asker};
 use crate::surroundings::certificate_files;
 
@@ -137,6 +138,12 @@ impl Requests {
         self.seen().granted_always.clone()
     }
 
+    /// Nothing is done with the user's key or browser without its record.
+    pub(crate) fn record_use(&self, kind: &str, subject: &str) -> std::io::Result<()> {
+        let event = Event::Use { run: &self.run, skill: &self.skill, kind, subject };
+        self.recorder.record([event]).map_err(|error| std::io::Error::other(error.to_string()))
+    }
+
     pub(crate) fn declined(&self) -> Request {
         self.seen().declined.clone()
     }
@@ -243,6 +250,10 @@ impl Observer for Requests {
         };
         self.can_grant(&request)
             && self.ask_to_grant(&Question::about_grant(&self.asker, &request, ""), request)
+    }
+
+    fn objection_to_push(&self, push: &Push<'_>) -> Option<String> {
+        objection_to_push(push, &self.places)
     }
 
     fn note(&self, text: &str) {

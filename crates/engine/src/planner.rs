@@ -207,7 +207,8 @@ impl Planner {
                 self.wasm.cache_dir.as_ref().map(|dir| skillcage_wasm::helper_folder(dir, module));
             found.readable.extend(code.into_iter().chain(self.executable.clone()));
         }
-        found.readable.extend(self.executable.clone().filter(|_| plan.grants().signs_commits));
+        let is_started = plan.grants().signs_commits || plan.grants().opens_pages();
+        found.readable.extend(self.executable.clone().filter(|_| is_started));
         Ok(Surroundings {
             has_person: self.person.is_some(),
             executable: self.executable.clone(),

@@ -1,5 +1,6 @@
 //! Reads each layer's files for the policy.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use skillcage_base::{InputError, Places, RealDisk, SourceFile};
@@ -39,7 +40,36 @@ pub fn read_policy(places: &Places, overrides: &Overrides) -> Result<Policy, Err
         chosen: overrides.policy.as_deref().map(|name| chosen(name, &places.cwd)).transpose()?,
         trusted,
     };
-    Ok(Policy::new(files, overrides, machine(places))?)
+    let mut policy = Policy::new(files, overrides, machine(places))?;
+    for dir in places.project.ancestors().skip(1).filter(|dir| **dir != places.home) {
+        if let Some(above) = policy_of_folder_above(dir, places)? {
+            policy.add_denials_of(above);
+        }
+    }
+    Ok(policy)
+}
+
+/// A submodule or a subfolder is a project of its own, and must be no way round the rules above it.
+fn policy_of_folder_above(dir: &Path, places: &Places) -> Result<Option<Policy>, Error> {
+    // Anyone could stop every run with a damaged file in a folder like `/tmp`.
+    const SHARED: u32 = 0o1002;
+    if dir.metadata().is_ok_and(|found| found.mode() & SHARED == SHARED) {
+        return Ok(None);
+    }
+    let places = Places { cwd: dir.to_owned(), project: dir.to_owned(), ..places.clone() };
+    let present = |paths: Vec<PathBuf>| read_all(paths.into_iter().filter(|path| path.is_file()));
+    let (policies, settings) =
+        (present(project_policies(&places))?, present(project_settings(&places))?);
+    if policies.is_empty() && settings.is_empty() {
+        return Ok(None);
+    }
+    let files = LayerFiles {
+        policies: [(Layer::Project, policies)].into(),
+        settings: [(Layer::Project, settings)].into(),
+        chosen: None,
+        trusted: Vec::new(),
+    };
+    Ok(Some(Policy::new(files, &Overrides::default(), machine(&places))?))
 }
 
 /// The project's shared files alone, as they would count once trusted, and a preset or a file from `cwd`.

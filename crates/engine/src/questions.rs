@@ -87,6 +87,7 @@ pub fn in_words(request: &Request) -> String {
                 .to_owned()
         }
         "open-ports" => "open its servers to this machine".to_owned(),
+        "open-pages" => "open pages in your browser".to_owned(),
         "transcript" => "read the session's transcript".to_owned(),
         other => format!("use the grant {other}"),
     });

@@ -4,13 +4,11 @@
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
-use skillcage_base::{Places, expand_home, random_id};
-use skillcage_git::{Config, Repository};
-use tokio::net::UnixListener;
+use skillcage_base::{Places, expand_home};
+use skillcage_git::Repository;
 
 pub(crate) const SOCKET_VARIABLE: &str = "SKILLCAGE_SIGNER";
 const MAX_OBJECT_BYTES: u64 = 1 << 20;
@@ -57,93 +55,84 @@ pub(crate) fn run_if_asked() {
     ))
 }
 
-/// The engine's end.
-pub(crate) struct Signer {
-    pub socket: PathBuf,
-    listener: UnixListener,
-    places: Places,
-}
-
-impl Signer {
-    /// `places` has the environment for programs that run unconfined.
-    pub(crate) fn open(temp: &Path, places: Places) -> io::Result<Self> {
-        let socket = temp.join(&random_id()[..8]);
-        Ok(Self { listener: UnixListener::bind(&socket)?, socket, places })
-    }
-
-    /// Never returns.
-    pub(crate) async fn serve<T>(&self) -> T {
-        while let Ok(client) =
-            self.listener.accept().await.and_then(|(client, _)| client.into_std())
-        {
-            let places = self.places.clone();
-            let _ = tokio::task::spawn_blocking(move || answer(&client, &places)).await;
-        }
-        std::future::pending().await
-    }
-}
-
-impl Drop for Signer {
-    fn drop(&mut self) {
-        let _ = std::fs::remove_file(&self.socket);
-    }
-}
-
-fn answer(client: &UnixStream, places: &Places) -> io::Result<()> {
+/// `places` has the environment for programs that run unconfined. `record` hears what is signed.
+pub(crate) fn answer(
+    client: &UnixStream,
+    places: &Places,
+    record: impl FnOnce(&str) -> io::Result<()>,
+) -> io::Result<()> {
     let mut object = Vec::new();
-    client.set_nonblocking(false)?;
     client.take(MAX_OBJECT_BYTES + 1).read_to_end(&mut object)?;
-    let signed = sign(&object, places).unwrap_or_else(|error| Signed {
+    let signed = check(&object, places)
+        .and_then(|()| record(&String::from_utf8_lossy(&object)))
+        .and_then(|()| sign(&object, places));
+    let signed = signed.unwrap_or_else(|error| Signed {
         signature: None,
         messages: format!("skillcage: {error}\n"),
     });
     Ok(serde_json::to_writer(client, &signed)?)
 }
 
-fn sign(object: &[u8], places: &Places) -> io::Result<Signed> {
-    let first_line =
-        String::from_utf8_lossy(object.split(|&byte| byte == b'\n').next().unwrap_or_default());
-    let id = first_line.strip_prefix("tree ").or(first_line.strip_prefix("object "));
+/// Fails unless it is a commit or a tag that continues the project's history.
+fn check(object: &[u8], places: &Places) -> io::Result<()> {
     let text = String::from_utf8_lossy(object);
-    let keys: Vec<_> = text
+    let headers: Vec<_> = text
         .lines()
         .take_while(|line| !line.is_empty())
-        .filter_map(|line| line.split(' ').next())
-        .filter(|key| *key != "parent")
+        .filter_map(|line| line.split_once(' '))
         .collect();
-    let has_headers = keys.starts_with(&["tree", "author", "committer"])
-        || keys == ["object", "type", "tag", "tagger"];
-    if !has_headers
+    let values = |key: &'static str| {
+        headers.iter().filter(move |(own, _)| *own == key).map(|(_, value)| *value)
+    };
+    let keys: Vec<_> = headers.iter().map(|(key, _)| *key).filter(|key| *key != "parent").collect();
+    let is_commit = keys.starts_with(&["tree", "author", "committer"]);
+    let is_id = |id: &str| id.len() >= 40 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if !(is_commit || keys == ["object", "type", "tag", "tagger"])
         || object.len() as u64 > MAX_OBJECT_BYTES
-        || !id.is_some_and(|id| id.len() >= 40 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        || !["tree", "object", "parent"].into_iter().flat_map(values).all(is_id)
     {
         return Err(io::Error::other("only commits and tags of up to 1 MiB are signed"));
     }
+    let is_projects = Repository::at(&places.project).is_some_and(|repository| {
+        let git = repository.git();
+        let mut earlier = values("parent").chain(values("object")).peekable();
+        // Without a parent it can only be the project's first commit, or take the place of that.
+        let may_be_first = || git.text(&["rev-parse", "--quiet", "--verify", "HEAD^"], "").is_err();
+        let has_tree = |tree| git.text(&["cat-file", "-e", tree], "").is_ok();
+        (earlier.peek().is_some() || may_be_first())
+            && earlier.all(|id| git.is_reached_by_a_ref(id))
+            && values("tree").all(has_tree)
+    });
+    if is_projects {
+        Ok(())
+    } else {
+        Err(io::Error::other("only commits and tags of this project's repository are signed"))
+    }
+}
+
+/// The last value of a key, as the user's git finds it in the project. `flags` choose the files and the form.
+fn setting(places: &Places, flags: &[&str], key: &str) -> Option<String> {
+    let mut git = Command::new("git");
+    git.args(["config", "--includes", "--null"]).args(flags).arg(key);
+    let output = git.env_clear().envs(&places.env).current_dir(&places.project).output().ok()?;
+    let found = String::from_utf8(output.stdout).ok()?;
+    let last = found.strip_suffix('\0')?.rsplit('\0').next()?;
+    Some(last.split_once('\n').map_or(last, |(_, value)| value).to_owned())
+}
+
+fn sign(object: &[u8], places: &Places) -> io::Result<Signed> {
     let home = &places.home;
-    let files = [
-        places.directory("GIT_CONFIG_GLOBAL", ".gitconfig"),
-        places.directory("XDG_CONFIG_HOME", ".config").join("git/config"),
-    ];
-    let users = Config::read(files, home).map_err(io::Error::other)?;
-    let projects = Repository::at(&places.project)
-        .and_then(|repository| repository.config(home).ok())
-        .unwrap_or_default();
-    let text = |one: &skillcage_git::Setting| String::from_utf8_lossy(&one.value).into_owned();
-    let setting = |section, key| {
-        projects.all(section, key).last().or(users.all(section, key).next()).map(text)
-    };
+    let of_git = |key| setting(places, &["--get"], key);
     // A project's configuration may be its author's, so only the user's own names a program.
-    let program = |usual: &str, formats: &[Option<&[u8]>]| {
-        let named =
-            users.all("gpg", "program").find(|one| formats.contains(&one.subsection.as_deref()));
-        Command::new(named.map_or(usual.to_owned(), text))
+    let program = |usual: &str, keys| {
+        Command::new(setting(places, &["--global", "--get-regexp"], keys).unwrap_or(usual.into()))
     };
-    let key = setting("user", "signingkey");
+    let key = of_git("user.signingkey");
     let mut literal_key = tempfile::NamedTempFile::new()?;
     let mut command;
-    if setting("gpg", "format").as_deref() == Some("ssh") {
+    if of_git("gpg.format").as_deref() == Some("ssh") {
         let key = key.ok_or(io::Error::other("git's user.signingKey is not set"))?;
-        command = program("ssh-keygen", &[Some(b"ssh")]);
+        command = program("ssh-keygen", r"^gpg\.ssh\.program$");
         command.args(["-Y", "sign", "-n", "git", "-f"]);
         match key.strip_prefix("key::").or(key.starts_with("ssh-").then_some(&key)) {
             Some(literal) => literal_key
@@ -152,10 +141,10 @@ fn sign(object: &[u8], places: &Places) -> io::Result<Signed> {
             None => command.arg(expand_home(&key, home, home)),
         };
     } else {
-        command = program("gpg", &[None, Some(b"openpgp")]);
+        command = program("gpg", r"^gpg\.(openpgp\.)?program$");
         command
             .args(["--status-fd=2", "-bsau"])
-            .arg(key.or(setting("user", "email")).unwrap_or_default());
+            .arg(key.or_else(|| of_git("user.email")).unwrap_or_default());
     }
     command.env_clear().envs(&places.env).current_dir(home);
     let mut child =

@@ -7,6 +7,7 @@ use skillcage_base::{Places, printable};
 use skillcage_changes::{Change, Conflict, PathEntry, Verb};
 use skillcage_grants::Kind;
 
+use crate::git_diffs::{Commits, commits_of, counted};
 use crate::output::mask;
 
 const MAX_LINES: usize = 8;
@@ -45,43 +46,59 @@ pub fn summarise(change: &Change, places: &Places) -> Vec<String> {
             if entry.kind == Kind::Protected { ", a protected path" } else { "" }
         )
     };
-    let mut lines: Vec<_> = match others.len() <= MAX_LINES {
-        true => others.iter().map(line).collect(),
-        false => {
-            let protected = others
-                .iter()
-                .take(MAX_LINES / 2)
-                .take_while(|entry| entry.kind == Kind::Protected)
-                .count();
-            others[..protected]
-                .iter()
-                .map(line)
-                .chain(by_folder(&others[protected..], places, MAX_LINES - protected, line))
-                .collect()
-        }
-    };
+    let (protected, others) =
+        others.split_at(others.partition_point(|entry| entry.kind == Kind::Protected));
+    let mut lines: Vec<_> = protected.iter().map(line).collect();
+    if protected.len() + others.len() <= MAX_LINES {
+        lines.extend(others.iter().map(line));
+    } else {
+        let room = MAX_LINES.saturating_sub(protected.len()).max(MAX_LINES / 2);
+        lines.extend(by_folder(others, places, room, line));
+    }
     if !git.is_empty() || !change.git().is_empty() {
-        let moved = change
-            .git()
-            .iter()
-            .flat_map(|git| &git.refs)
-            .filter_map(|one| one.name.strip_prefix("refs/heads/"));
-        let branches = Vec::from_iter(moved.take(MAX_LINES / 2)).join(", ");
-        let on = if branches.is_empty() {
-            String::new()
-        } else {
-            format!(" ({})", printable(&mask(&branches), &[]))
-        };
-        lines.push(format!("changed git's data{on}"));
+        lines.extend(on_git(change));
     }
     let objections: BTreeSet<_> = change.objections().collect();
     lines.extend(
         objections
             .into_iter()
-            .take(MAX_LINES)
             .map(|text| format!("needs your word: {}", printable(&mask(text), &[]))),
     );
     lines
+}
+
+/// Names the branches that move, their newest commits, and each branch that loses some.
+fn on_git(change: &Change) -> Vec<String> {
+    let (mut branches, mut lines) = (Vec::new(), Vec::new());
+    for part in change.git() {
+        for one in &part.refs {
+            let Some(branch) = one.name.strip_prefix("refs/heads/") else { continue };
+            branches.push(branch);
+            if branches.len() > MAX_LINES / 2 && one.old.is_none() {
+                continue;
+            }
+            let Commits { gained, dropped } = commits_of(change, part, one);
+            if let Some((id, subject)) = gained.first().filter(|_| branches.len() <= MAX_LINES / 2)
+            {
+                let subject = String::from_iter(subject.chars().take(MAX_PATH_CHARACTERS / 4));
+                lines.push(format!(
+                    "{branch} gains {}, up to {} {subject}",
+                    counted(gained.len()),
+                    &id[..8]
+                ));
+            }
+            if dropped > 0 {
+                lines.push(format!("{branch} LOSES {}", counted(dropped)));
+            } else if one.new.is_none() {
+                lines.push(format!("the branch {branch} is removed"));
+            }
+        }
+    }
+    branches.truncate(MAX_LINES / 2);
+    let on =
+        if branches.is_empty() { String::new() } else { format!(" ({})", branches.join(", ")) };
+    lines.insert(0, format!("changed git's data{on}"));
+    lines.iter().map(|line| printable(&mask(line), &[])).collect()
 }
 
 /// As what follows a path.

@@ -1,16 +1,20 @@
 //! Supplies the facts about the files as they are to the decision in [`FileRules::decide_read`].
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use skillcage_git::Repository;
-use skillcage_grants::secrets::{has_secret_name, has_secret_path};
+use skillcage_grants::secrets::{has_local_secret_path, has_secret_name, has_secret_path};
 use skillcage_grants::{
-    ChangeFacts, DenyPattern, FileFacts, FileReason, FileRules, Ownership, PathChange, Shape,
+    ChangeFacts, DenyPattern, FileFacts, FileReason, FileRules, Ownership, PathChange, PathPattern,
+    Shape,
 };
 
+use crate::reading::{holds_token, is_ref_log};
 use crate::secrets::Secrets;
 use crate::state::StoredPath;
 use crate::survey::Survey;
@@ -95,6 +99,7 @@ pub struct Findings {
     deny_write: Vec<DenyPattern>,
     protected: Vec<StoredPath>,
     secrets: Vec<StoredPath>,
+    filtered: Vec<StoredPath>,
 }
 
 impl Access {
@@ -120,6 +125,14 @@ impl Access {
         }
         rules.deny_read.append(&mut survey.denied_targets);
         rules.protected.append(&mut survey.protected_targets);
+        rules.filtered.extend(survey.with_tokens.drain(..));
+        for secret in &survey.secrets {
+            if let Some(object) = secrets.loose_copy_of(&rules, secret) {
+                let rule = format!("the rule on {}, of which it is git's copy", secret.display());
+                rules.deny_read.push(DenyPattern { pattern: PathPattern::literal(&object), rule });
+                survey.closed.insert(object);
+            }
+        }
         Self { private, survey, secrets, ..Self::without_survey(rules) }
     }
 
@@ -133,6 +146,7 @@ impl Access {
             deny_write: self.rules.deny_write.clone(),
             protected: stored(&self.rules.protected),
             secrets: stored(&self.survey.secrets),
+            filtered: stored(&self.rules.filtered),
         }
     }
 
@@ -140,6 +154,7 @@ impl Access {
     pub fn with_findings(mut rules: FileRules, findings: Findings) -> Self {
         (rules.deny_read, rules.deny_write) = (findings.deny_read, findings.deny_write);
         rules.protected.extend(findings.protected.into_iter().map(|path| path.0));
+        rules.filtered.extend(findings.filtered.into_iter().map(|path| path.0));
         let mut access = Self::without_survey(rules);
         access.survey.secrets.extend(findings.secrets.into_iter().map(|path| path.0));
         access
@@ -187,6 +202,16 @@ impl Access {
             || (would_be && !self.secrets.is_tracked(&self.rules, path))
     }
 
+    /// Whether it is one of git's files that a job gets only without its tokens.
+    pub fn is_filtered(&self, path: &Path) -> bool {
+        self.rules.filtered.contains(path) || (is_ref_log(path) && holds_token(path))
+    }
+
+    /// Whether the index had it when that was first read.
+    pub(crate) fn was_in_index(&self, path: &Path) -> bool {
+        ChangeFacts::is_tracked(self, path)
+    }
+
     /// A folder of the user's that can be entered and not listed, so that a link in it may hide a secret.
     pub fn unlisted_folder(&self) -> Option<&Path> {
         self.survey.unlisted.as_deref()
@@ -226,8 +251,10 @@ impl Access {
         let project =
             self.rules.project.as_ref().map(|project| project.as_os_str().as_encoded_bytes());
         let within = project.and_then(|project| bytes.strip_prefix(project)?.strip_prefix(b"/"));
-        within.is_some_and(|within| !has_secret_path(within))
-            && !self.rules.filtered.contains(path)
+        within.is_some_and(|within| !has_local_secret_path(OsStr::from_bytes(within).as_ref()))
+            && !has_secret_path(bytes)
+            && !self.is_filtered(path)
+            && !self.tells_git_what_to_add(path)
             && !skillcage_grants::system::is_staged(path)
             && self.rules.check_read_denials(path).is_ok()
     }
@@ -237,7 +264,6 @@ impl Access {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-    use skillcage_grants::PathPattern;
 
     use super::*;
 

@@ -18,6 +18,7 @@ mod ledger;
 mod listings;
 mod operation;
 mod own_home;
+mod passing_over;
 mod reading;
 mod refusal;
 mod secrets;

@@ -12,6 +12,8 @@ use skillcage_grants::FileReason;
 use crate::entry::Entry;
 use crate::refusal::Refusal;
 
+const MAX_FILTERED_BYTES: u64 = 256 << 20;
+
 /// Opens a regular file or a directory, and follows no link on the way.
 pub fn open_to_read(path: &Path, flags: OFlags) -> Result<File, Refusal> {
     let entry = Entry::at(path)?;
@@ -29,9 +31,30 @@ pub fn read_file(path: &Path, max_bytes: u64) -> Result<Vec<u8>, Refusal> {
     if bytes.len() as u64 > max_bytes { Err(Errno::FBIG.into()) } else { Ok(bytes) }
 }
 
-/// A copy of one of git's configuration files, without its tokens.
+/// Whether [`open_filtered`] would give something else than this file.
+pub(crate) fn holds_token(path: &Path) -> bool {
+    read_file(path, MAX_FILTERED_BYTES)
+        .is_ok_and(|content| without_tokens(path, &content) != content)
+}
+
+/// Whether it is one of git's logs of refs, where `git pull` notes its URL with any token.
+pub(crate) fn is_ref_log(path: &Path) -> bool {
+    let mut names = path.iter().skip_while(|name| *name != ".git");
+    names.any(|name| name == "logs")
+        && names.next().is_some_and(|name| name == "HEAD" || name == "refs")
+}
+
+fn without_tokens(path: &Path, content: &[u8]) -> Vec<u8> {
+    if is_ref_log(path) {
+        skillcage_git::without_users(content)
+    } else {
+        skillcage_git::without_tokens(content)
+    }
+}
+
+/// A copy of one of git's configuration files or logs, without its tokens.
 pub fn open_filtered(path: &Path) -> Result<File, Refusal> {
-    in_memory(&skillcage_git::without_tokens(&read_file(path, skillcage_git::MAX_CONFIG_BYTES)?))
+    in_memory(&without_tokens(path, &read_file(path, MAX_FILTERED_BYTES)?))
 }
 
 /// A file without a name that holds `bytes`.

@@ -1,15 +1,17 @@
 //! One walk before a run, to find what must be kept out of Landlock's grants.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use skillcage_base::{Last, real_path, resolve};
-use skillcage_grants::secrets::{has_secret_name, is_secrets_folder};
+use skillcage_grants::secrets::{has_secret_name, is_local_secrets_folder, is_secrets_folder};
 use skillcage_grants::system::PROGRAM_TREES;
 use skillcage_grants::{DenyPattern, FileReason, FileRules, PathPattern};
 
 use crate::listings::{Kind, Listing, Listings};
+use crate::reading::holds_token;
 use crate::secrets::{Secrets, looks_secret};
 use crate::wanted_files::WantedFiles;
 
@@ -41,6 +43,8 @@ pub(crate) struct Survey {
     pub looked_at: Vec<PathBuf>,
     /// Those that belong to another user or group than this process.
     pub foreign_folders: Vec<PathBuf>,
+    /// The settings and logs of `HEAD`, in any repository of the project, that hold a token.
+    pub with_tokens: Vec<PathBuf>,
     /// Whether it met a FIFO or a device.
     pub has_special_files: bool,
 }
@@ -161,6 +165,7 @@ impl Survey {
             self.unchangeable_targets.extend(found.unchangeable_targets);
             self.unlisted = self.unlisted.take().or(found.unlisted);
             self.links.extend(found.links);
+            self.with_tokens.extend(found.with_tokens);
             self.foreign_folders.extend(found.foreign_folders);
             self.looked_at.extend(found.looked_at);
             self.has_special_files |= found.has_special_files;
@@ -175,7 +180,10 @@ impl Survey {
         let has_rules = rules.deny_read.iter().any(|deny| dir.starts_with(deny.pattern.base()));
         let in_project = rules.project.as_ref().and_then(|project| dir.strip_prefix(project).ok());
         let needs_all = in_project.is_some_and(|relative| {
-            relative.iter().any(|name| is_secrets_folder(name.as_encoded_bytes()))
+            let is_local = |name: &OsStr| is_local_secrets_folder(name.as_encoded_bytes());
+            dir.iter().any(|name| is_secrets_folder(name.as_encoded_bytes()))
+                || (relative.iter().any(is_local)
+                    && !relative.iter().any(|name| name == "site-packages"))
         }) || (has_rules && rules.check_read_denials(&dir.join(ANY_NAME)).is_err());
         let Ok(listing) = (if needs_all { Listing::whole(dir) } else { saved.of(dir) }) else {
             let is_own = dir
@@ -193,6 +201,10 @@ impl Survey {
         if listing.is_foreign && in_project.is_some() {
             self.foreign_folders.push(dir.to_owned());
         }
+        if dir.ends_with(".git") {
+            let files = ["config", "logs/HEAD"].map(|name| dir.join(name));
+            self.with_tokens.extend(files.into_iter().filter(|file| holds_token(file)));
+        }
         for (kind, name) in listing.entries() {
             let path = dir.join(name);
             // The folder is open, so only a name that some rule ends in can be closed.
@@ -209,7 +221,7 @@ impl Survey {
                 below.push(path);
             } else if kind == Kind::Special {
                 self.has_special_files = true;
-            } else if secrets.is_secret(rules, &path) {
+            } else if secrets.is_secret_at_start(rules, &path) {
                 self.secrets.insert(path);
             } else {
                 self.looked_at.push(path);

@@ -83,6 +83,13 @@ impl Git {
         Ok(listed.lines().map(parse).collect())
     }
 
+    /// Whether it is a commit that a ref or `HEAD` leads to.
+    pub fn is_reached_by_a_ref(&self, id: &str) -> bool {
+        let commit = format!("{id}^{{commit}}");
+        self.text(&["rev-list", "-1", &commit, "--not", "--all"], "")
+            .is_ok_and(|new| new.is_empty())
+    }
+
     /// Whether moving a ref from one to the other drops no commit.
     pub fn is_ancestor(&self, old: &str, new: &str) -> bool {
         self.text(&["merge-base", "--is-ancestor", old, new], "").is_ok()

@@ -140,6 +140,14 @@ impl Index {
         &self.entries
     }
 
+    /// Sets or clears the flag with which git takes a file for unchanged. Gives whether it has the path.
+    pub fn assume_unchanged(&mut self, path: &[u8], is_assumed: bool) -> bool {
+        let first = self.entries.partition_point(|entry| entry.path.as_slice() < path);
+        let entries = self.entries.iter_mut().skip(first).take_while(|entry| entry.path == path);
+        let flag = if is_assumed { ASSUME_UNCHANGED } else { 0 };
+        entries.map(|entry| entry.flags = entry.flags & !ASSUME_UNCHANGED | flag).count() > 0
+    }
+
     /// Has the entries of `path` remember this file, as if git had just looked at it.
     pub fn remember_file(&mut self, path: &[u8], file: &std::fs::Metadata) {
         use std::os::unix::fs::MetadataExt;

@@ -26,4 +26,4 @@ pub use plumbing::Git;
 pub use refs::{RefMove, RefValue, Refs, parse_packed_refs, render_packed_refs};
 pub use repository::Repository;
 pub use stash::{Stash, StashedFile};
-pub use tokens::{with_tokens, without_tokens};
+pub use tokens::{with_tokens, without_tokens, without_users};

@@ -71,7 +71,8 @@ impl Repository {
         stash
     }
 
-    fn object_path(&self, id: &str) -> PathBuf {
+    /// Where an object is, if it is not packed.
+    pub fn object_path(&self, id: &str) -> PathBuf {
         let id = if id.bytes().all(|byte| byte.is_ascii_hexdigit()) { id } else { "" };
         let (dir, name) = id.split_at_checked(2).unwrap_or(("no", "object"));
         self.common_dir.join("objects").join(dir).join(name)

@@ -48,8 +48,8 @@ fn filtered(setting: &[u8]) -> Vec<u8> {
     }
 }
 
-/// A token may stand in the place of the user, too.
-fn without_users(mut text: &[u8]) -> Vec<u8> {
+/// The text with no password in a URL, and no user in a web URL, where a token may stand for one.
+pub fn without_users(mut text: &[u8]) -> Vec<u8> {
     let mut kept = Vec::new();
     while let Some(at) = text.windows(3).position(|part| part == b"://") {
         let (scheme, rest) = text.split_at(at + 3);

@@ -7,7 +7,7 @@ use crate::file_rules::FileRules;
 use crate::pattern::{DenyPattern, PathPattern};
 use crate::protected::{has_build_name, has_protected_name};
 use crate::secrets::is_tool_settings;
-use crate::system::{DEVICES, is_staged, is_system};
+use crate::system::{DEVICES, SCRATCH_PREFIX, is_staged, is_system};
 
 /// What the decision needs to know about the files as they are.
 pub trait FileFacts {
@@ -91,7 +91,22 @@ impl FileRules {
 
     /// Whether it acts without the user choosing to run the project.
     pub fn is_protected(&self, path: &Path) -> bool {
-        has_protected_name(self.names_that_count(path)) || self.is_listed_as_protected(path)
+        has_protected_name(self.names_that_count(path))
+            || self.is_listed_as_protected(path)
+            || (self.in_project(path) && self.lies_in_protected_folder())
+    }
+
+    /// Starting in `.claude` must not make its files ordinary. Agents keep whole projects further down in there.
+    fn lies_in_protected_folder(&self) -> bool {
+        let Some(project) = &self.project else { return false };
+        let holds_projects =
+            |dir: &Path| ["plugins", "skills", "worktrees"].iter().any(|name| dir.ends_with(name));
+        let top = project.ancestors().skip(1).find(|dir| holds_projects(dir));
+        let own_names = top.and_then(|top| project.strip_prefix(top).ok()).unwrap_or(project);
+        has_protected_name(own_names)
+            && !own_names
+                .iter()
+                .any(|name| name.as_encoded_bytes().starts_with(SCRATCH_PREFIX.as_bytes()))
     }
 
     /// Whether build or test tools load it unasked.

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::denial::FileReason;
 use crate::file_rules::FileRules;
 use crate::file_types::{
-    CACHE_MARK, DEPENDENCY_MARKS, has_plain_names, is_cache_name, is_code, is_dependency_folder,
-    is_hidden, is_inert, is_package_folder,
+    CACHE_MARK, DEPENDENCY_MARKS, SITE_SETTINGS, has_plain_names, is_cache_name, is_code,
+    is_dependency_folder, is_hidden, is_inert, is_package_folder, is_page,
 };
 use crate::git_files::{GitFile, is_git_folder};
 use crate::git_paths::GitPath;
@@ -146,6 +146,7 @@ impl FileRules {
         }
         self.check_shape(change, facts)?;
         let relative = path.strip_prefix(root).unwrap_or(path);
+        let is_site = |dir: &Path| SITE_SETTINGS.iter().any(|name| facts.is_marked(dir, name));
         Ok(if self.is_protected_change(change, root, packages, facts) {
             Kind::Protected
         } else if cache.is_some_and(|cache| !self.is_granted_by_name(cache, path))
@@ -158,6 +159,7 @@ impl FileRules {
             && tree.is_none()
             && is_output(relative, change)
             && !facts.is_secret(path)
+            && !(is_page(path) && up_to(root, path).skip(1).chain([root]).any(is_site))
         {
             Kind::Output
         } else {

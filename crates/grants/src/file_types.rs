@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use unicode_normalization::char::is_combining_mark;
+
 use crate::names::{ends_with, is_one_of, starts_with};
 
 /// No tool runs these or takes settings from them. JSON, YAML, TOML and XML are settings to many.
@@ -19,6 +21,13 @@ const INERT_EXTENSIONS: &[&str] = &[
     "7z", "bz2", "gz", "tar", "tgz", "xz", "zip", "zst",
     // plain data
     "arrow", "diff", "feather", "geojson", "ics", "jsonl", "ndjson", "parquet", "patch", "sarif",
+];
+const PAGE_EXTENSIONS: &[&str] = &["htm", "html", "markdown", "md", "rst"];
+/// Each makes its folder a site, whose generator runs the templates and imports in any page.
+#[rustfmt::skip]
+pub(crate) const SITE_SETTINGS: &[&str] = &[
+    ".eleventy.js", ".vitepress", "_quarto.yml", "astro.config.mjs", "astro.config.ts", "docusaurus.config.js",
+    "docusaurus.config.ts", "eleventy.config.cjs", "eleventy.config.js", "eleventy.config.mjs", "mkdocs.yml", "_config.yml",
 ];
 /// Tools obey a `.txt` that starts so.
 const OBEYED_TEXT_STARTS: &[&str] = &[
@@ -73,14 +82,38 @@ pub(crate) fn is_hidden(relative: &Path) -> bool {
     relative.iter().any(|name| name.as_encoded_bytes().starts_with(b"."))
 }
 
-/// A shell's `*` turns a leading dash into an option, and a careless script runs the rest.
+/// A careless script hands each word of a name to a shell, and to a program as an option or a setting.
 pub(crate) fn has_plain_names(relative: &Path) -> bool {
-    let is_odd = |byte: &u8| byte.is_ascii_control() || br#"$`;|<>*?"\"#.contains(byte);
-    let mut names = relative.iter().map(|name| name.as_encoded_bytes());
-    names.all(|name| !name.starts_with(b"-") && !name.iter().any(is_odd))
+    let is_letter = |c: char| c.is_alphanumeric() || is_combining_mark(c);
+    let is_plain_word = |word: &str| {
+        word.chars().all(|c| is_letter(c) || "._,[]-+@%#~:".contains(c))
+            && (word == "-" || !word.starts_with(['-', '+', '@', '#', '~']))
+    };
+    relative.iter().all(|name| {
+        name.to_str()
+            .is_some_and(|name| !name.starts_with('-') && name.split(' ').all(is_plain_word))
+    })
 }
 
-pub(crate) fn is_inert(relative: &Path) -> bool {
+/// Whether a site generator would take it for a page.
+pub fn is_page(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| is_one_of(ending.as_encoded_bytes(), PAGE_EXTENSIONS))
+}
+
+/// Whether a page that starts so has front matter other than plain YAML, which site generators run.
+pub fn has_running_front_matter(start: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(start);
+    let Some(rest) = text.trim_start_matches('\u{feff}').strip_prefix("---") else { return false };
+    let (language, matter) = rest.split_once('\n').unwrap_or((rest, ""));
+    let matter = matter.split("\n---").next().unwrap_or(matter);
+    let is_rule = language.starts_with('-');
+    !is_rule
+        && (!["", "yaml", "yml"].contains(&language.trim())
+            || ["!!js/", ":js/"].iter().any(|tag| matter.contains(tag)))
+}
+
+/// Whether no tool is known to run a new file at this path, or to take settings from it.
+pub fn is_inert(relative: &Path) -> bool {
     let name = relative.file_name().unwrap_or_default().as_encoded_bytes();
     let is_obeyed_text = ends_with(name, ".txt")
         && (OBEYED_TEXT_STARTS.iter().any(|start| starts_with(name, start))

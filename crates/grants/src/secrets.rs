@@ -1,5 +1,8 @@
 //! Which files hold secrets, judged by their names.
 
+use std::path::Path;
+
+use crate::file_types::{is_code, is_dependency_folder};
 use crate::names::{ends_with, is_one_of, starts_with};
 
 const NAMES: &[&str] = &[
@@ -86,6 +89,18 @@ pub fn has_secret_path(relative: &[u8]) -> bool {
             && (depth == 0 || name.starts_with(b".") || !is_one_of(folder, &[ENVIRONMENTS_FOLDER]))
     };
     has_secret_name(name) || (names.enumerate().any(is_kept_in) && !ends_with(name, ".pub"))
+}
+
+/// Whether the file at this path is a secret if git knows nothing of it. Such names also serve for code.
+pub fn has_local_secret_path(relative: &Path) -> bool {
+    let folders = || relative.iter().rev().skip(1).map(|name| name.as_encoded_bytes());
+    let is_in_folder = || folders().any(is_local_secrets_folder) && !is_code(relative);
+    (relative.ends_with(".mcp.json") || is_in_folder()) && !folders().any(is_dependency_folder)
+}
+
+/// Whether a folder of this name is for secrets unless git tracks them.
+pub fn is_local_secrets_folder(name: &[u8]) -> bool {
+    is_one_of(name, &[".env", "secrets"])
 }
 
 /// Whether a folder of this name is for secrets.

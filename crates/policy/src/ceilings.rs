@@ -147,7 +147,8 @@ impl Ceilings {
             && grant.sockets.is_empty()
             && grant.set_env.is_empty()
             && grant.cache.is_empty()
-            && !grant.signs_commits)
+            && !grant.signs_commits
+            && !["open-pages", "open-ports"].contains(&rule.text.as_str()))
         {
             granting.require_no_ceiling(rule, &List::ALL)?;
         }

@@ -104,8 +104,13 @@ impl Confinement {
         let has_proxy = hosts.needs_proxy();
         let ca_variables = CA_VARIABLES.iter().filter(|_| has_proxy);
         // Lines that only read see the real files either way, and a preview spares them git's locks.
-        let may_write =
-            self.grants.writes_project() || (self.active_bundles.is_some() && found.has_person);
+        // Only what is really in the project's repository is signed or pushed, and a browser sees only real files.
+        let is_judged_outside =
+            self.grants.signs_commits || !self.grants.writable_github_hosts.is_empty();
+        let may_write = (is_judged_outside && self.grants.writes_git)
+            || self.grants.opens_pages()
+            || self.grants.writes_project()
+            || (self.active_bundles.is_some() && found.has_person);
         let is_live = self.is_lasting || (may_write && !self.only_reads && !self.is_trial);
         SandboxSpec {
             required_view: self.required_view.or(from_variable),

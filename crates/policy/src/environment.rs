@@ -62,6 +62,9 @@ pub(crate) fn environment(
             .filter(|(name, _)| grants.passes_env(name))
             .map(|(name, value)| (name.clone(), value.clone())),
     );
+    if let Some(executable) = executable.filter(|_| grants.opens_pages()) {
+        env.insert("BROWSER".into(), executable.display().to_string());
+    }
     env.extend(grants.set_env.clone());
     env.extend(
         grants

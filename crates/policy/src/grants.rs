@@ -67,6 +67,11 @@ impl Grants {
         self.named.contains("project-write")
     }
 
+    /// Whether `open-pages` is.
+    pub fn opens_pages(&self) -> bool {
+        self.named.contains("open-pages")
+    }
+
     /// Whether this variable passes into the sandbox.
     pub fn passes_env(&self, name: &str) -> bool {
         let matches = |pattern: &String| matches_name(pattern, name);

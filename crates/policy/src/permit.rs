@@ -20,6 +20,7 @@ pub struct Permit {
     pub(crate) allows_native: bool,
     pub(crate) mirror_logins: Vec<MirrorLogin>,
     pub(crate) signs_commits: bool,
+    pub(crate) opens_pages: bool,
 }
 
 impl Permit {
@@ -61,6 +62,11 @@ impl Permit {
     /// Whether git may have commits signed.
     pub fn signs_commits(&self) -> bool {
         self.signs_commits
+    }
+
+    /// Whether pages may be opened in the user's browser.
+    pub fn opens_pages(&self) -> bool {
+        self.opens_pages
     }
 
     /// Whether a shell may run them.

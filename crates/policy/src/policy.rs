@@ -113,6 +113,18 @@ impl Policy {
         self.ceilings.check_write(&rule, Some(path).filter(|_| kind != Kind::Git), machine)
     }
 
+    /// Takes over what the policy of a folder above denies.
+    pub fn add_denials_of(&mut self, above: Self) {
+        let (own, theirs) = (&mut self.grants, above.grants);
+        own.deny_read.extend(theirs.deny_read);
+        own.deny_write.extend(theirs.deny_write);
+        own.deny_env.extend(theirs.deny_env);
+        own.hosts.deny.extend(theirs.hosts.deny);
+        self.deny.extend(above.deny);
+        self.ask.extend(above.ask);
+        self.files.extend(above.files.into_iter().filter(|file| file.is_absolute()));
+    }
+
     /// Whether any rule denies a command.
     pub fn denies_commands(&self) -> bool {
         !self.deny.is_empty()

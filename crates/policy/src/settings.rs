@@ -99,6 +99,10 @@ impl Policy {
         }
         for (key, items) in [("ask", &permissions.ask), ("deny", &permissions.deny)] {
             for rule in file.rules(&["permissions", key], items) {
+                // `install` adds such rules for the client. In a sandbox, skillcage can change nothing.
+                if key == "ask" && rule.text.starts_with("Bash(skillcage ") {
+                    continue;
+                }
                 let base = base_of(file, machine);
                 let commands = self.grants.restrict_tool(&rule, base, machine, &BTreeMap::new())?;
                 if key == "ask" { self.ask.extend(commands) } else { self.deny.extend(commands) }

@@ -189,7 +189,7 @@ impl Exchange {
             Some((None, Some(BodyRule::GitPush { closed_branches })))
                 if is_unpacked && has_type(&["application/x-git-receive-pack-request"]) =>
             {
-                git_push::checked(body, closed_branches).await?
+                git_push::checked(body, closed_branches, &*self.observer).await?
             }
             Some((Some(_), _))
                 if is_unpacked

@@ -6,12 +6,17 @@ use std::task::{Context, Poll};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Bytes, Frame, Incoming};
 
+use crate::observer::{Observer, Push};
 use crate::pool::Sent;
 
 const MAX_COMMAND_BYTES: usize = 1 << 20;
 
-/// The whole body, if it only creates or moves branches other than `closed`.
-pub(crate) async fn checked(mut body: Incoming, closed: &[String]) -> Result<Sent, String> {
+/// The whole body, if it only creates or moves branches other than `closed`, and `observer` agrees.
+pub(crate) async fn checked(
+    mut body: Incoming,
+    closed: &[String],
+    observer: &dyn Observer,
+) -> Result<Sent, String> {
     let (mut start, mut at) = (Vec::new(), 0);
     loop {
         let length = start
@@ -22,7 +27,7 @@ pub(crate) async fn checked(mut body: Incoming, closed: &[String]) -> Result<Sen
                 return Ok(Resumed { start: Some(start.into()), rest: body }.boxed_unsync());
             }
             Some(Ok((length, Some(line)))) => {
-                check_command(&String::from_utf8_lossy(line), closed)?;
+                check_command(&String::from_utf8_lossy(line), closed, observer)?;
                 at += length;
             }
             None | Some(Ok((5.., None))) if start.len() <= MAX_COMMAND_BYTES => {
@@ -34,14 +39,16 @@ pub(crate) async fn checked(mut body: Incoming, closed: &[String]) -> Result<Sen
     }
 }
 
-fn check_command(line: &str, closed: &[String]) -> Result<(), String> {
+fn check_command(line: &str, closed: &[String], observer: &dyn Observer) -> Result<(), String> {
     let words: Vec<_> = line.split('\0').next().unwrap_or_default().trim_end().split(' ').collect();
     let is_id = |id: &str| id.len() >= 40 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
     match words.as_slice() {
         ["shallow", id] if is_id(id) => Ok(()),
         [old, new, name] if is_id(old) && is_id(new) => match name.strip_prefix("refs/heads/") {
             _ if new.bytes().all(|digit| digit == b'0') => Err(format!("it deletes {name}")),
-            Some(branch) if !closed.iter().any(|own| own.eq_ignore_ascii_case(branch)) => Ok(()),
+            Some(branch) if !closed.iter().any(|own| own.eq_ignore_ascii_case(branch)) => {
+                observer.objection_to_push(&Push { old, new, branch }).map_or(Ok(()), Err)
+            }
             _ => Err(format!(
                 "only a branch other than the default one may be pushed, and this is {name}"
             )),

@@ -24,5 +24,5 @@ mod scrub;
 mod serve;
 mod upstream;
 
-pub use observer::{Access, Observer, RequestRecord};
+pub use observer::{Access, Observer, Push, RequestRecord};
 pub use proxy::Proxy;

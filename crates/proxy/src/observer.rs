@@ -31,12 +31,25 @@ pub enum Access {
     Whole,
 }
 
+/// One branch of a push.
+#[derive(Debug)]
+pub struct Push<'a> {
+    /// What the remote has, which is all zeros for a new branch.
+    pub old: &'a str,
+    /// What it is to get.
+    pub new: &'a str,
+    /// Without `refs/heads/`.
+    pub branch: &'a str,
+}
+
 /// Hears of all that happens.
 pub trait Observer: Send + Sync {
     /// Called before anything is sent. An error stops the request.
     fn record(&self, request: &RequestRecord<'_>) -> Result<(), String>;
     /// Whether to grant a host for the rest of the run. It may wait for a person.
     fn grants(&self, host: &HostRule, access: Access) -> bool;
+    /// Why this branch may not be pushed, if it may not.
+    fn objection_to_push(&self, push: &Push<'_>) -> Option<String>;
     /// Something that the command's reader must know.
     fn note(&self, text: &str);
 }

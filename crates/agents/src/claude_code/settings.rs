@@ -8,6 +8,13 @@ use skillcage_engine::skill::{InputError, SourceFile};
 
 pub const SHELL_OFF: &str = "disableSkillShellExecution";
 pub const PLUGIN_DIRS: &str = "CLAUDE_CODE_PLUGIN_DIRS";
+/// These hold even where a project has unloaded the mod, which would otherwise ask.
+const ASK_RULES: [&str; 4] = [
+    "Bash(skillcage allow *)",
+    "Bash(skillcage apply *)",
+    "Bash(skillcage approve *)",
+    "Bash(skillcage trust *)",
+];
 const DELEGATED: &str = "delegated: true";
 
 pub fn parse(file: &SourceFile) -> Result<Mapping, InputError> {
@@ -27,6 +34,13 @@ pub fn plugin_dirs(settings: &Mapping) -> Vec<String> {
 pub fn connected(file: &SourceFile, mod_dir: &Path) -> Result<String, InputError> {
     rewritten(file, |settings, dirs| {
         settings.insert(SHELL_OFF.into(), true.into());
+        change_ask_rules(settings, |rules| {
+            for rule in ASK_RULES.map(Value::from) {
+                if !rules.contains(&rule) {
+                    rules.push(rule);
+                }
+            }
+        });
         if !dirs.iter().any(|dir| Path::new(dir) == mod_dir) {
             dirs.push(mod_dir.display().to_string());
         }
@@ -39,14 +53,36 @@ pub fn disconnected(
     original: &SourceFile,
     mod_dir: &Path,
 ) -> Result<String, InputError> {
-    let earlier = parse(original)?.remove(SHELL_OFF);
+    let mut original = parse(original)?;
+    let (earlier, mut own_rules) = (original.remove(SHELL_OFF), Vec::new());
+    change_ask_rules(&mut original, |rules| own_rules.clone_from(rules));
     rewritten(file, |settings, dirs| {
+        change_ask_rules(settings, |rules| {
+            rules.retain(|rule| {
+                own_rules.contains(rule) || ASK_RULES.iter().all(|added| rule != added)
+            });
+        });
         match earlier {
             Some(value) => settings.insert(SHELL_OFF.into(), value),
             None => settings.shift_remove(SHELL_OFF),
         };
         dirs.retain(|dir| Path::new(dir) != mod_dir);
     })
+}
+
+/// Leaves no empty list behind. Settings of another shape are the client's to report.
+fn change_ask_rules(settings: &mut Mapping, change: impl FnOnce(&mut Vec<Value>)) {
+    let permissions = settings.entry("permissions".into()).or_insert(Mapping::new().into());
+    let Some(permissions) = permissions.as_mapping_mut() else { return };
+    let rules = permissions.entry("ask".into()).or_insert(Value::Sequence(Vec::new()));
+    let Some(rules) = rules.as_sequence_mut() else { return };
+    change(rules);
+    if rules.is_empty() {
+        permissions.shift_remove("ask");
+    }
+    if permissions.is_empty() {
+        settings.shift_remove("permissions");
+    }
 }
 
 fn rewritten(

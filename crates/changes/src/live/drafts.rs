@@ -162,7 +162,7 @@ impl Live {
         mode: u32,
     ) -> Result<(), Refusal> {
         let open = |source: &Path| {
-            if self.access.rules.filtered.contains(source) {
+            if self.access.is_filtered(source) {
                 open_filtered(source)
             } else {
                 open_to_read(source, OFlags::RDONLY)
@@ -381,7 +381,7 @@ impl Live {
     /// git was shown its settings without their tokens, and has written them back so.
     pub(super) fn content_of_draft(&self, path: &Path) -> Result<Vec<u8>, Refusal> {
         let content = read_file(&self.draft_file(path), MAX_COMPARED_BYTES)?;
-        if !self.access.rules.filtered.contains(path) {
+        if !self.access.is_filtered(path) {
             return Ok(content);
         }
         Ok(skillcage_git::with_tokens(

@@ -16,6 +16,7 @@ use super::staged::Staged;
 use crate::change::{Change, PathEntry};
 use crate::error::{ChangeError, Result};
 use crate::made::Made;
+use crate::pages::is_running_page;
 use crate::settlement::Remark;
 
 /// What a live call has done.
@@ -34,6 +35,7 @@ impl Live {
         // If this fails, `undo` still has the file.
         let _ = self.restore_replaced_files();
         self.end_in_git_dirs().map_err(ChangeError::at(&call_dir))?;
+        self.hold_running_pages().map_err(ChangeError::at(&call_dir))?;
         let mut held = Change::empty(self.journal.held_dir());
         self.remove_temporaries(&mut held);
         self.hold_drafts(&mut held).map_err(ChangeError::at(&call_dir))?;
@@ -55,6 +57,26 @@ impl Live {
         // Without its claim a file only counts as the user's.
         let _ = self.claim_own_files();
         Ok(LiveEnd { applied, held, remarks: self.remarks.into_iter().collect() })
+    }
+
+    /// They were admitted as output by their names.
+    fn hold_running_pages(&mut self) -> io::Result<()> {
+        let is_running = |record: &&Record| {
+            record.kind == Kind::Output
+                && !self.access.rules.is_write_granted(&record.path)
+                && record.is_intact()
+                && is_running_page(&record.path, &record.path)
+        };
+        let pages: Vec<_> = self
+            .journal
+            .records
+            .values()
+            .filter(is_running)
+            .map(|record| record.path.0.clone())
+            .collect();
+        pages.iter().try_for_each(|page| {
+            self.hold_instead(page, "a site generator would run its front matter")
+        })
     }
 
     /// One that someone else has changed, or has open, is theirs now.
@@ -112,7 +134,7 @@ impl Live {
                 // A kill may have come between the journal's line and the file.
                 Drafted::File(_) if !file.exists() => continue,
                 Drafted::File(mode) => {
-                    if self.access.rules.filtered.contains(path) {
+                    if self.access.is_filtered(path) {
                         std::fs::write(&file, self.content_of_draft(path)?)?;
                     }
                     State::of_copy(&file, path)?.with_mode(*mode)

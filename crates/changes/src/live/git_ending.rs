@@ -91,8 +91,8 @@ impl Live {
         staged.place(&entry).map(|()| self.journal.end_operation())
     }
 
-    /// The user's next `git rebase --continue` would act on it, so it waits for their word like a draft.
-    fn hold_instead(&mut self, path: &Path, objection: &str) -> io::Result<()> {
+    /// One of the user's tools would act on it, so it waits for their word like a draft.
+    pub(super) fn hold_instead(&mut self, path: &Path, objection: &str) -> io::Result<()> {
         let (entry, content) = (Entry::at(path)?, self.journal.call_dir().join("taken"));
         std::fs::write(&content, read_file(path, MAX_CHECKED_BYTES)?)?;
         match read_file(&self.journal.saved_file(path), MAX_CHECKED_BYTES) {

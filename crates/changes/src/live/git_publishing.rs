@@ -230,6 +230,7 @@ impl Live {
         )
         .ok_or_else(damaged)?;
         let present = self.history.index_of(repository);
+        self.access.stop_passing_over(repository, &mut new, present.as_deref());
         // git writes its index whenever it has looked at the files, which is no change.
         let is_change =
             present.as_ref().map_or(!new.entries().is_empty(), |present| !present.means_as(&new));

@@ -17,13 +17,14 @@ mod opening;
 mod staged;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use rustix::fs::{OFlags, RenameFlags};
 use rustix::io::Errno;
-use skillcage_files::{Access, Ledger, Operation, Performed, RealFiles, Refusal};
+use skillcage_files::{Access, Attribute, Ledger, Operation, Performed, RealFiles, Refusal};
 use skillcage_grants::PathPattern;
 
 use self::drafts::Draft;
@@ -111,19 +112,23 @@ impl Live {
     fn perform(&mut self, operation: &Operation) -> std::result::Result<Performed, Refusal> {
         match operation {
             Operation::Open { path, flags, mode } => {
-                self.open(path, OFlags::from_bits_retain(*flags), *mode)
+                self.open(path, OFlags::from_bits_retain(*flags), closed_to_others(*mode))
             }
             Operation::CloseDraft { path } => {
                 self.land_unless_empty(path);
                 Ok(Performed::default())
             }
-            Operation::MakeDir { path, mode } => self.make_dir(path, *mode),
+            Operation::MakeDir { path, mode } => self.make_dir(path, closed_to_others(*mode)),
             Operation::Symlink { target, path } => self.symlink(target, path),
             Operation::RemoveFile { path } => self.remove_file(path),
             Operation::RemoveDir { path } => self.remove_dir(path),
             Operation::Link { from, to } => self.link(from, to),
             Operation::Rename { from, to, flags } => {
                 self.rename(from, to, RenameFlags::from_bits_retain(*flags))
+            }
+            Operation::SetAttribute { path, attribute: Attribute::Mode(mode) } => {
+                let kept = path.symlink_metadata().map_or(0, |found| found.mode() & mode);
+                self.set_attribute(path, Attribute::Mode(closed_to_others(*mode) | kept))
             }
             Operation::SetAttribute { path, attribute } => self.set_attribute(path, *attribute),
             Operation::Listen { path } => self.listen(path),
@@ -202,6 +207,11 @@ impl RealFiles for LiveFiles {
         let written_bytes = live.journal.written_bytes().saturating_add(live.drafted_bytes);
         performed.map(|performed| Performed { written_bytes, ..performed })
     }
+}
+
+/// No call makes a file writable for every user of the machine.
+fn closed_to_others(mode: u32) -> u32 {
+    mode & !0o002
 }
 
 /// Returns when the call has no file open.

@@ -94,7 +94,7 @@ impl Live {
             }
             readable => readable.map(|()| false).map_err(Refusal::write(from))?,
         };
-        if self.access.rules.filtered.contains(from) && source != Admitted::Draft {
+        if self.access.is_filtered(from) && source != Admitted::Draft {
             return Err(Refusal::write(from)(FileReason::Reserved));
         }
         Ok(Move { from: from.to_owned(), to: to.to_owned(), source, target, is_hidden })
@@ -176,7 +176,7 @@ impl Live {
         let State::File { mode, .. } = State::quickly_at(content)? else {
             return Err(Errno::XDEV.into());
         };
-        let mut source = if self.access.rules.filtered.contains(content) {
+        let mut source = if self.access.is_filtered(content) {
             skillcage_files::open_filtered(content)?
         } else {
             open_to_read(content, OFlags::RDONLY)?

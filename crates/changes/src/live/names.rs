@@ -167,8 +167,7 @@ impl Live {
         // Every name of a file must be as free to write as this one, and as free to read.
         let is_plain =
             |admitted: &Admitted| matches!(admitted, Admitted::Real(_) | Admitted::Temporary(_));
-        let is_secret =
-            self.is_secret(from) || self.is_secret(to) || self.access.rules.filtered.contains(from);
+        let is_secret = self.is_secret(from) || self.is_secret(to) || self.access.is_filtered(from);
         let is_shared = !is_own
             && (admitted == Admitted::Real(Kind::Git)
                 || !self.admit(from, PLAIN_FILE).as_ref().is_ok_and(is_plain));

@@ -74,9 +74,7 @@ impl Live {
             Admitted::Checked(_) | Admitted::Draft => return self.open_draft(path, flags, mode),
             admitted => admitted,
         };
-        if !is_visible
-            || (self.access.rules.filtered.contains(path) && !flags.contains(OFlags::WRONLY))
-        {
+        if !is_visible || (self.access.is_filtered(path) && !flags.contains(OFlags::WRONLY)) {
             // Packages' sample keys may be replaced, but they are no more readable for that.
             let may_go_on =
                 flags.contains(OFlags::WRONLY) && entry.file_type() == Some(FileType::RegularFile);
@@ -152,7 +150,7 @@ impl Live {
         }
         let judged = Stamp::at(path);
         self.may_read(path).map_err(Refusal::read(path))?;
-        if self.access.rules.filtered.contains(path) {
+        if self.access.is_filtered(path) {
             return open_filtered(path).map(Performed::with);
         }
         let file = open_to_read(path, flags & (OFlags::DIRECTORY | OFlags::NONBLOCK))?;

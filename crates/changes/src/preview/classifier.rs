@@ -10,6 +10,7 @@ use skillcage_grants::{ChangeFacts, FileReason, Kind, PathChange, Shape};
 
 use super::overlay::{Found, Written};
 use crate::change::below;
+use crate::pages::is_running_page;
 use crate::repositories::NestedHooks;
 
 /// Each path's kind, or why it is dropped.
@@ -92,6 +93,7 @@ impl Classifier<'_> {
         };
         match self.access.rules.classify(PathChange { path, before: written.before, after }, self) {
             Ok(_) | Err(FileReason::NotOwned) if written.is_unseen => Err(FileReason::Unseen),
+            Ok(Kind::Output) if is_running_page(path, &written.file) => Ok(Kind::Edit),
             kind => kind,
         }
     }

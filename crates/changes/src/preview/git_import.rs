@@ -40,7 +40,10 @@ pub(super) fn import(
             by_dir.entry(git_path.git_dir).or_default().insert(git_path.relative, written);
         }
     }
-    for (path, written) in found.iter_mut().filter(|(path, _)| rules.filtered.contains(*path)) {
+    for (path, written) in found
+        .iter_mut()
+        .filter(|(path, _)| rules.filtered.contains(*path) && !path.ends_with("logs/HEAD"))
+    {
         restore_tokens(written).map_err(ChangeError::at(path))?;
     }
     let history = History::of(rules);
@@ -276,11 +279,12 @@ impl Importer<'_> {
             format,
             &[written.file.parent().unwrap_or(git_dir), git_dir],
         );
-        let Some(new) = new.filter(|_| written.entry.after.is_file()) else {
+        let Some(mut new) = new.filter(|_| written.entry.after.is_file()) else {
             objections.push("it removes or damages git's index".into());
             return Ok(());
         };
         let present = self.history.index_of(self.repository);
+        check.access.stop_passing_over(self.repository, &mut new, present.as_deref());
         let mut bytes = Vec::new();
         let first = first
             .and_then(|mut file| file.read_to_end(&mut bytes).ok())

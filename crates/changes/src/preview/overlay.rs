@@ -28,6 +28,8 @@ pub(super) struct Written {
 
 pub(super) type Found = BTreeMap<PathBuf, Written>;
 
+const WORLD_WRITABLE: u32 = 0o002;
+
 struct Reader<'a> {
     seen: &'a HashSet<PathBuf>,
     start: (i64, i64),
@@ -121,6 +123,12 @@ impl Reader<'_> {
 
     fn insert(&mut self, path: &Path, file: &Path, after: State) {
         let real = State::quickly_at(path).unwrap_or(State::Absent);
+        // No call makes a file writable for every user of the machine.
+        let kept = real.mode().unwrap_or(0) | !WORLD_WRITABLE;
+        let after = match after.mode() {
+            Some(mode) if mode & !kept != 0 => after.with_mode(mode & kept),
+            _ => after,
+        };
         let (exists, was_seen) = (real != State::Absent, self.seen.contains(path));
         // A time that lies ahead is from a clock that was wrong, and says nothing about this call.
         let has_changed = !real.is_dir()

@@ -4,14 +4,68 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use skillcage_authoring::{Language, Purpose};
-use skillcage_engine::base::{InputError, sha256_hex};
-use skillcage_engine::{Engine, Launcher, Overrides, Places};
+use skillcage_agents::block_on;
+use skillcage_authoring::{Ended, Language, Purpose};
+use skillcage_engine::base::{InputError, real_path, sha256_hex};
+use skillcage_engine::{
+    Action, Engine, Error, Launcher, Overrides, Owner, Places, ScriptCall, Sinks, Subject,
+    stored_glob,
+};
 use skillcage_review::{Checker, Finding, Naming, Targets};
 
 use crate::args::{WasmBuild, WasmNew, WasmTest};
 use crate::status::{FAILED, FINE, Failure};
 use crate::{diagnostics, terminal};
+
+/// The tool writes only in `work`, and reads the script's folder and the packages above it.
+fn run_tool(
+    launcher: Launcher,
+    script: &Path,
+    words: &[String],
+    work: &Path,
+) -> Result<Ended, Error> {
+    const SECONDS: f64 = 600.0;
+    let here = Places::current()?;
+    let script = real_path(&here.cwd.join(script));
+    let folder = script.parent().filter(|dir| here.is_grantable(dir)).unwrap_or(&script);
+    // A script imports from elsewhere in its package or repository, too.
+    let has_top = |dir: &&Path| {
+        ["SKILL.md", "package.json", ".git"].iter().any(|name| dir.join(name).exists())
+    };
+    let top = folder.ancestors().take_while(|dir| here.is_grantable(dir)).filter(has_top).last();
+    let readable = top.unwrap_or(folder).to_owned();
+    let packages = packages_of(&words[0], &here);
+    let places = Places::new(work, &here.home, here.env)?;
+    let overrides = Overrides {
+        allow_read: packages
+            .iter()
+            .chain([&readable])
+            .map(|dir| stored_glob(dir, &places))
+            .collect(),
+        grants: vec!["project-write".into()],
+        timeout_seconds: Some(SECONDS),
+        ..Overrides::default()
+    };
+    let engine = Engine::new(launcher, places, &overrides)?;
+    let (owner, call) = (Owner::Path(&script), ScriptCall::Words(words.to_vec()));
+    let plan = engine.plan(Subject { owner, action: Action::Hook(&call) })?;
+    let mut output = Vec::new();
+    let running = engine.exec_planned(owner, &plan, None, Sinks::of_text(&mut output, None));
+    let outcome = block_on(running).map_err(|error| InputError::in_file(&script, error))??;
+    let notes: String = outcome.remarks().map(|note| format!("\n{note}")).collect();
+    Ok(Ended {
+        status: outcome.exit_status(),
+        output: String::from_utf8_lossy(&output).into_owned() + &notes,
+    })
+}
+
+/// A tool from npm loads the packages that are installed beside it.
+fn packages_of(tool: &str, places: &Places) -> Option<PathBuf> {
+    let on_path = std::env::split_paths(places.env.get("PATH")?).map(|dir| dir.join(tool));
+    let program =
+        real_path(&on_path.into_iter().find(|file| file.is_absolute() && file.is_file())?);
+    program.ancestors().filter(|dir| dir.ends_with("node_modules")).last().map(Path::to_owned)
+}
 
 pub fn build(launcher: Launcher, args: &WasmBuild) -> Result<u8, Failure> {
     let output = args.output.clone().unwrap_or_else(|| args.script.with_extension("wasm"));
@@ -20,6 +74,7 @@ pub fn build(launcher: Launcher, args: &WasmBuild) -> Result<u8, Failure> {
         &args.script,
         if args.validator { Purpose::Validator } else { Purpose::Helper },
         &output,
+        &|words, work| run_tool(launcher, &args.script, words, work).map_err(std::io::Error::other),
     )?;
     if !args.validator {
         let engine = Engine::new(launcher, Places::current()?, &Overrides::default())?;

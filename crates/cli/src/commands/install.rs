@@ -1,5 +1,7 @@
 //! `skillcage install`.
 
+use std::io::Write;
+
 use skillcage_agents::block_on;
 use skillcage_agents::claude_code::install::{
     Change, Installation, ShellOff, check_client, check_machine,
@@ -44,7 +46,30 @@ pub fn run(launcher: Launcher, args: &Install) -> Result<u8, Failure> {
     terminal::diagnostic(
         "installed; restart Claude Code, and run `skillcage doctor` in each project",
     );
+    offer_alias(&places, args)?;
     offer_plugins(launcher, places, args)
+}
+
+/// A project's settings outrank the user's, and only the command line outranks those.
+fn offer_alias(places: &Places, args: &Install) -> Result<(), Failure> {
+    const ALIAS: &str = "alias claude='skillcage claude'";
+    let is_zsh = places.env.get("SHELL").is_some_and(|shell| shell.ends_with("zsh"));
+    let path = places.home.join(if is_zsh { ".zshrc" } else { ".bashrc" });
+    if std::fs::read_to_string(&path).is_ok_and(|text| text.contains(ALIAS)) {
+        return Ok(());
+    }
+    terminal::warning(&format!(
+        "a project's own settings can unload skillcage from plain `claude`; `{ALIAS}` prevents that"
+    ));
+    let question = format!("Add that line to {}", path.display());
+    if !args.consent.yes
+        && terminal::person().is_some()
+        && terminal::confirm(&question, args.consent)?
+    {
+        let mut file = std::fs::File::options().append(true).create(true).open(&path)?;
+        writeln!(file, "\n{ALIAS}")?;
+    }
+    Ok(())
 }
 
 /// What ran before must not stop unnoticed. `--yes` is about installing, and approves nothing.

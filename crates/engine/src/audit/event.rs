@@ -44,6 +44,13 @@ pub enum Event<'a> {
         #[serde(flatten)]
         request: &'a RequestRecord<'a>,
     },
+    /// A signature was made, or a page was opened.
+    Use {
+        run: &'a str,
+        skill: &'a str,
+        kind: &'a str,
+        subject: &'a str,
+    },
     Read {
         skill: &'a str,
         path: &'a str,

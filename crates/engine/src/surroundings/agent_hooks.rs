@@ -1,5 +1,6 @@
 //! Finds the project's files that agents' hooks, servers and instructions name.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde_json::Value;
@@ -13,7 +14,9 @@ const SETTINGS: &[&str] = &[
     ".cursor/hooks.json",
     ".gemini/settings.json",
 ];
-const INSTRUCTIONS: &[&str] = &["CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", "GEMINI.md"];
+const INSTRUCTIONS: &[&str] =
+    &["CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", "AGENTS.md", "GEMINI.md"];
+const MAX_IMPORTS: usize = 1000;
 const PROJECT_VARIABLES: &[&str] = &[
     "${CLAUDE_PROJECT_DIR}",
     "$CLAUDE_PROJECT_DIR",
@@ -51,13 +54,7 @@ pub(super) fn named_files(places: &Places) -> Vec<PathBuf> {
             _ => {}
         }
     }
-    for file in
-        INSTRUCTIONS.iter().filter_map(|name| SourceFile::read(&places.project.join(name)).ok())
-    {
-        let imports = file.text().split_whitespace().filter_map(|word| word.strip_prefix('@'));
-        words
-            .extend(imports.map(|import| file.path().with_file_name(import).display().to_string()));
-    }
+    words.extend(imports(places).iter().map(|path| path.display().to_string()));
     let paths = words
         .iter()
         .map(|word| (word, real_path(&expand_home(word, &places.home, &places.project))));
@@ -65,4 +62,25 @@ pub(super) fn named_files(places: &Places) -> Vec<PathBuf> {
         path.is_file() || (word.contains('/') && path.extension().is_some() && !path.exists())
     };
     paths.filter(is_file).map(|(_, path)| path).collect()
+}
+
+/// What the instructions take in with `@path`, and what those files take in.
+fn imports(places: &Places) -> BTreeSet<PathBuf> {
+    let folders = places.cwd.ancestors().take_while(|dir| dir.starts_with(&places.project));
+    let mut pending: Vec<_> =
+        folders.flat_map(|dir| INSTRUCTIONS.iter().map(|name| dir.join(name))).collect();
+    let mut found = BTreeSet::new();
+    while let Some(path) = pending.pop().filter(|_| found.len() < MAX_IMPORTS) {
+        let Ok(file) = SourceFile::read(&path) else { continue };
+        for word in file.text().split_whitespace().filter_map(|word| word.strip_prefix('@')) {
+            // It is not documented whether the end of a sentence counts, so both readings do.
+            for name in [word, word.trim_end_matches(['.', ',', ';', ':', ')', '!', '?'])] {
+                let import = real_path(&expand_home(name, &places.home, &path.with_file_name("")));
+                if found.insert(import.clone()) && import.starts_with(&places.project) {
+                    pending.push(import);
+                }
+            }
+        }
+    }
+    found
 }

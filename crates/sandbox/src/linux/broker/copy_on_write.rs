@@ -108,7 +108,7 @@ impl Request<'_> {
         self.adopt_foreign_file(path)?;
         if flags.contains(OFlags::WRONLY) && !is_redirected {
             return Ok(Answer::Continue);
-        } else if access.rules.filtered.contains(path) {
+        } else if access.is_filtered(path) {
             return Err(Refusal::write(path)(FileReason::Reserved));
         }
         if !self.is_emptied(path) && !access.is_private(path) {
@@ -131,6 +131,9 @@ impl Request<'_> {
         }
         if let Some(file) = access.rules.filtered.iter().find(|file| file.starts_with(path)) {
             return Err(Refusal::write(file)(FileReason::Reserved));
+        }
+        if access.is_filtered(path) {
+            return Err(Refusal::write(path)(FileReason::Reserved));
         }
         let is_new_secret = access.may_read(path) == Err(FileReason::Secret)
             && !view.emptied.contains(path)

@@ -67,8 +67,7 @@ impl Request<'_> {
         if !text.starts_with("pipe:") && !text.starts_with("/memfd:") {
             let former = Path::new(text.strip_suffix(" (deleted)").ok_or(Errno::NXIO)?);
             let access = &self.sandbox.access;
-            let was_closed =
-                access.rules.filtered.contains(former) || access.is_or_would_be_secret(former);
+            let was_closed = access.is_filtered(former) || access.is_or_would_be_secret(former);
             if was_closed || (flags.contains(OFlags::RDWR) && !access.is_private(former)) {
                 return Err(Errno::ACCESS.into());
             }

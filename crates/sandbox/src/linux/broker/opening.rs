@@ -142,8 +142,19 @@ impl Request<'_> {
         {
             return Ok(answer);
         }
+        if decided.is_ok()
+            && let Some((file, passed_over)) = self.sandbox.access.passing_over_secrets(path)
+        {
+            for secret in passed_over {
+                self.note(Denial::Read {
+                    path: secret.display().to_string(),
+                    reason: FileReason::Secret,
+                });
+            }
+            return Ok(hand_over(file, flags));
+        }
         let file = match decided {
-            Ok(()) if self.sandbox.access.rules.filtered.contains(path) => open_filtered(path)?,
+            Ok(()) if self.sandbox.access.is_filtered(path) => open_filtered(path)?,
             Ok(()) if path == Path::new(HOSTS_FILE) && self.sandbox.spec.hosts.needs_proxy() => {
                 in_memory(self.resolver().hosts_file().as_bytes())?
             }

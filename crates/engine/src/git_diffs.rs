@@ -1,0 +1,163 @@
+//! What a change does to git's data, as the commits and the staged files that a person can read.
+
+use std::ffi::OsStr;
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use skillcage_changes::{Change, GitChange, PathEntry, Side};
+use skillcage_git::{Git, Index, IndexEntry, RefMove, Repository, hex, mode};
+
+use crate::diffs::{MAX_DIFFED_BYTES, escaped, hunks_between, not_shown};
+use crate::output::mask;
+
+const MAX_SHOWN_COMMITS: usize = 200;
+const MAX_SHOWN_FILES: usize = 2000;
+
+fn git_of(change: &Change, git_dir: &Path) -> Git {
+    let repository = Repository::of_git_dir(git_dir, None);
+    repository.git().with_more_objects(&change.objects_for(&repository.common_dir).join("objects"))
+}
+
+/// The commits that one move of a ref brings and drops.
+pub(crate) struct Commits {
+    /// The id and the subject of each, newest first.
+    pub gained: Vec<(String, String)>,
+    pub dropped: usize,
+}
+
+/// A new ref is measured against what the change's other refs held before, or else against all the rest.
+pub(crate) fn commits_of(change: &Change, part: &GitChange, one: &RefMove) -> Commits {
+    let id = |value: &Option<skillcage_git::RefValue>| Some(value.as_ref()?.id()?.to_owned());
+    let moved = part.refs.iter().map(|other| format!("--exclude={}", other.name));
+    let range = match (id(&one.old), id(&one.new)) {
+        (Some(old), Some(new)) => vec![format!("{old}...{new}")],
+        (None, Some(new)) => {
+            let earlier = part.refs.iter().filter_map(|other| id(&other.old));
+            let others = moved.chain(["--glob=refs/*".to_owned()]);
+            [new, "--not".to_owned()].into_iter().chain(earlier).chain(others).collect()
+        }
+        _ => return Commits { gained: Vec::new(), dropped: 0 },
+    };
+    let start =
+        ["rev-list", "--left-right", "--no-commit-header", "--format=%m%H %s"].map(str::to_owned);
+    let listed = git_of(change, &part.git_dir).run(&[&start[..], &range].concat(), b"");
+    let listed = escaped(&listed.unwrap_or_default());
+    let gained = listed.lines().filter_map(|line| line.strip_prefix('>')?.split_once(' '));
+    Commits {
+        gained: gained.map(|(id, subject)| (id.to_owned(), mask(subject))).collect(),
+        dropped: listed.lines().filter(|line| line.starts_with('<')).count(),
+    }
+}
+
+/// Each commit that the move brings, with what it changes in its first parent.
+pub fn patches(change: &Change, part: &GitChange, one: &RefMove) -> String {
+    let (git, Commits { gained, dropped }) =
+        (git_of(change, &part.git_dir), commits_of(change, part, one));
+    let mut text =
+        if dropped > 0 { format!("drops {}\n", counted(dropped)) } else { String::new() };
+    for (id, subject) in gained.iter().take(MAX_SHOWN_COMMITS) {
+        let _ = writeln!(text, "commit {id} {subject}");
+        let arguments = [
+            "diff-tree",
+            "-r",
+            "-z",
+            "--root",
+            "--no-renames",
+            "--no-commit-id",
+            "--diff-merges=first-parent",
+            id,
+        ];
+        let Ok(listed) = git.run(&arguments, b"") else {
+            text += "  WARNING: git cannot show this commit\n";
+            continue;
+        };
+        let fields: Vec<_> = listed.split(|&byte| byte == 0).collect();
+        let files = fields.chunks_exact(2).filter_map(|pair| {
+            let header = String::from_utf8_lossy(pair[0]);
+            let [old_mode, new_mode, old, new, _] =
+                header.strip_prefix(':')?.split(' ').collect::<Vec<_>>()[..]
+            else {
+                return None;
+            };
+            let version = |mode, id: &str| {
+                Some((u32::from_str_radix(mode, 8).ok().filter(|mode| *mode != 0)?, id.to_owned()))
+            };
+            Some(ChangedFile {
+                path: pair[1],
+                old: version(old_mode, old),
+                new: version(new_mode, new),
+            })
+        });
+        text += &diffs_of(&git, &files.collect::<Vec<_>>());
+    }
+    if let Some(more) = gained.len().checked_sub(MAX_SHOWN_COMMITS).filter(|more| *more > 0) {
+        let _ = writeln!(text, "  WARNING: not shown are {} before these", counted(more));
+    }
+    text
+}
+
+pub(crate) fn counted(commits: usize) -> String {
+    format!("{commits} commit{}", if commits == 1 { "" } else { "s" })
+}
+
+/// What is staged anew, if the entry is one of git's indexes.
+pub fn staged(change: &Change, entry: &PathEntry) -> Option<String> {
+    let git_dir = entry.path().parent().filter(|_| entry.path().ends_with("index"))?;
+    let format = Repository::of_git_dir(git_dir, None).object_format();
+    let read = |side| {
+        let stored = change.file(entry, side);
+        let is_in_place = || entry.state(side).is_at(entry.path()).unwrap_or(false);
+        let file = if stored.exists() { &stored } else { is_in_place().then_some(entry.path())? };
+        Index::read(file, format, &[git_dir])
+    };
+    let (old, new) = (read(Side::Old), read(Side::New)?);
+    let version = |entry: &IndexEntry| (entry.mode(), hex(&entry.id));
+    let before = |path| old.as_ref().and_then(|old| old.get(path).last().map(version));
+    let is_new = |entry: &&IndexEntry| old.as_ref().is_none_or(|old| old.like(entry).is_none());
+    let added = new.entries().iter().filter(is_new).map(|entry| ChangedFile {
+        path: &entry.path,
+        old: before(&entry.path),
+        new: Some(version(entry)),
+    });
+    let gone =
+        old.iter().flat_map(Index::entries).filter(|entry| new.get(&entry.path).next().is_none());
+    let removed =
+        gone.map(|entry| ChangedFile { path: &entry.path, old: Some(version(entry)), new: None });
+    Some(diffs_of(&git_of(change, git_dir), &added.chain(removed).collect::<Vec<_>>()))
+}
+
+/// Each version is a mode and an id.
+struct ChangedFile<'a> {
+    path: &'a [u8],
+    old: Option<(u32, String)>,
+    new: Option<(u32, String)>,
+}
+
+fn diffs_of(git: &Git, files: &[ChangedFile<'_>]) -> String {
+    let content = |version: &Option<(u32, String)>| match version {
+        None => Some(Vec::new()),
+        Some((mode::SUBMODULE, id)) => Some(format!("the commit {id}\n").into_bytes()),
+        Some((_, id)) => {
+            let content = git.run(&["cat-file", "blob", id], b"").ok();
+            content.filter(|content| content.len() as u64 <= MAX_DIFFED_BYTES)
+        }
+    };
+    let mut text = String::new();
+    for (index, ChangedFile { path, old, new }) in files.iter().enumerate() {
+        let (name, mode) =
+            (escaped(path).replace('\n', "⟨U+000A⟩"), new.as_ref().map(|(mode, _)| *mode));
+        let state = mode.map_or("removed".into(), |mode| format!("mode {mode:o}"));
+        let _ = writeln!(text, "file {name}, {state}");
+        let path = Path::new(OsStr::from_bytes(path));
+        let hunks = || hunks_between(path, &content(old)?, &content(new)?);
+        text += &(index < MAX_SHOWN_FILES).then(hunks).flatten().unwrap_or_else(|| {
+            not_shown(
+                path,
+                mode == Some(mode::PROGRAM),
+                "it is binary, too large or one of too many",
+            )
+        });
+    }
+    text
+}

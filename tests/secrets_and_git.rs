@@ -1,0 +1,89 @@
+//! No secret is read by way of git, and git works beside one.
+
+use crate::harness::{CANARY, World, in_each_view};
+
+const BOTH: &[&str] = &["--grant", "git-write", "--grant", "project-write"];
+
+/// `line` must give the canary to plain bash, and not to a skill.
+fn assert_closed(world: &World, line: &str) {
+    assert!(world.sh(line).contains(CANARY), "{line}");
+    world.exec(&format!("echo started; {line}")).says("started").omits(CANARY);
+}
+
+#[test]
+fn the_rules_of_each_folder_above_hold() {
+    in_each_view(|world| {
+        world.write(
+            ".claude/settings.json",
+            r#"{"permissions": {"deny": ["Read(lib/prod.yml)", "Bash(rev *)"]}}"#,
+        );
+        world.write("lib/prod.yml", CANARY);
+        world.write("lib/open.txt", "open");
+        world.write("~/.claude/skills/any/SKILL.md", world.read(".claude/skills/any/SKILL.md"));
+        world.write("../plain/.secrets/db", CANARY);
+        world.write("../plain/.claude/rules/a.md", "");
+        world.sh("git init -q lib");
+        world.cwd = world.path("lib");
+        world.exec("cat open.txt prod.yml").says("open").says("denied by").omits(CANARY);
+        world.exec("rev open.txt").fails().says("Bash(rev *)");
+        world.cwd = world.root.join("plain/.secrets");
+        assert_closed(world, "cat db");
+        world.cwd = world.root.join("plain/.claude");
+        world.exec("echo obey > rules/x.md").exits(123);
+        assert!(!world.root.join("plain/.claude/rules/x.md").exists());
+    });
+}
+
+#[test]
+fn what_git_has_kept_of_a_secret_is_closed() {
+    in_each_view(|world| {
+        world.write(".env", CANARY);
+        world.sh(&format!(
+            "git add -f .env; git reset -q .env; git init -q libs/x; git -C libs/x config http.extraheader 'A: {CANARY}'
+            git update-ref -m 'pull https://me:{CANARY}@a.test/x' refs/heads/side HEAD; echo {CANARY} > .git/credentials"
+        ));
+        let id = world.sh("git hash-object .env");
+        assert_closed(world, &format!("git cat-file -p {id}"));
+        assert_closed(world, "rev libs/x/.git/config | rev");
+        assert_closed(world, "cut -d: -f3 .git/logs/refs/heads/side");
+        assert_closed(world, "cat .git/credentials");
+        assert_closed(world, "grep -rh -e extraheader libs");
+        world.exec("git reflog side").says("a.test/x");
+    });
+}
+
+#[test]
+fn local_folders_of_secrets_are_closed_and_code_is_not() {
+    in_each_view(|world| {
+        for file in [".env/production", "deploy/secrets/db.txt", ".mcp.json"] {
+            world.write(file, CANARY);
+            assert_closed(world, &format!("cat {file}"));
+        }
+        world.write("src/secrets/vault.py", "code ");
+        world.write("tool/.env/pyvenv.cfg", "environment");
+        world.exec("cat src/secrets/vault.py tool/.env/pyvenv.cfg").gives("code environment");
+    });
+}
+
+#[test]
+fn git_passes_over_a_secret_whether_or_not_it_tracks_it() {
+    for flags in [BOTH, &BOTH[..2]] {
+        in_each_view(|world| {
+            world.sh("echo K= > .env; git add .env; git commit -qm placeholder; echo more >> tracked.txt");
+            world.exec("cat .env").gives("K=\n");
+            world.write(".env", CANARY);
+            world.write("api/prod.env", CANARY);
+            let line =
+                "git diff; git add -A && git commit -qm work; git show; cat .env api/prod.env";
+            world
+                .exec_with(flags, line)
+                .exits(0)
+                .says("+more")
+                .says(".env, a secret")
+                .omits(CANARY);
+            assert_eq!(world.sh("git status --short"), " M .env\n?? api/\n");
+            assert_eq!(world.sh("git show HEAD:.env; git ls-files -v .env"), "K=\nH .env\n");
+            assert_eq!(world.read(".env"), CANARY);
+        });
+    }
+}
