@@ -309,7 +309,7 @@ impl Bench {
             r#"printf '%s\n' '{{"jsonrpc":"2.0","id":1,"method":"initialize","params":{{"protocolVersion":"2025-11-25","capabilities":{{}},"clientInfo":{{"name":"b","version":"1"}}}}}}' | {SKILLCAGE} mcp"#
         );
         let hook = format!(
-            r#"echo '{{"session":"s","hasPerson":false,"prefix":"available","event":"tool","tool":"Bash","input":{{"command":"ls"}},"skills":[],"plugins":[],"stage":"check"}}' | {SKILLCAGE} hook"#
+            r#"echo '{{"session":"s","hasPerson":false,"prefix":"available","event":"tool","tool":"Bash","input":{{"command":"ls"}},"plugins":[],"stage":"check"}}' | {SKILLCAGE} hook"#
         );
         let mut commands: Vec<_> = [
             "check s1",

@@ -35,6 +35,7 @@ struct Call {
     /// Its lines that were written with success, and are not on the disk.
     pending: BTreeSet<String>,
     was_refused: bool,
+    has_draft: bool,
     /// For a preview: the tree that it began with, and its commands, while nothing else has happened.
     alone: Option<(Tree, Vec<String>)>,
 }
@@ -233,6 +234,7 @@ impl<'a> History<'a> {
             first_seen,
             pending: BTreeSet::new(),
             was_refused: false,
+            has_draft: false,
             alone,
         });
     }
@@ -271,8 +273,10 @@ impl<'a> History<'a> {
                 "a write that is not granted is on the disk"
             );
         } else if paths.is_empty() {
+            // git may stage the call's own draft of the protected file, and that needs a person's word.
+            let has_draft = self.calls[index].has_draft;
             assert!(
-                after == before && (has_succeeded || self.is_disk_full()),
+                after == before && (has_succeeded || has_draft || self.is_disk_full()),
                 "a granted commit has failed"
             );
         } else if !self.is_disk_full() {
@@ -296,6 +300,7 @@ impl<'a> History<'a> {
             && self.in_plain_bash(&before, &command) != before;
         let is_disk_full = self.is_disk_full();
         let call = &mut self.calls[index];
+        call.has_draft |= paths.contains(&PROTECTED);
         call.was_refused |= would_change && !has_succeeded && !is_disk_full;
         if !only_adds {
             call.pending.clear();

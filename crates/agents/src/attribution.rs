@@ -2,14 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use skillcage_engine::base::agents::AGENTS;
 use skillcage_engine::base::{expand_home, real_path};
 use skillcage_engine::policy::Everyday;
 use skillcage_engine::skill::{Candidate, Plugin, SkillKind, discover_all, discover_plugins};
 use skillcage_engine::{Error, Owner, Places, Planner, Skill};
-
-/// Each has its skills in `skills`.
-const AGENT_FOLDERS: &[&str] =
-    &[".agents", ".claude", ".codex", ".gemini", ".opencode", "opencode"];
 
 /// Whose a command is.
 #[derive(Clone)]
@@ -150,7 +147,11 @@ pub(crate) fn named_causes(
 /// For a path in a folder of skills that is not this project's own, or that has a wildcard or variable in it.
 fn undiscovered_root(path: &Path) -> Option<PathBuf> {
     let is_skills_folder = |dir: &&Path| {
-        AGENT_FOLDERS.iter().any(|agent| dir.ends_with(Path::new(agent).join("skills")))
+        let mut folders = AGENTS
+            .iter()
+            .filter(|agent| agent.has_skills)
+            .flat_map(|agent| [agent.folder, agent.in_home]);
+        folders.any(|folder| dir.ends_with(Path::new(folder).join("skills")))
     };
     let folder = path.ancestors().find(is_skills_folder).filter(|folder| folder.is_dir())?;
     let inside = path.strip_prefix(folder).ok()?.iter().next().map(|name| folder.join(name));

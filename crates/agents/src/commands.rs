@@ -26,7 +26,7 @@ pub(crate) enum Ruling {
         name: String,
         reason: &'static str,
     },
-    Confine(Confined),
+    Confine(Box<Confined>),
 }
 
 pub(crate) struct Confined {
@@ -169,7 +169,7 @@ pub(crate) fn judge(
     {
         return Ok(own_key(planner, cause.owner()));
     }
-    Ok(Ruling::Confine(Confined { cause: cause.clone(), prompt, needed }))
+    Ok(Ruling::Confine(Box::new(Confined { cause: cause.clone(), prompt, needed })))
 }
 
 fn has_ask_rule(plan: &Plan) -> bool {

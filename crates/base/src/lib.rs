@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod agents;
 pub mod cache_file;
 pub mod credentials;
 mod digest;

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use crate::agents::{AgentPaths, CLAUDE_CODE};
 use crate::credentials;
 use crate::source::InputError;
 
@@ -61,7 +62,7 @@ impl Places {
             &root.canonicalize().map_err(|error| InputError::in_file(root, error))?,
         );
         // The agent keeps work trees of its own below this protected folder.
-        let is_agents_own = self.project.starts_with(project.join(".claude"));
+        let is_agents_own = self.project.starts_with(project.join(CLAUDE_CODE.folder));
         if self.cwd.starts_with(&project) && self.is_grantable(&project) && !is_agents_own {
             self.project = project;
         }
@@ -108,7 +109,12 @@ impl Places {
 
     /// Claude Code's directory for the user.
     pub fn claude_dir(&self) -> PathBuf {
-        self.directory("CLAUDE_CONFIG_DIR", ".claude")
+        self.dir_of(&CLAUDE_CODE)
+    }
+
+    /// An agent's directory for the user.
+    pub fn dir_of(&self, agent: &AgentPaths) -> PathBuf {
+        agent.users_dir(&self.home, &self.env)
     }
 
     /// Claude Code's directory for the administrator.

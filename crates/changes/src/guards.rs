@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde_json::Value;
+use skillcage_base::agents::AGENTS;
 
 /// What stands under these keys refuses something, or asks first.
 const DENYING_KEYS: &[&str] = &["ask", "ceiling", "deny", "disabled", "disallowed", "exclude"];
@@ -13,16 +14,6 @@ const STARTING_KEYS: &[&str] = &[
     "apikeyhelper", "awsauthrefresh", "awscredentialexport", "disableallhooks", "disableskillshellexecution",
     "enableallprojectmcpservers", "enabledmcpjsonservers", "enabledplugins", "env", "extraknownmarketplaces", "filesuggestion",
     "hooks", "lsp", "mcp", "mcp_servers", "mcpservers", "notify", "otelheadershelper", "plugin", "servers", "statusline",
-];
-const AGENT_FOLDERS: &[&str] = &[
-    ".agents",
-    ".claude",
-    ".claude-plugin",
-    ".codex",
-    ".cursor",
-    ".gemini",
-    ".opencode",
-    ".windsurf",
 ];
 const AGENT_FILES: &[&str] =
     &[".mcp.json", ".skillcage.yaml", "mcp.json", "opencode.json", "opencode.jsonc"];
@@ -41,10 +32,13 @@ fn is_settings(path: &Path) -> bool {
     let is_one_of = |name: &std::ffi::OsStr, known: &[&str]| {
         known.iter().any(|known| name.eq_ignore_ascii_case(known))
     };
+    let is_agents_folder = |folder| {
+        is_one_of(folder, &[".claude-plugin"])
+            || AGENTS.iter().any(|agent| is_one_of(folder, &[agent.folder]))
+    };
     let name = path.file_name().unwrap_or_default();
     is_one_of(name, AGENT_FILES)
-        || (is_one_of(name, SETTINGS_NAMES)
-            && path.iter().any(|folder| is_one_of(folder, AGENT_FOLDERS)))
+        || (is_one_of(name, SETTINGS_NAMES) && path.iter().any(is_agents_folder))
 }
 
 /// Why going from `old` to `new` needs the user's word, if it does. `None` for either means no file.

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use cap_std::fs::Dir;
 use skillcage_grants::SandboxSpec;
-use skillcage_grants::protected::AGENT_FOLDERS;
+use skillcage_grants::protected::agent_folders;
 
 /// The home while one call furnishes it. An earlier call may have left links in it, and none is followed.
 pub struct OwnHome {
@@ -169,7 +169,7 @@ impl OwnHome {
             .flatten()
             .map(|found| PathBuf::from(found.file_name()));
         let visible = names.filter(|name| !name.as_os_str().as_encoded_bytes().starts_with(b"."));
-        let mut pending: Vec<_> = visible.chain(AGENT_FOLDERS.iter().map(PathBuf::from)).collect();
+        let mut pending: Vec<_> = visible.chain(agent_folders().map(PathBuf::from)).collect();
         while let Some(relative) = pending.pop() {
             if !self.needed.contains(&relative) {
                 let _ =

@@ -5,6 +5,8 @@
 
 use std::path::Path;
 
+use skillcage_base::agents::AGENTS;
+
 use crate::names::{ends_with, is_one_of, starts_with};
 use crate::system::SCRATCH_PREFIX;
 
@@ -105,9 +107,11 @@ const BUILD_NAMES: &[&str] = &[
     "rust-toolchain.toml",
 ];
 const BUILD_PREFIXES: &[&str] = &["sitecustomize", "usercustomize"];
+
 /// Under the home: what agents load.
-pub const AGENT_FOLDERS: &[&str] =
-    &[".agents", ".claude", ".claude.json", ".codex", ".config/opencode", ".cursor", ".gemini"];
+pub fn agent_folders() -> impl Iterator<Item = &'static str> {
+    AGENTS.iter().map(|agent| agent.in_home).chain([".claude.json"])
+}
 
 /// Whether any name in `path` is protected.
 pub fn has_protected_name(path: &Path) -> bool {
@@ -142,5 +146,5 @@ fn is_python_startup_file(path: &Path) -> bool {
 
 /// Whether an agent loads what is at this path under the home.
 pub fn is_agents_folder(relative: &Path) -> bool {
-    AGENT_FOLDERS.iter().any(|folder| relative.starts_with(folder))
+    agent_folders().any(|folder| relative.starts_with(folder))
 }

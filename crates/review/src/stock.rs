@@ -12,16 +12,8 @@ use crate::formats::ShownFinding;
 use crate::report::{Installed, Part, Report};
 use crate::reviewed::Reviewed;
 use crate::verdict::{Verdict, by_weight};
+use skillcage_engine::base::agents::{AGENTS, CLAUDE_CODE};
 use skillcage_engine::base::parallel;
-
-const AGENT_FOLDERS: &[(&str, &str)] = &[
-    (".agents", "shared"),
-    (".codex", "codex"),
-    ("codex", "codex"),
-    (".gemini", "gemini"),
-    (".opencode", "opencode"),
-    ("opencode", "opencode"),
-];
 
 enum Found {
     Skill(Box<Skill>),
@@ -128,11 +120,9 @@ impl Checker {
                 ["skills", "skill", "commands", "command"].iter().any(|name| dir.ends_with(name))
             })
             .and_then(Path::parent);
-        let agent = AGENT_FOLDERS
-            .iter()
-            .find(|(folder, _)| holder.is_some_and(|dir| dir.ends_with(folder)));
+        let agent = AGENTS.iter().find(|agent| holder.is_some_and(|dir| agent.is_its_folder(dir)));
         let installed = Installed {
-            agent: agent.map_or("claude-code", |(_, agent)| agent),
+            agent: agent.map_or(CLAUDE_CODE.name, |agent| agent.name),
             source: added_from.or(owner.plugin().and_then(|plugin| plugin.installed_id.clone())),
             approval: approval_state(planner, owner, &planner.approval_of(owner)?.status)?,
             digest: report.digest,

@@ -13,7 +13,7 @@ pub(crate) const PLUGIN_MANIFEST: &str = ".claude-plugin/plugin.json";
 const PROJECT_WIDE: &[&str] =
     &[".skillcage.yaml", crate::BASELINE_FILE, "skillcage.lock", ".claude/settings.json"];
 const SETTINGS: &[&str] = &[".claude/settings.json", ".claude/settings.local.json", ".mcp.json"];
-const AGENT_FOLDERS: &[&str] = &[".claude", ".claude-plugin", "skills", "commands"];
+const SKILL_FOLDERS: &[&str] = &[".claude", ".claude-plugin", "skills", "commands"];
 
 /// Why paths were named.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -222,7 +222,7 @@ impl Targets {
         let is_in_place = path
             .ancestors()
             .take(2)
-            .any(|dir| AGENT_FOLDERS.iter().any(|name| dir.ends_with(name)));
+            .any(|dir| SKILL_FOLDERS.iter().any(|name| dir.ends_with(name)));
         let is_skill = is_skill_file(path);
         if (is_skill || is_in_place) && path.is_symlink() {
             let is_new = self.links.insert(path.to_owned());

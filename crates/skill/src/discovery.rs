@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use skillcage_base::agents::{AGENTS, CLAUDE_CODE};
 use skillcage_base::{InputError, Places};
 
 use crate::candidate::{Candidate, Origin, entries, file_name, skill_file_in};
@@ -10,8 +11,6 @@ use crate::plugin::Plugin;
 use crate::skill::Skill;
 
 const MAX_COMMAND_DEPTH: usize = 8;
-/// In a project: the shared folder, then those of Codex, Gemini CLI and OpenCode.
-const OTHER_AGENTS: &[&str] = &[".agents", ".codex", ".gemini", ".opencode"];
 
 /// The folders of one owner that hold skills and commands.
 struct Root {
@@ -194,17 +193,12 @@ fn claude_roots(places: &Places) -> Vec<Root> {
 }
 
 fn other_roots(places: &Places) -> Vec<Root> {
-    let personal = [
-        places.home.join(".agents"),
-        places.directory("CODEX_HOME", ".codex"),
-        places.home.join(".gemini"),
-        places.directory("XDG_CONFIG_HOME", ".config").join("opencode"),
-    ];
-    let project =
-        project_dirs(places).flat_map(|dir| OTHER_AGENTS.iter().map(|name| dir.join(name)));
+    let others =
+        || AGENTS.iter().filter(|agent| agent.has_skills && agent.name != CLAUDE_CODE.name);
+    let project = project_dirs(places).flat_map(|dir| others().map(|agent| dir.join(agent.folder)));
     [Root::at(Origin::Managed, &places.managed_root.join("codex"))]
         .into_iter()
-        .chain(personal.iter().map(|dir| Root::at(Origin::Personal, dir)))
+        .chain(others().map(|agent| Root::at(Origin::Personal, &places.dir_of(agent))))
         .chain(project.map(|dir| Root::at(Origin::Project, &dir)))
         .collect()
 }

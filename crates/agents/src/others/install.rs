@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 // Unlike JSON's, this map keeps the order of the user's keys.
 use serde_yaml::{Mapping, Value};
+use skillcage_engine::base::agents::{CODEX, GEMINI, OPENCODE};
 use skillcage_engine::base::{InputError, SourceFile};
 use skillcage_engine::sandbox::Capability;
 use skillcage_engine::{Places, replace_file};
@@ -26,13 +27,13 @@ pub struct Connection {
 impl Connection {
     /// Reads it.
     pub fn find(agent: Agent, places: &Places) -> Result<Self, InputError> {
-        let path = match agent {
-            Agent::Codex => places.directory("CODEX_HOME", ".codex").join("hooks.json"),
-            Agent::Gemini => places.home.join(".gemini/settings.json"),
-            Agent::OpenCode => {
-                places.directory("XDG_CONFIG_HOME", ".config").join("opencode/plugins/skillcage.js")
-            }
+        let paths = match agent {
+            Agent::Codex => CODEX,
+            Agent::Gemini => GEMINI,
+            Agent::OpenCode => OPENCODE,
         };
+        let path =
+            places.dir_of(&paths).join(paths.hook_settings.unwrap_or("plugins/skillcage.js"));
         let file = SourceFile::read_optional(&path)?.unwrap_or(SourceFile::new(path, ""));
         let executable =
             std::env::current_exe().map_err(|error| InputError::in_file("this program", error))?;

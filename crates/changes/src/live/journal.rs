@@ -441,7 +441,8 @@ impl Journal {
             // A file that is saved by renaming goes on being the one that was moved there.
             target.origin = moved.origin.clone().or(target.origin.take());
             (target.holds_unsaved, target.left) = (moved.holds_unsaved, moved.left);
-            (target.found_bytes, target.raced) = (moved.found_bytes, moved.raced);
+            target.found_bytes = moved.found_bytes;
+            target.raced |= moved.raced;
         }
         self.open_files.rename(from, to);
         if let Some(origin) = moved.origin {

@@ -323,6 +323,11 @@ impl Live {
             }
         }?;
         moves.iter().for_each(|one| self.journal.note_move(&one.from, &one.to));
+        // A file that is saved by renaming is closed by now, so whoever writes to it next is someone else.
+        if self.journal.is_open(target.path) {
+            self.journal.end_operation();
+            self.journal.sweep();
+        }
         self.marks
             .get_mut()
             .unwrap_or_else(std::sync::PoisonError::into_inner)

@@ -110,7 +110,12 @@ impl Live {
         admitted: &Admitted,
     ) -> Result<Performed, Refusal> {
         self.note_former_work_tree(entry.path);
-        self.prepare(entry, admitted, Fate::Removed)?;
+        if matches!(admitted, Admitted::Temporary(_)) {
+            // A program must be able to take its lock away again on a full disk.
+            self.prepare_unflushed(entry, admitted, Fate::Removed)?;
+        } else {
+            self.prepare(entry, admitted, Fate::Removed)?;
+        }
         unlinkat(&entry.dir, entry.name, AtFlags::empty())?;
         Ok(Performed::default())
     }

@@ -1,19 +1,14 @@
 //! Finds the project's files that agents' hooks, servers and instructions name.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
+use skillcage_base::agents::AGENTS;
 use skillcage_base::{Places, SourceFile, expand_home, real_path};
 
-const SETTINGS: &[&str] = &[
-    ".claude/settings.json",
-    ".claude/settings.local.json",
-    ".mcp.json",
-    ".codex/hooks.json",
-    ".cursor/hooks.json",
-    ".gemini/settings.json",
-];
+/// In a project, besides the file of each agent that names its hooks.
+const MORE_SETTINGS: &[&str] = &[".claude/settings.local.json", ".mcp.json"];
 const INSTRUCTIONS: &[&str] =
     &["CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", "AGENTS.md", "GEMINI.md"];
 const MAX_IMPORTS: usize = 1000;
@@ -26,8 +21,10 @@ const PROJECT_VARIABLES: &[&str] = &[
 
 /// Without links. A script that is missing counts too, since whoever makes it is run.
 pub(super) fn named_files(places: &Places) -> Vec<PathBuf> {
-    let settings = SETTINGS
-        .iter()
+    let of_agents =
+        AGENTS.iter().filter_map(|agent| Some(Path::new(agent.folder).join(agent.hook_settings?)));
+    let settings = of_agents
+        .chain(MORE_SETTINGS.iter().map(PathBuf::from))
         .map(|name| places.project.join(name))
         .chain([places.claude_dir().join("settings.json")]);
     let mut pending: Vec<Value> =
