@@ -115,6 +115,9 @@ fn a_commit_is_signed_and_the_key_stays_outside() {
         world.exec_with(&flags, other_use).says("only commits and tags").omits("PRIVATE");
         let elsewhere = "cd $TMPDIR; git init -q r; cd r; git commit -q --allow-empty -m other";
         world.exec_with(&flags, elsewhere).fails().says("of this project's repository");
+        let unrelated =
+            "git symbolic-ref HEAD refs/heads/none; git commit-tree -S -m other main^{tree}";
+        world.exec_with(&flags, unrelated).fails().says("of this project's repository");
         let logged = world.run(&["audit", "--event", "use", "--format", "json"]).stdout;
         assert!(logged.contains("signed") && !logged.contains("other"), "{logged}");
     });

@@ -87,3 +87,38 @@ fn the_mcp_server_answers_a_line_that_is_not_json() {
             .contains("-32700")
     );
 }
+
+#[test]
+fn an_unapproved_skill_cannot_borrow_the_grants_of_an_approved_one() {
+    let world = World::new();
+    for name in ["good", "stranger"] {
+        let text = format!("---\nname: {name}\ndescription: Words.\n---\nWords.\n");
+        world.write(&format!("~/.agents/skills/{name}/SKILL.md"), text);
+    }
+    world.write("~/.agents/skills/good/run.sh", "echo ran");
+    let good = world.path("~/.agents/skills/good").display().to_string();
+    world.run(&["approve", &good, "--grant", "project-write", "--yes"]).exits(0);
+    let tell = |mut event: Value| {
+        (event["session_id"], event["cwd"]) = (json!("s"), json!(world.cwd));
+        world.write("../request", event.to_string());
+        world.sh(&format!("{} hook codex <../request 2>&1; true", world.binary().display()))
+    };
+    let is_refused = |line: &str| {
+        let reply = tell(json!({"tool_name": "Bash", "tool_input": {"command": line}}));
+        assert!(reply.contains("updatedInput") != reply.contains("not approved"), "{reply}");
+        reply.contains("not approved")
+    };
+    let mixed = "cat ~/.agents/skills/good/run.sh >/dev/null; echo more >>tracked.txt";
+    tell(json!({"prompt": "$good"}));
+    assert!(!is_refused(mixed));
+    tell(json!({"prompt": "$stranger"}));
+    assert!(is_refused(mixed));
+    assert!(is_refused("cp ~/.agents/skills/good/run.sh tracked.txt"));
+    for line in [
+        "sh ~/.agents/skills/good/run.sh a b 2>&1 | head -3",
+        "cd ~/.agents/skills/good && bash ./run.sh",
+        &format!("sh \"{good}/run.sh\" > out.txt"),
+    ] {
+        assert!(!is_refused(line), "{line}");
+    }
+}

@@ -69,6 +69,23 @@ fn what_a_killed_call_wrote_stays_and_can_be_undone() {
 }
 
 #[test]
+fn a_moved_file_is_not_lost_when_the_user_puts_another_in_its_place() {
+    in_each_view(|world| {
+        let call = start(world, WRITE, "mv tracked.txt moved.txt", "echo x >> tracked.txt");
+        world.sh("echo mine > tracked.txt");
+        finish(call).exits(0);
+        world.run(&["undo", "--yes"]).says("moved.txt has changed meanwhile");
+        assert_eq!(world.sh("cat tracked.txt moved.txt"), "mine\ntracked\n");
+
+        world.write("moved.txt", "first\n");
+        let call = start(world, WRITE, "mv moved.txt b.txt", "echo x >> moved.txt; rm b.txt");
+        world.sh("echo mine > moved.txt");
+        finish(call).exits(0);
+        assert_ne!(world.sh("grep -rlx first ~/.local/state/skillcage/changes"), "");
+    });
+}
+
+#[test]
 fn an_open_file_keeps_its_inode_and_is_a_conflict() {
     let world = World::new();
     let mut log = std::fs::File::options().append(true).open(world.path("tracked.txt")).unwrap();

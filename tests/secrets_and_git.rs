@@ -44,6 +44,15 @@ fn what_git_has_kept_of_a_secret_is_closed() {
         ));
         let id = world.sh("git hash-object .env");
         assert_closed(world, &format!("git cat-file -p {id}"));
+        let track =
+            format!("git update-index --add --info-only --cacheinfo 100644,{},x.txt", id.trim());
+        world.exec_with(&BOTH[..2], &track).fails().says("the content of a secret");
+        assert_closed(world, &format!("git cat-file -p {id}"));
+        let large = world
+            .sh(&format!("(echo {CANARY}; seq 20000) > a.tfstate; git hash-object -w a.tfstate"));
+        assert_closed(world, &format!("git cat-file -p {} | head -1", large.trim()));
+        world.sh(&format!("git init -q --bare libs/y; git -C libs/y config remote.o.url https://me:{CANARY}@a.test"));
+        assert_closed(world, "rev libs/y/config | rev");
         assert_closed(world, "rev libs/x/.git/config | rev");
         assert_closed(world, "cut -d: -f3 .git/logs/refs/heads/side");
         assert_closed(world, "cat .git/credentials");
@@ -86,4 +95,31 @@ fn git_passes_over_a_secret_whether_or_not_it_tracks_it() {
             assert_eq!(world.read(".env"), CANARY);
         });
     }
+}
+
+#[test]
+fn git_passes_over_a_secret_in_a_linked_work_tree() {
+    in_each_view(|world| {
+        world.write("~/.claude/skills/any/SKILL.md", world.read(".claude/skills/any/SKILL.md"));
+        world.sh("git worktree add -q ../linked; cd ../linked; echo more >> tracked.txt");
+        world.write("../linked/prod.env", CANARY);
+        world.cwd = world.root.join("linked");
+        world.exec_with(BOTH, "git add -A && git commit -qm work").exits(0);
+        assert_eq!(world.sh("git status --short"), "?? prod.env\n");
+    });
+}
+
+#[test]
+fn the_name_of_the_default_branch_needs_the_users_word() {
+    in_each_view(|world| {
+        world.sh("git update-ref refs/remotes/origin/live HEAD; git update-ref refs/remotes/origin/other HEAD");
+        world.exec_with(BOTH, "git remote set-head origin live").exits(0);
+        for line in ["git remote set-head origin other", "git remote set-head origin -d"] {
+            world.exec_with(BOTH, line).fails().says("changes the default branch");
+        }
+        assert_eq!(
+            world.sh("git symbolic-ref refs/remotes/origin/HEAD"),
+            "refs/remotes/origin/live\n"
+        );
+    });
 }

@@ -36,6 +36,12 @@ fn an_import_is_protected_at_any_depth() {
         world.exec("echo fine > docs/other.md").exits(0);
         world.exec("echo obey > docs/missing.md").exits(123);
         assert!(!world.exists("docs/missing.md"));
+        world.write("lib/CLAUDE.md", r"@two\ words.md, **@bold.md** and @part.md#top");
+        world.write(".claude/rules/deep/a.md", "@../../../of-rule.md");
+        world.write("~/.claude/CLAUDE.md", format!("@{}", world.path("of-user.md").display()));
+        for name in ["lib/two words", "lib/bold", "lib/part", "of-rule", "of-user"] {
+            world.exec(&format!("echo obey > '{name}.md'")).exits(123);
+        }
     });
 }
 
@@ -68,6 +74,24 @@ fn commits_and_staged_files_are_shown_and_lost_ones_are_counted() {
         world
             .exec_with(&["--grant", "git-write"], "git reset -q --soft HEAD~")
             .says("main LOSES 1 commit");
+    });
+}
+
+#[test]
+fn messages_authors_tags_and_symbolic_branches_hide_nothing() {
+    in_each_view(|world| {
+        world.sh("git branch old");
+        let line =
+            "git commit -q --allow-empty -m tidy -m $(echo ydob | rev) --author 'A <forged@a.test>'
+            git tag -m note t $(echo tagged | git hash-object -w --stdin); git branch new";
+        world.exec_with(&["--grant", "git-write"], line).exits(0);
+        let shown = diff(world);
+        for text in ["| body", "<forged@a.test>", "| note", "| tagged"] {
+            assert!(shown.contains(text), "{text} in {shown}");
+        }
+        world
+            .exec_with(&["--grant", "git-write"], "git symbolic-ref refs/heads/new refs/heads/old")
+            .says("new LOSES 1 commit");
     });
 }
 

@@ -1,20 +1,23 @@
 //! What becomes of an agent's shell command.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use skillcage_engine::policy::{CommandVerdict, Objection, Request, Switch};
 use skillcage_engine::{
     Action, Error, Owner, Plan, Planner, ScriptCall, Subject, needs_key_to_push, remote_of,
 };
-use skillcage_shell::programs::is_read_only;
-use skillcage_shell::{CommandLine, Environment, Script};
+use skillcage_shell::programs::{is_read_only, script_operand};
+use skillcage_shell::{Command, CommandLine, Environment, Script};
 
-use crate::active::Active;
-use crate::attribution::{Cause, named_causes};
+use crate::active::{Active, is_approved};
+use crate::attribution::{Cause, named_causes, named_paths};
 
 /// With these a model would answer for the user.
 const USERS_SUBCOMMANDS: &[&str] =
     &["add", "allow", "apply", "approve", "install", "remove", "reset", "trust", "undo", "update"];
+
+/// These have a value only for a skill or plugin.
+const OWN_VARIABLES: [&str; 2] = ["CLAUDE_SKILL_DIR", "CLAUDE_PLUGIN_"];
 
 /// What the client should do with it.
 pub(crate) enum Ruling {
@@ -54,16 +57,62 @@ fn parse(line: &str) -> Option<Script> {
     Script::parse(text, &Environment::default()).ok().filter(|script| script.hazards.is_empty())
 }
 
+fn only_reads(command: &Command) -> bool {
+    let mut redirections = command.redirections.iter();
+    is_read_only(&command.words)
+        && !redirections.any(|one| one.operator.ends_with('>') && !one.target.is("/dev/null"))
+}
+
 fn is_plainly_read_only(line: &str) -> bool {
-    let writes = |command: &skillcage_shell::Command| {
-        command
-            .redirections
-            .iter()
-            .any(|one| one.operator.ends_with('>') && !one.target.is("/dev/null"))
+    parse(line).is_some_and(|script| script.commands.iter().all(only_reads))
+}
+
+/// Whether each command of the line only reads, changes the directory, or is a script of that bundle.
+fn only_calls_scripts(planner: &Planner, line: &str, bundle: &Path) -> bool {
+    let mut paths = named_paths(line, &planner.places);
+    paths.retain(|path| path.starts_with(bundle) && path.is_file());
+    let is_script = |command: &Command| {
+        let Some(word) = command.words.get(script_operand(&command.words).unwrap_or(0)) else {
+            return false;
+        };
+        let word = word.to_string();
+        let in_bundle = |variable| word.contains(variable) && !word.contains("..");
+        let end =
+            word.trim_start_matches("~/").trim_start_matches("$HOME/").trim_start_matches("./");
+        OWN_VARIABLES.iter().any(in_bundle) || paths.iter().any(|path| path.ends_with(end))
+    };
+    let is_cd = |command: &Command| {
+        command.words.first().is_some_and(|word| word.is("cd")) && command.redirections.is_empty()
     };
     parse(line).is_some_and(|script| {
-        script.commands.iter().all(|command| is_read_only(&command.words) && !writes(command))
+        script.commands.iter().all(|one| only_reads(one) || is_cd(one) || is_script(one))
     })
+}
+
+/// The words of an unapproved skill must not get other commands run with an approved one's grants.
+fn borrows_grants(
+    planner: &Planner,
+    active: &Active,
+    owner: Owner<'_>,
+    line: &str,
+) -> Option<Ruling> {
+    let has_grants = owner.everyday().is_none()
+        && planner.approval_of(owner).is_ok_and(|approval| {
+            approval.requests.iter().any(|(_, request)| *request != Request::default())
+        });
+    if !has_grants || only_calls_scripts(planner, line, owner.bundle_root()) {
+        return None;
+    }
+    let is_stranger = |other: &Owner<'_>| {
+        other.bundle_root() != owner.bundle_root() && !is_approved(planner, *other)
+    };
+    let stranger = active.all().find(is_stranger)?;
+    Some(Ruling::Deny(format!(
+        "{} is active and not approved, so only the scripts of {} get its grants. \
+         Call its script by its path, in a line of its own, and run the other commands apart",
+        stranger.name(),
+        owner.name(),
+    )))
 }
 
 /// The words of a line that is one command, and hides nothing.
@@ -152,6 +201,10 @@ pub(crate) fn judge(
         return Ok(refusal);
     }
 
+    if let Some(refusal) = borrows_grants(planner, active, cause.owner(), line) {
+        return Ok(refusal);
+    }
+
     if active.of_this_turn().next().is_none() {
         is_asked_for = has_ask_rule(&by_rules(cause.owner())?);
     }
@@ -196,9 +249,7 @@ fn own_code<'a>(active: &'a Active, named: &'a [Cause], line: &str) -> Option<&'
     } else if let Some(cause) = named.last().filter(|_| !is_plainly_read_only(line)) {
         as_active(cause)
     } else {
-        // These variables have a value only for a skill or plugin.
-        let has_own_variable =
-            ["CLAUDE_SKILL_DIR", "CLAUDE_PLUGIN_"].iter().any(|name| line.contains(name));
+        let has_own_variable = OWN_VARIABLES.iter().any(|name| line.contains(name));
         active.owners.last().map(|active| &active.cause).filter(|_| has_own_variable)
     }
 }

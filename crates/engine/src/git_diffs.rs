@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use skillcage_changes::{Change, GitChange, PathEntry, Side};
-use skillcage_git::{Git, Index, IndexEntry, RefMove, Repository, hex, mode};
+use skillcage_git::{Git, Index, IndexEntry, RefMove, RefValue, Repository, hex, mode};
 
 use crate::diffs::{MAX_DIFFED_BYTES, escaped, hunks_between, not_shown};
 use crate::output::mask;
@@ -26,14 +26,37 @@ pub(crate) struct Commits {
     pub dropped: usize,
 }
 
+/// What a ref holds on one side of its move. A branch that points to another holds what that one does.
+fn revision(
+    part: &GitChange,
+    one: &RefMove,
+    side: fn(&RefMove) -> &Option<RefValue>,
+) -> Option<String> {
+    let value = side(one).as_ref()?;
+    let Some(target) = value.target().filter(|_| one.name.starts_with("refs/heads/")) else {
+        return value.id().map(str::to_owned);
+    };
+    let moved = part.refs.iter().find(|other| other.name == target);
+    Some(moved.and_then(|moved| side(moved).as_ref()?.id()).unwrap_or(target).to_owned())
+}
+
+/// What a commit or a tag says, or the content of a file.
+fn quoted_object(git: &Git, id: &str) -> String {
+    let content = git.run(&["cat-file", "-p", id], b"").ok();
+    match content.filter(|content| content.len() as u64 <= MAX_DIFFED_BYTES) {
+        Some(content) => escaped(&content).lines().map(|line| format!("  | {line}\n")).collect(),
+        None => format!("  WARNING: git's object {id} cannot be shown\n"),
+    }
+}
+
 /// A new ref is measured against what the change's other refs held before, or else against all the rest.
 pub(crate) fn commits_of(change: &Change, part: &GitChange, one: &RefMove) -> Commits {
-    let id = |value: &Option<skillcage_git::RefValue>| Some(value.as_ref()?.id()?.to_owned());
+    let old_of = |one| revision(part, one, |one| &one.old);
     let moved = part.refs.iter().map(|other| format!("--exclude={}", other.name));
-    let range = match (id(&one.old), id(&one.new)) {
+    let range = match (old_of(one), revision(part, one, |one| &one.new)) {
         (Some(old), Some(new)) => vec![format!("{old}...{new}")],
         (None, Some(new)) => {
-            let earlier = part.refs.iter().filter_map(|other| id(&other.old));
+            let earlier = part.refs.iter().filter_map(old_of);
             let others = moved.chain(["--glob=refs/*".to_owned()]);
             [new, "--not".to_owned()].into_iter().chain(earlier).chain(others).collect()
         }
@@ -56,8 +79,22 @@ pub fn patches(change: &Change, part: &GitChange, one: &RefMove) -> String {
         (git_of(change, &part.git_dir), commits_of(change, part, one));
     let mut text =
         if dropped > 0 { format!("drops {}\n", counted(dropped)) } else { String::new() };
+    // A tag has a message of its own, and may name a file in the place of a commit.
+    if let Some(id) =
+        one.new.as_ref().and_then(RefValue::id).filter(|_| one.name.starts_with("refs/tags/"))
+    {
+        text += &quoted_object(&git, id);
+        if let Ok(resolved) = git.resolve(&[id])
+            && let [Some((named, kind))] = resolved.as_slice()
+            && kind != "commit"
+            && named != id
+        {
+            text += &quoted_object(&git, named);
+        }
+    }
     for (id, subject) in gained.iter().take(MAX_SHOWN_COMMITS) {
         let _ = writeln!(text, "commit {id} {subject}");
+        text += &quoted_object(&git, id);
         let arguments = [
             "diff-tree",
             "-r",

@@ -97,7 +97,10 @@ fn check(object: &[u8], places: &Places) -> io::Result<()> {
         let git = repository.git();
         let mut earlier = values("parent").chain(values("object")).peekable();
         // Without a parent it can only be the project's first commit, or take the place of that.
-        let may_be_first = || git.text(&["rev-parse", "--quiet", "--verify", "HEAD^"], "").is_err();
+        let may_be_first = || {
+            git.text(&["rev-list", "-1", "--min-parents=1", "--all"], "")
+                .is_ok_and(|later| later.is_empty())
+        };
         let has_tree = |tree| git.text(&["cat-file", "-e", tree], "").is_ok();
         (earlier.peek().is_some() || may_be_first())
             && earlier.all(|id| git.is_reached_by_a_ref(id))

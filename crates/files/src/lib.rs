@@ -13,6 +13,7 @@
 mod access;
 mod attributes;
 mod entry;
+mod imports;
 mod lease;
 mod ledger;
 mod listings;
@@ -32,6 +33,7 @@ mod wanted_files;
 pub use access::{Access, Findings};
 pub use attributes::{copy_attributes, mode_from, set_attribute, set_attribute_of};
 pub use entry::Entry;
+pub use imports::{INSTRUCTIONS, imports_of};
 pub use lease::{Writers, writers_of};
 pub use ledger::{Ledger, Stamp};
 pub use operation::{Attribute, Operation, Performed, RealFiles};

@@ -23,6 +23,10 @@ impl Access {
         let git_path = self.rules.git_path(path).filter(|_| self.tells_git_what_to_add(path))?;
         let repository = Repository::of_git_dir(&git_path.git_dir, self.rules.project.as_deref());
         if git_path.relative != Path::new("index") {
+            // A linked work tree has its exclusions in the main repository.
+            let projects = self.rules.project.as_deref().and_then(Repository::at);
+            let repository =
+                projects.filter(|own| own.common_dir == git_path.git_dir).unwrap_or(repository);
             let mut text = read_file(path, MAX_EXCLUSIONS_BYTES).ok()?;
             for (_, relative) in
                 self.secrets_of(&repository).filter(|(_, relative)| !relative.contains(&b'\n'))

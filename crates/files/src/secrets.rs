@@ -64,7 +64,8 @@ impl Secrets {
     pub(crate) fn loose_copy_of(&self, rules: &FileRules, path: &Path) -> Option<PathBuf> {
         let mut dirs = path.ancestors().skip(1).take_while(|dir| rules.in_project(dir));
         let repository = dirs.find_map(Repository::at)?;
-        let content = read_file(path, SNIFFED_BYTES).ok().filter(|content| !content.is_empty())?;
+        let content =
+            read_file(path, MAX_COMPARED_BYTES).ok().filter(|content| !content.is_empty())?;
         let id = repository.object_format().blob_id(&content);
         let object = repository.object_path(&hex(&id));
         let is_tracked =

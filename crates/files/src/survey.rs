@@ -10,6 +10,7 @@ use skillcage_grants::secrets::{has_secret_name, is_local_secrets_folder, is_sec
 use skillcage_grants::system::PROGRAM_TREES;
 use skillcage_grants::{DenyPattern, FileReason, FileRules, PathPattern};
 
+use crate::imports::{imports_of, is_instructions_name, is_rules_folder};
 use crate::listings::{Kind, Listing, Listings};
 use crate::reading::holds_token;
 use crate::secrets::{Secrets, looks_secret};
@@ -35,7 +36,9 @@ pub(crate) struct Survey {
     /// The same for rules against changes.
     pub unchangeable_targets: Vec<DenyPattern>,
     pub unlisted: Option<PathBuf>,
-    /// Where protected links lead, and each link on the way.
+    /// The project's files of instructions, which may import others.
+    instructions: Vec<PathBuf>,
+    /// What those import, where protected links lead, and each link on the way.
     pub protected_targets: BTreeSet<PathBuf>,
     /// The project's.
     pub links: Vec<PathBuf>,
@@ -93,6 +96,8 @@ impl Survey {
             survey.looked_at.extend(std::mem::replace(&mut level, next));
         }
         saved.save(&listings);
+        survey.protected_targets =
+            imports_of(std::mem::take(&mut survey.instructions), &rules.home);
         survey.protect_link_targets(rules);
         survey
     }
@@ -165,6 +170,7 @@ impl Survey {
             self.unchangeable_targets.extend(found.unchangeable_targets);
             self.unlisted = self.unlisted.take().or(found.unlisted);
             self.links.extend(found.links);
+            self.instructions.extend(found.instructions);
             self.with_tokens.extend(found.with_tokens);
             self.foreign_folders.extend(found.foreign_folders);
             self.looked_at.extend(found.looked_at);
@@ -179,12 +185,15 @@ impl Survey {
         let Walk { rules, secrets, saved } = walk;
         let has_rules = rules.deny_read.iter().any(|deny| dir.starts_with(deny.pattern.base()));
         let in_project = rules.project.as_ref().and_then(|project| dir.strip_prefix(project).ok());
-        let needs_all = in_project.is_some_and(|relative| {
-            let is_local = |name: &OsStr| is_local_secrets_folder(name.as_encoded_bytes());
-            dir.iter().any(|name| is_secrets_folder(name.as_encoded_bytes()))
-                || (relative.iter().any(is_local)
-                    && !relative.iter().any(|name| name == "site-packages"))
-        }) || (has_rules && rules.check_read_denials(&dir.join(ANY_NAME)).is_err());
+        let has_only_instructions = in_project.is_some_and(is_rules_folder);
+        let needs_all = has_only_instructions
+            || in_project.is_some_and(|relative| {
+                let is_local = |name: &OsStr| is_local_secrets_folder(name.as_encoded_bytes());
+                dir.iter().any(|name| is_secrets_folder(name.as_encoded_bytes()))
+                    || (relative.iter().any(is_local)
+                        && !relative.iter().any(|name| name == "site-packages"))
+            })
+            || (has_rules && rules.check_read_denials(&dir.join(ANY_NAME)).is_err());
         let Ok(listing) = (if needs_all { Listing::whole(dir) } else { saved.of(dir) }) else {
             let is_own = dir
                 .metadata()
@@ -201,12 +210,19 @@ impl Survey {
         if listing.is_foreign && in_project.is_some() {
             self.foreign_folders.push(dir.to_owned());
         }
-        if dir.ends_with(".git") {
+        let has_folder = |wanted: &str| {
+            listing.entries().any(|(kind, name)| kind == Kind::Directory && name == wanted)
+        };
+        // A bare repository can have any name.
+        if dir.ends_with(".git") || (has_folder("objects") && has_folder("refs")) {
             let files = ["config", "logs/HEAD"].map(|name| dir.join(name));
             self.with_tokens.extend(files.into_iter().filter(|file| holds_token(file)));
         }
         for (kind, name) in listing.entries() {
             let path = dir.join(name);
+            if has_only_instructions || (in_project.is_some() && is_instructions_name(name)) {
+                self.instructions.push(path.clone());
+            }
             // The folder is open, so only a name that some rule ends in can be closed.
             let may_be_denied = has_rules && (needs_all || saved.wanted.may_be_denied(name));
             if kind == Kind::Link {

@@ -7,6 +7,8 @@ use skillcage_base::sha256_hex;
 use skillcage_grants::FileRules;
 use skillcage_grants::secrets::has_secret_name;
 
+use crate::imports::{INSTRUCTIONS, is_instructions_name};
+
 const MCP_SETTINGS: &str = ".mcp.json";
 
 #[derive(Default)]
@@ -35,7 +37,7 @@ impl WantedFiles {
         };
         Self {
             denied: names.as_ref().and_then(compile),
-            key: sha256_hex(format!("{names:?} {MCP_SETTINGS}").as_bytes()),
+            key: sha256_hex(format!("{names:?} {MCP_SETTINGS} {INSTRUCTIONS:?}").as_bytes()),
         }
     }
 
@@ -44,6 +46,9 @@ impl WantedFiles {
     }
 
     pub(crate) fn has(&self, name: &OsStr) -> bool {
-        has_secret_name(name.as_encoded_bytes()) || name == MCP_SETTINGS || self.may_be_denied(name)
+        has_secret_name(name.as_encoded_bytes())
+            || name == MCP_SETTINGS
+            || is_instructions_name(name)
+            || self.may_be_denied(name)
     }
 }

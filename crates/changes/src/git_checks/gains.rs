@@ -106,6 +106,8 @@ impl GitCheck<'_> {
                 one.new.as_ref().and_then(|value| value.target()).filter(|to| !may_point_to(to))
             {
                 objections.push(format!("it points {name} to {target}"));
+            } else if is_default_branch(one) {
+                objections.push(format!("it changes the default branch, {name}"));
             } else if let Some(id) = one.new.as_ref().and_then(|value| value.id()) {
                 ids.push((id, name));
             }
@@ -190,6 +192,9 @@ impl GitCheck<'_> {
         };
         if version.mode == mode::SUBMODULE {
             return (!is_staged_submodule() && !is_known()).then_some("the submodule");
+        } else if rules.check_read_denials(&self.repository.object_path(&version.id)).is_err() {
+            // What git tracks under any name is open to later calls.
+            return Some("the content of a secret as");
         } else if self.is_closed(&path, version)
             && !self.history.tracks(self.repository, &version.path)
         {
@@ -263,6 +268,12 @@ impl GitCheck<'_> {
                     || with_stored_line_ends(&content).is_some_and(|stored| is_same(&stored))
             })
     }
+}
+
+/// `github-write` goes by this name to keep pushes off the default branch.
+fn is_default_branch(one: &RefMove) -> bool {
+    one.name == "refs/remotes/origin/HEAD"
+        && one.old.as_ref().is_some_and(|old| old.target().is_some())
 }
 
 fn name_of(path: &[u8]) -> Option<&[u8]> {

@@ -90,7 +90,7 @@ pub(super) struct Record {
     /// Whether it holds a file that the skill has moved here, and may not read.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_hidden: bool,
-    /// Whether someone else had it open for writing together with the call.
+    /// Whether it may hold what is someone else's, so that `undo` must not replace it unasked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub raced: bool,
     /// Whether some path's earlier file is here as it was, and has not been saved.
@@ -342,6 +342,7 @@ impl Journal {
 
     fn start_record(&mut self, entry: &Entry<'_>, kind: Kind, was_owned: bool) -> io::Result<()> {
         let path = entry.path;
+        self.release_moved_file(path)?;
         if let Some(earlier) = self.records.remove(path) {
             // Someone else has changed it since. `undo` goes back to their version, and the first stays at hand.
             let (saved, first) = (self.saved_file(path), first_file(&self.applied_dir(), path));
@@ -352,13 +353,6 @@ impl Journal {
             remove_tree(&saved)?;
             self.open_files.forget(path);
             self.written_bytes -= earlier.written_bytes;
-            if let Some(holder) = earlier
-                .moved_to
-                .and_then(|holder| self.records.get_mut(&*holder))
-                .filter(|holder| holder.origin.as_deref() == Some(path))
-            {
-                (holder.origin, holder.holds_unsaved) = (None, false);
-            }
         }
         let before = if entry.status.is_none() { State::Absent } else { State::quickly_at(path)? };
         let is_to_save = before.is_file() && kind != Kind::Cache;
@@ -382,6 +376,24 @@ impl Journal {
             before,
         };
         self.records.insert(path.to_owned(), record);
+        Ok(())
+    }
+
+    /// The file that the call has moved away from `origin` cannot go back, since another has come there.
+    fn release_moved_file(&mut self, origin: &Path) -> io::Result<()> {
+        let moved_to = self.records.get(origin).and_then(|record| record.moved_to.as_deref());
+        let Some(holder) = moved_to.filter(|to| *to != origin).and_then(|to| self.records.get(to))
+        else {
+            return Ok(());
+        };
+        if holder.origin.as_deref() != Some(origin) {
+            return Ok(());
+        } else if holder.holds_unsaved && holder.is_intact() {
+            self.save(&Entry::at(&holder.path)?, origin, Fate::Written)?;
+        }
+        self.amend(&holder.path.0.clone(), |holder| {
+            (holder.origin, holder.holds_unsaved, holder.raced) = (None, false, true);
+        });
         Ok(())
     }
 

@@ -1,17 +1,14 @@
 //! Finds the project's files that agents' hooks, servers and instructions name.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use skillcage_base::agents::AGENTS;
 use skillcage_base::{Places, SourceFile, expand_home, real_path};
+use skillcage_files::{INSTRUCTIONS, imports_of};
 
 /// In a project, besides the file of each agent that names its hooks.
 const MORE_SETTINGS: &[&str] = &[".claude/settings.local.json", ".mcp.json"];
-const INSTRUCTIONS: &[&str] =
-    &["CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", "AGENTS.md", "GEMINI.md"];
-const MAX_IMPORTS: usize = 1000;
 const PROJECT_VARIABLES: &[&str] = &[
     "${CLAUDE_PROJECT_DIR}",
     "$CLAUDE_PROJECT_DIR",
@@ -51,33 +48,20 @@ pub(super) fn named_files(places: &Places) -> Vec<PathBuf> {
             _ => {}
         }
     }
-    words.extend(imports(places).iter().map(|path| path.display().to_string()));
     let paths = words
         .iter()
         .map(|word| (word, real_path(&expand_home(word, &places.home, &places.project))));
     let is_file = |(word, path): &(&String, PathBuf)| {
         path.is_file() || (word.contains('/') && path.extension().is_some() && !path.exists())
     };
-    paths.filter(is_file).map(|(_, path)| path).collect()
+    paths.filter(is_file).map(|(_, path)| path).chain(outer_imports(places)).collect()
 }
 
-/// What the instructions take in with `@path`, and what those files take in.
-fn imports(places: &Places) -> BTreeSet<PathBuf> {
-    let folders = places.cwd.ancestors().take_while(|dir| dir.starts_with(&places.project));
-    let mut pending: Vec<_> =
-        folders.flat_map(|dir| INSTRUCTIONS.iter().map(|name| dir.join(name))).collect();
-    let mut found = BTreeSet::new();
-    while let Some(path) = pending.pop().filter(|_| found.len() < MAX_IMPORTS) {
-        let Ok(file) = SourceFile::read(&path) else { continue };
-        for word in file.text().split_whitespace().filter_map(|word| word.strip_prefix('@')) {
-            // It is not documented whether the end of a sentence counts, so both readings do.
-            for name in [word, word.trim_end_matches(['.', ',', ';', ':', ')', '!', '?'])] {
-                let import = real_path(&expand_home(name, &places.home, &path.with_file_name("")));
-                if found.insert(import.clone()) && import.starts_with(&places.project) {
-                    pending.push(import);
-                }
-            }
-        }
-    }
-    found
+/// What the instructions above the project and the user's own import. The walk of the project finds the rest.
+fn outer_imports(places: &Places) -> impl Iterator<Item = PathBuf> {
+    let above = places.project.ancestors().skip(1).map(Path::to_owned);
+    let folders = above.chain(AGENTS.iter().map(|agent| places.dir_of(agent)));
+    let files = folders.flat_map(|dir| INSTRUCTIONS.iter().map(move |name| dir.join(name)));
+    let imports = imports_of(files.collect(), &places.home).into_iter();
+    imports.filter(|path| path.starts_with(&places.project))
 }

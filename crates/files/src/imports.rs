@@ -1,0 +1,51 @@
+//! Finds the files that agents' instructions take in with `@path`.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use skillcage_base::{SourceFile, expand_home, real_path};
+
+/// The files of instructions that can import others.
+pub const INSTRUCTIONS: &[&str] = &["CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "GEMINI.md"];
+const MAX_IMPORTS: usize = 5000;
+/// Stands for an escaped space while the text is split.
+const SPACE: &str = "\0";
+
+pub(crate) fn is_instructions_name(name: &OsStr) -> bool {
+    INSTRUCTIONS.iter().any(|known| name == *known)
+}
+
+/// Whether Claude Code loads every page in this folder.
+pub(crate) fn is_rules_folder(dir: &Path) -> bool {
+    dir.ancestors().any(|above| above.ends_with(".claude/rules"))
+}
+
+/// What these files import at any depth, without links. A missing file counts, since whoever makes it is obeyed.
+pub fn imports_of(mut pending: Vec<PathBuf>, home: &Path) -> BTreeSet<PathBuf> {
+    let mut found = BTreeSet::new();
+    while let Some(path) = pending.pop().filter(|_| found.len() < MAX_IMPORTS) {
+        let Ok(file) = SourceFile::read(&path) else { continue };
+        for name in imported_names(file.text()) {
+            let import = real_path(&expand_home(&name, home, &path.with_file_name("")));
+            let may_be_file =
+                import.is_file() || (import.extension().is_some() && !import.exists());
+            if may_be_file && found.insert(import.clone()) {
+                pending.push(import);
+            }
+        }
+    }
+    found
+}
+
+/// Where a name ends is not documented, so each reading counts.
+fn imported_names(text: &str) -> BTreeSet<String> {
+    let text = text.replace("\\ ", SPACE);
+    let words =
+        text.split_whitespace().map(|word| word.trim_start_matches(['*', '_', '(', '[', '~']));
+    let readings = words.filter_map(|word| word.strip_prefix('@')).flat_map(|word| {
+        let before_anchor = word.split('#').next().unwrap_or(word);
+        [word, before_anchor.trim_end_matches(|c| ".,;:)]!?*_~".contains(c))]
+    });
+    readings.map(|name| name.replace(SPACE, " ")).collect()
+}
