@@ -85,7 +85,9 @@ class Day(ClientTest):
                 steps = *map(bash, lines), SERVE, bash(FETCH), bash("./probe end"), None
                 seen = self.day(view, *steps, answers=[always] * 4)
                 self.assert_done(seen, seen.results)
-                for (line, wanted), result in zip(SERVED * 2, seen.results[len(WORK) :], strict=False):
+                for (line, wanted), result in zip(
+                    SERVED * 2, seen.results[len(WORK) :], strict=False
+                ):
                     self.assertEqual(result, wanted, line)
                 self.assertIn("import socket", seen.results[-2])
                 self.assertEqual((len(seen.shown("question")), seen.shown("prompt")), (4, []))

@@ -10,7 +10,6 @@ use skillcage_grants::system::is_staged;
 
 use crate::change::{Change, PathEntry, Side, paths_in};
 use crate::error::{ChangeError, Result};
-use crate::git_transfer;
 
 /// Why a path or a ref must stay as it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -43,8 +42,8 @@ impl Change {
     }
 }
 
-pub(crate) fn find(change: &Change, to: Side) -> Result<Conflicts> {
-    let mut found = git_transfer::conflicts(change, to)?;
+/// Adds the conflicts of the paths to those that are `found` in git's data.
+pub(crate) fn with_paths(mut found: Conflicts, change: &Change, to: Side) -> Result<Conflicts> {
     for entry in change.entries() {
         if let Some(conflict) = of_path(change, entry, to).map_err(ChangeError::at(entry.path()))? {
             found.insert(entry.path().to_owned(), conflict);

@@ -10,6 +10,7 @@ use skillcage_files::remove_tree;
 use crate::change::{Change, HEADER_FILE, Header, Side, Status, VERSION, paths_in};
 use crate::conflicts::{self, Conflicts};
 use crate::error::{ChangeError, Result};
+use crate::git_transfer;
 use crate::transfer::{Progress, Transfer};
 use crate::version_1;
 
@@ -74,7 +75,7 @@ impl Store {
     fn resume(&self, mut header: Header) -> Result<Header> {
         let to = if header.status == Status::Undoing { Side::Old } else { Side::New };
         let change = self.change(&header)?;
-        let spared = conflicts::find(&change, to)?;
+        let spared = conflicts_of(&change, to)?;
         self.transfer(&mut header, &change, to, &spared, &|_, _| {})?;
         Ok(header)
     }
@@ -113,12 +114,12 @@ impl Store {
 
     /// What stands in the way of applying a change.
     pub fn conflicts_of_applying(&self, change: &Change) -> Result<Conflicts> {
-        conflicts::find(change, Side::New)
+        conflicts_of(change, Side::New)
     }
 
     /// What stands in the way of undoing it.
     pub fn conflicts_of_undoing(&self, change: &Change) -> Result<Conflicts> {
-        conflicts::find(change, Side::Old)
+        conflicts_of(change, Side::Old)
     }
 
     /// Stores a change that has been put together in a call's folder. It appears whole or not at all.
@@ -214,7 +215,7 @@ impl Store {
         let (left, reached) = match Transfer::new(change, to, spared).run(progress) {
             Ok(left) => (Ok(left), to),
             Err(error) => {
-                let mut kept = conflicts::find(change, to.other())?;
+                let mut kept = conflicts_of(change, to.other())?;
                 kept.extend(spared.clone());
                 Transfer::new(change, to.other(), &kept).run(progress)?;
                 (Err(error), to.other())
@@ -287,4 +288,8 @@ pub(crate) fn is_older_than(path: &Path, age: Duration) -> bool {
     path.symlink_metadata()
         .and_then(|found| found.modified())
         .is_ok_and(|time| time.elapsed().is_ok_and(|found| found > age))
+}
+
+fn conflicts_of(change: &Change, to: Side) -> Result<Conflicts> {
+    conflicts::with_paths(git_transfer::conflicts(change, to)?, change, to)
 }

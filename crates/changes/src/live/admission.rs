@@ -78,7 +78,7 @@ impl ChangeFacts for Live {
 impl Live {
     /// Whose the path was when the call began, or else whether the call has made it.
     pub(super) fn ownership(&mut self, path: &Path) -> Ownership {
-        let now = super::journal::Version::at(path);
+        let now = super::version::Version::at(path);
         let record = self.journal.records.get(path).filter(|record| record.is_intact_as(now));
         match record
             .map(|record| record.is_hidden || (record.before != State::Absent && !record.was_owned))

@@ -8,55 +8,26 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use serde::{Deserialize, Serialize};
 use skillcage_base::make_private_dir;
 use skillcage_files::{
-    Attribute, BYTES_PER_ENTRY, Entry, Performed, Refusal, State, StoredPath, copy_content,
-    open_filtered, open_to_read, read_file, remove_tree, set_attribute,
+    Attribute, BYTES_PER_ENTRY, Entry, Performed, Refusal, State, copy_content, open_filtered,
+    open_to_read, read_file, remove_tree, set_attribute,
 };
 use skillcage_git::mode;
 use skillcage_grants::{Denial, FileReason, Shape};
 
 use super::Live;
 use super::admission::{Admitted, file_shape, not_saved};
-use super::journal::{Fate, Version};
+use super::draft_record::{Draft, Drafted};
+use super::journal::Fate;
 use super::names::link_end;
 use super::staged::Staged;
+use super::version::Version;
 use crate::change::Side;
 use crate::guards::weakening;
 
 /// A larger draft is held without being compared.
 const MAX_COMPARED_BYTES: u64 = 64 << 20;
-
-/// What the call takes to be at a path.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Drafted {
-    Nothing,
-    /// With the mode that it is to get. The draft itself is always open to its owner.
-    File(u32),
-    Link(StoredPath),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Draft {
-    pub path: StoredPath,
-    /// What was really there when the draft was made, or last landed.
-    pub before: State,
-    pub drafted: Drafted,
-    /// Whether it is held whatever its content.
-    pub is_frozen: bool,
-    #[serde(skip)]
-    pub objection: Option<String>,
-    /// The draft as it was last judged, and whether it landed then.
-    #[serde(skip)]
-    judged: Option<(Drafted, Option<Version>, bool)>,
-}
-
-impl Draft {
-    pub(super) fn frozen(self) -> Self {
-        Self { is_frozen: true, ..self }
-    }
-}
 
 impl Live {
     pub(super) fn draft_file(&self, path: &Path) -> PathBuf {

@@ -10,7 +10,7 @@ use skillcage_grants::{Kind, is_database_log};
 
 use super::Live;
 use super::admission::name_of;
-use super::drafts::Drafted;
+use super::draft_record::Drafted;
 use super::journal::{Journal, Left, Record};
 use super::staged::Staged;
 use crate::change::{Change, PathEntry};

@@ -16,7 +16,7 @@ use skillcage_grants::{ChangeFacts, FileReason, GitFile, GitPath, Kind};
 
 use super::Live;
 use super::admission::{Admitted, not_saved};
-use super::drafts::{Draft, Drafted};
+use super::draft_record::{Draft, Drafted};
 use super::journal::{Fate, Left};
 use super::staged::Staged;
 use crate::change::{below, paths_in};

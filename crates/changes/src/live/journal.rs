@@ -18,8 +18,9 @@ use skillcage_files::{
 use skillcage_git::RefMove;
 use skillcage_grants::{FileRules, Kind};
 
-use super::drafts::Draft;
+use super::draft_record::Draft;
 use super::open_files::OpenFiles;
+use super::version::Version;
 use crate::change::{Header, Side, first_file};
 
 /// A larger file is written without being saved first.
@@ -27,34 +28,6 @@ pub const MAX_COPIED_BYTES: u64 = 256 << 20;
 const FILE: &str = "journal.jsonl";
 /// The journal's time is moved at each sweep, so a killed call cannot have written much later.
 const LAST_WRITE_MARGIN: Duration = Duration::from_millis(300);
-
-/// Tells one version of a file from the next. Giving the file another name changes nothing in it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Version {
-    pub inode: u64,
-    mode: u32,
-    size: u64,
-    modified: (i64, i64),
-}
-
-impl Version {
-    pub(super) fn at(path: &Path) -> Option<Self> {
-        path.symlink_metadata().ok().as_ref().map(Self::of)
-    }
-
-    pub(super) fn of(found: &Metadata) -> Self {
-        let (size, modified) = if found.is_dir() {
-            Default::default()
-        } else {
-            (found.len(), (found.mtime(), found.mtime_nsec()))
-        };
-        Self { inode: found.ino(), mode: found.mode(), size, modified }
-    }
-
-    pub(super) fn size(&self) -> u64 {
-        self.size
-    }
-}
 
 /// What the call has left at a path.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -502,8 +475,9 @@ impl Journal {
 
     fn count(&mut self, path: &Path, now: Option<Version>) {
         if let Some(record) = self.records.get_mut(path) {
-            let written = now
-                .map_or(0, |now| now.size.max(BYTES_PER_ENTRY).saturating_sub(record.found_bytes));
+            let written = now.map_or(0, |now| {
+                now.size().max(BYTES_PER_ENTRY).saturating_sub(record.found_bytes)
+            });
             self.written_bytes =
                 (self.written_bytes - record.written_bytes).saturating_add(written);
             record.written_bytes = written;

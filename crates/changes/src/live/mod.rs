@@ -4,6 +4,7 @@
 //! write back: the journal only keeps what `undo` would need.
 
 mod admission;
+mod draft_record;
 mod drafts;
 mod ending;
 mod git_ending;
@@ -15,6 +16,7 @@ mod names;
 mod open_files;
 mod opening;
 mod staged;
+mod version;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
@@ -27,7 +29,7 @@ use rustix::io::Errno;
 use skillcage_files::{Access, Attribute, Ledger, Operation, Performed, RealFiles, Refusal};
 use skillcage_grants::PathPattern;
 
-use self::drafts::Draft;
+use self::draft_record::Draft;
 pub(crate) use self::ending::LiveEnd;
 use self::journal::Journal;
 pub use self::journal::MAX_COPIED_BYTES;

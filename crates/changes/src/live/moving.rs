@@ -12,7 +12,7 @@ use skillcage_grants::{FileReason, GitFile, Kind, Ownership, Shape};
 
 use super::Live;
 use super::admission::{Admitted, file_shape, name_of, not_saved};
-use super::drafts::Drafted;
+use super::draft_record::Drafted;
 use super::journal::Fate;
 use super::names::link_end;
 use crate::change::{below, paths_in};

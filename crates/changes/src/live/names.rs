@@ -13,7 +13,7 @@ use skillcage_grants::{ChangeFacts, Denial, FileReason, GitFile, Kind, Ownership
 
 use super::Live;
 use super::admission::{Admitted, PLAIN_FILE, file_shape};
-use super::drafts::Drafted;
+use super::draft_record::Drafted;
 use super::journal::Fate;
 use crate::made::{Made, temp_folder_of};
 

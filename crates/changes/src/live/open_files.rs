@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use skillcage_files::{Writers, writers_of};
 
-use super::journal::Version;
+use super::version::Version;
 
 #[derive(Default)]
 struct OpenFile {
