@@ -9,6 +9,9 @@ use crate::grants::Grants;
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const FIXED: &[(&str, &str)] = &[
+    // Otherwise .NET writes into its own installation, and starts a server that ends with the call.
+    ("DOTNET_SKIP_WORKLOAD_INTEGRITY_CHECK", "1"),
+    ("UseSharedCompilation", "false"),
     // Otherwise `git status` tries to write the index.
     ("GIT_OPTIONAL_LOCKS", "0"),
     ("GIT_TERMINAL_PROMPT", "0"),

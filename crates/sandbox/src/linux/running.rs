@@ -84,6 +84,9 @@ fn run_once(
         let _ = running.shutdown(std::net::Shutdown::Both);
     });
 
+    // A copy that is still open would be taken for another program that writes to the file.
+    drop(lock(&state.handing_over));
+    caller.wait_until_files_are_closed();
     // A burst between two samples must not pass for success.
     let overran = (watchdog::bytes_written(sandbox, &state, caller, &[], Depth::Entries)
         > sandbox.spec.limits.written_bytes)

@@ -97,6 +97,8 @@ impl Request<'_> {
                 Answer::Fail(Errno::ACCESS)
             }
         });
+        let _handing_over = matches!(answer, Answer::Descriptor { .. })
+            .then(|| lock(&self.broker.state.handing_over));
         self.broker.listener.answer(self.call, answer);
     }
 
