@@ -274,10 +274,13 @@ class Permissions(ClientTest):
         seen = self.converse(
             skill("Go."),
             bash("skillcage approve probe --yes"),
+            bash("skillcage undo --yes"),
             prompt="go",
             mode="bypassPermissions",
         )
-        self.assertIn("the user has not agreed", seen.results[0])
+        # The first has one of the ask rules that `install` adds, so the client refuses it itself.
+        self.assertIn("haven't granted", seen.results[0])
+        self.assertIn("the user has not agreed", seen.results[1])
         self.assertFalse((seen.root / "home/.config/skillcage/skillcage.lock").exists())
 
     def test_the_clients_own_refusals_hold(self) -> None:
