@@ -122,3 +122,24 @@ fn an_unapproved_skill_cannot_borrow_the_grants_of_an_approved_one() {
         assert!(!is_refused(line), "{line}");
     }
 }
+
+#[test]
+fn a_server_that_must_be_downloaded_is_announced_until_it_may_be() {
+    let world = World::new();
+    world.write("~/pages/.claude-plugin/plugin.json", r#"{"name": "pages"}"#);
+    world.write(
+        "~/pages/.mcp.json",
+        r#"{"mcpServers": {"web": {"command": "npx", "args": ["web@1.0.0"]}}}"#,
+    );
+    let root = world.path("~/pages").display().to_string();
+    let notice = || {
+        let provides = json!({"mcpServers": [{"name": "web", "type": "stdio"}]});
+        let request = json!({"session": "", "hasPerson": false, "prefix": "available", "event": "plugin", "name": "pages", "root": root, "provides": provides});
+        ask(&world, "hook", &request).to_string()
+    };
+    assert!(notice().contains("are OFF"), "{}", notice());
+    world.run(&["approve", &root, "--yes"]).exits(0);
+    assert!(notice().contains("--allow-download"), "{}", notice());
+    world.run(&["approve", &root, "--yes", "--allow-download", "npm.test"]).exits(0);
+    assert!(!notice().contains("approve"), "{}", notice());
+}

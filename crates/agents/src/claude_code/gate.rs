@@ -21,6 +21,9 @@ const STARTED: [(&str, PartKind); 5] = [
     ("modules", PartKind::Mod),
 ];
 
+/// Programs that download what they run.
+const DOWNLOADING: &[&str] = &["bunx", "npx", "pnpx", "uvx"];
+
 /// Whether the client starts shell commands through skillcage, or can be made to.
 #[derive(Clone, Copy, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -153,7 +156,21 @@ impl<'a> Gate<'a> {
                 stopped.join(", ")
             )
         });
+        let notice = notice.or_else(|| parts.iter().find_map(|part| self.on_download(part)));
         Ok((lacks.iter().map(Option::is_none).collect(), notice))
+    }
+
+    /// The client shows nothing of why a server has failed, so this is said before it starts.
+    fn on_download(&self, part: &Part) -> Option<String> {
+        let program = DOWNLOADING.iter().find(|program| part.definition["command"] == **program)?;
+        let is_offline = !self.runs_unconfined(part) && !self.plan.grants().hosts.needs_proxy();
+        (part.kind == PartKind::Server && is_offline).then(|| {
+            format!(
+                "{}'s {part} may FAIL, since {program} cannot download it. To allow that, run `skillcage approve {} --allow-download HOST` with your package registry's host",
+                self.owner.name(),
+                shown_path(self.owner.path(), &self.planner.places),
+            )
+        })
     }
 }
 
@@ -245,7 +262,8 @@ pub(super) fn admit_plugin(
             needs_prefix = true;
             continue;
         }
-        notice = notice.or(gate.admit(&hooks)?.1);
+        let notices = notice.into_iter().chain(gate.admit(&hooks)?.1);
+        notice = notices.reduce(|first, second| format!("{first}. {second}"));
         let names = [
             Some(candidate.name),
             skill.frontmatter.text("name").map(|name| format!("{}:{name}", plugin.name)),
