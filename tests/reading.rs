@@ -75,10 +75,9 @@ fn samples_certificates_and_tracked_files_are_no_secrets() {
     world.write(".env.example", "a");
     world.write("ca.pem", "b");
     world.write("fixtures/test.key", "c");
+    world.sh("git add fixtures && git commit -qm fixture");
     for version in 2..=4 {
-        world.sh(&format!(
-            "git add fixtures && git add -N .env && git update-index --index-version {version}"
-        ));
+        world.sh(&format!("git add -N .env && git update-index --index-version {version}"));
         world.exec("cat .env.example ca.pem fixtures/test.key").gives("abc");
         world.exec("cat .env").omits(CANARY);
     }
@@ -91,7 +90,7 @@ fn a_skill_cannot_unhide_a_secret_by_writing_the_index() {
     let world = World::new();
     world.write(".env", CANARY);
     world.write("test.key", "fixture");
-    world.sh("git add test.key");
+    world.sh("git add test.key && git commit -qm fixture");
     let track = "git update-index --add --cacheinfo 100644,$(git rev-parse HEAD:tracked.txt),.env";
     world.exec_with(&["--grant", "git-write"], track).exits(123).says("it adds the secret .env");
     world.exec("cat test.key .env").prints("fixture");

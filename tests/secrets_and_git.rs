@@ -123,3 +123,52 @@ fn the_name_of_the_default_branch_needs_the_users_word() {
         );
     });
 }
+
+#[test]
+fn a_secret_that_is_staged_and_not_committed_stays_closed() {
+    in_each_view(|world| {
+        world.write(".env", CANARY);
+        world.sh("git add .env");
+        assert_closed(world, "cat .env");
+        assert_closed(world, "git show :.env");
+        world.write(".env", "edited");
+        assert_closed(world, "git diff --cached");
+        world.exec_with(BOTH, "git commit -qm opened").says("secret");
+        assert_eq!(world.sh("git log --format=%s"), "first\n");
+        world.sh("git commit -qam agreed");
+        world.exec("cat .env").gives("edited");
+        world.exec("cat .env").gives("edited");
+    });
+}
+
+#[test]
+fn local_values_in_a_tracked_file_stay_closed_and_so_does_their_stash() {
+    in_each_view(|world| {
+        for file in [".env", ".mcp.json", "secrets/db.txt", "docs/secrets/about.md"] {
+            world.write(file, "{}");
+        }
+        world.sh("git add -A; git commit -qm placeholders; echo more >> docs/secrets/about.md");
+        for file in [".env", ".mcp.json", "secrets/db.txt"] {
+            world.write(file, format!("{CANARY} {file}"));
+            assert_closed(world, &format!("cat {file}"));
+        }
+        world.exec("cat docs/secrets/about.md").gives("{}more\n");
+        world.sh("git stash -q");
+        for file in [".env", ".mcp.json", "secrets/db.txt"] {
+            assert_closed(world, &format!("git show stash:{file}"));
+        }
+        world.exec("git show stash:docs/secrets/about.md; cat .env").gives("{}more\n{}");
+    });
+}
+
+#[test]
+fn imports_count_in_any_encoding_and_too_many_refuse_the_call() {
+    in_each_view(|world| {
+        world.write("CLAUDE.md", b"Caf\xe9 \0 rules: @docs/more.md\n");
+        world.exec("mkdir -p docs; echo a > docs/other.md").exits(0);
+        world.exec("echo obey > docs/more.md; true").exits(123);
+        assert!(!world.exists("docs/more.md"));
+        world.write("CLAUDE.md", String::from_iter((0..5001).map(|n| format!("@{n}.md\n"))));
+        world.exec("echo started").exits(125).says("CLAUDE.md").says("5000").omits("started");
+    });
+}

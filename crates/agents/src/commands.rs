@@ -94,13 +94,11 @@ fn borrows_grants(
     planner: &Planner,
     active: &Active,
     owner: Owner<'_>,
-    line: &str,
+    plan: &Plan,
 ) -> Option<Ruling> {
     let has_grants = owner.everyday().is_none()
-        && planner.approval_of(owner).is_ok_and(|approval| {
-            approval.requests.iter().any(|(_, request)| *request != Request::default())
-        });
-    if !has_grants || only_calls_scripts(planner, line, owner.bundle_root()) {
+        && plan.approval.requests.iter().any(|(_, request)| *request != Request::default());
+    if !has_grants || only_calls_scripts(planner, plan.text.text(), owner.bundle_root()) {
         return None;
     }
     let is_stranger = |other: &Owner<'_>| {
@@ -201,7 +199,7 @@ pub(crate) fn judge(
         return Ok(refusal);
     }
 
-    if let Some(refusal) = borrows_grants(planner, active, cause.owner(), line) {
+    if let Some(refusal) = borrows_grants(planner, active, cause.owner(), &plan) {
         return Ok(refusal);
     }
 

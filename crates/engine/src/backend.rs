@@ -78,7 +78,7 @@ impl Backend {
             let setup = setup_for(View::Brokered);
             let session = PortableSession::open(&engine.wasm, permit, &setup)?;
             let files =
-                call.live_files(Access::new(spec.files.clone(), vec![setup.home, setup.temp]));
+                call.live_files(Access::new(spec.files.clone(), vec![setup.home, setup.temp])?);
             return Ok((Self::Portable(Box::new(session)), View::Brokered, Writes::Live(files)));
         }
         modules.try_for_each(|module| engine.wasm.precompile(module, spec.limits))?;

@@ -188,7 +188,7 @@ impl Planner {
 
     /// The decisions on files that the plan's sandbox would make.
     pub fn file_access(&self, plan: &Plan) -> Result<Access, Error> {
-        Ok(Access::new(self.sandbox_for(plan)?.files, Vec::new()))
+        Ok(Access::new(self.sandbox_for(plan)?.files, Vec::new())?)
     }
 
     fn surroundings(&self, plan: &Plan) -> Result<Surroundings, Error> {

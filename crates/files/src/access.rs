@@ -7,11 +7,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
+use skillcage_base::InputError;
 use skillcage_git::Repository;
 use skillcage_grants::secrets::{has_local_secret_path, has_secret_name, has_secret_path};
 use skillcage_grants::{
     ChangeFacts, DenyPattern, FileFacts, FileReason, FileRules, Ownership, PathChange, PathPattern,
-    Shape,
+    SettledFacts, Shape,
 };
 
 use crate::reading::{holds_token, is_ref_log};
@@ -61,16 +62,27 @@ impl FileFacts for Access {
 }
 
 impl ChangeFacts for Access {
+    fn settled(&self) -> &impl SettledFacts {
+        self
+    }
+
     fn is_new(&self, dir: &Path) -> bool {
         !dir.exists()
     }
 
-    fn is_secret(&self, path: &Path) -> bool {
-        self.is_or_would_be_secret(path)
-    }
-
     fn is_marked(&self, dir: &Path, name: &str) -> bool {
         dir.join(name).exists()
+    }
+}
+
+impl SettledFacts for Access {
+    fn is_or_would_be_secret(&self, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        let would_be = has_secret_name(name)
+            && !name.ends_with(b".pem")
+            && self.rules.in_project(path)
+            && !path.exists();
+        self.is_secret(path) || (would_be && !self.secrets.is_tracked(&self.rules, path))
     }
 
     fn is_program(&self, path: &Path) -> bool {
@@ -104,10 +116,9 @@ pub struct Findings {
 
 impl Access {
     /// Walks the project once, to find its secrets and the links that stand for closed or protected paths.
-    pub fn new(mut rules: FileRules, private: Vec<PathBuf>) -> Self {
-        let secrets = Secrets::default();
-        secrets.read_index(&rules);
-        let mut survey = Survey::of(&rules, &secrets);
+    pub fn new(mut rules: FileRules, private: Vec<PathBuf>) -> Result<Self, InputError> {
+        let secrets = Secrets::of(&rules);
+        let mut survey = Survey::of(&rules, &secrets)?;
         // What a rule names behind a link must be walked for, too.
         for _ in 0..MAX_WALKS {
             let is_new = |known: &[DenyPattern], found: &DenyPattern| {
@@ -121,19 +132,20 @@ impl Access {
             if is_complete {
                 break;
             }
-            survey = Survey::of(&rules, &secrets);
+            survey = Survey::of(&rules, &secrets)?;
         }
         rules.deny_read.append(&mut survey.denied_targets);
         rules.protected.append(&mut survey.protected_targets);
         rules.filtered.extend(survey.with_tokens.drain(..));
         for secret in &survey.secrets {
-            if let Some(object) = secrets.loose_copy_of(&rules, secret) {
+            for object in secrets.loose_copies_of(&rules, secret) {
                 let rule = format!("the rule on {}, of which it is git's copy", secret.display());
                 rules.deny_read.push(DenyPattern { pattern: PathPattern::literal(&object), rule });
                 survey.closed.insert(object);
             }
         }
-        Self { private, survey, secrets, ..Self::without_survey(rules) }
+        secrets.committed().save();
+        Ok(Self { private, survey, secrets, ..Self::without_survey(rules) })
     }
 
     /// What [`Self::with_findings`] needs in order to decide as this does.
@@ -191,17 +203,6 @@ impl Access {
         if is_applied { Ok(()) } else { Err(FileReason::NotApplied) }
     }
 
-    /// Whether it is a secret file, or is missing and has the name of one.
-    pub fn is_or_would_be_secret(&self, path: &Path) -> bool {
-        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-        let would_be = has_secret_name(name)
-            && !name.ends_with(b".pem")
-            && self.rules.in_project(path)
-            && !path.exists();
-        FileFacts::is_secret(self, path)
-            || (would_be && !self.secrets.is_tracked(&self.rules, path))
-    }
-
     /// Whether it is one of git's files that a job gets only without its tokens.
     pub fn is_filtered(&self, path: &Path) -> bool {
         self.rules.filtered.contains(path) || (is_ref_log(path) && holds_token(path))
@@ -209,12 +210,7 @@ impl Access {
 
     /// Whether the index had it when that was first read.
     pub(crate) fn was_in_index(&self, path: &Path) -> bool {
-        ChangeFacts::is_tracked(self, path)
-    }
-
-    /// A folder of the user's that can be entered and not listed, so that a link in it may hide a secret.
-    pub fn unlisted_folder(&self) -> Option<&Path> {
-        self.survey.unlisted.as_deref()
+        self.is_tracked(path)
     }
 
     /// The secrets that the walk has found.
@@ -279,7 +275,7 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(&path, "")).unwrap();
             let deny = |glob| DenyPattern { pattern: PathPattern::new(&project, glob).unwrap(), rule: String::new() };
             let deny_read = vec![deny("closed"), deny("a/*.log")];
-            let access = Access::new(FileRules { project: Some(project), deny_read, ..FileRules::default() }, Vec::new());
+            let access = Access::new(FileRules { project: Some(project), deny_read, ..FileRules::default() }, Vec::new()).unwrap();
             prop_assert_eq!(access.is_plainly_readable(&path), access.may_read(&path).is_ok());
         }
     }

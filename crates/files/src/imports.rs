@@ -4,11 +4,16 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use skillcage_base::{SourceFile, expand_home, real_path};
+use rustix::io::Errno;
+use skillcage_base::{InputError, SourceFile, expand_home, real_path};
+
+use crate::reading::read_file;
+use crate::refusal::Refusal;
 
 /// The files of instructions that can import others.
 pub const INSTRUCTIONS: &[&str] = &["CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "GEMINI.md"];
 const MAX_IMPORTS: usize = 5000;
+const MAX_BYTES: u64 = 16 << 20;
 /// Stands for an escaped space while the text is split.
 const SPACE: &str = "\0";
 
@@ -22,11 +27,10 @@ pub(crate) fn is_rules_folder(dir: &Path) -> bool {
 }
 
 /// What these files import at any depth, without links. A missing file counts, since whoever makes it is obeyed.
-pub fn imports_of(mut pending: Vec<PathBuf>, home: &Path) -> BTreeSet<PathBuf> {
+pub fn imports_of(mut pending: Vec<PathBuf>, home: &Path) -> Result<BTreeSet<PathBuf>, InputError> {
     let mut found = BTreeSet::new();
-    while let Some(path) = pending.pop().filter(|_| found.len() < MAX_IMPORTS) {
-        let Ok(file) = SourceFile::read(&path) else { continue };
-        for name in imported_names(file.text()) {
+    while let Some(path) = pending.pop() {
+        for name in imported_names(instructions_at(&path)?.text()) {
             let import = real_path(&expand_home(&name, home, &path.with_file_name("")));
             let may_be_file =
                 import.is_file() || (import.extension().is_some() && !import.exists());
@@ -34,8 +38,27 @@ pub fn imports_of(mut pending: Vec<PathBuf>, home: &Path) -> BTreeSet<PathBuf> {
                 pending.push(import);
             }
         }
+        if found.len() > MAX_IMPORTS {
+            let cause =
+                format!("it brings the `@` imports to more than the limit of {MAX_IMPORTS}");
+            return Err(InputError::in_file(path, cause));
+        }
     }
-    found
+    Ok(found)
+}
+
+/// An agent reads damaged text as far as it can. What this user cannot open, it does not load.
+fn instructions_at(path: &Path) -> Result<SourceFile, InputError> {
+    match read_file(&real_path(path), MAX_BYTES) {
+        Err(Refusal::Os(Errno::FBIG)) => Err(InputError::in_file(
+            path,
+            format!(
+                "agents load it as instructions, and it is larger than the limit of {} MiB",
+                MAX_BYTES >> 20
+            ),
+        )),
+        content => Ok(SourceFile::lossy(path, &content.unwrap_or_default())),
+    }
 }
 
 /// Where a name ends is not documented, so each reading counts.

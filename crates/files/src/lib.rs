@@ -12,6 +12,7 @@
 
 mod access;
 mod attributes;
+mod committed;
 mod entry;
 mod imports;
 mod lease;

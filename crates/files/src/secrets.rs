@@ -1,30 +1,44 @@
-//! Which of the project's files are secrets: those with such a name, unless git has their content.
+//! Which of the project's files are secrets: those with such a name, unless their content is committed.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use skillcage_git::{Index, Repository, hex};
-use skillcage_grants::FileRules;
 use skillcage_grants::secrets::{has_local_secret_path, has_secret_path, is_local_secrets_folder};
+use skillcage_grants::{FileRules, is_page};
 
+use crate::committed::Committed;
 use crate::reading::read_file;
 
 const SNIFFED_BYTES: u64 = 64 << 10;
 const MAX_COMPARED_BYTES: u64 = 64 << 20;
 
-/// The index of each work tree, read when it is first needed.
+/// What git knows of the project's files.
 #[derive(Debug, Default)]
-pub(crate) struct Secrets(Mutex<HashMap<PathBuf, Option<Index>>>);
+pub(crate) struct Secrets {
+    /// By work tree. Each is read when it is first needed.
+    indexes: Mutex<HashMap<PathBuf, Option<Index>>>,
+    committed: Mutex<Committed>,
+}
 
 impl Secrets {
-    /// Reads the project's index now, since in the brokered view the job may change it.
-    pub(crate) fn read_index(&self, rules: &FileRules) {
+    /// Reads the project's index now if the job may change it.
+    pub(crate) fn of(rules: &FileRules) -> Self {
+        let committed = Mutex::new(Committed::beside(rules.listings.as_deref()));
+        let secrets = Self { committed, ..Self::default() };
         if let Some(project) = rules.project.as_ref().filter(|_| rules.writes_git) {
-            self.with_index(rules, &project.join("any"), |_, _| true);
+            secrets.with_index(rules, &project.join("any"), |_, _| true);
         }
+        secrets
+    }
+
+    pub(crate) fn committed(&self) -> MutexGuard<'_, Committed> {
+        self.committed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn is_secret(&self, rules: &FileRules, path: &Path) -> bool {
@@ -36,13 +50,24 @@ impl Secrets {
 
     /// The same before a call, when a tracked file that has been changed may hold the user's real values.
     pub(crate) fn is_secret_at_start(&self, rules: &FileRules, path: &Path) -> bool {
-        let is_stored = |index: &Index, relative: &[u8]| {
-            index.get(relative).any(|entry| has_content(path, index, &entry.id))
+        // A page that git tracks in a folder named `secrets` is about them.
+        let may_hold_values = || {
+            looks_secret(rules, path) || (Self::is_kept_out_of_git(rules, path) && !is_page(path))
         };
         self.is_secret(rules, path)
-            || (looks_secret(rules, path)
+            || (may_hold_values()
                 && !rules.is_named_by_read_grant(path)
-                && !self.with_index(rules, path, is_stored))
+                && !self.is_committed(rules, path))
+    }
+
+    /// Whether git tracks the file, and `HEAD` holds its very content.
+    pub(crate) fn is_committed(&self, rules: &FileRules, path: &Path) -> bool {
+        let Some(repository) = repository_around(rules, path) else { return false };
+        self.with_index(rules, path, |index, relative| {
+            index.get(relative).any(|entry| {
+                has_content(path, index, &entry.id) && self.committed().has(&repository, &entry.id)
+            })
+        })
     }
 
     /// A virtual environment is often named `.env`, too.
@@ -60,17 +85,32 @@ impl Secrets {
             && !folder.is_some_and(|folder| folder.join("pyvenv.cfg").exists())
     }
 
-    /// The object that git has kept of a secret file since a stash or a reset, if that is not packed.
-    pub(crate) fn loose_copy_of(&self, rules: &FileRules, path: &Path) -> Option<PathBuf> {
-        let mut dirs = path.ancestors().skip(1).take_while(|dir| rules.in_project(dir));
-        let repository = dirs.find_map(Repository::at)?;
-        let content =
-            read_file(path, MAX_COMPARED_BYTES).ok().filter(|content| !content.is_empty())?;
-        let id = repository.object_format().blob_id(&content);
-        let object = repository.object_path(&hex(&id));
-        let is_tracked =
-            |index: &Index, _: &[u8]| index.entries().iter().any(|entry| entry.id == id);
-        (object.exists() && !self.with_index(rules, path, is_tracked)).then_some(object)
+    /// The loose objects with a secret file's present or staged content, unless that is no secret.
+    pub(crate) fn loose_copies_of(&self, rules: &FileRules, path: &Path) -> Vec<PathBuf> {
+        let Some(repository) = repository_around(rules, path) else { return Vec::new() };
+        let format = repository.object_format();
+        let mut ids =
+            Vec::from_iter(read_file(path, MAX_COMPARED_BYTES).map(|bytes| format.blob_id(&bytes)));
+        self.with_index(rules, path, |index, relative| {
+            ids.extend(index.get(relative).map(|entry| entry.id.clone()));
+            true
+        });
+        let is_tracked_as_open_file = |id: &[u8]| {
+            self.with_index(rules, path, |index, _| {
+                let mut same = index.entries().iter().filter(|entry| entry.id == id);
+                same.any(|entry| {
+                    !has_secret_path(&entry.path)
+                        && !has_local_secret_path(OsStr::from_bytes(&entry.path).as_ref())
+                })
+            })
+        };
+        ids.retain(|id| {
+            *id != format.blob_id(b"")
+                && repository.object_path(&hex(id)).exists()
+                && !is_tracked_as_open_file(id)
+                && !self.committed().has(&repository, id)
+        });
+        ids.iter().map(|id| repository.object_path(&hex(id))).collect()
     }
 
     /// An index that cannot be read tracks nothing, so all such files stay hidden.
@@ -94,12 +134,16 @@ impl Secrets {
         let mut dirs = path.ancestors().skip(1).take_while(|dir| rules.in_project(dir));
         let Some(work_tree) = dirs.find(|dir| dir.join(".git").exists()) else { return false };
         let relative = path.strip_prefix(work_tree).unwrap_or(path).as_os_str().as_encoded_bytes();
-        let mut indexes = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut indexes = self.indexes.lock().unwrap_or_else(PoisonError::into_inner);
         let index = indexes
             .entry(work_tree.to_owned())
             .or_insert_with(|| Repository::at(work_tree)?.index());
         index.as_ref().is_some_and(|index| ask(index, relative))
     }
+}
+
+fn repository_around(rules: &FileRules, path: &Path) -> Option<Repository> {
+    path.ancestors().skip(1).take_while(|dir| rules.in_project(dir)).find_map(Repository::at)
 }
 
 /// Whether this file is a secret unless git tracks it. A `.pem` is one only if it holds a key,

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use skillcage_base::{Last, real_path, resolve};
+use skillcage_base::{InputError, Last, real_path, resolve};
 use skillcage_grants::secrets::{has_secret_name, is_local_secrets_folder, is_secrets_folder};
 use skillcage_grants::system::PROGRAM_TREES;
 use skillcage_grants::{DenyPattern, FileReason, FileRules, PathPattern};
@@ -35,7 +35,8 @@ pub(crate) struct Survey {
     pub denied_targets: Vec<DenyPattern>,
     /// The same for rules against changes.
     pub unchangeable_targets: Vec<DenyPattern>,
-    pub unlisted: Option<PathBuf>,
+    /// A folder of the user's that can be entered and not listed, so that a link in it may hide a secret.
+    unlisted: Option<PathBuf>,
     /// The project's files of instructions, which may import others.
     instructions: Vec<PathBuf>,
     /// What those import, where protected links lead, and each link on the way.
@@ -59,7 +60,7 @@ struct Walk<'a> {
 }
 
 impl Survey {
-    pub(crate) fn of(rules: &FileRules, secrets: &Secrets) -> Self {
+    pub(crate) fn of(rules: &FileRules, secrets: &Secrets) -> Result<Self, InputError> {
         let mut survey = Self::default();
         let mut roots: BTreeSet<&Path> = rules.project.as_deref().into_iter().collect();
         let system =
@@ -96,10 +97,14 @@ impl Survey {
             survey.looked_at.extend(std::mem::replace(&mut level, next));
         }
         saved.save(&listings);
+        if let Some(folder) = &survey.unlisted {
+            let cause = format!("cannot be listed; run `chmod u+r {}`", folder.display());
+            return Err(InputError::in_file(folder, cause));
+        }
         survey.protected_targets =
-            imports_of(std::mem::take(&mut survey.instructions), &rules.home);
+            imports_of(std::mem::take(&mut survey.instructions), &rules.home)?;
         survey.protect_link_targets(rules);
-        survey
+        Ok(survey)
     }
 
     /// A protected link's target may hold further links, which are then protected too.
@@ -256,7 +261,7 @@ impl Survey {
             && !rules.is_named_by_read_grant(link)
             && !is_sample(&target)
             && !rules.is_named_by_read_grant(&target)
-            && !secrets.is_tracked(rules, &target)
+            && !secrets.is_committed(rules, &target)
         {
             self.secrets.insert(target.clone());
         }

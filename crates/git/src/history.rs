@@ -1,5 +1,6 @@
 //! What a repository's commits have held, and what new ones would add.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -60,15 +61,27 @@ impl Git {
             .filter(|line| !line.contains(' '))
             .map(|id| format!("{id}\n"))
             .collect();
+        self.new_versions_in(&commits)
+    }
+
+    /// What these commits add or change. Each is on a line, with any commit to take for its parent.
+    pub(crate) fn new_versions_in(&self, commits: &str) -> io::Result<Vec<Version>> {
         if commits.is_empty() {
             return Ok(Vec::new());
         }
         // Of a merge, this shows what differs from every parent.
         let arguments = [&["diff-tree", "--stdin", "--no-commit-id", "-c"], RAW].concat();
         let listed = self.run(&arguments, commits.as_bytes())?;
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         let gained = versions_in(&listed).filter_map(|mut sides| sides.pop());
         Ok(gained.filter(|version| version.mode != 0 && seen.insert(version.clone())).collect())
+    }
+
+    /// The ids of all the files that `HEAD` holds.
+    pub fn ids_in_head(&self) -> io::Result<HashSet<String>> {
+        let listed = self.text(&["ls-tree", "-r", "--full-tree", "HEAD"], "")?;
+        let id = |line: &str| Some(line.split([' ', '\t']).nth(2)?.to_owned());
+        Ok(listed.lines().filter_map(id).collect())
     }
 
     /// The id and type of what each revision names, once tags are followed. `None` for one that names nothing.

@@ -25,5 +25,4 @@ pub use objects::{is_large_object_of, is_loose_object_of};
 pub use plumbing::Git;
 pub use refs::{RefMove, RefValue, Refs, parse_packed_refs, render_packed_refs};
 pub use repository::Repository;
-pub use stash::{Stash, StashedFile};
 pub use tokens::{with_tokens, without_tokens, without_users};

@@ -128,6 +128,13 @@ impl Repository {
         }
     }
 
+    /// Where an object is, if it is not packed.
+    pub fn object_path(&self, id: &str) -> PathBuf {
+        let id = if id.bytes().all(|byte| byte.is_ascii_hexdigit()) { id } else { "" };
+        let (dir, name) = id.split_at_checked(2).unwrap_or(("no", "object"));
+        self.common_dir.join("objects").join(dir).join(name)
+    }
+
     /// `None` if it is missing or damaged.
     pub fn index(&self) -> Option<Index> {
         Index::read(&self.git_dir.join("index"), self.object_format(), &[&self.git_dir])

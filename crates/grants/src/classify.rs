@@ -71,14 +71,20 @@ pub struct PathChange<'a> {
     pub after: Shape<'a>,
 }
 
-/// What classifying needs to know about the files.
+/// What classifying needs to know about the files as they were before the call.
 pub trait ChangeFacts {
-    /// Whether it is one of the project's secret files, or is missing and has the name of one.
-    fn is_secret(&self, path: &Path) -> bool;
+    /// The facts that a live call and a preview find out in the same way.
+    fn settled(&self) -> &impl SettledFacts;
     /// Whether `dir` had an entry of this name before the call, or is new and has one.
     fn is_marked(&self, dir: &Path, name: &str) -> bool;
     /// Whether it was not there before the call.
     fn is_new(&self, dir: &Path) -> bool;
+}
+
+/// What classifying needs to know about the real files and git's index.
+pub trait SettledFacts {
+    /// Whether it is one of the project's secret files, or is missing and has the name of one.
+    fn is_or_would_be_secret(&self, path: &Path) -> bool;
     /// Whether it is a regular file with a run bit.
     fn is_program(&self, path: &Path) -> bool;
     /// Whether git's index has it.
@@ -150,7 +156,7 @@ impl FileRules {
         Ok(if self.is_protected_change(change, root, packages, facts) {
             Kind::Protected
         } else if cache.is_some_and(|cache| !self.is_granted_by_name(cache, path))
-            && !(change.before == Ownership::Foreign && facts.is_tracked(path))
+            && !(change.before == Ownership::Foreign && facts.settled().is_tracked(path))
         {
             Kind::Cache
         } else if tree.is_none() && cache.is_none() && self.is_build_change(change) {
@@ -158,7 +164,7 @@ impl FileRules {
         } else if project.is_some()
             && tree.is_none()
             && is_output(relative, change)
-            && !facts.is_secret(path)
+            && !facts.settled().is_or_would_be_secret(path)
             && !(is_page(path) && up_to(root, path).skip(1).chain([root]).any(is_site))
         {
             Kind::Output
@@ -174,7 +180,11 @@ impl FileRules {
 
     fn check_secret(&self, path: &Path, facts: &impl ChangeFacts) -> Result<(), FileReason> {
         let is_opened = self.is_named_by_read_grant(path) && self.is_named_by_write_grant(path);
-        if facts.is_secret(path) && !is_opened { Err(FileReason::Secret) } else { Ok(()) }
+        if facts.settled().is_or_would_be_secret(path) && !is_opened {
+            Err(FileReason::Secret)
+        } else {
+            Ok(())
+        }
     }
 
     /// `packages` is the outermost folder of installed packages that the path lies in.
@@ -188,7 +198,9 @@ impl FileRules {
         let is_protected = |path: &Path| {
             let is_in_package = || {
                 packages.is_some_and(|dir| {
-                    path.starts_with(dir) && !self.is_protected(dir) && facts.is_ignored(dir)
+                    path.starts_with(dir)
+                        && !self.is_protected(dir)
+                        && facts.settled().is_ignored(dir)
                 })
             };
             self.is_listed_as_protected(path)
@@ -297,8 +309,10 @@ impl FileRules {
             is_system(end) || self.toolchains.iter().any(|tree| end.starts_with(tree));
         let is_granted = self.in_project(end)
             || self.allow_write.iter().any(|grant| grant.matches(end) && grant.matches(path));
-        let is_open = (is_granted && !facts.is_secret(end) && !self.is_closed_credential(end, &[]))
-            || (is_toolchain && facts.is_program(end));
+        let is_open = (is_granted
+            && !facts.settled().is_or_would_be_secret(end)
+            && !self.is_closed_credential(end, &[]))
+            || (is_toolchain && facts.settled().is_program(end));
         // A later link could change where `name/..` leads.
         let climbs_late = target
             .components()
@@ -371,14 +385,20 @@ mod tests {
             false
         }
 
-        fn is_secret(&self, path: &Path) -> bool {
-            path.ends_with(".env")
+        fn settled(&self) -> &impl SettledFacts {
+            self
         }
 
         fn is_marked(&self, dir: &Path, name: &str) -> bool {
             ["/h/p/target/CACHEDIR.TAG", "/h/p/env/CACHEDIR.TAG", "/h/p/env/pyvenv.cfg"]
                 .map(PathBuf::from)
                 .contains(&dir.join(name))
+        }
+    }
+
+    impl SettledFacts for Facts {
+        fn is_or_would_be_secret(&self, path: &Path) -> bool {
+            path.ends_with(".env")
         }
 
         fn is_program(&self, path: &Path) -> bool {

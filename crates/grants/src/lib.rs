@@ -29,7 +29,7 @@ mod spec;
 pub mod system;
 
 pub use access::FileFacts;
-pub use classify::{ChangeFacts, Kind, Ownership, PathChange, Shape};
+pub use classify::{ChangeFacts, Kind, Ownership, PathChange, SettledFacts, Shape};
 pub use credential::{Credential, MirrorLogin};
 pub use denial::{Attempt, Denial, FileReason};
 pub use file_rules::FileRules;

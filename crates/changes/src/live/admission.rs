@@ -7,7 +7,7 @@ use std::sync::PoisonError;
 use rustix::io::Errno;
 use skillcage_files::{Entry, Refusal, State};
 use skillcage_grants::{
-    ChangeFacts, FileReason, GitFile, GitPath, Kind, Ownership, PathChange, Shape,
+    ChangeFacts, FileReason, GitFile, GitPath, Kind, Ownership, PathChange, SettledFacts, Shape,
     is_temporary_name,
 };
 
@@ -42,8 +42,8 @@ pub(super) fn name_of(path: &Path) -> &[u8] {
 
 /// The real disk, in the middle of a call.
 impl ChangeFacts for Live {
-    fn is_secret(&self, path: &Path) -> bool {
-        self.access.is_or_would_be_secret(path)
+    fn settled(&self) -> &impl SettledFacts {
+        &self.access
     }
 
     fn is_marked(&self, dir: &Path, name: &str) -> bool {
@@ -60,18 +60,6 @@ impl ChangeFacts for Live {
             .records
             .get(path)
             .map_or_else(|| !path.exists(), |record| record.before == State::Absent)
-    }
-
-    fn is_program(&self, path: &Path) -> bool {
-        self.access.is_program(path)
-    }
-
-    fn is_tracked(&self, path: &Path) -> bool {
-        self.access.is_tracked(path)
-    }
-
-    fn is_ignored(&self, dir: &Path) -> bool {
-        self.access.is_ignored(dir)
     }
 }
 

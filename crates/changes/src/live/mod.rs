@@ -213,7 +213,7 @@ impl RealFiles for LiveFiles {
 
 /// No call makes a file writable for every user of the machine.
 fn closed_to_others(mode: u32) -> u32 {
-    mode & !0o002
+    mode & !0o2002
 }
 
 /// Returns when the call has no file open.

@@ -9,7 +9,7 @@ use rustix::fs::{AtFlags, FileType, linkat, mkdirat, symlinkat, unlinkat};
 use rustix::io::Errno;
 use skillcage_base::real_path;
 use skillcage_files::{Attribute, Entry, Performed, Refusal, Stamp, mode_from, set_attribute};
-use skillcage_grants::{ChangeFacts, Denial, FileReason, GitFile, Kind, Ownership, Shape};
+use skillcage_grants::{Denial, FileReason, GitFile, Kind, Ownership, SettledFacts, Shape};
 
 use super::Live;
 use super::admission::{Admitted, PLAIN_FILE, file_shape};
@@ -172,7 +172,9 @@ impl Live {
         // Every name of a file must be as free to write as this one, and as free to read.
         let is_plain =
             |admitted: &Admitted| matches!(admitted, Admitted::Real(_) | Admitted::Temporary(_));
-        let is_secret = self.is_secret(from) || self.is_secret(to) || self.access.is_filtered(from);
+        let is_secret = self.access.is_or_would_be_secret(from)
+            || self.access.is_or_would_be_secret(to)
+            || self.access.is_filtered(from);
         let is_shared = !is_own
             && (admitted == Admitted::Real(Kind::Git)
                 || !self.admit(from, PLAIN_FILE).as_ref().is_ok_and(is_plain));

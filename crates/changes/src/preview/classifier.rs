@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use skillcage_base::{Last, resolve};
 use skillcage_files::{Access, State};
-use skillcage_grants::{ChangeFacts, FileReason, Kind, PathChange, Shape};
+use skillcage_grants::{ChangeFacts, FileReason, Kind, PathChange, SettledFacts, Shape};
 
 use super::overlay::{Found, Written};
 use crate::change::below;
@@ -125,8 +125,8 @@ impl Classifier<'_> {
 }
 
 impl ChangeFacts for Classifier<'_> {
-    fn is_secret(&self, path: &Path) -> bool {
-        self.access.is_or_would_be_secret(path)
+    fn settled(&self) -> &impl SettledFacts {
+        self.access
     }
 
     fn is_marked(&self, dir: &Path, name: &str) -> bool {
@@ -144,17 +144,5 @@ impl ChangeFacts for Classifier<'_> {
 
     fn is_new(&self, dir: &Path) -> bool {
         self.access.is_new(dir)
-    }
-
-    fn is_program(&self, path: &Path) -> bool {
-        self.access.is_program(path)
-    }
-
-    fn is_tracked(&self, path: &Path) -> bool {
-        self.access.is_tracked(path)
-    }
-
-    fn is_ignored(&self, dir: &Path) -> bool {
-        self.access.is_ignored(dir)
     }
 }

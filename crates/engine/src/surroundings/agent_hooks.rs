@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use skillcage_base::agents::AGENTS;
-use skillcage_base::{Places, SourceFile, expand_home, real_path};
+use skillcage_base::{InputError, Places, SourceFile, expand_home, real_path};
 use skillcage_files::{INSTRUCTIONS, imports_of};
 
 /// In a project, besides the file of each agent that names its hooks.
@@ -17,7 +17,7 @@ const PROJECT_VARIABLES: &[&str] = &[
 ];
 
 /// Without links. A script that is missing counts too, since whoever makes it is run.
-pub(super) fn named_files(places: &Places) -> Vec<PathBuf> {
+pub(super) fn named_files(places: &Places) -> Result<Vec<PathBuf>, InputError> {
     let of_agents =
         AGENTS.iter().filter_map(|agent| Some(Path::new(agent.folder).join(agent.hook_settings?)));
     let settings = of_agents
@@ -54,14 +54,14 @@ pub(super) fn named_files(places: &Places) -> Vec<PathBuf> {
     let is_file = |(word, path): &(&String, PathBuf)| {
         path.is_file() || (word.contains('/') && path.extension().is_some() && !path.exists())
     };
-    paths.filter(is_file).map(|(_, path)| path).chain(outer_imports(places)).collect()
+    Ok(paths.filter(is_file).map(|(_, path)| path).chain(outer_imports(places)?).collect())
 }
 
 /// What the instructions above the project and the user's own import. The walk of the project finds the rest.
-fn outer_imports(places: &Places) -> impl Iterator<Item = PathBuf> {
+fn outer_imports(places: &Places) -> Result<Vec<PathBuf>, InputError> {
     let above = places.project.ancestors().skip(1).map(Path::to_owned);
     let folders = above.chain(AGENTS.iter().map(|agent| places.dir_of(agent)));
     let files = folders.flat_map(|dir| INSTRUCTIONS.iter().map(move |name| dir.join(name)));
-    let imports = imports_of(files.collect(), &places.home).into_iter();
-    imports.filter(|path| path.starts_with(&places.project))
+    let imports = imports_of(files.collect(), &places.home)?.into_iter();
+    Ok(imports.filter(|path| path.starts_with(&places.project)).collect())
 }

@@ -36,14 +36,15 @@ pub(crate) fn find(
     };
     git_config::add_users(places, &mut found)?;
     mirrors::add(places, &mut found);
-    found.runs_later.extend(agent_hooks::named_files(places));
+    found.runs_later.extend(agent_hooks::named_files(places)?);
     if let Some(repository) = places.granted_project().and_then(Repository::at) {
         let config = repository.config(&places.home)?;
         found.runs_later.extend(config.paths_that_run(&places.project, &places.home));
         found.filtered.extend(git_config::with_tokens(&config));
         found.filtered.extend(git_config::of_submodules_with_tokens(&repository.common_dir));
         found.remote = git_config::remote(&repository, &config);
-        found.closed = git_copies::closed_objects(&repository, grants);
+        found.closed =
+            git_copies::closed_objects(&repository, grants, trusted_cache(places).as_deref())?;
         if repository.is_genuine() && repository.dirs().iter().all(|dir| places.is_grantable(dir)) {
             found.git_dirs = repository.dirs();
         }

@@ -143,8 +143,11 @@ fn build(
     let handle = rustix::fs::OFlags::PATH | rustix::fs::OFlags::CLOEXEC;
     let own_home_folder =
         is_private.then(|| rustix::fs::open(&setup.home, handle, Mode::empty()).ok()).flatten();
+    let survey = |private| {
+        Access::new(spec.files.clone(), private).map_err(SandboxError::at("look for secret files"))
+    };
     let access = if is_private {
-        let access = Access::new(spec.files.clone(), vec![setup.temp.clone()]);
+        let access = survey(vec![setup.temp.clone()])?;
         // An overlay doubles the cost of a walk, so lines that only read get the project itself.
         let copies_project = !is_live && (needs_overlay || !spec.only_reads);
         let layout =
@@ -157,12 +160,8 @@ fn build(
         drop_privileges().map_err(SandboxError::at("drop its privileges"))?;
         OwnHome::furnish_with_links(&home, &spec, setup.certificates.as_deref(), &setup.dir)
             .map_err(SandboxError::at("fill its home"))?;
-        Access::new(spec.files.clone(), vec![home.clone(), setup.temp.clone()])
+        survey(vec![home.clone(), setup.temp.clone()])?
     };
-    if let Some(folder) = access.unlisted_folder() {
-        let cause = format!("{0} cannot be listed; run `chmod u+r {0}`", folder.display());
-        return Err(SandboxError::at("look for secret files")(cause));
-    }
     let landlock_abi = landlock::abi(spec.max_landlock_abi);
     let system_files = if surveyed_project.is_some() { search::SYSTEM_FILES } else { &[] };
     let (ruleset, covered) =

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use skillcage_files::Access;
 use skillcage_grants::system::{DATA_TREES, OUTSIDE_DIR, PROGRAM_TREES, TEMP_DIRS};
-use skillcage_grants::{ChangeFacts, FileRules, PathPattern};
+use skillcage_grants::{FileRules, PathPattern, SettledFacts};
 
 use crate::job::Setup;
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags, linkat, mkdirat, renameat_with, unlinkat};
 use rustix::io::Errno;
 use skillcage_files::{Entry, Refusal, copy_file};
-use skillcage_grants::FileReason;
+use skillcage_grants::{FileReason, SettledFacts};
 
 use super::super::listener::Answer;
 use super::super::tree::lock;

@@ -11,6 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fcntl_setfl, fstat, open, openat2};
 use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, pipe, tee};
+use skillcage_grants::SettledFacts;
 
 use super::super::listener::Answer;
 use super::request::{Answered, Request};
