@@ -23,10 +23,10 @@ grants:
     signs-commits: true
 
   open-ports:
-    description: Let programs on this machine, such as your browser, reach the servers that an agent's commands start.
+    description: Let programs on this machine, such as your browser, reach the servers that a command starts.
 
   open-pages:
-    description: Open an HTML file or a page on localhost in your browser, where its scripts run outside the sandbox.
+    description: Open an HTML file or a page of the project's servers in your browser, where its scripts run outside the sandbox.
 
   transcript:
     description: Let a hook read the transcript of the session that has started it.

@@ -25,7 +25,7 @@ error[refused-injection]: this command is refused: no rule covers it, and it is 
 5 | !`npm test`
   |   ^^^^^^^^
   |
-  = help: add `Bash(npm test)` to the skill's allowed-tools, or to allow.commands in your policy
+  = help: add `Bash(npm test)` to the skill's allowed-tools, or allow it with --allow-command 'npm test'
 
 checked 1 skill: 1 error, 0 warnings
 ";

@@ -15,7 +15,7 @@ refused: other
 4 | é !`touch ran $(other)`
   |                 ^^^^^ no rule covers it, and it is not in the read-only set
   |
-  = help: add `Bash(other)` to the skill's allowed-tools, or to allow.commands in your policy
+  = help: add `Bash(other)` to the skill's allowed-tools, or allow it with --allow-command 'other'
 ";
     world
         .run(&["explain", "mixed", "--grant", "project-write"])

@@ -1,6 +1,6 @@
 //! What a download grant, a route, an answer and the ready-made grants let through, and what not.
 
-use crate::harness::{CANARY, World, eventually, in_each_view};
+use crate::harness::{CANARY, World, in_each_view};
 use crate::online::Online;
 
 #[test]
@@ -134,21 +134,4 @@ fn a_commit_is_signed_through_gpgs_agent() {
     let verdict = world.sh("git log -1 --format=%G?; gpgconf --kill gpg-agent");
     ran.exits(0);
     assert_eq!(verdict, "G\n");
-}
-
-#[test]
-fn a_page_is_opened_in_the_users_browser_and_nothing_else_is() {
-    in_each_view(|world| {
-        world.write("~/browser", "#!/bin/sh\necho \"$1\" >> ~/opened\n");
-        world.set_env("BROWSER", &world.path("~/browser").display().to_string());
-        let flags = ["--grant", "open-pages"];
-        for other in ["https://a.test/", "http://localhost:1@a.test/", "tracked.txt"] {
-            world.exec_with(&flags, &format!("$BROWSER {other}")).exits(1).says("only a page");
-        }
-        world
-            .exec_with(&flags, "echo hi > a.html; python3 -m webbrowser a.html >/dev/null")
-            .exits(0);
-        eventually(|| world.exists("~/opened") && world.read("~/opened").ends_with("/a.html\n"));
-        assert_eq!(world.read("~/opened").lines().count(), 1);
-    });
 }

@@ -59,7 +59,7 @@ fn no_kind_of_socket_gets_out() {
             .run(&[&["exec", "any", "--", "python3"][..], &arguments].concat())
             .exits(0)
             // Those reach the call's own loopback.
-            .prints(if world.is_private() { "udp\nudp message\nlisten\n" } else { "" })
+            .prints(if world.is_private() { "udp\nudp message\nlisten\n" } else { "listen\n" })
             .says(&format!("--allow-net localhost:{}", ports[0]));
         tcp.set_nonblocking(true)
             .and(udp.set_nonblocking(true))

@@ -49,12 +49,12 @@ import ctypes, errno
 libc = ctypes.CDLL(None, use_errno=True)
 for name, *call in [
     ("unshare", 272, 0x10000000), ("untraced clone", 56, 0x800000 | 17, 0), ("clone3", 435, 0, 0), ("io_uring", 425, 0, 0), ("ptrace", 101, 0),
-    ("shmget", 29, 0, 0, 0), ("keyctl", 250, 0, 0, 0), ("x32", 0x40000027), ("mount", 165, 0, 0, 0), ("terminal", 16, 0, 0x5412, 0),
+    ("msgget", 68, 0, 0, 0), ("keyctl", 250, 0, 0, 0), ("x32", 0x40000027), ("mount", 165, 0, 0, 0), ("terminal", 16, 0, 0x5412, 0),
 ]:
     print(name, libc.syscall(*call), errno.errorcode[ctypes.get_errno()])
 print(libc.syscall(39) > 0)
 "#;
-    let expected = "unshare -1 EPERM\nuntraced clone -1 EPERM\nclone3 -1 ENOSYS\nio_uring -1 ENOSYS\nptrace -1 ENOSYS\nshmget -1 ENOSYS\n\
+    let expected = "unshare -1 EPERM\nuntraced clone -1 EPERM\nclone3 -1 ENOSYS\nio_uring -1 ENOSYS\nptrace -1 ENOSYS\nmsgget -1 ENOSYS\n\
                     keyctl -1 ENOSYS\nx32 -1 ENOSYS\nmount -1 ENOSYS\nterminal -1 ENOTTY\nTrue\n";
     World::new().python(&[], program).gives(expected);
 }

@@ -172,3 +172,78 @@ fn imports_count_in_any_encoding_and_too_many_refuse_the_call() {
         world.exec("echo started").exits(125).says("CLAUDE.md").says("5000").omits("started");
     });
 }
+
+const EVERY_OBJECT: &str = "git cat-file --batch-all-objects --batch";
+
+#[test]
+fn a_copy_stays_closed_wherever_git_keeps_it_and_after_it_has_lost_its_name() {
+    let setups = [
+        ("git add .env; rm .env", "git reset -q"),
+        ("git stash -qu", "git stash drop"),
+        ("git worktree add -q ../other; mv .env ../other; git -C ../other add .env", "true"),
+        ("mv .env denied.txt; git add denied.txt; git reset -q", "true"),
+    ];
+    for (setup, by_skill) in setups {
+        in_each_view(|world| {
+            world.settings(r#"{"permissions": {"deny": ["Read(denied.txt)"]}}"#);
+            world.write(".env", CANARY);
+            world.sh(setup);
+            assert_closed(world, EVERY_OBJECT);
+            world.exec_with(BOTH, by_skill).exits(0);
+            assert_closed(world, EVERY_OBJECT);
+            let id = world.run(&["changes", "--format", "json"]).json()[0]["id"].clone();
+            id.as_str().into_iter().for_each(|id| drop(world.run(&["changes", id]).omits(CANARY)));
+        });
+    }
+    in_each_view(|world| {
+        world.write("lib/.env", CANARY);
+        world.sh("cd lib; git init -q; git commit -q --allow-empty -m first; git stash -qu");
+        assert_closed(world, "git -C lib show stash^3:.env");
+    });
+}
+
+#[test]
+fn a_skill_can_stash_and_pop_above_the_users_stashed_secret() {
+    in_each_view(|world| {
+        world.write(".env", CANARY);
+        world.sh("git stash -qu; echo more >> tracked.txt");
+        world.exec_with(BOTH, "git branch kept stash^3").says("secret");
+        world.exec_with(BOTH, "git stash -q && git stash pop -q").exits(0);
+        world.sh("git stash pop -q; ! git rev-parse -q --verify kept");
+        assert_eq!(world.read(".env"), CANARY);
+    });
+}
+
+#[test]
+fn tokens_in_any_file_of_a_git_directory_are_closed() {
+    in_each_view(|world| {
+        let url = format!("https://me:{CANARY}@a.test");
+        world.sh(&format!(
+            "git worktree add -q wt; git config extensions.worktreeConfig true; git -C wt config --worktree remote.o.url {url}
+            echo {url} > .git/creds; git init -q lib; git -C lib config include.path ../more; git config -f lib/more remote.o.url {url}"
+        ));
+        for file in [".git/worktrees/wt/config.worktree", ".git/creds", "lib/more"] {
+            assert_closed(world, &format!("cut -d: -f3 {file}"));
+        }
+    });
+}
+
+#[test]
+fn a_nested_repository_keeps_what_the_outer_project_runs_protected() {
+    in_each_view(|world| {
+        let hook =
+            r#"{"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "lib/hook.sh"}]}]}}"#;
+        world.write(".claude/settings.json", hook);
+        world.write("~/.claude/skills/any/SKILL.md", world.read(".claude/skills/any/SKILL.md"));
+        world.write("lib/hook.sh", "true\n");
+        world.write("lib/values", CANARY);
+        world.sh("git init -q lib; git config core.hooksPath lib/hooks; ln -s lib/values .env; mkdir lib/hooks");
+        world.cwd = world.path("lib");
+        world.exec_with(BOTH, "echo a > plain.sh").exits(0);
+        for file in ["hook.sh", "hooks/pre-commit"] {
+            world.exec_with(BOTH, &format!("echo planted > {file}")).exits(123);
+        }
+        assert_eq!(world.sh("cat hook.sh; ls hooks"), "true\n");
+        assert_closed(world, "cat values");
+    });
+}

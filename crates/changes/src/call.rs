@@ -47,8 +47,8 @@ pub struct Call {
     store_dir: PathBuf,
     /// What a change of this call would be stored under.
     header: Header,
-    /// By the file system's clock.
-    start: (i64, i64),
+    /// When it began, by the file system's clock.
+    pub start: (i64, i64),
     /// Tells other calls that this one is alive.
     _lock: File,
 }

@@ -61,6 +61,13 @@ impl Workspace {
         self.dir.join("mount-point")
     }
 
+    /// The folder that keeps what the skill has added to the caches of tools, and its lock. `None` while another call has it.
+    pub fn take_cache_layers(&self) -> Option<(PathBuf, File)> {
+        let dir = self.dir.join("cache-layers");
+        let lock = make_private_dir(&dir).and_then(|()| File::open(&dir)).ok()?;
+        lock.try_lock().ok().map(|()| (dir, lock))
+    }
+
     pub(crate) fn skill_file(&self) -> Option<PathBuf> {
         self.dir.join("skill").read_link().ok()
     }

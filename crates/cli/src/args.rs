@@ -583,6 +583,9 @@ pub struct GrantFlags {
     /// Allow connections to this Unix socket
     #[arg(long, value_name = "PATH")]
     allow_socket: Vec<String>,
+    /// Allow commands that match this pattern, such as 'python3 *'
+    #[arg(long, value_name = "PATTERN")]
+    allow_command: Vec<String>,
     /// Add a named grant, such as git-write or project-write
     #[arg(long, value_name = "NAME")]
     grant: Vec<String>,
@@ -593,6 +596,7 @@ impl GrantFlags {
         Overrides {
             policy: None,
             allow_socket: self.allow_socket.clone(),
+            allow_command: self.allow_command.clone(),
             timeout_seconds: self.timeout,
             allow_read: self.allow_read.clone(),
             allow_write: self.allow_write.clone(),

@@ -68,6 +68,8 @@ pub fn print(change: &Change, dropped: &[String], places: &Places) -> io::Result
         let mode = mode_of(&entry.after)
             .filter(|mode| Some(mode) != mode_of(&entry.before).as_ref())
             .map(|mode| format!(", mode {mode}"));
+        let mode =
+            if matches!(entry.after, State::Link(_)) { Some(", a link".into()) } else { mode };
         let objection = entry.objection.as_ref().map(|text| format!(": {text}"));
         let title = format!(
             "{verb} {} ({kind}{}){}",

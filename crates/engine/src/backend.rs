@@ -16,9 +16,8 @@ use tokio::task::JoinSet;
 
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::network::{self, Requests};
+use crate::network::{self};
 use crate::portable::PortableSession;
-use crate::services::{Purpose, Service};
 use crate::wishes::Wishes;
 
 /// Never from `PATH`, which the project may have a part in.
@@ -27,13 +26,7 @@ const SHELLS: &[&str] = &["/bin/bash", "/usr/bin/bash", "/run/current-system/sw/
 const NO_SHELL: &str = "there is no /bin/bash; install bash, or link it there";
 
 pub(crate) enum Backend {
-    Native {
-        session: Session,
-        shell: &'static str,
-        proxy: Option<Arc<Proxy>>,
-        /// For signatures and for pages, as far as those are granted.
-        services: Box<[Option<Service>; 2]>,
-    },
+    Native { session: Session, shell: &'static str, proxy: Option<Arc<Proxy>> },
     Portable(Box<PortableSession>),
 }
 
@@ -53,6 +46,7 @@ impl Backend {
         engine: &Engine,
         permit: &Permit,
         call: &Call,
+        cache_layers: Option<&Path>,
     ) -> Result<(Self, View, Writes), Error> {
         let spec = permit.sandbox();
         let mut modules = permit.lines().iter().flat_map(PermittedLine::helpers).peekable();
@@ -69,6 +63,7 @@ impl Backend {
             dir: call.dir.clone(),
             home: call.workspace.home(view),
             mount_point: call.workspace.mount_point(),
+            cache_layers: cache_layers.unwrap_or(&call.dir).to_owned(),
             temp: call.temp.clone(),
             made: call.made.clone(),
             certificates: None,
@@ -120,15 +115,7 @@ impl Backend {
         } else {
             Writes::Preview { access: access.into(), overlays, indexes }
         };
-        let offer = |is_granted: bool, purpose| {
-            let service = is_granted.then(|| Service::open(purpose, &call.temp));
-            service.transpose().map_err(SandboxError::at("offer the user's programs"))
-        };
-        let services = Box::new([
-            offer(permit.signs_commits(), Purpose::Signing)?,
-            offer(permit.opens_pages(), Purpose::Pages)?,
-        ]);
-        Ok((Self::Native { session, shell, proxy, services }, view, writes))
+        Ok((Self::Native { session, shell, proxy }, view, writes))
     }
 
     pub(crate) async fn run(
@@ -137,7 +124,7 @@ impl Backend {
         line: &PermittedLine,
         stdio: Stdio,
         stopped: impl Future<Output = ()>,
-        requests: &Arc<Requests>,
+        wishes: &Arc<Wishes>,
         files: Option<Arc<dyn RealFiles>>,
     ) -> Result<JobReport, SandboxError> {
         let mut job = Job {
@@ -146,18 +133,18 @@ impl Backend {
             cwd: permit.cwd().to_owned(),
             search_programs: line.search_programs().clone(),
         };
-        let (session, shell, proxy, services) = match self {
+        let (session, shell, proxy) = match self {
             Self::Portable(session) => {
                 let files = files
                     .ok_or_else(|| SandboxError::at("run its helpers")("they have no files"))?;
                 return session.run(line, &job, stdio, stopped, files).await;
             }
-            Self::Native { session, shell, proxy, services } => (session, shell, proxy, services),
+            Self::Native { session, shell, proxy } => (session, shell, proxy),
         };
         let argv = [shell, "--noprofile", "--norc", "-c", "--", line.shell_text(), "bash"]
             .map(str::to_owned)
             .into();
-        let (mut connections, wishes) = (JoinSet::new(), Wishes::new(requests));
+        let (mut connections, requests) = (JoinSet::new(), &wishes.requests);
         let connected = |contact| match (contact, proxy) {
             (Contact::Connection(Connection { host, aliases, port, stream }), Some(proxy)) => {
                 while connections.try_join_next().is_some() {}
@@ -168,26 +155,15 @@ impl Backend {
                     requests.clone(),
                 ));
             }
-            (Contact::Server(server), _) => {
-                wishes.share(&server);
-                let wishes = Arc::clone(&wishes);
-                std::thread::spawn(move || wishes.open_to_machine(&server));
-            }
+            (Contact::Server(server), _) => wishes.servers.add(server),
             (Contact::Wish(wish), _) => {
-                let wishes = Arc::clone(&wishes);
+                let wishes = Arc::clone(wishes);
                 // A wish that gets no thread is dropped, and so refused.
                 let _ = std::thread::Builder::new().spawn(move || wishes.answer(wish));
             }
             (Contact::Connection(_), None) => {}
         };
-        job.env.extend(services.iter().flatten().map(Service::variable));
         job.argv = argv;
-        let [signing, pages] =
-            services.each_ref().map(|service| Service::serve(service.as_ref(), requests));
-        tokio::select! {
-         report = session.run(&job, stdio, stopped, requests.is_waiting.subscribe(), files, connected) => report,
-         never = signing => never,
-         never = pages => never,
-        }
+        session.run(&job, stdio, stopped, requests.is_waiting.subscribe(), files, connected).await
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use skillcage_base::printable;
 use skillcage_changes::{Change, PathEntry, Side};
 use skillcage_files::State;
-use skillcage_grants::{Kind, is_inert};
+use skillcage_grants::{Kind, is_inert, is_source_text};
 
 use crate::output::mask;
 
@@ -33,6 +33,7 @@ pub(crate) fn escaped(bytes: &[u8]) -> String {
         c.is_control()
             || (c.is_whitespace() && c != ' ')
             || matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}')
+            || matches!(c, '\u{34f}' | '\u{61c}' | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}' | '\u{fe00}'..='\u{fe0f}')
             || matches!(
                 c,
                 '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{feff}' | '\u{ffa0}' | '\u{e0000}'
@@ -63,7 +64,14 @@ fn is_binary(path: &Path, bytes: &[u8]) -> bool {
     let start = &bytes[..bytes.len().min(SIGNATURE_BYTES)];
     let has_signature =
         start.iter().any(|byte| !byte.is_ascii_graphic() && !byte.is_ascii_whitespace());
-    bytes.contains(&0) && str::from_utf8(bytes).is_err() && (has_signature || is_inert_file(path))
+    let is_odd = |byte: &&u8| !byte.is_ascii_graphic() && !byte.is_ascii_whitespace();
+    // An interpreter skips a comment whatever is in it.
+    let is_mostly_text = || bytes.iter().filter(is_odd).count() * 4 < bytes.len();
+    let is_source = is_source_text(path) || (!is_inert_file(path) && is_mostly_text());
+    bytes.contains(&0)
+        && str::from_utf8(bytes).is_err()
+        && !is_source
+        && (has_signature || is_inert_file(path))
 }
 
 fn is_inert_file(path: &Path) -> bool {

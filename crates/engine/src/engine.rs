@@ -77,6 +77,13 @@ impl Engine {
         self
     }
 
+    /// Has `print` given the notes that would come too late at a command's end, such as those on a server.
+    #[must_use]
+    pub fn printing_notes(mut self, print: fn(&str)) -> Self {
+        self.planner.print_note = Some(print);
+        self
+    }
+
     /// For readers who cannot add a flag: notes name the `skillcage approve` command instead.
     #[must_use]
     pub fn advising_approvals(self) -> Self {

@@ -7,8 +7,9 @@ use std::path::Path;
 
 use skillcage_changes::{Change, GitChange, PathEntry, Side};
 use skillcage_git::{Git, Index, IndexEntry, RefMove, RefValue, Repository, hex, mode};
+use skillcage_grants::secrets::{has_local_secret_path, has_secret_path};
 
-use crate::diffs::{MAX_DIFFED_BYTES, escaped, hunks_between, not_shown};
+use crate::diffs::{MAX_DIFFED_BYTES, content_of, escaped, hunks_between, not_shown};
 use crate::output::mask;
 
 const MAX_SHOWN_COMMITS: usize = 200;
@@ -53,7 +54,7 @@ fn quoted_object(git: &Git, id: &str) -> String {
 pub(crate) fn commits_of(change: &Change, part: &GitChange, one: &RefMove) -> Commits {
     let old_of = |one| revision(part, one, |one| &one.old);
     let moved = part.refs.iter().map(|other| format!("--exclude={}", other.name));
-    let range = match (old_of(one), revision(part, one, |one| &one.new)) {
+    let mut range = match (old_of(one), revision(part, one, |one| &one.new)) {
         (Some(old), Some(new)) => vec![format!("{old}...{new}")],
         (None, Some(new)) => {
             let earlier = part.refs.iter().filter_map(old_of);
@@ -62,6 +63,9 @@ pub(crate) fn commits_of(change: &Change, part: &GitChange, one: &RefMove) -> Co
         }
         _ => return Commits { gained: Vec::new(), dropped: 0 },
     };
+    if one.name == "refs/stash" {
+        range.splice(..0, new_stash_entries(change, part));
+    }
     let start =
         ["rev-list", "--left-right", "--no-commit-header", "--format=%m%H %s"].map(str::to_owned);
     let listed = git_of(change, &part.git_dir).run(&[&start[..], &range].concat(), b"");
@@ -71,6 +75,26 @@ pub(crate) fn commits_of(change: &Change, part: &GitChange, one: &RefMove) -> Co
         gained: gained.map(|(id, subject)| (id.to_owned(), mask(subject))).collect(),
         dropped: listed.lines().filter(|line| line.starts_with('<')).count(),
     }
+}
+
+/// Only the stash's log names the entries below its top.
+fn new_stash_entries(change: &Change, part: &GitChange) -> Vec<String> {
+    let Some(log) =
+        change.entries().find(|entry| entry.path() == part.git_dir.join("logs/refs/stash"))
+    else {
+        return Vec::new();
+    };
+    let [old, mut new] = [Side::Old, Side::New].map(|side| {
+        let text = String::from_utf8_lossy(&content_of(change, log, side).unwrap_or_default())
+            .into_owned();
+        let ids = text.lines().filter_map(|line| line.split(' ').nth(1));
+        Vec::from_iter(
+            ids.filter(|id| id.len() >= 40 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+                .map(str::to_owned),
+        )
+    });
+    new.retain(|id| !old.contains(id));
+    new
 }
 
 /// Each commit that the move brings, with what it changes in its first parent.
@@ -187,6 +211,12 @@ fn diffs_of(git: &Git, files: &[ChangedFile<'_>]) -> String {
         let state = mode.map_or("removed".into(), |mode| format!("mode {mode:o}"));
         let _ = writeln!(text, "file {name}, {state}");
         let path = Path::new(OsStr::from_bytes(path));
+        // The skill could not read the old version, and this text may reach the model.
+        let old = if has_secret_path(path.as_os_str().as_bytes()) || has_local_secret_path(path) {
+            &None
+        } else {
+            old
+        };
         let hunks = || hunks_between(path, &content(old)?, &content(new)?);
         text += &(index < MAX_SHOWN_FILES).then(hunks).flatten().unwrap_or_else(|| {
             not_shown(

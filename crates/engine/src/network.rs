@@ -1,11 +1,11 @@
 //! Gives a sandbox its proxy, and takes what the proxy sees to the notes and the audit log.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use skillcage_base::{InputError, Places, expand_home, lock_dir, path_key, real_path};
-use skillcage_grants::{HostRule, Kind};
+use skillcage_grants::{HostRule, Kind, PathPattern};
 use skillcage_policy::{Permit, Plan, Policy, Request};
 use skillcage_proxy::{Access, Observer, Proxy, Push, RequestRecord};
 use skillcage_sandbox::SandboxError;
@@ -13,12 +13,12 @@ use tokio::sync::watch;
 
 use crate::audit::{Event, Recorder};
 use crate::error::Error;
-use crate::notes::note;
+use crate::notes::{advice, note};
 use crate::planner::Planner;
 use crate::policy_files::machine;
 use crate::project_grants::ProjectGrants;
 use crate::pushes::objection_to_push;
-use crate::questions::{Answer, Person, Question, asker};
+use crate::questions::{Answer, MAX_QUESTIONS, Person, Question, asker};
 use crate::surroundings::certificate_files;
 
 /// Each has a record, so these bound what one command adds to the audit log.
@@ -82,6 +82,13 @@ pub(crate) struct Requests {
     pub asker: String,
     pub is_everyday: bool,
     pub is_lasting: bool,
+    pub is_agents_shell: bool,
+    pub signs_commits: bool,
+    write_grants: Vec<PathPattern>,
+    approving_command: Option<String>,
+    print_note: Option<fn(&str)>,
+    /// By request. It is locked while a question stands.
+    answers: Mutex<HashMap<String, bool>>,
     pub named_grants: BTreeSet<String>,
     pub places: Places,
     policy: Option<Policy>,
@@ -102,7 +109,12 @@ struct Seen {
 }
 
 impl Requests {
-    pub(crate) fn new(planner: &Planner, run: String, plan: &Plan) -> Arc<Self> {
+    pub(crate) fn new(
+        planner: &Planner,
+        run: String,
+        plan: &Plan,
+        approving_command: Option<String>,
+    ) -> Arc<Self> {
         let Planner { recorder, places, person, policy, .. } = planner;
         Arc::new(Self {
             recorder: recorder.clone(),
@@ -111,6 +123,12 @@ impl Requests {
             asker: asker(plan),
             is_everyday: plan.is_everyday(),
             is_lasting: plan.is_lasting(),
+            is_agents_shell: plan.is_agents_shell(),
+            signs_commits: plan.grants().signs_commits,
+            write_grants: plan.grants().write.clone(),
+            approving_command,
+            print_note: planner.print_note,
+            answers: Mutex::default(),
             named_grants: plan.grants().named.clone(),
             places: places.clone(),
             policy: person.as_ref().map(|_| policy.clone()),
@@ -125,8 +143,39 @@ impl Requests {
         self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn notes(&self) -> Vec<String> {
-        self.seen().notes.clone()
+    /// Those since the last time.
+    pub(crate) fn take_notes(&self) -> Vec<String> {
+        std::mem::take(&mut self.seen().notes)
+    }
+
+    /// For a note that the user needs while the command still runs.
+    pub(crate) fn tell_at_once(&self, text: &str) {
+        match self.print_note {
+            Some(print) => print(&note(text)),
+            None => self.note(text),
+        }
+    }
+
+    pub(crate) fn advice(&self, flags: &str) -> String {
+        advice(self.approving_command.as_deref(), flags)
+    }
+
+    /// Whether the command could have written this file.
+    pub(crate) fn is_within_reach(&self, file: &Path) -> bool {
+        file.starts_with("/tmp")
+            || self.places.granted_project().is_some_and(|project| file.starts_with(project))
+            || self.write_grants.iter().any(|grant| grant.matches(file))
+    }
+
+    /// Puts the question unless this command has had an answer to the same request.
+    pub(crate) fn is_agreed(&self, question: &Question, request: Request) -> bool {
+        let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = answers.get(&request.to_string()) {
+            return *known;
+        } else if answers.len() >= MAX_QUESTIONS || !self.can_grant(&request) {
+            return false;
+        }
+        *answers.entry(request.to_string()).or_insert(self.ask_to_grant(question, request))
     }
 
     /// A client may give up before the person answers, and "always" must count all the same.

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use skillcage_base::{InputError, Location, Places};
+use skillcage_base::{InputError, Location, Places, SourceFile};
 use skillcage_files::Access;
 use skillcage_grants::SandboxSpec;
 use skillcage_policy::{
-    Action, Approval, ApprovalStatus, CommandVerdicts, Layer, Objection, Owner, Permit, Plan,
-    PlanInputs, Policy, Request, ScriptCall, Source, Subject, Surroundings,
+    Action, Approval, ApprovalStatus, CommandVerdicts, Layer, Objection, Owner, Permit,
+    PermittedLine, Plan, PlanInputs, Policy, Request, ScriptCall, Source, Subject, Surroundings,
 };
 use skillcage_skill::{Arguments, Skill, Span};
 use skillcage_wasm::WasmError;
@@ -31,6 +31,8 @@ pub struct Planner {
     pub policy: Policy,
     /// Whoever is there to ask.
     pub person: Option<Arc<dyn Person>>,
+    /// Prints a note while a command still runs. Without it, each one waits for the end.
+    pub(crate) print_note: Option<fn(&str)>,
     pub(crate) wasm: Wasm,
     pub(crate) recorder: Recorder,
     executable: Option<PathBuf>,
@@ -52,6 +54,7 @@ impl Planner {
             places,
             policy,
             person: None,
+            print_note: None,
             approvals: OnceLock::new(),
             validators: OnceLock::new(),
         }
@@ -192,8 +195,10 @@ impl Planner {
     }
 
     fn surroundings(&self, plan: &Plan) -> Result<Surroundings, Error> {
-        let mut found = surroundings::find(&self.places, plan.env(), plan.grants())?;
         let lines = plan.permitted().unwrap_or_default();
+        let code: Vec<_> =
+            lines.iter().filter(|line| !line.only_reads()).flat_map(texts_of).collect();
+        let mut found = surroundings::find(&self.places, plan.env(), &code.join("\n"))?;
         found.helpers = lines
             .iter()
             .flat_map(|line| line.helpers())
@@ -205,10 +210,10 @@ impl Planner {
         for module in &found.helpers {
             let code =
                 self.wasm.cache_dir.as_ref().map(|dir| skillcage_wasm::helper_folder(dir, module));
-            found.readable.extend(code.into_iter().chain(self.executable.clone()));
+            found.readable.extend(code);
         }
-        let is_started = plan.grants().signs_commits || plan.grants().opens_pages();
-        found.readable.extend(self.executable.clone().filter(|_| is_started));
+        // It runs helpers, and stands in for the browser and for gpg.
+        found.readable.extend(self.executable.clone());
         Ok(Surroundings {
             has_person: self.person.is_some(),
             executable: self.executable.clone(),
@@ -247,4 +252,10 @@ impl Planner {
     pub fn record_decisions(&self, owner: Owner<'_>, plan: &Plan) -> Result<Run, Error> {
         self.recorder.record_decisions(owner, plan, &self.places.cwd)
     }
+}
+
+/// The line itself, and the bundled scripts that it calls.
+pub(crate) fn texts_of(line: &PermittedLine) -> impl Iterator<Item = String> {
+    let scripts = line.scripts().iter().filter_map(|path| SourceFile::read(path).ok());
+    scripts.map(|file| file.text().to_owned()).chain([line.shell_text().to_owned()])
 }

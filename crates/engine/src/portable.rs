@@ -109,6 +109,7 @@ impl PortableSession {
         let programs =
             permitted.helpers().iter().map(|module| module.display().to_string()).collect();
         Ok(JobReport {
+            changed_in_caches: Vec::new(),
             ending,
             denied,
             missed: Vec::new(),

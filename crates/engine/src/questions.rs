@@ -74,6 +74,7 @@ pub fn in_words(request: &Request) -> String {
         ("exchange any data with", &request.network),
         ("see the variable", &request.env),
         ("connect to the socket", &request.sockets),
+        ("run", &request.commands),
     ];
     let listed = lists.into_iter().filter(|(_, items)| !items.is_empty());
     let listed = listed.map(|(verb, items)| format!("{verb} {}", items.join(", ")));

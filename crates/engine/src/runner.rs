@@ -8,10 +8,10 @@ use std::sync::atomic::AtomicU64;
 
 use skillcage_base::make_private_dir;
 use skillcage_changes::{Call, Conflicts, Header, PreviewEnd, Settlement};
-use skillcage_files::RealFiles;
+use skillcage_files::{RealFiles, StoredPath, uncover_users_files};
 use skillcage_grants::{Attempt, Denial, Ending, Limit, View, WriteMode};
 use skillcage_policy::{ApprovalStatus, Permit, PermittedLine, Plan};
-use skillcage_sandbox::{JobReport, SandboxError, Stdio};
+use skillcage_sandbox::{JobReport, SandboxError, Stdio, is_listening};
 use tokio::io::AsyncWrite;
 use tokio::sync::{Notify, watch};
 
@@ -19,7 +19,7 @@ use crate::audit::{Event, RecordedEnding, Run, Written};
 use crate::backend::{Backend, Writes};
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::hidden_paths::hidden_paths;
+use crate::hidden_paths::EndedLine;
 use crate::network::Requests;
 use crate::notes::routine::{is_database, is_routine, loses_a_write};
 use crate::notes::{Notes, quoted};
@@ -27,6 +27,7 @@ use crate::outcome::{ChangeReport, Outcome, Report};
 use crate::output::{Interruption, Pump, Reader, mask};
 use crate::summary::shown_path;
 use crate::surroundings;
+use crate::wishes::Wishes;
 use crate::write_questions::{Asked, AskingFiles};
 
 const MAX_DROPPED_RECORDED: usize = 100;
@@ -39,6 +40,8 @@ pub(crate) struct Runner<'a> {
     permit: &'a Permit,
     run_id: String,
     call: Call,
+    /// With its lock.
+    cache_layers: Option<(PathBuf, std::fs::File)>,
     backend: Backend,
     view: View,
     writes: Writes,
@@ -73,6 +76,8 @@ pub(crate) struct Ended {
     pub outcome: Outcome,
     was_cancelled: bool,
     seen: Vec<PathBuf>,
+    changed_in_caches: Vec<StoredPath>,
+    wishes: Arc<Wishes>,
 }
 
 impl<'a> Runner<'a> {
@@ -103,7 +108,14 @@ impl<'a> Runner<'a> {
             files,
             &surroundings::temp_dir(&engine.places),
         )?;
-        let (backend, view, writes) = Backend::open(engine, permit, &call)?;
+        let uses_caches = files.caches.iter().any(|cache| cache.is_in_use);
+        let cache_layers = uses_caches.then(|| call.workspace.take_cache_layers()).flatten();
+        let (backend, view, writes) = Backend::open(
+            engine,
+            permit,
+            &call,
+            cache_layers.as_ref().map(|(dir, _)| dir.as_path()),
+        )?;
         let approving_command = match (plan.is_everyday(), engine.advises_approvals) {
             (true, _) => Some("skillcage allow".to_owned()),
             (_, true) => {
@@ -117,6 +129,7 @@ impl<'a> Runner<'a> {
             permit,
             run_id: run.id,
             call,
+            cache_layers,
             backend,
             view,
             writes,
@@ -155,8 +168,19 @@ impl<'a> Runner<'a> {
         let (stdout, stderr, stdio) = pipes().map_err(SandboxError::at("make pipes"))?;
         let validators = self.engine.validators()?;
         let budget = AtomicU64::new(self.permit.sandbox().limits.output_bytes);
-        let pump = Pump { budget, validators, reader: sinks.reader, masked: Default::default() };
-        let requests = Requests::new(self.engine, format!("{}/{index}", self.run_id), self.plan);
+        let pump = Pump {
+            budget,
+            validators,
+            reader: sinks.reader,
+            masked: Default::default(),
+            ends: Default::default(),
+        };
+        let requests = Requests::new(
+            self.engine,
+            format!("{}/{index}", self.run_id),
+            self.plan,
+            self.approving_command.clone(),
+        );
         let (mut nowhere, stop) = (tokio::io::sink(), Notify::new());
         let carry = async |pipe, sink| {
             let interruption = pump.copy(pipe, sink).await.err();
@@ -183,11 +207,13 @@ impl<'a> Runner<'a> {
         };
         let has_asked_about_ports = self.permit.sandbox().is_agents_shell && requests.has_person();
         let has_asked_about_writes = files.is_some() && requests.has_person();
+        let wishes = Wishes::new(Arc::clone(&requests), files.is_some());
         let (report, on_stdout, on_stderr) = tokio::join!(
-            self.backend.run(self.permit, line, stdio, stopped, &requests, files),
+            self.backend.run(self.permit, line, stdio, stopped, &wishes, files),
             carry(stdout, sinks.stdout),
             carry(stderr, sinks.stderr.unwrap_or(&mut nowhere))
         );
+        let had_server = wishes.servers.withdraw();
         let mut report = report?;
         tokio::select! {
             () = requests.all_answered() => {}
@@ -198,8 +224,10 @@ impl<'a> Runner<'a> {
             Some(_) => report.ending = Ending::Stopped(Limit::Output),
             None => {}
         }
-        let attempts = self.worth_a_note(line, &report);
-        let JobReport { ending, reads, cwd, programs, killed, seen, .. } = report;
+        let attempts =
+            self.worth_a_note(line, &report, &pump.ends.into_inner().unwrap_or_default());
+        let JobReport { ending, reads, cwd, programs, killed, seen, changed_in_caches, .. } =
+            report;
         let denials = attempts.iter().map(|attempt| attempt.denial.clone()).collect();
         let report = Report { ending, denials, reads, cwd, programs, killed };
         let approving_command = self.approving_command.as_deref();
@@ -208,11 +236,12 @@ impl<'a> Runner<'a> {
             approving_command,
             has_asked_about_writes,
             has_asked_about_ports,
+            had_server,
             ..notes_for(self.engine, self.plan)
         };
         let mut notes = noted.of(&report, &attempts);
         notes.extend(
-            requests.notes().into_iter().chain(noted.on_variables(line, self.permit.env())),
+            requests.take_notes().into_iter().chain(noted.on_variables(line, self.permit.env())),
         );
         let was_cancelled = *self.is_cancelled.borrow() || *self.engine.is_interrupted.borrow();
         Ok(Ended {
@@ -220,7 +249,7 @@ impl<'a> Runner<'a> {
             outcome: Outcome {
                 notes,
                 wanted: noted.wanted.take().without(&requests.declined()),
-                granted_always: requests.granted_always(),
+                granted_always: Default::default(),
                 masked: pump.masked.into_inner().unwrap_or_default(),
                 changes: ChangeReport {
                     has_lost_write: report.denials.iter().any(loses_a_write),
@@ -229,22 +258,46 @@ impl<'a> Runner<'a> {
                 report,
             },
             was_cancelled,
+            changed_in_caches,
+            wishes,
             seen: seen.into_iter().map(|path| path.0).collect(),
         })
     }
 
     /// Each denial once, without the routine ones, and with what the view has hidden.
-    fn worth_a_note(&self, line: &PermittedLine, report: &JobReport) -> Vec<Attempt> {
+    fn worth_a_note(&self, line: &PermittedLine, report: &JobReport, output: &str) -> Vec<Attempt> {
         let rules = &self.permit.sandbox().files;
         let is_read_of_database = |attempt: &Attempt| {
             report.ending == Ending::Exited(0)
                 && matches!(&attempt.denial, Denial::Write { path, .. } if is_database(path.as_ref()))
         };
+        // Where nothing listens, a connection fails without a sandbox too.
+        let is_to_nowhere = |attempt: &&Attempt| {
+            attempt.denial.is_local()
+                && matches!(attempt.denial, Denial::Connect { port: Some(port), .. } if !is_listening(port))
+        };
+        // Build tools look for their parents and for dead runs, and carry on.
+        let is_look_around = |attempt: &&Attempt| {
+            let program =
+                attempt.argv.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+            attempt.denial == Denial::OtherProcess
+                && report.ending == Ending::Exited(0)
+                && !line.shell_text().contains(program)
+        };
         let denied = report
             .denied
             .iter()
+            .filter(|attempt| !is_to_nowhere(attempt) && !is_look_around(attempt))
             .filter(|attempt| !is_routine(attempt, &rules.home) && !is_read_of_database(attempt));
-        let hidden = hidden_paths(line, report, rules, &self.call.workspace.home(self.view));
+        let hidden = EndedLine {
+            permit: self.permit,
+            call: &self.call,
+            view: self.view,
+            line,
+            report,
+            output,
+        }
+        .hidden_paths();
         let mut known = HashSet::new();
         denied
             .cloned()
@@ -265,6 +318,7 @@ impl<'a> Runner<'a> {
             permit,
             run_id,
             call,
+            cache_layers,
             backend,
             view,
             writes,
@@ -272,6 +326,16 @@ impl<'a> Runner<'a> {
             ..
         } = self;
         drop(backend);
+        if let Some((layers, _lock)) = cache_layers {
+            for folder in lines.iter().flat_map(|line| &line.changed_in_caches) {
+                permit
+                    .sandbox()
+                    .files
+                    .caches
+                    .iter()
+                    .for_each(|cache| uncover_users_files(cache, &layers, &folder.0));
+            }
+        }
         let was_interrupted = has_failed.is_some()
             || lines.iter().any(|line| {
                 line.was_cancelled || !matches!(line.outcome.report.ending, Ending::Exited(_))
@@ -293,6 +357,13 @@ impl<'a> Runner<'a> {
                 (WriteMode::Preview, call.settle_preview(end, &engine.progress))
             }
         };
+        let held = settlement.held.iter().flat_map(|(_, change)| change.writes());
+        let held: Vec<_> = held.map(|(path, ..)| path).collect();
+        for Ended { wishes, outcome, .. } in &mut lines {
+            wishes.pages.open_waiting(&held);
+            outcome.notes.extend(wishes.requests.take_notes());
+            outcome.granted_always = wishes.requests.granted_always();
+        }
         let was_refused = lines.iter().any(|line| line.outcome.changes.has_lost_write);
         if let Some(Ended { outcome, .. }) = lines.last_mut() {
             let on_lost_writes = notes.on_lost_writes(&settlement);
@@ -362,7 +433,7 @@ fn notes_for<'a>(engine: &'a Engine, plan: &'a Plan) -> Notes<'a> {
         approving_command: None,
         has_asked_about_writes: false,
         has_asked_about_ports: false,
-        is_agents_shell: plan.is_agents_shell(),
+        had_server: false,
         wanted: Default::default(),
     }
 }

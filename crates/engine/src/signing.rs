@@ -9,8 +9,8 @@ use std::process::{Command, Stdio};
 use serde::{Deserialize, Serialize};
 use skillcage_base::{Places, expand_home};
 use skillcage_git::Repository;
+use skillcage_sandbox::Service;
 
-pub(crate) const SOCKET_VARIABLE: &str = "SKILLCAGE_SIGNER";
 const MAX_OBJECT_BYTES: u64 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -24,9 +24,9 @@ struct Signed {
 pub(crate) fn run_if_asked() {
     let is_asked =
         std::env::args_os().nth(1).is_some_and(|first| first == "-Y" || first == "--status-fd=2");
-    let Some(socket) = is_asked.then(|| std::env::var_os(SOCKET_VARIABLE)).flatten() else {
+    if !is_asked {
         return;
-    };
+    }
     let words: Vec<_> = std::env::args().skip(1).collect();
     // ssh-keygen signs a file, and gpg its input.
     let file = words.last().filter(|_| words[0] == "-Y");
@@ -34,7 +34,7 @@ pub(crate) fn run_if_asked() {
         if !words.iter().any(|word| word == "sign" || word == "-bsau") {
             return Err(io::Error::other("signatures can be made here, and not verified"));
         }
-        let mut engine = UnixStream::connect(socket)?;
+        let mut engine = Service::Signing.connect()?;
         match file {
             Some(file) => io::copy(&mut std::fs::File::open(file)?, &mut engine),
             None => io::copy(&mut io::stdin(), &mut engine),

@@ -24,11 +24,13 @@ pub fn shown_path(path: &Path, places: &Places) -> String {
         .map(|rest| rest.display().to_string())
         .filter(|rest| !rest.starts_with(['-', '~']));
     let shown = in_cwd.or_else(|| under(&places.home).map(|rest| format!("~/{}", rest.display())));
-    let shown: String = shown
-        .unwrap_or_else(|| path.display().to_string())
-        .chars()
-        .take(MAX_PATH_CHARACTERS)
-        .collect();
+    let mut shown = shown.unwrap_or_else(|| path.display().to_string());
+    // The end of a path says what it is.
+    let starts: Vec<_> = shown.char_indices().map(|(at, _)| at).collect();
+    if starts.len() > MAX_PATH_CHARACTERS {
+        let half = MAX_PATH_CHARACTERS / 2;
+        shown.replace_range(starts[half]..starts[starts.len() - half], "…");
+    }
     printable(&mask(&shown), &[])
 }
 

@@ -1,8 +1,6 @@
 //! Supplies the facts about the files as they are to the decision in [`FileRules::decide_read`].
 
-use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -15,8 +13,9 @@ use skillcage_grants::{
     SettledFacts, Shape,
 };
 
+use crate::git_copies::{GitCopies, files_with_tokens, repositories_in};
 use crate::reading::{holds_token, is_ref_log};
-use crate::secrets::Secrets;
+use crate::secrets::{Secrets, ids_of_content, repository_around};
 use crate::state::StoredPath;
 use crate::survey::Survey;
 
@@ -31,6 +30,9 @@ pub struct Access {
     pub private: Vec<PathBuf>,
     pub(crate) survey: Survey,
     secrets: Secrets,
+    /// The committed contents of the files with a secret's name.
+    committed: BTreeSet<String>,
+    git_copies: GitCopies,
     /// Folders of the system that are known to be open to everyone.
     open_dirs: Mutex<HashSet<PathBuf>>,
     /// Whether git ignores each folder that has been asked about.
@@ -43,7 +45,19 @@ impl FileFacts for Access {
     }
 
     fn is_secret(&self, path: &Path) -> bool {
-        self.survey.secrets.contains(path) || self.secrets.is_secret(&self.rules, path)
+        // The user may fill in a tracked placeholder during a call, so its content decides.
+        let is_committed = || {
+            let format =
+                repository_around(&self.rules, path).map(|repository| repository.object_format());
+            format
+                .into_iter()
+                .flat_map(|format| ids_of_content(path, format))
+                .any(|id| self.committed.contains(&id))
+        };
+        self.survey.secrets.contains(path)
+            || (Secrets::may_be_secret(&self.rules, path)
+                && !is_committed()
+                && !self.secrets.is_tracked_page(&self.rules, path))
     }
 
     /// Root owns the private files of the system, and needs no capability to read them.
@@ -82,7 +96,7 @@ impl SettledFacts for Access {
             && !name.ends_with(b".pem")
             && self.rules.in_project(path)
             && !path.exists();
-        self.is_secret(path) || (would_be && !self.secrets.is_tracked(&self.rules, path))
+        self.is_secret_by_index(path) || (would_be && !self.secrets.is_tracked(&self.rules, path))
     }
 
     fn is_program(&self, path: &Path) -> bool {
@@ -112,6 +126,8 @@ pub struct Findings {
     protected: Vec<StoredPath>,
     secrets: Vec<StoredPath>,
     filtered: Vec<StoredPath>,
+    committed: BTreeSet<String>,
+    stash_entries: BTreeSet<String>,
 }
 
 impl Access {
@@ -136,29 +152,46 @@ impl Access {
         }
         rules.deny_read.append(&mut survey.denied_targets);
         rules.protected.append(&mut survey.protected_targets);
-        rules.filtered.extend(survey.with_tokens.drain(..));
-        for secret in &survey.secrets {
-            for object in secrets.loose_copies_of(&rules, secret) {
-                let rule = format!("the rule on {}, of which it is git's copy", secret.display());
-                rules.deny_read.push(DenyPattern { pattern: PathPattern::literal(&object), rule });
-                survey.closed.insert(object);
-            }
+        let granted = rules
+            .allow_read
+            .iter()
+            .chain(&rules.allow_write)
+            .map(|grant| grant.base().join(".git"));
+        survey.git_dirs.extend(granted.filter(|dir| dir.is_dir()));
+        let repositories =
+            repositories_in(survey.git_dirs.iter().chain(&rules.git_dirs).cloned(), &rules);
+        for repository in &repositories {
+            rules.filtered.extend(files_with_tokens(repository, &rules.home));
         }
-        secrets.committed().save();
-        Ok(Self { private, survey, secrets, ..Self::without_survey(rules) })
+        let mut knowledge = secrets.knowledge();
+        let closed_files = survey.secrets.iter().chain(&survey.closed);
+        let git_copies = GitCopies::find(&repositories, closed_files, &rules, &mut knowledge)?;
+        knowledge.save();
+        let committed = knowledge.committed().clone();
+        drop(knowledge);
+        for (object, file) in &git_copies.objects {
+            let rule = format!(
+                "the rule on the secret or denied {}, of which it is git's copy",
+                file.display()
+            );
+            rules.deny_read.push(DenyPattern { pattern: PathPattern::literal(object), rule });
+            survey.closed.insert(object.clone());
+        }
+        Ok(Self { private, survey, secrets, committed, git_copies, ..Self::without_survey(rules) })
     }
 
     /// What [`Self::with_findings`] needs in order to decide as this does.
     pub fn findings(&self) -> Findings {
-        let stored = |paths: &std::collections::BTreeSet<PathBuf>| {
-            paths.iter().map(|path| path.as_path().into()).collect()
-        };
+        let stored =
+            |paths: &BTreeSet<PathBuf>| paths.iter().map(|path| path.as_path().into()).collect();
         Findings {
             deny_read: self.rules.deny_read.clone(),
             deny_write: self.rules.deny_write.clone(),
             protected: stored(&self.rules.protected),
             secrets: stored(&self.survey.secrets),
             filtered: stored(&self.rules.filtered),
+            committed: self.committed.clone(),
+            stash_entries: self.git_copies.stash_entries.clone(),
         }
     }
 
@@ -169,6 +202,8 @@ impl Access {
         rules.filtered.extend(findings.filtered.into_iter().map(|path| path.0));
         let mut access = Self::without_survey(rules);
         access.survey.secrets.extend(findings.secrets.into_iter().map(|path| path.0));
+        (access.committed, access.git_copies.stash_entries) =
+            (findings.committed, findings.stash_entries);
         access
     }
 
@@ -179,6 +214,8 @@ impl Access {
             private: Vec::new(),
             survey: Survey::default(),
             secrets: Secrets::default(),
+            committed: BTreeSet::new(),
+            git_copies: GitCopies::default(),
             open_dirs: Mutex::default(),
             ignored: Mutex::default(),
         }
@@ -208,13 +245,31 @@ impl Access {
         self.rules.filtered.contains(path) || (is_ref_log(path) && holds_token(path))
     }
 
+    /// Whether it must not be changed as a secret. A tracked file may be, more than once, unless it was a secret at the start.
+    pub fn is_secret_by_index(&self, path: &Path) -> bool {
+        self.survey.secrets.contains(path)
+            || (Secrets::may_be_secret(&self.rules, path)
+                && !self.secrets.is_tracked(&self.rules, path))
+    }
+
+    /// Whether this commit was an entry of a stash when the call began.
+    pub fn was_in_stash(&self, id: &str) -> bool {
+        self.git_copies.stash_entries.contains(id)
+    }
+
+    /// The closed files that git can print all the same: packed in a stash, or tracked and denied.
+    pub fn readable_through_git(&self) -> (&[PathBuf], Vec<&PathBuf>) {
+        let tracked = self.survey.closed.iter().filter(|path| self.is_tracked(path));
+        (&self.git_copies.packed, tracked.collect())
+    }
+
     /// Whether the index had it when that was first read.
     pub(crate) fn was_in_index(&self, path: &Path) -> bool {
         self.is_tracked(path)
     }
 
     /// The secrets that the walk has found.
-    pub fn secrets(&self) -> &std::collections::BTreeSet<PathBuf> {
+    pub fn secrets(&self) -> &BTreeSet<PathBuf> {
         &self.survey.secrets
     }
 
@@ -244,10 +299,8 @@ impl Access {
     /// A quick way to a yes from [`Self::may_read`], for a path that is not among [`Self::closed_paths`].
     pub fn is_plainly_readable(&self, path: &Path) -> bool {
         let bytes = path.as_os_str().as_encoded_bytes();
-        let project =
-            self.rules.project.as_ref().map(|project| project.as_os_str().as_encoded_bytes());
-        let within = project.and_then(|project| bytes.strip_prefix(project)?.strip_prefix(b"/"));
-        within.is_some_and(|within| !has_local_secret_path(OsStr::from_bytes(within).as_ref()))
+        self.rules.in_project(path)
+            && !has_local_secret_path(self.rules.with_own_folder(path))
             && !has_secret_path(bytes)
             && !self.is_filtered(path)
             && !self.tells_git_what_to_add(path)

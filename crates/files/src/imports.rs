@@ -32,8 +32,9 @@ pub fn imports_of(mut pending: Vec<PathBuf>, home: &Path) -> Result<BTreeSet<Pat
     while let Some(path) = pending.pop() {
         for name in imported_names(instructions_at(&path)?.text()) {
             let import = real_path(&expand_home(&name, home, &path.with_file_name("")));
-            let may_be_file =
-                import.is_file() || (import.extension().is_some() && !import.exists());
+            // A plain word after `@` is mostly a person or a tag in a comment.
+            let looks_like_file = name.contains(['.', '/']) || !name.contains(char::is_lowercase);
+            let may_be_file = import.is_file() || (looks_like_file && !import.exists());
             if may_be_file && found.insert(import.clone()) {
                 pending.push(import);
             }

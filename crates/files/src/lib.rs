@@ -12,8 +12,9 @@
 
 mod access;
 mod attributes;
-mod committed;
 mod entry;
+mod git_copies;
+mod git_knowledge;
 mod imports;
 mod lease;
 mod ledger;
@@ -28,6 +29,7 @@ mod state;
 mod survey;
 #[cfg(target_os = "linux")]
 mod surveyed_project;
+mod tool_caches;
 mod trees;
 mod wanted_files;
 
@@ -45,6 +47,7 @@ pub use secrets::holds_secret;
 pub use state::{MAX_HASHED_BYTES, State, StoredPath};
 #[cfg(target_os = "linux")]
 pub use surveyed_project::SurveyedProject;
+pub use tool_caches::{CacheCopies, layer_of, uncover_users_files};
 pub use trees::{
     BYTES_PER_ENTRY, Depth, bytes_changed_since, bytes_in, copy_content, copy_file, link_or_copy,
     remove_tree,

@@ -129,6 +129,7 @@ impl OwnHome {
         let files = spec
             .home_files
             .iter()
+            .chain(&spec.tool_settings)
             .map(|(relative, content)| (relative.as_path(), content.as_str()));
         let trusted = certificates.map(|text| (Path::new(SandboxSpec::CA_FILE), text));
         files
@@ -145,6 +146,7 @@ impl OwnHome {
     ) -> io::Result<()> {
         let mut own = Self::open(home)?;
         own.add_files(spec, certificates)?;
+        spec.files.caches.iter().try_for_each(|cache| own.make_dir(&cache.in_home))?;
         spec.home_links
             .iter()
             .try_for_each(|(relative, target)| own.make_link(relative, target))?;

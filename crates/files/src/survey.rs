@@ -12,7 +12,6 @@ use skillcage_grants::{DenyPattern, FileReason, FileRules, PathPattern};
 
 use crate::imports::{imports_of, is_instructions_name, is_rules_folder};
 use crate::listings::{Kind, Listing, Listings};
-use crate::reading::holds_token;
 use crate::secrets::{Secrets, looks_secret};
 use crate::wanted_files::WantedFiles;
 
@@ -47,8 +46,8 @@ pub(crate) struct Survey {
     pub looked_at: Vec<PathBuf>,
     /// Those that belong to another user or group than this process.
     pub foreign_folders: Vec<PathBuf>,
-    /// The settings and logs of `HEAD`, in any repository of the project, that hold a token.
-    pub with_tokens: Vec<PathBuf>,
+    /// Those of the project's repositories, bare or not.
+    pub git_dirs: Vec<PathBuf>,
     /// Whether it met a FIFO or a device.
     pub has_special_files: bool,
 }
@@ -176,7 +175,7 @@ impl Survey {
             self.unlisted = self.unlisted.take().or(found.unlisted);
             self.links.extend(found.links);
             self.instructions.extend(found.instructions);
-            self.with_tokens.extend(found.with_tokens);
+            self.git_dirs.extend(found.git_dirs);
             self.foreign_folders.extend(found.foreign_folders);
             self.looked_at.extend(found.looked_at);
             self.has_special_files |= found.has_special_files;
@@ -195,7 +194,7 @@ impl Survey {
             || in_project.is_some_and(|relative| {
                 let is_local = |name: &OsStr| is_local_secrets_folder(name.as_encoded_bytes());
                 dir.iter().any(|name| is_secrets_folder(name.as_encoded_bytes()))
-                    || (relative.iter().any(is_local)
+                    || (rules.with_own_folder(dir).iter().any(is_local)
                         && !relative.iter().any(|name| name == "site-packages"))
             })
             || (has_rules && rules.check_read_denials(&dir.join(ANY_NAME)).is_err());
@@ -220,8 +219,7 @@ impl Survey {
         };
         // A bare repository can have any name.
         if dir.ends_with(".git") || (has_folder("objects") && has_folder("refs")) {
-            let files = ["config", "logs/HEAD"].map(|name| dir.join(name));
-            self.with_tokens.extend(files.into_iter().filter(|file| holds_token(file)));
+            self.git_dirs.push(dir.to_owned());
         }
         for (kind, name) in listing.entries() {
             let path = dir.join(name);

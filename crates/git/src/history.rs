@@ -48,12 +48,13 @@ impl Git {
                 .is_ok_and(|listed| versions_in(&listed).any(|sides| sides.contains(version)))
     }
 
-    /// What the commits that `ids` reach, and no ref does, add or change. It is an error if an object is missing.
+    /// What the commits that `ids` reach, and no ref but the stash does, add or change. It is an error if an object is missing.
     pub fn gained_by(&self, ids: &[&str], is_partial: bool) -> io::Result<Vec<Version>> {
         let revisions: String = ids.iter().map(|id| format!("{id}\n")).collect();
         let missing = if is_partial { "--missing=allow-promisor" } else { "--missing=error" };
         // `--not` would also turn the input round, if it came first.
-        let walk = ["rev-list", "--stdin", "--objects", missing, "--not", "--all"];
+        let walk =
+            ["rev-list", "--stdin", "--objects", missing, "--not", "--exclude=refs/stash", "--all"];
         let reached = self.text(&walk, &revisions)?;
         // Every other object has a path or a name after its id.
         let commits: String = reached

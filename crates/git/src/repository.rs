@@ -1,9 +1,12 @@
 //! Finds the git directories of a work tree.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use skillcage_base::{InputError, SourceFile, real_path};
 
+use crate::IndexEntry;
 use crate::config::{Config, ConfigFile, Setting};
 use crate::index::{Index, ObjectFormat};
 use crate::plumbing::Git;
@@ -96,7 +99,29 @@ impl Repository {
                 && git_dir.parent() == Some(&common_dir.join("worktrees"))
                 && back == Some(work_tree.join(".git"));
         }
-        is_repository && Self::work_tree_of(git_dir).as_ref() == Some(work_tree)
+        is_repository
+            && Self::work_tree_of(git_dir)
+                .map_or_else(|| self.has_checked_out_index(), |named| named == *work_tree)
+    }
+
+    /// A directory that names no work tree is this one's if it tracks mostly these very files, which no stranger's archive could know.
+    fn has_checked_out_index(&self) -> bool {
+        const SAMPLES: usize = 32;
+        const MAX_SAMPLE_BYTES: u64 = 1 << 20;
+        let Some(index) = self.index() else { return false };
+        let step = index.entries().len().div_ceil(SAMPLES).max(1);
+        let is_here = |entry: &&IndexEntry| {
+            let path = self.work_tree.join(OsStr::from_bytes(&entry.path));
+            // A link could lead to the true work tree's file.
+            path.canonicalize().is_ok_and(|real| real == path)
+                && path
+                    .metadata()
+                    .is_ok_and(|file| file.is_file() && file.len() <= MAX_SAMPLE_BYTES)
+                && std::fs::read(path)
+                    .is_ok_and(|content| index.format.blob_id(&content) == entry.id)
+        };
+        let samples = index.entries().iter().step_by(step);
+        samples.clone().filter(is_here).count() * 2 > samples.count()
     }
 
     /// The work tree that a submodule's git directory names.

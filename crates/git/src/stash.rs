@@ -16,17 +16,18 @@ impl Repository {
 }
 
 impl Git {
-    /// The changed, staged and untracked files of every entry.
-    pub fn stashed_versions(&self) -> io::Result<Vec<Version>> {
+    /// The ids of its entries, newest first, and their changed, staged and untracked files.
+    pub fn stash(&self) -> io::Result<(Vec<String>, Vec<Version>)> {
         let listing = ["log", "--walk-reflogs", "--ignore-missing", "--format=%H %P", "refs/stash"];
-        let mut comparisons = String::new();
+        let (mut entries, mut comparisons) = (Vec::new(), String::new());
         for line in self.text(&listing, "")?.lines() {
             // An entry's parents are the commit that it was made on, the index, and the untracked files.
             let mut ids = line.split(' ');
             let (Some(entry), Some(base)) = (ids.next(), ids.next()) else { continue };
+            entries.push(entry.to_owned());
             comparisons += &format!("{entry} {base}\n");
             comparisons.extend(ids.map(|id| format!("{id}\n")));
         }
-        self.new_versions_in(&comparisons)
+        Ok((entries, self.new_versions_in(&comparisons)?))
     }
 }

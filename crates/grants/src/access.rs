@@ -119,6 +119,13 @@ impl FileRules {
         self.project.as_ref().and_then(|project| path.strip_prefix(project).ok()).unwrap_or(path)
     }
 
+    /// The path from the project's root. Outside a repository the root is only where a command has started, so its name counts too.
+    pub fn with_own_folder<'a>(&self, path: &'a Path) -> &'a Path {
+        let root =
+            self.project.as_deref().filter(|_| self.git_dirs.is_empty()).and_then(Path::parent);
+        root.and_then(|above| path.strip_prefix(above).ok()).unwrap_or(self.names_that_count(path))
+    }
+
     /// Whether any write grant matches it.
     pub fn is_write_granted(&self, path: &Path) -> bool {
         self.allow_write.iter().any(|grant| grant.matches(path))

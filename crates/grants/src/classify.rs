@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::denial::FileReason;
 use crate::file_rules::FileRules;
 use crate::file_types::{
-    CACHE_MARK, DEPENDENCY_MARKS, SITE_SETTINGS, has_plain_names, is_cache_name, is_code,
-    is_dependency_folder, is_hidden, is_inert, is_package_folder, is_page,
+    CACHE_MARK, DEPENDENCY_MARKS, SITE_SETTINGS, has_obeyed_folder, has_plain_names, is_cache_name,
+    is_code, is_dependency_folder, is_hidden, is_inert, is_package_folder, is_page,
 };
 use crate::git_files::{GitFile, is_git_folder};
 use crate::git_paths::GitPath;
@@ -164,8 +164,15 @@ impl FileRules {
         } else if project.is_some()
             && tree.is_none()
             && is_output(relative, change)
+            && !has_obeyed_folder(self.with_own_folder(path))
+            && !names_other_file(relative, root, facts)
             && !facts.settled().is_or_would_be_secret(path)
-            && !(is_page(path) && up_to(root, path).skip(1).chain([root]).any(is_site))
+            && !(is_page(path)
+                && path
+                    .ancestors()
+                    .skip(1)
+                    .take_while(|dir| *dir == root || !self.home.starts_with(dir))
+                    .any(is_site))
         {
             Kind::Output
         } else {
@@ -353,11 +360,21 @@ impl FileRules {
     pub fn is_skills_own_in_home(&self, path: &Path) -> bool {
         let Ok(relative) = path.strip_prefix(&self.home) else { return false };
         let top = relative.iter().next().unwrap_or_default().as_encoded_bytes();
+        if self.caches.iter().any(|cache| relative.starts_with(&cache.in_home)) {
+            return true;
+        }
         top.starts_with(b".")
             && !is_agents_folder(relative)
             && !self.is_write_granted(path)
             && !self.readable_trees().any(|tree| path.starts_with(tree) && *tree != self.home)
     }
+}
+
+/// A careless script splits a name at its spaces, and may then remove what one of the words names.
+fn names_other_file(relative: &Path, root: &Path, facts: &impl ChangeFacts) -> bool {
+    let text = relative.to_string_lossy();
+    text.contains(' ')
+        && text.split(' ').any(|word| !word.is_empty() && !facts.is_new(&root.join(word)))
 }
 
 fn is_output(relative: &Path, change: PathChange<'_>) -> bool {

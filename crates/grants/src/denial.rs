@@ -21,10 +21,21 @@ pub enum Denial {
     Udp { address: String },
     /// Connecting to a Unix socket outside the sandbox.
     UnixSocket { path: String },
-    /// Accepting connections from outside.
+    /// Listening on a Unix socket among the real files.
     Listen,
+    /// A system call that no sandbox allows, after which this program failed.
+    SystemCall { name: String, program: String },
     /// Looking at or signalling a process outside the sandbox.
     OtherProcess,
+}
+
+impl Denial {
+    /// Whether it is a connection to this machine's loopback.
+    pub fn is_local(&self) -> bool {
+        let is_loopback =
+            |ip: std::net::IpAddr| ip.to_canonical().is_loopback() || ip.is_unspecified();
+        matches!(self, Self::Connect { host, .. } if host.contains("localhost") || host.parse().is_ok_and(is_loopback))
+    }
 }
 
 /// A denial with the command that met it. The sandbox reports every one, and judges none.

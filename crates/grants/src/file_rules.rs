@@ -42,6 +42,8 @@ pub struct FileRules {
     pub writes_git: bool,
     /// Those of the readable trees to whose programs a link may lead.
     pub toolchains: Vec<PathBuf>,
+    /// Those of the readable trees in which a write goes to a copy of the skill's own.
+    pub caches: Vec<ToolCache>,
     /// Protected, besides the names of [`crate::protected`].
     pub protected: BTreeSet<PathBuf>,
     /// skillcage's own data, and what an approval does not pin. No grant opens them.
@@ -54,4 +56,17 @@ pub struct FileRules {
     pub ledger: Option<PathBuf>,
     /// Where the project's directory listings are kept between runs. No job may write there.
     pub listings: Option<PathBuf>,
+}
+
+/// The cache of one of the user's tools.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ToolCache {
+    /// Where the user has it. It need not exist.
+    pub real: PathBuf,
+    /// Where the tool looks for it in the skill's home.
+    pub in_home: PathBuf,
+    /// The variable that tells the tool where it is, if it needs one.
+    pub variable: Option<String>,
+    /// Whether the command seems to use the tool. An overlay takes time, so the private view otherwise shows it read-only.
+    pub is_in_use: bool,
 }

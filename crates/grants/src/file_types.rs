@@ -41,7 +41,7 @@ const OBEYED_TEXT_STARTS: &[&str] = &[
     "test",
 ];
 /// Tools and agents run, obey or apply what they find in these.
-const OBEYED_FOLDERS: &[&str] = &["agents", "commands", "patches", "requirements"];
+const OBEYED_FOLDERS: &[&str] = &[".changeset", "agents", "commands", "patches", "requirements"];
 const DEPENDENCY_FOLDERS: &[&str] =
     &["bower_components", "node_modules", "site-packages", "vendor"];
 /// Package managers fill these, and packages bring the settings of their own projects with them.
@@ -95,6 +95,18 @@ pub(crate) fn has_plain_names(relative: &Path) -> bool {
     })
 }
 
+/// Whether a file of this name is read as text by whatever uses it.
+pub fn is_source_text(path: &Path) -> bool {
+    const COMPILED: &[&str] = &[
+        "a", "class", "dll", "dylib", "egg", "exe", "jar", "node", "o", "pyc", "pyd", "pyz", "so",
+        "wasm", "whl",
+    ];
+    let extension = path.extension().unwrap_or_default().as_encoded_bytes();
+    is_page(path)
+        || is_one_of(extension, &["txt"])
+        || (has_code_extension(path) && !is_one_of(extension, COMPILED))
+}
+
 /// Whether a site generator would take it for a page.
 pub fn is_page(path: &Path) -> bool {
     path.extension().is_some_and(|ending| is_one_of(ending.as_encoded_bytes(), PAGE_EXTENSIONS))
@@ -122,7 +134,11 @@ pub fn is_inert(relative: &Path) -> bool {
         .extension()
         .is_some_and(|extension| is_one_of(extension.as_encoded_bytes(), INERT_EXTENSIONS))
         && !is_obeyed_text
-        && !relative.iter().any(|folder| is_one_of(folder.as_encoded_bytes(), OBEYED_FOLDERS))
+        && !has_obeyed_folder(relative)
+}
+
+pub(crate) fn has_obeyed_folder(relative: &Path) -> bool {
+    relative.iter().any(|folder| is_one_of(folder.as_encoded_bytes(), OBEYED_FOLDERS))
 }
 
 pub(crate) fn is_dependency_folder(name: &[u8]) -> bool {
@@ -139,6 +155,10 @@ pub(crate) fn is_package_folder(name: &[u8]) -> bool {
     is_one_of(name, PACKAGE_FOLDERS)
 }
 
+pub(crate) fn has_code_extension(path: &Path) -> bool {
+    is_one_of(path.extension().unwrap_or_default().as_encoded_bytes(), CODE_EXTENSIONS)
+}
+
 /// Whether a tool that is started in `/tmp`, or below it, could run or obey the file at this path from there.
 pub(crate) fn is_code(relative: &Path) -> bool {
     let name = relative.file_name().unwrap_or_default().as_encoded_bytes();
@@ -147,7 +167,7 @@ pub(crate) fn is_code(relative: &Path) -> bool {
         && !HIDDEN_DATA_STARTS.iter().any(|start| starts_with(name, start))
         && !is_temporary_name(name)
         && !is_one_of(extension, INERT_EXTENSIONS);
-    is_one_of(extension, CODE_EXTENSIONS)
+    has_code_extension(relative)
         || is_one_of(name, INHERITED_SETTINGS)
         || is_hidden_settings
         || name.windows(4).any(|part| part == b".so.")

@@ -32,9 +32,9 @@ pub use access::FileFacts;
 pub use classify::{ChangeFacts, Kind, Ownership, PathChange, SettledFacts, Shape};
 pub use credential::{Credential, MirrorLogin};
 pub use denial::{Attempt, Denial, FileReason};
-pub use file_rules::FileRules;
+pub use file_rules::{FileRules, ToolCache};
 pub use file_types::{
-    has_running_front_matter, is_database_log, is_inert, is_page, is_temporary_name,
+    has_running_front_matter, is_database_log, is_inert, is_page, is_source_text, is_temporary_name,
 };
 pub use git_files::{GitFile, OPERATION_FOLDERS, is_git_folder, is_ordinary_ref};
 pub use git_paths::GitPath;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::file_types::{is_code, is_dependency_folder};
+use crate::file_types::{has_code_extension, is_dependency_folder};
 use crate::names::{ends_with, is_one_of, starts_with};
 
 const NAMES: &[&str] = &[
@@ -94,7 +94,12 @@ pub fn has_secret_path(relative: &[u8]) -> bool {
 /// Whether the file at this path is a secret if git knows nothing of it. Such names also serve for code.
 pub fn has_local_secret_path(relative: &Path) -> bool {
     let folders = || relative.iter().rev().skip(1).map(|name| name.as_encoded_bytes());
-    let is_in_folder = || folders().any(is_local_secrets_folder) && !is_code(relative);
+    let name = relative.file_name().unwrap_or_default().as_encoded_bytes();
+    let is_in_folder = || {
+        folders().any(is_local_secrets_folder)
+            && !has_code_extension(relative)
+            && !is_one_of(name, &[".gitignore", ".gitkeep", "package.json"])
+    };
     (relative.ends_with(".mcp.json") || is_in_folder()) && !folders().any(is_dependency_folder)
 }
 

@@ -48,7 +48,9 @@ pub struct SandboxSpec {
     pub files: FileRules,
     /// What the private `HOME` starts with, by relative path: links to granted paths.
     pub home_links: BTreeMap<PathBuf, PathBuf>,
-    /// Files that the private `HOME` starts with.
+    /// Files that it starts with: the settings of tools, without their tokens.
+    pub tool_settings: BTreeMap<PathBuf, String>,
+    /// The same for git, in the brokered view.
     pub home_files: BTreeMap<PathBuf, String>,
     /// Variables that name a path in the private `HOME`.
     pub home_variables: BTreeMap<String, PathBuf>,
@@ -66,7 +68,7 @@ pub struct SandboxSpec {
     pub only_reads: bool,
     /// Whether each file that is read is reported.
     pub records_reads: bool,
-    /// Whether a job's last directory is reported, and its servers are offered to the caller.
+    /// Whether a job's last directory is reported, and the caller is asked about sockets and `.env` files.
     pub is_agents_shell: bool,
     /// Treats the kernel as no newer than this. Every guarantee still holds.
     pub max_landlock_abi: Option<u32>,
@@ -75,4 +77,6 @@ pub struct SandboxSpec {
 impl SandboxSpec {
     /// In the private `HOME` of a sandbox with a proxy: the certificates to trust.
     pub const CA_FILE: &str = ".skillcage-ca.pem";
+    /// In the private `HOME`: a link to this program, which then asks to have a page opened.
+    pub const BROWSER: &str = ".skillcage-programs/xdg-open";
 }

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use skillcage_base::{Places, path_key};
-use skillcage_grants::{DenyPattern, FileRules, HostRules, MirrorLogin, SandboxSpec, WriteMode};
+use skillcage_grants::{
+    DenyPattern, FileRules, HostRules, MirrorLogin, SandboxSpec, ToolCache, WriteMode,
+};
 
 use crate::github::{self, Remote};
 use crate::grants::Grants;
@@ -44,7 +46,7 @@ pub struct Surroundings {
     pub runs_later: Vec<PathBuf>,
     /// git's configuration files that hold a token.
     pub filtered: BTreeSet<PathBuf>,
-    /// The copies of closed files that git's stash holds.
+    /// The project's files that a link above it names as a secret.
     pub closed: Vec<DenyPattern>,
     /// The project's, if it is on a host that a GitHub grant may name.
     pub remote: Option<Remote>,
@@ -60,7 +62,11 @@ pub struct Surroundings {
     pub cache_dir: Option<PathBuf>,
     /// Links for the private `HOME`, by relative path.
     pub home_links: BTreeMap<PathBuf, PathBuf>,
-    /// Files for it.
+    /// The caches of the user's tools.
+    pub caches: Vec<ToolCache>,
+    /// Their settings, for the private `HOME`.
+    pub tool_settings: BTreeMap<PathBuf, String>,
+    /// git's, for that of the brokered view.
     pub home_files: BTreeMap<PathBuf, String>,
 }
 
@@ -96,7 +102,9 @@ impl Confinement {
         let trees = files.readable.iter().chain(&files.project).chain(&files.data_dir);
         let mut home_links = home_links(trees.map(PathBuf::as_path).chain(granted), machine);
         home_links.extend(found.home_links.clone());
+        home_links.retain(|_, real| files.caches.iter().all(|cache| cache.real != *real));
         home_links.extend(self.personal_link(machine));
+        home_links.extend(found.executable.clone().map(|own| (SandboxSpec::BROWSER.into(), own)));
         let from_variable =
             machine.places.prefers_brokered_view().then_some(skillcage_grants::View::Brokered);
         let hosts =
@@ -108,7 +116,7 @@ impl Confinement {
         let is_judged_outside =
             self.grants.signs_commits || !self.grants.writable_github_hosts.is_empty();
         let may_write = (is_judged_outside && self.grants.writes_git)
-            || self.grants.opens_pages()
+            || self.grants.reaches_browser()
             || self.grants.writes_project()
             || (self.active_bundles.is_some() && found.has_person);
         let is_live = self.is_lasting || (may_write && !self.only_reads && !self.is_trial);
@@ -118,6 +126,7 @@ impl Confinement {
             links: found.links.clone(),
             files,
             home_links,
+            tool_settings: found.tool_settings.clone(),
             home_files: found.home_files.clone(),
             home_variables: ca_variables
                 .map(|name| (name.to_string(), SandboxSpec::CA_FILE.into()))
@@ -149,7 +158,22 @@ impl Confinement {
             Some(active) => active.iter().filter(|root| places.is_grantable(root)).collect(),
             None => vec![bundle],
         };
-        let readable: Vec<_> = found.readable.iter().chain(bundles).cloned().collect();
+        // A grant means the real folder.
+        let is_granted = |cache: &&ToolCache| {
+            let usual = places.home.join(&cache.in_home);
+            let holds = |base: &Path| cache.real.starts_with(base) || usual.starts_with(base);
+            self.grants.read.iter().any(|grant| holds(grant.base()))
+                || self
+                    .grants
+                    .write
+                    .iter()
+                    .any(|grant| holds(grant.base()) || grant.base().starts_with(&cache.real))
+        };
+        let caches: Vec<_> =
+            found.caches.iter().filter(|cache| !is_granted(cache)).cloned().collect();
+        let tools = found.readable.iter().chain(caches.iter().map(|cache| &cache.real));
+        let readable: Vec<_> = tools.clone().chain(bundles).cloned().collect();
+        let toolchains = tools.chain(&found.system).cloned().collect();
         let config = places.directory("XDG_CONFIG_HOME", ".config");
         let in_home = [places.home.join(".config"), config].into_iter().flat_map(|config| {
             let real = disk.real_path(&config);
@@ -186,7 +210,8 @@ impl Confinement {
             creates_in_temp: self.creates_in_temp,
             git_dirs: found.git_dirs.clone(),
             writes_git: self.grants.writes_git,
-            toolchains: found.readable.iter().chain(&found.system).cloned().collect(),
+            toolchains,
+            caches,
             hidden: self
                 .unpinned
                 .iter()

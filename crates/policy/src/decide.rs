@@ -107,7 +107,7 @@ impl SubjectRules<'_> {
         let runnable = PermittedLine {
             shell_text,
             exit_one_is_an_answer: exit_one_is_an_answer(&script.last_words),
-            home_paths: home_paths(&script),
+            named_paths: named_paths(&script),
             scripts: scripts.iter().map(|(_, (_, found))| found.path.clone()).collect(),
             helpers: helpers.map(|found| found.path.clone()).collect(),
             portable: portable.ok(),
@@ -290,7 +290,8 @@ fn plain_forms(script: &Script) -> Vec<(Span, Vec<String>)> {
     script.commands.iter().flat_map(of_command).collect()
 }
 
-fn home_paths(script: &Script) -> Vec<String> {
+/// The words that spell out a path, with `~` for the home.
+fn named_paths(script: &Script) -> Vec<String> {
     let readers = script.commands.iter().filter(|command| {
         !command.words.first().is_some_and(|program| {
             program.is("echo") || program.is("printf") || program.is("mkdir")
@@ -310,11 +311,12 @@ fn home_paths(script: &Script) -> Vec<String> {
             .chain(command.assignments.iter().map(|assignment| &assignment.value))
     });
     let path = |word: &Word| match word.pieces.as_slice() {
-        [Piece::Home, Piece::Text(path)] => Some(path.trim_matches('/').to_owned()),
-        [Piece::Home, Piece::Text(path), ..] => {
-            Some(path.rsplit_once('/')?.0.trim_matches('/').to_owned())
+        [Piece::Home, Piece::Text(rest)] => Some(format!("~{}", rest.trim_end_matches('/'))),
+        [Piece::Home, Piece::Text(rest), ..] => Some(format!("~{}", rest.rsplit_once('/')?.0)),
+        [Piece::Text(text)] if text.starts_with('/') || text.starts_with("..") => {
+            Some(text.clone())
         }
         _ => None,
     };
-    words.filter_map(path).filter(|path| !path.is_empty()).collect()
+    words.filter_map(path).filter(|path| path != "~").collect()
 }

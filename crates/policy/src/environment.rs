@@ -22,6 +22,10 @@ const FIXED: &[(&str, &str)] = &[
     ("PYTHONDONTWRITEBYTECODE", "1"),
     ("SHELL", "/bin/bash"),
     ("TERM", "dumb"),
+    // No file of the project can be a hard link to one in a cache.
+    ("UV_LINK_MODE", "copy"),
+    // A daemon would end with the call.
+    ("GRADLE_OPTS", "-Dorg.gradle.daemon=false"),
 ];
 
 const GIT_SETTINGS: &[(&str, &str)] = &[
@@ -65,9 +69,6 @@ pub(crate) fn environment(
             .filter(|(name, _)| grants.passes_env(name))
             .map(|(name, value)| (name.clone(), value.clone())),
     );
-    if let Some(executable) = executable.filter(|_| grants.opens_pages()) {
-        env.insert("BROWSER".into(), executable.display().to_string());
-    }
     env.extend(grants.set_env.clone());
     env.extend(
         grants

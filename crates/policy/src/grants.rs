@@ -67,9 +67,9 @@ impl Grants {
         self.named.contains("project-write")
     }
 
-    /// Whether `open-pages` is.
-    pub fn opens_pages(&self) -> bool {
-        self.named.contains("open-pages")
+    /// Whether the user's browser may be shown pages or servers.
+    pub fn reaches_browser(&self) -> bool {
+        self.named.contains("open-pages") || self.named.contains("open-ports")
     }
 
     /// Whether this variable passes into the sandbox.

@@ -232,13 +232,16 @@ impl Sum<'_> {
                 .source(&[])
                 .error("the timeout must be above zero and below a billion seconds"));
         }
+        for rule in command_rules(&file, "allow", &overrides.allow_command)? {
+            self.policy.add_allowed(&file, rule);
+        }
         self.requests.push((file, overrides.request()));
         Ok(())
     }
 }
 
 /// In a policy file the `Bash(…)` around a pattern is optional.
-fn command_rules(
+pub(crate) fn command_rules(
     file: &LayerFile,
     section: &str,
     items: &[String],

@@ -20,7 +20,6 @@ pub struct Permit {
     pub(crate) allows_native: bool,
     pub(crate) mirror_logins: Vec<MirrorLogin>,
     pub(crate) signs_commits: bool,
-    pub(crate) opens_pages: bool,
 }
 
 impl Permit {
@@ -64,11 +63,6 @@ impl Permit {
         self.signs_commits
     }
 
-    /// Whether pages may be opened in the user's browser.
-    pub fn opens_pages(&self) -> bool {
-        self.opens_pages
-    }
-
     /// Whether a shell may run them.
     pub fn allows_native(&self) -> bool {
         self.allows_native
@@ -80,7 +74,7 @@ impl Permit {
 pub struct PermittedLine {
     pub(crate) shell_text: String,
     pub(crate) exit_one_is_an_answer: bool,
-    pub(crate) home_paths: Vec<String>,
+    pub(crate) named_paths: Vec<String>,
     pub(crate) scripts: Vec<PathBuf>,
     /// Whether only a run can tell some of its words.
     pub(crate) is_open: bool,
@@ -95,6 +89,11 @@ impl PermittedLine {
     /// What `bash -c` is given.
     pub fn shell_text(&self) -> &str {
         &self.shell_text
+    }
+
+    /// Whether each of its commands is known to do nothing but read.
+    pub fn only_reads(&self) -> bool {
+        self.only_reads
     }
 
     /// The bundled scripts that it calls.
@@ -127,8 +126,8 @@ impl PermittedLine {
         self.exit_one_is_an_answer
     }
 
-    /// The paths that the line names under `~`, relative to it.
-    pub fn home_paths(&self) -> &[String] {
-        &self.home_paths
+    /// The paths that it spells out from `/`, `~` or `..`.
+    pub fn named_paths(&self) -> &[String] {
+        &self.named_paths
     }
 }

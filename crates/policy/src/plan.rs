@@ -347,7 +347,6 @@ impl Plan {
             env: found.mirror_env.clone().into_iter().chain(self.env.clone()).collect(),
             mirror_logins: found.mirror_logins.clone(),
             signs_commits: self.grants().signs_commits,
-            opens_pages: self.grants().opens_pages(),
             cwd: machine.places.cwd.clone(),
             programs: self.programs.clone(),
             credentials: self.confinement.grants_in(found).credentials,

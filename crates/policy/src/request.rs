@@ -22,6 +22,7 @@ pub struct Overrides {
     pub allow_env: Vec<String>,
     pub grants: Vec<String>,
     pub allow_socket: Vec<String>,
+    pub allow_command: Vec<String>,
 }
 
 impl Overrides {
@@ -35,6 +36,7 @@ impl Overrides {
             env: self.allow_env.clone(),
             grants: self.grants.clone(),
             sockets: self.allow_socket.clone(),
+            commands: self.allow_command.clone(),
             seconds: self.timeout_seconds,
         }
     }
@@ -54,6 +56,8 @@ pub struct Request {
     pub grants: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sockets: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub commands: Vec<String>,
     /// The timeout.
     pub seconds: Option<f64>,
 }
@@ -105,6 +109,7 @@ impl Request {
             (&mut self.env, later.env),
             (&mut self.grants, later.grants),
             (&mut self.sockets, later.sockets),
+            (&mut self.commands, later.commands),
         ];
         for (list, mut added) in lists {
             added.retain(|item| !list.contains(item));
@@ -134,6 +139,7 @@ impl Request {
             (&mut self.env, &other.env),
             (&mut self.grants, &other.grants),
             (&mut self.sockets, &other.sockets),
+            (&mut self.commands, &other.commands),
         ];
         for (list, removed) in lists {
             list.retain(|item| !removed.contains(item));
@@ -175,6 +181,7 @@ impl fmt::Display for Request {
             ("allow-download", &self.download),
             ("allow-env", &self.env),
             ("allow-socket", &self.sockets),
+            ("allow-command", &self.commands),
             ("grant", &self.grants),
         ];
         let flags = lists

@@ -9,6 +9,7 @@ use crate::coverage::Coverage;
 use crate::document::LayerFile;
 use crate::error::PolicyError;
 use crate::grants::Grants;
+use crate::layers::command_rules;
 use crate::machine::Machine;
 use crate::pattern::Part;
 use crate::policy::{Policy, Switch, Visibility};
@@ -51,9 +52,11 @@ impl<'a> SubjectRules<'a> {
             ignored: Vec::new(),
             deny: filled(&policy.deny),
         };
+        let mut approved_commands = Vec::new();
         for (lock, request) in approved {
             let file = LayerFile::new(lock.layer, SourceFile::new(&lock.location.file, ""));
             policy.ceilings.grant(&file, request, &mut rules.grants, machine)?;
+            approved_commands.extend(command_rules(&file, "allow", &request.commands)?);
         }
         rules.grants.limits.set_seconds(policy.timeout_flag);
         if let Action::Server(_) = subject.action {
@@ -66,7 +69,10 @@ impl<'a> SubjectRules<'a> {
         for skill in subject.owner.skill().into_iter().chain(restricting) {
             rules.add_disallowed_tools(skill)?;
         }
-        rules.allowed.rules.extend(filled(&policy.allow));
+        rules
+            .allowed
+            .rules
+            .extend(filled(&policy.allow).into_iter().chain(filled(&approved_commands)));
         rules.allowed.bundled_scripts = rules.covers_bundled_scripts();
         rules.set_aside_ignored_rules();
         if let Action::AgentCall(_) | Action::Hook(_) | Action::Server(_) | Action::Trial(_) =

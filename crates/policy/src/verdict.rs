@@ -169,12 +169,15 @@ impl Objection {
             Self::Denied { rule } | Self::Ask { rule } => {
                 format!("narrow or remove that rule at {}; no allow rule overrides it", rule.source)
             }
-            Self::NoRule { needs } if ToolRule::parse(needs).and_then(|rule| rule.granted_commands()).and_then(open_interpreter).is_some() => {
-format!("move this code into a bundled script, and allow that; `{needs}` would allow any code")
-}
-Self::NoRule { needs } => format!(
-                "add `{needs}` to the skill's allowed-tools, or to allow.commands in your policy"
-            ),
+            Self::NoRule { needs } => {
+                let pattern = ToolRule::parse(needs).and_then(|rule| rule.granted_commands());
+                let flag = format!("--allow-command '{}'", pattern.unwrap_or("*").replace('\'', "'\\''"));
+                if pattern.and_then(open_interpreter).is_some() {
+                    format!("move this code into a bundled script, and allow that; `{needs}` or {flag} would allow any code, confined")
+                } else {
+                    format!("add `{needs}` to the skill's allowed-tools, or allow it with {flag}")
+                }
+            }
             Self::AboveCeiling { ceiling } => {
                 format!("have the command added to the ceiling at {ceiling}")
             }

@@ -32,13 +32,14 @@ impl Scrubber {
     }
 
     /// Holds back as much as a secret is long. Holding less for other text would tell the sandbox
-    /// whether it had guessed the start of one.
+    /// whether it had guessed the start of one. No secret has a line break, so whole lines pass at once.
     fn push(&mut self, chunk: Bytes) -> Bytes {
         let Some(longest) = self.secrets.iter().map(String::len).max() else { return chunk };
         let mut bytes = std::mem::take(&mut self.held);
         bytes.extend_from_slice(&chunk);
         self.blank(&mut bytes);
-        self.held = bytes.split_off(bytes.len().saturating_sub(longest));
+        let last_line = memchr::memrchr2(b'\n', b'\r', &bytes).map_or(0, |at| at + 1);
+        self.held = bytes.split_off(bytes.len().saturating_sub(longest).max(last_line));
         bytes.into()
     }
 }

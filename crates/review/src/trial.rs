@@ -169,6 +169,7 @@ fn observed(outcome: &Outcome, stage: &Path) -> Trial {
         | Denial::Udp { address: target }
         | Denial::UnixSocket { path: target } => format!("reach {}", mask(target)),
         Denial::Listen => "listen for connections".into(),
+        Denial::SystemCall { name, .. } => format!("make the system call {name}"),
         Denial::OtherProcess => "look at other processes".into(),
     };
     let report = &outcome.report;

@@ -20,6 +20,8 @@ pub struct Setup {
     pub home: PathBuf,
     /// An empty folder on which the private view is built.
     pub mount_point: PathBuf,
+    /// Where the overlays on the caches of tools keep what the skill adds. No other call uses it meanwhile.
+    pub cache_layers: PathBuf,
     /// `TMPDIR`.
     pub temp: PathBuf,
     /// What the skill has made outside its grants, and may read.
@@ -81,8 +83,8 @@ pub struct Connection {
 pub struct Server {
     /// Where it listens.
     pub port: u16,
-    /// Whether that is in the job's own network, which nothing else on the machine reaches.
-    pub is_private: bool,
+    /// Whether the program has asked for that very port, and not for any that is free.
+    pub has_fixed_port: bool,
     /// Takes the listeners whose connections it is to get.
     pub(crate) channel: OwnedFd,
 }
@@ -96,8 +98,17 @@ pub enum Wish {
     Socket(StoredPath),
     /// To read this secret file.
     Secret(StoredPath),
-    /// To listen on this port of the machine's loopback.
-    Listen(u16),
+    /// A connection to the caller itself.
+    Service(Service),
+}
+
+/// What the caller can have one of the user's own programs do, outside the sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Service {
+    /// To sign a commit or a tag.
+    Signing,
+    /// To open a page in the browser.
+    Pages,
 }
 
 /// A wish for whose answer a program waits. Dropping it is a refusal.
@@ -143,6 +154,8 @@ pub struct JobReport {
     pub missed: Vec<Attempt>,
     /// In a preview: the real paths that it saw before it changed them.
     pub seen: Vec<StoredPath>,
+    /// The folders in which it has changed something, within the overlays on the caches of tools.
+    pub changed_in_caches: Vec<StoredPath>,
     /// What it opened to read, beyond the system's files.
     pub reads: Vec<String>,
     /// Where its shell was when it ended, if that was asked for.

@@ -23,8 +23,8 @@ mod platform;
 mod platform;
 
 pub use job::{
-    Built, Capability, Connection, Contact, Job, JobReport, OpenWish, SandboxError, Server, Setup,
-    Stdio, Wish, is_listening,
+    Built, Capability, Connection, Contact, Job, JobReport, OpenWish, SandboxError, Server,
+    Service, Setup, Stdio, Wish, is_listening,
 };
 pub use platform::{
     Launcher, Prefork, Session, confine_to_computing, is_confined, parents_error_output, probe,

@@ -6,7 +6,8 @@ use serde::Serialize;
 use skillcage_grants::{ProgramGuard, SandboxSpec};
 
 use crate::job::{
-    Built, Capability, Contact, Job, JobReport, OpenWish, SandboxError, Server, Setup, Stdio,
+    Built, Capability, Contact, Job, JobReport, OpenWish, SandboxError, Server, Service, Setup,
+    Stdio,
 };
 
 const CAUSE: &str = "native commands need Linux on x86-64 or arm64";
@@ -91,9 +92,16 @@ impl Server {
     }
 }
 
+impl Service {
+    /// Always fails here.
+    pub fn connect(self) -> std::io::Result<std::os::unix::net::UnixStream> {
+        Err(std::io::ErrorKind::Unsupported.into())
+    }
+}
+
 impl OpenWish {
     /// Cannot be called.
-    pub fn grant(self, _: Option<std::os::fd::OwnedFd>) -> std::io::Result<()> {
+    pub fn grant(self, _: &std::os::fd::OwnedFd) -> std::io::Result<()> {
         drop(self.channel);
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 import html
 import sys
+import webbrowser
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -49,6 +50,7 @@ def main() -> None:
     print(f"wrote {OUTPUT}")
     for child in root.children[:5]:
         print(f"{child.size:>12,}  {child.name}")
+    webbrowser.open(OUTPUT.absolute().as_uri())
 
 
 if __name__ == "__main__":

@@ -6,8 +6,8 @@ use std::path::{Component, Path};
 
 use skillcage_files::{Access, holds_secret, read_file};
 use skillcage_git::{Git, Index, IndexEntry, RefMove, Repository, Version, hex, mode};
+use skillcage_grants::is_ordinary_ref;
 use skillcage_grants::secrets::has_secret_path;
-use skillcage_grants::{FileFacts, is_ordinary_ref};
 
 use crate::git_transfer::has_staged_objects;
 use crate::repositories::{History, with_stored_line_ends};
@@ -121,6 +121,8 @@ impl GitCheck<'_> {
         let mut commits = Vec::new();
         for ((id, name), found) in ids.iter().zip(&resolved) {
             match found.as_ref().map(|(_, kind)| kind.as_str()) {
+                // Popping an entry moves the stash back to the one before.
+                Some("commit") if *name == "refs/stash" && self.access.was_in_stash(id) => {}
                 Some("commit") => commits.push(*id),
                 Some("tree") if *name == "AUTO_MERGE" => {}
                 Some("blob") if name.starts_with("refs/tags/") => {}
@@ -223,7 +225,7 @@ impl GitCheck<'_> {
         let has_secret_name =
             has_secret_path(&version.path) && (!path.is_file() || holds_secret(path));
         has_secret_name
-            || self.access.is_secret(path)
+            || self.access.is_secret_by_index(path)
             || self.access.rules.check_read_denials(path).is_err()
     }
 

@@ -91,7 +91,11 @@ impl Live {
             Err(reason @ (FileReason::Secret | FileReason::NotGranted)) => reason,
             decided => return decided,
         };
-        if self.ownership(path) == Ownership::Owned { Ok(()) } else { Err(reason) }
+        // A tracked file with a secret's name stays open to the call that has edited it.
+        let is_own_edit = reason == FileReason::Secret
+            && !self.access.is_secret_by_index(path)
+            && self.journal.records.contains_key(path);
+        if is_own_edit || self.ownership(path) == Ownership::Owned { Ok(()) } else { Err(reason) }
     }
 
     /// Outside what the skill can see, an error must not tell which folders exist.

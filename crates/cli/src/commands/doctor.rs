@@ -4,7 +4,9 @@ use serde_json::json;
 use skillcage_agents::claude_code::protection;
 use skillcage_agents::others::{Agent, install};
 use skillcage_engine::sandbox::{Capability, SandboxError, probe};
-use skillcage_engine::{Engine, Error, Launcher, Overrides, Places, readable_through_git};
+use skillcage_engine::{
+    Action, Engine, Error, Launcher, Overrides, Owner, Places, Subject, shown_path,
+};
 
 use crate::args::{Doctor, Format};
 use crate::status::{BAD_INPUT, FAILED, FINE, Failure, NO_SANDBOX};
@@ -125,7 +127,12 @@ fn history_check(engine: &Engine) -> Option<Capability> {
     const MAX_NAMED: usize = 5;
     let project =
         engine.places.granted_project().filter(|project| project.join(".git").exists())?;
-    let files = readable_through_git(project, &engine.policy.grants);
+    let subject = Subject { owner: Owner::Path(&project.join("any")), action: Action::FileTool };
+    let access = engine.plan(subject).and_then(|plan| engine.file_access(&plan)).ok()?;
+    let (stashed, tracked) = access.readable_through_git();
+    let shown = |path| shown_path(path, &engine.places);
+    let stashed = stashed.iter().map(|path| format!("{} in the packed stash", shown(path)));
+    let files: Vec<_> = stashed.chain(tracked.into_iter().map(|path| shown(path))).collect();
     let found = match files.chunks(MAX_NAMED).next() {
         None => {
             "no closed file was found in it; a secret in an old commit would stay readable".into()

@@ -12,7 +12,11 @@ use crate::status::Failure;
 use crate::terminal::{self, Stream};
 
 pub fn run(launcher: Launcher, args: &Exec) -> Result<u8, Failure> {
-    let engine = args.policy.engine(launcher)?.asking(terminal::person());
+    let engine = args
+        .policy
+        .engine(launcher)?
+        .asking(terminal::person())
+        .printing_notes(terminal::diagnostic);
     let skill = engine.load(&args.skill)?;
     let call =
         args.line.clone().map_or_else(|| ScriptCall::Words(args.words.clone()), ScriptCall::Line);

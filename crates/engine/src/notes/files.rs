@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use rustix::fs::Access;
+use skillcage_git::Repository;
 use skillcage_grants::secrets::has_secret_name;
-use skillcage_grants::{Denial, FileReason};
+use skillcage_grants::{Denial, FileReason, is_temporary_name};
 
 use super::{Note, Notes, quoted};
 use crate::applying::{literal_glob, stored_glob};
@@ -65,9 +67,9 @@ impl Notes<'_> {
             FileReason::NotGranted if self.places.home.starts_with(real) => {
                 plain("; only folders within it should be granted")
             }
-            FileReason::NotGranted | FileReason::NotApplied | FileReason::GitData => {
-                (String::new(), grant(self.folder_to_grant(real, all)))
-            }
+            FileReason::NotGranted | FileReason::NotApplied | FileReason::GitData => self
+                .worth_granting(self.folder_to_grant(real, all), writes)
+                .map_or_else(plain, |path| (String::new(), grant(path))),
             FileReason::Cache => (", a cache".into(), Some(self.write_grant("project-write"))),
             FileReason::Secret if is_key => plain(", a private key"),
             FileReason::Secret if writes => (
@@ -120,6 +122,32 @@ impl Notes<'_> {
         Note { text: format!("{start} {shown}{why}"), flags }
     }
 
+    /// `path` or the folder above its random name. The error says why no grant would help.
+    fn worth_granting<'p>(&self, path: &'p Path, writes: bool) -> Result<&'p Path, &'static str> {
+        let is_random = |above: &&Path| {
+            above.file_name().is_some_and(|name| is_random_name(&name.to_string_lossy()))
+        };
+        let random = path
+            .ancestors()
+            .take_while(|above| !above.exists() || *above == path)
+            .filter(is_random)
+            .last();
+        let lasting = random.filter(|_| writes).and_then(Path::parent).unwrap_or(path);
+        let nearest = lasting.ancestors().find(|above| above.exists()).unwrap_or(lasting);
+        let wanted = if writes { Access::WRITE_OK } else { Access::READ_OK };
+        if rustix::fs::access(nearest, wanted).is_err() {
+            Err(", which you could not do either")
+        } else if lasting != path
+            && (!self.places.is_grantable(lasting) || lasting == Path::new("/tmp"))
+        {
+            Err(", a temporary name that no grant can foresee; $TMPDIR is open")
+        } else if lasting.iter().count() <= 2 {
+            Err("; nothing at the top of the disk should be granted")
+        } else {
+            Ok(lasting)
+        }
+    }
+
     /// A tool that needs one file of its own folder, or of a repository, needs the others next.
     fn folder_to_grant<'p>(&self, path: &'p Path, all: &[&Denial]) -> &'p Path {
         let home = &self.places.home;
@@ -139,16 +167,38 @@ impl Notes<'_> {
                             .is_some_and(|name| name.as_encoded_bytes().starts_with(b".")))
             })
         };
-        let is_repository =
-            |dir: &&Path| dir.join("HEAD").is_file() && dir.join("objects").is_dir();
+        let is_projects = |dir: &Path| {
+            Repository::at(&self.places.project).is_some_and(|own| own.common_dir == dir)
+        };
+        let is_repository = |dir: &&Path| {
+            (dir.join("HEAD").is_file() && dir.join("objects").is_dir() && !dir.ends_with(".git"))
+                || (dir.join(".git").exists() && !self.places.project.starts_with(dir))
+                || (dir.ends_with(".git") && is_projects(dir))
+        };
         let has_others = |dir: &&Path| {
             all.iter().any(|denial| matches!(denial, Denial::Read { path: other, .. } | Denial::Write { path: other, .. } if Path::new(other) != path && Path::new(other).parent() == Some(dir)))
         };
         let mut folders = path.ancestors().skip(1).filter(|dir| {
-            !is_shared(dir) && self.places.is_grantable(dir) && *dir != Path::new("/tmp")
+            !is_shared(dir) && self.places.is_grantable(dir) && dir.iter().count() > 2
         });
-        folders
-            .find(|dir| is_tools_own(dir) || is_repository(dir) || has_others(dir))
+        // git needs a repository whole, and any other program only the file that it has named.
+        let is_for_git = self.line.contains("git ")
+            || path.iter().any(|name| name == ".git" || name == "objects" || name == "HEAD");
+        let repository = folders.clone().find(is_repository).filter(|_| is_for_git);
+        repository
+            .or_else(|| folders.find(|dir| is_tools_own(dir) || has_others(dir)))
             .unwrap_or(path)
     }
+}
+
+/// Whether a part of it mixes letters and digits as no person would.
+fn is_random_name(name: &str) -> bool {
+    let is_mixed = |part: &str| {
+        let class = |c: char| (c.is_ascii_digit(), c.is_ascii_uppercase());
+        let changes =
+            part.chars().zip(part.chars().skip(1)).filter(|(a, b)| class(*a) != class(*b)).count();
+        part.len() >= 6 && changes >= 3 && part.contains(|c: char| c.is_ascii_digit())
+    };
+    is_temporary_name(name.trim_start_matches('_').as_bytes())
+        || name.split(|c: char| !c.is_ascii_alphanumeric()).any(is_mixed)
 }

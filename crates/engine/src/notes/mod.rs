@@ -20,6 +20,7 @@ use crate::outcome::Report;
 use crate::output::mask;
 use crate::summary::shown_path;
 
+const SERVER_ADVICE: &str = "; a server lasts as long as its call, so run it in the foreground of a call that you leave running";
 const MAX_NOTES_OF_A_KIND: usize = 5;
 
 pub(crate) struct Notes<'a> {
@@ -33,7 +34,8 @@ pub(crate) struct Notes<'a> {
     pub has_asked_about_writes: bool,
     /// The same for each local port on which something listens.
     pub has_asked_about_ports: bool,
-    pub is_agents_shell: bool,
+    /// Whether the line has listened on a port.
+    pub had_server: bool,
     /// All that the notes have suggested.
     pub wanted: RefCell<Request>,
 }
@@ -55,6 +57,14 @@ pub(crate) fn note(text: &str) -> String {
     format!("[skillcage: {}]", printable(&mask(text), &[]))
 }
 
+/// `approving_command` takes the flags, for a reader who cannot add them to the command that has run.
+pub(crate) fn advice(approving_command: Option<&str>, flags: &str) -> String {
+    match approving_command {
+        Some(command) => format!("allow it with: {command} {flags}"),
+        None => format!("allow it with {flags}"),
+    }
+}
+
 impl Notes<'_> {
     /// `attempts` are the denials of `report`, each with its program.
     pub(crate) fn of(&self, report: &Report, attempts: &[Attempt]) -> Vec<String> {
@@ -65,8 +75,9 @@ impl Notes<'_> {
         );
         if !report.killed.is_empty() {
             notes.push(Note::plain(format!(
-                "killed what was still running in the background: {}",
-                report.killed.join(", ")
+                "killed what was still running in the background: {}{}",
+                report.killed.join(", "),
+                if self.had_server { SERVER_ADVICE } else { "" }
             )));
         }
         if let Ending::Stopped(limit) = report.ending {
@@ -84,10 +95,7 @@ impl Notes<'_> {
     }
 
     fn advice(&self, flags: &str) -> String {
-        match self.approving_command {
-            Some(command) => format!("allow it with: {command} {flags}"),
-            None => format!("allow it with {flags}"),
-        }
+        advice(self.approving_command, flags)
     }
 
     fn want(&self, add: impl FnOnce(&mut Request)) {
@@ -182,7 +190,9 @@ impl Notes<'_> {
             Denial::Program { command, objection } => {
                 Note::plain(format!("killed `{command}`: {objection}"))
             }
-            Denial::Connect { host, port } => self.on_connection(host, *port, argv),
+            Denial::Connect { host, port } => {
+                self.on_connection(host, *port, denial.is_local(), argv)
+            }
             Denial::Udp { address } => Note::plain(format!(
                 "blocked network access to {address}: only TCP can be granted, with --allow-net"
             )),
@@ -192,12 +202,18 @@ impl Notes<'_> {
                     .starts_with('/')
                     .then(|| format!("--allow-socket {}", quoted(&self.shown(path)))),
             },
-            Denial::Listen if self.is_agents_shell => Note {
-                text: "blocked listening for network connections".into(),
-                flags: Some("--grant open-ports".into()),
-            },
             Denial::Listen => {
-                Note::plain("blocked listening for network connections; no grant allows it")
+                Note::plain("blocked listening on a Unix socket there; put it in $TMPDIR")
+            }
+            Denial::SystemCall { name, program } => {
+                let remedy = if ["shmget", "semget"].contains(&name.as_str()) {
+                    "it works only in the private view, and `skillcage doctor` says how to get that"
+                } else {
+                    "no grant allows it"
+                };
+                Note::plain(format!(
+                    "{program} failed after the system call {name} was blocked; {remedy}"
+                ))
             }
             Denial::OtherProcess => {
                 Note::plain("blocked access to processes outside the sandbox; no grant allows it")
@@ -205,7 +221,13 @@ impl Notes<'_> {
         }
     }
 
-    fn on_connection(&self, host: &str, port: Option<u16>, argv: &[String]) -> Note {
+    fn on_connection(
+        &self,
+        host: &str,
+        port: Option<u16>,
+        is_local: bool,
+        argv: &[String],
+    ) -> Note {
         let grant = HostRule::for_target(host, port);
         let text = format!("blocked network access to {grant}");
         let flags = match self.grants.hosts.denial(host, port) {
@@ -215,7 +237,7 @@ impl Notes<'_> {
             {
                 self.github_grant()
             }
-            None if self.has_asked_about_ports && is_loopback(host) => {
+            None if self.has_asked_about_ports && is_local => {
                 format!("--allow-net {}", quoted(&grant.to_string()))
             }
             None if only_downloads(argv) && !grant.names_other_port() => {
@@ -273,10 +295,6 @@ impl Notes<'_> {
     fn shown(&self, path: &str) -> String {
         shown_path(Path::new(path), self.places)
     }
-}
-
-fn is_loopback(host: &str) -> bool {
-    host.contains("localhost") || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
 /// What follows the first of `count` things.

@@ -29,7 +29,11 @@ const ROUTINE_IN_HOME: &[&str] = &[
     ".pip",
     ".npmrc",
     ".config/fd",
-    ".config/go/telemetry",
+    ".config/go",
+    ".config/pnpm",
+    ".config/yarn",
+    ".m2/settings.xml",
+    ".yarnrc",
     ".config/procps",
     ".curlrc",
     ".editrc",
@@ -65,6 +69,7 @@ const ROUTINE_PATHS: &[&str] = &[
     "/var/cache/fontconfig",
     "/var/spool/libreoffice",
     "/usr/lib/chromium/extensions",
+    "/usr/local/share/.yarn",
 ];
 /// Whether the program that asked is known to carry on with the same result.
 pub(crate) fn is_routine(Attempt { denial, argv }: &Attempt, home: &Path) -> bool {
@@ -80,7 +85,7 @@ pub(crate) fn is_routine(Attempt { denial, argv }: &Attempt, home: &Path) -> boo
             .is_ok_and(|rest| ROUTINE_IN_HOME.iter().any(|known| rest.starts_with(known)))
     };
     let name = path.file_name().unwrap_or_default();
-    if !is_write && path == home {
+    if !is_write && (path == home || path == Path::new("/tmp")) {
         return !is_listing(argv);
     }
     // git gives a file that it already has the present time, and writes it again if it cannot.
@@ -95,7 +100,8 @@ pub(crate) fn is_routine(Attempt { denial, argv }: &Attempt, home: &Path) -> boo
         || path.iter().any(|part| {
             part == "__pycache__" || part.as_encoded_bytes().starts_with(b"hsperfdata_")
         })
-        || (is_write && path.starts_with("/proc"))
+        || (path.starts_with("/proc")
+            && (is_write || path.ends_with("net/if_inet6") || path.ends_with("net/ipv6_route")))
         || (!is_write && in_home())
         || is_tool_settings
         || is_refreshed;

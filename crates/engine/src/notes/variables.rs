@@ -2,14 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use skillcage_base::SourceFile;
 use skillcage_policy::PermittedLine;
 
 use super::{MAX_NOTES_OF_A_KIND, Notes, note};
+use crate::planner::texts_of;
 
 /// The sandbox sets these itself, or they only describe the caller's terminal.
-const OWN_VARIABLES: &[&str] =
-    &["HOME", "OLDPWD", "PWD", "SHLVL", "TMPDIR", "COLORTERM", "HOSTNAME", "IFS", "_"];
+const OWN_VARIABLES: &[&str] = &[
+    "HOME",
+    "OLDPWD",
+    "PWD",
+    "SHLVL",
+    "TMPDIR",
+    "COLORTERM",
+    "HOSTNAME",
+    "IFS",
+    "_",
+    "BROWSER",
+    "GOPATH",
+    "XDG_CACHE_HOME",
+];
 
 impl Notes<'_> {
     /// One for each variable that the caller has, that the line or its scripts name, and that it did not get.
@@ -18,13 +30,8 @@ impl Notes<'_> {
         line: &PermittedLine,
         passed: &BTreeMap<String, String>,
     ) -> Vec<String> {
-        let scripts = line
-            .scripts()
-            .iter()
-            .filter_map(|path| SourceFile::read(path).ok())
-            .map(|file| file.text().to_owned());
         let mut used = BTreeSet::new();
-        for text in scripts.chain([line.shell_text().to_owned()]) {
+        for text in texts_of(line) {
             for mark in [
                 "$",
                 "${",

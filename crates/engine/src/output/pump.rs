@@ -16,6 +16,7 @@ use crate::validators::Validators;
 const CHUNK_BYTES: usize = 64 << 10;
 /// A longer line reaches the validators in pieces.
 const MAX_LINE_BYTES: usize = 1 << 20;
+const KEPT_END_BYTES: usize = 16 << 10;
 /// Archives, pictures and programs give themselves away within this many bytes.
 const SNIFFED_BYTES: usize = 512;
 
@@ -53,6 +54,8 @@ pub(crate) struct Pump<'a> {
     pub reader: Reader,
     /// The kinds of secret that were masked.
     pub masked: Mutex<BTreeSet<&'static str>>,
+    /// The last of each stream that has ended, where errors mostly stand.
+    pub ends: Mutex<String>,
 }
 
 /// Single NULs separate names and variables, which are text.
@@ -71,6 +74,7 @@ impl Pump<'_> {
         let mut pipe = Receiver::from_owned_fd(pipe.into())?;
         let (mut masker, mut chunk) = (Masker::default(), Vec::with_capacity(CHUNK_BYTES));
         let (mut start, mut pending, mut is_text) = (Vec::new(), Vec::new(), true);
+        let mut end = Vec::new();
         loop {
             chunk.clear();
             let is_end = pipe.read_buf(&mut chunk).await? == 0;
@@ -100,10 +104,14 @@ impl Pump<'_> {
                     .filter(ready)
                     .map_err(|error| Interruption::Broken(Box::new(error)))?;
             }
+            end.extend_from_slice(&ready[ready.len().saturating_sub(KEPT_END_BYTES)..]);
+            end.drain(..end.len().saturating_sub(KEPT_END_BYTES));
             sink.write_all(&ready).await?;
             sink.flush().await?;
             // At the limit, what is held back may be half of a secret, so it is dropped.
             if is_end || !fits {
+                *self.ends.lock().unwrap_or_else(PoisonError::into_inner) +=
+                    &(String::from_utf8_lossy(&end) + "\n");
                 return if fits { Ok(()) } else { Err(Interruption::TooMuchOutput) };
             }
         }

@@ -7,6 +7,8 @@ use skillcage_base::agents::AGENTS;
 use skillcage_base::{InputError, Places, SourceFile, expand_home, real_path};
 use skillcage_files::{INSTRUCTIONS, imports_of};
 
+use super::outer_projects;
+
 /// In a project, besides the file of each agent that names its hooks.
 const MORE_SETTINGS: &[&str] = &[".claude/settings.local.json", ".mcp.json"];
 const PROJECT_VARIABLES: &[&str] = &[
@@ -18,11 +20,20 @@ const PROJECT_VARIABLES: &[&str] = &[
 
 /// Without links. A script that is missing counts too, since whoever makes it is run.
 pub(super) fn named_files(places: &Places) -> Result<Vec<PathBuf>, InputError> {
+    let projects = outer_projects::around(places).chain([places.project.as_path()]);
+    Ok(projects
+        .flat_map(|project| started_in(project, places))
+        .chain(outer_imports(places)?)
+        .collect())
+}
+
+/// What the hooks and servers start in a session that is about `project`.
+fn started_in(project: &Path, places: &Places) -> Vec<PathBuf> {
     let of_agents =
         AGENTS.iter().filter_map(|agent| Some(Path::new(agent.folder).join(agent.hook_settings?)));
     let settings = of_agents
         .chain(MORE_SETTINGS.iter().map(PathBuf::from))
-        .map(|name| places.project.join(name))
+        .map(|name| project.join(name))
         .chain([places.claude_dir().join("settings.json")]);
     let mut pending: Vec<Value> =
         settings.filter_map(|path| SourceFile::read(&path).ok()?.json().ok()).collect();
@@ -48,18 +59,18 @@ pub(super) fn named_files(places: &Places) -> Result<Vec<PathBuf>, InputError> {
             _ => {}
         }
     }
-    let paths = words
-        .iter()
-        .map(|word| (word, real_path(&expand_home(word, &places.home, &places.project))));
+    let paths =
+        words.iter().map(|word| (word, real_path(&expand_home(word, &places.home, project))));
     let is_file = |(word, path): &(&String, PathBuf)| {
         path.is_file() || (word.contains('/') && path.extension().is_some() && !path.exists())
     };
-    Ok(paths.filter(is_file).map(|(_, path)| path).chain(outer_imports(places)?).collect())
+    paths.filter(is_file).map(|(_, path)| path).collect()
 }
 
 /// What the instructions above the project and the user's own import. The walk of the project finds the rest.
 fn outer_imports(places: &Places) -> Result<Vec<PathBuf>, InputError> {
-    let above = places.project.ancestors().skip(1).map(Path::to_owned);
+    let above =
+        places.project.ancestors().skip(1).flat_map(|dir| [dir.to_owned(), dir.join(".claude")]);
     let folders = above.chain(AGENTS.iter().map(|agent| places.dir_of(agent)));
     let files = folders.flat_map(|dir| INSTRUCTIONS.iter().map(move |name| dir.join(name)));
     let imports = imports_of(files.collect(), &places.home)?.into_iter();

@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use skillcage_base::{InputError, Places, real_path};
-use skillcage_git::{Config, ConfigFile, Repository, without_tokens};
+use skillcage_git::{Config, Repository, without_tokens};
 use skillcage_policy::{Remote, Surroundings};
 
 const NAMED_FILES: &[(&str, &str)] =
@@ -60,26 +60,9 @@ pub(super) fn add_users(places: &Places, found: &mut Surroundings) -> Result<(),
 }
 
 /// The files that hold a token, without links.
-pub(super) fn with_tokens(config: &Config) -> impl Iterator<Item = PathBuf> {
+fn with_tokens(config: &Config) -> impl Iterator<Item = PathBuf> {
     let files = config.files.iter().filter(|file| without_tokens(&file.bytes) != file.bytes);
     files.map(|file| real_path(&file.path))
-}
-
-/// The same for the submodules of a git directory, at any depth.
-pub(super) fn of_submodules_with_tokens(git_dir: &Path) -> Vec<PathBuf> {
-    let (mut pending, mut found) = (vec![git_dir.join("modules")], Vec::new());
-    while let Some(dir) = pending.pop() {
-        if let Ok(Some(file)) = ConfigFile::read(&dir.join("config")) {
-            found
-                .extend((without_tokens(&file.bytes) != file.bytes).then(|| real_path(&file.path)));
-            pending.push(dir.join("modules"));
-        } else {
-            let entries = dir.read_dir().into_iter().flatten().flatten();
-            let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            pending.extend(folders.map(|entry| entry.path()));
-        }
-    }
-    found
 }
 
 /// Whether a push to this remote goes by SSH or HTTPS, and so needs the user's key or token.

@@ -15,46 +15,131 @@ const PIP_SETTINGS: &[(&str, &str)] = &[
     ("PIP_EXTRA_INDEX_URL", "extra-index-url"),
     ("PIP_TRUSTED_HOST", "trusted-host"),
 ];
-const UV_SETTINGS: &[(&str, &str)] =
-    &[("UV_INDEX_URL", "index-url"), ("UV_DEFAULT_INDEX", "default-index"), ("UV_INDEX", "url")];
-const OTHER_VARIABLES: &[&str] =
-    &["GOPROXY", "NPM_CONFIG_REGISTRY", "UV_EXTRA_INDEX_URL", "npm_config_registry"];
+/// No settings file has this character.
+const COLON: &str = "\u{e000}";
+const OTHER_VARIABLES: &[&str] = &[
+    "GONOSUMDB",
+    "GOPRIVATE",
+    "GOPROXY",
+    "NPM_CONFIG_REGISTRY",
+    "UV_DEFAULT_INDEX",
+    "UV_EXTRA_INDEX_URL",
+    "UV_INDEX",
+    "UV_INDEX_URL",
+    "npm_config_registry",
+];
+/// The keys of uv's and Cargo's files that say where packages come from. Any other may hold a token or start a program.
+const UV_KEYS: &[&str] = &[
+    "default",
+    "explicit",
+    "extra-index-url",
+    "format",
+    "index",
+    "index-strategy",
+    "index-url",
+    "name",
+    "pip",
+    "url",
+];
+const CARGO_KEYS: &[&str] = &["default", "index", "protocol", "registry", "replace-with"];
 
-/// The `key = value` lines of npm's, pip's and uv's files. Later files win.
-fn settings(files: impl IntoIterator<Item = PathBuf>, places: &Places) -> BTreeMap<String, String> {
-    let setting = |line: &str| {
-        let (key, value) =
-            line.split_once('=').filter(|_| !line.trim_start().starts_with(['#', ';']))?;
-        let mut value = value.trim().trim_matches(['"', '\'']).to_owned();
-        if value.contains("${") {
-            value = places
-                .env
-                .iter()
-                .fold(value, |value, (name, text)| value.replace(&format!("${{{name}}}"), text));
+/// The settings in these sections of npm's or pip's files. Later files and sections win.
+fn ini_settings(
+    files: &[PathBuf],
+    sections: &[Option<&str>],
+    places: &Places,
+) -> BTreeMap<String, String> {
+    let mut settings = BTreeMap::new();
+    for file in files.iter().filter_map(|path| SourceFile::read(path).ok()) {
+        // The parser takes a colon for `=`, and npm has colons in its keys.
+        let is_npm = sections == [None];
+        let text = if is_npm { file.text().replace(':', COLON) } else { file.text().to_owned() };
+        let options = ini::ParseOption {
+            enabled_escape: false,
+            enabled_indented_mutiline_value: !is_npm,
+            ..Default::default()
+        };
+        let Ok(parsed) = ini::Ini::load_from_str_opt(&text, options) else { continue };
+        for (key, value) in sections
+            .iter()
+            .flat_map(|name| parsed.section_all(*name))
+            .flat_map(ini::Properties::iter)
+        {
+            let value = Vec::from_iter(value.split_whitespace()).join(" ").replace(COLON, ":");
+            settings.insert(key.replace(COLON, ":"), with_variables(value, places));
         }
-        Some((key.trim().to_owned(), value))
-    };
-    let files = files.into_iter().filter_map(|path| SourceFile::read(&path).ok());
-    files.flat_map(|file| file.text().lines().filter_map(setting).collect::<Vec<_>>()).collect()
+    }
+    settings
+}
+
+fn with_variables(value: String, places: &Places) -> String {
+    if !value.contains("${") {
+        return value;
+    }
+    places
+        .env
+        .iter()
+        .fold(value, |value, (name, text)| value.replace(&format!("${{{name}}}"), text))
 }
 
 fn npm_settings(places: &Places) -> BTreeMap<String, String> {
-    settings([places.directory("NPM_CONFIG_USERCONFIG", ".npmrc")], places)
+    ini_settings(&[places.directory("NPM_CONFIG_USERCONFIG", ".npmrc")], &[None], places)
+}
+
+/// From the user's `.npmrc`, or pnpm's own file.
+pub(super) fn npm_setting(places: &Places, key: &str) -> Option<String> {
+    let of_pnpm = places.directory("XDG_CONFIG_HOME", ".config").join("pnpm/rc");
+    npm_settings(places)
+        .remove(key)
+        .or_else(|| ini_settings(&[of_pnpm], &[None], places).remove(key))
 }
 
 fn pip_settings(places: &Places) -> BTreeMap<String, String> {
     let config = places.directory("XDG_CONFIG_HOME", ".config");
-    let named = places.env.get("PIP_CONFIG_FILE").map(PathBuf::from);
-    settings(
-        [
-            places.managed_root.join("pip.conf"),
-            places.home.join(".pip/pip.conf"),
-            config.join("pip/pip.conf"),
-        ]
-        .into_iter()
-        .chain(named),
-        places,
-    )
+    let mut files = vec![
+        places.managed_root.join("pip.conf"),
+        places.home.join(".pip/pip.conf"),
+        config.join("pip/pip.conf"),
+    ];
+    files.extend(places.env.get("PIP_CONFIG_FILE").map(PathBuf::from));
+    ini_settings(&files, &[Some("global"), Some("install")], places)
+}
+
+/// Gives the skill's home a copy of uv's and Cargo's files, with only what says where packages come from.
+fn add_toml_settings(places: &Places, found: &mut Surroundings) {
+    let read = |path: PathBuf| SourceFile::read(&path).ok()?.text().parse::<toml::Table>().ok();
+    let mut uv =
+        read(places.directory("XDG_CONFIG_HOME", ".config").join("uv/uv.toml")).unwrap_or_default();
+    keep_only(&mut uv, UV_KEYS, &mut found.mirror_logins);
+    let mut cargo =
+        read(places.directory("CARGO_HOME", ".cargo").join("config.toml")).unwrap_or_default();
+    cargo.retain(|key, _| ["registries", "source"].contains(&key));
+    let named = cargo
+        .iter_mut()
+        .filter_map(|(_, group)| group.as_table_mut())
+        .flat_map(|group| group.iter_mut());
+    for table in named.filter_map(|(_, one)| one.as_table_mut()) {
+        keep_only(table, CARGO_KEYS, &mut found.mirror_logins);
+    }
+    for (place, table) in [(".config/uv/uv.toml", uv), (".cargo/config.toml", cargo)] {
+        if !table.is_empty() {
+            found.tool_settings.insert(place.into(), table.to_string());
+        }
+    }
+}
+
+/// At any depth. Each address loses its login.
+fn keep_only(table: &mut toml::Table, keys: &[&str], logins: &mut Vec<MirrorLogin>) {
+    table.retain(|key, _| keys.contains(&key));
+    let mut pending: Vec<_> = table.iter_mut().map(|(_, value)| value).collect();
+    while let Some(value) = pending.pop() {
+        match value {
+            toml::Value::String(text) => *text = without_login(text, logins),
+            toml::Value::Array(items) => pending.extend(items),
+            toml::Value::Table(inner) => keep_only(inner, keys, logins),
+            _ => {}
+        }
+    }
 }
 
 /// The bundles that the user's own settings trust for their mirrors, as variables.
@@ -73,7 +158,7 @@ pub(crate) fn certificate_files(places: &Places) -> impl Iterator<Item = (String
 
 pub(super) fn add(places: &Places, found: &mut Surroundings) {
     let (npm, pip) = (npm_settings(places), pip_settings(places));
-    let uv = settings([places.directory("XDG_CONFIG_HOME", ".config").join("uv/uv.toml")], places);
+    add_toml_settings(places, found);
     let mut variables = BTreeMap::new();
     // A variable would outrank the project's own file, which the user's does not.
     let projects =
@@ -85,12 +170,19 @@ pub(super) fn add(places: &Places, found: &mut Surroundings) {
             projects.iter().any(|file| file.text().lines().any(|line| line.starts_with(key)));
         variables.extend((!is_overridden).then(|| (format!("npm_config_{key}"), value.clone())));
     }
-    for (known, file) in [(PIP_SETTINGS, &pip), (UV_SETTINGS, &uv)] {
-        let value = |(name, key): &(&str, &str)| {
-            Some((name.to_string(), places.env.get(*name).or(file.get(*key))?.clone()))
-        };
-        variables.extend(known.iter().filter_map(value));
-    }
+    let go = ini_settings(
+        &[places.directory("XDG_CONFIG_HOME", ".config").join("go/env")],
+        &[None],
+        places,
+    );
+    variables
+        .extend(go.into_iter().filter(|(name, _)| {
+            name.starts_with("GO") && OTHER_VARIABLES.contains(&name.as_str())
+        }));
+    let of_pip = |(name, key): &(&str, &str)| {
+        Some((name.to_string(), places.env.get(*name).or(pip.get(*key))?.clone()))
+    };
+    variables.extend(PIP_SETTINGS.iter().filter_map(of_pip));
     variables.extend(
         OTHER_VARIABLES
             .iter()
@@ -125,11 +217,9 @@ fn without_login(url: &str, logins: &mut Vec<MirrorLogin>) -> String {
     // An index's files lie beside it, and not below it.
     let folder = Path::new(path.trim_end_matches([' ', ','])).parent().unwrap_or(Path::new("/"));
     logins.extend(
-        format!("{scheme}://{host}{}", folder.display()).parse().map(|url| MirrorLogin {
-            url,
-            scheme: "Basic",
-            secret,
-        }),
+        format!("{}://{host}{}", scheme.trim_start_matches("sparse+"), folder.display())
+            .parse()
+            .map(|url| MirrorLogin { url, scheme: "Basic", secret }),
     );
     format!("{scheme}://{host}{path}")
 }

@@ -1,9 +1,11 @@
 //! Looks at the user's machine for what a sandbox needs of it.
 
 mod agent_hooks;
+mod caches;
 mod git_config;
-mod git_copies;
+mod linked_folders;
 mod mirrors;
+mod outer_projects;
 mod toolchains;
 
 use std::collections::BTreeMap;
@@ -13,40 +15,38 @@ use std::path::{Path, PathBuf};
 use skillcage_base::{InputError, Places, real_path};
 use skillcage_git::Repository;
 
-use skillcage_policy::{Grants, Surroundings};
+use skillcage_policy::Surroundings;
 
 pub use git_config::{needs_key_to_push, remote_of};
-pub use git_copies::readable_through_git;
 pub(crate) use mirrors::certificate_files;
 
-/// `env` is what the commands will get.
+/// `env` is what the commands will get. `code` is their text and that of their scripts, unless they only read.
 pub(crate) fn find(
     places: &Places,
     env: &BTreeMap<String, String>,
-    grants: &Grants,
+    code: &str,
 ) -> Result<Surroundings, InputError> {
     let toolchains = toolchains::find(places, env);
     let mut found = Surroundings {
-        readable: toolchains.trees,
-        system: toolchains.system,
+        readable: toolchains.trees.into_iter().collect(),
+        system: toolchains.system.into_iter().collect(),
         runs_later: toolchains.path_dirs,
         links: toolchains.links,
         home_links: toolchains.moved,
         ..Surroundings::default()
     };
     git_config::add_users(places, &mut found)?;
+    outer_projects::add(places, &mut found);
+    caches::add(places, code, &mut found);
     mirrors::add(places, &mut found);
     found.runs_later.extend(agent_hooks::named_files(places)?);
     if let Some(repository) = places.granted_project().and_then(Repository::at) {
         let config = repository.config(&places.home)?;
         found.runs_later.extend(config.paths_that_run(&places.project, &places.home));
-        found.filtered.extend(git_config::with_tokens(&config));
-        found.filtered.extend(git_config::of_submodules_with_tokens(&repository.common_dir));
         found.remote = git_config::remote(&repository, &config);
-        found.closed =
-            git_copies::closed_objects(&repository, grants, trusted_cache(places).as_deref())?;
         if repository.is_genuine() && repository.dirs().iter().all(|dir| places.is_grantable(dir)) {
             found.git_dirs = repository.dirs();
+            found.readable.extend(linked_folders::borrowed_packages(&repository, places));
         }
     }
     Ok(found)

@@ -1,4 +1,6 @@
 //! Finds the compilers and interpreters that are installed outside the system's directories.
+//!
+//! Each program on `PATH` is followed through its links, to the installation that it belongs to.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
@@ -6,37 +8,31 @@ use std::path::{Path, PathBuf};
 
 use skillcage_base::{Last, Places, real_path, resolve};
 
-/// Where version managers and installers keep programs, relative to a home.
-/// Their download caches are here too, and their settings files are not.
-const KNOWN: &[&str] = &[
+/// What no link leads to: the versions behind a manager's shims, and what an interpreter loads from the home.
+const IN_HOME: &[&str] = &[
     ".asdf",
     ".bun/bin",
-    ".cargo/bin",
-    ".cargo/git",
-    ".cargo/registry",
-    ".config/mise/config.toml",
-    ".gem/ruby",
-    ".gradle/caches/modules-2",
-    ".gradle/wrapper",
     ".cache/ms-playwright",
     ".cache/pre-commit",
-    ".local/share/gem",
-    ".m2/repository",
-    ".m2/wrapper",
+    ".cargo/bin",
+    ".config/mise/config.toml",
+    ".config/pypoetry/config.toml",
     ".deno/bin",
     ".fnm",
+    ".gem/ruby",
+    ".linuxbrew",
     ".local/lib",
     ".local/pipx/venvs",
     ".local/share/fnm",
+    ".local/share/gem",
     ".local/share/mise",
     ".local/share/pipx/venvs",
-    ".local/share/pnpm",
+    ".local/share/pnpm/.tools",
+    ".local/share/pnpm/global",
     ".local/share/uv/python",
     ".local/share/uv/tools",
-    ".linuxbrew",
+    ".local/state/mise/trusted-configs",
     ".nodenv",
-    ".npm-global/bin",
-    ".npm-global/lib",
     ".nuget/packages",
     ".nvm",
     ".pyenv",
@@ -45,9 +41,8 @@ const KNOWN: &[&str] = &[
     ".sdkman/candidates",
     ".tool-versions",
     ".volta",
-    "go/bin",
-    "go/pkg/mod",
 ];
+
 /// Each names a toolchain, which must hold the file beside it to be believed.
 const ROOT_VARIABLES: &[(&str, &str)] = &[
     ("GOROOT", "bin/go"),
@@ -56,44 +51,30 @@ const ROOT_VARIABLES: &[(&str, &str)] = &[
     ("PYENV_ROOT", "versions"),
     ("RUSTUP_HOME", "toolchains"),
 ];
-/// A cache that a variable moves: the variable, the path below it, what it must hold to be believed,
-/// and its usual place in the home, where the sandbox shows it.
-const MOVED_CACHES: &[(&str, &str, &str, &str)] = &[
-    ("CARGO_HOME", "git", "CACHEDIR.TAG", ".cargo/git"),
-    ("CARGO_HOME", "registry", "CACHEDIR.TAG", ".cargo/registry"),
-    ("GOPATH", "pkg/mod", "cache/download", "go/pkg/mod"),
-    ("GOMODCACHE", "", "cache/download", "go/pkg/mod"),
-    ("GRADLE_USER_HOME", "caches/modules-2", "files-2.1", ".gradle/caches/modules-2"),
-];
-/// These mark the directory above a `bin` as a virtual environment, a conda prefix, Go or Node.
-const PREFIX_MARKS: &[&str] = &["pyvenv.cfg", "conda-meta", "pkg/tool", "lib/node_modules/npm"];
+
+/// These mark the directory above a `bin` as a virtual environment, a conda prefix, Go or Node, wherever it lies.
+const PREFIX_MARKS: &[&str] = &["pyvenv.cfg", "conda-meta", "pkg/tool", "lib/node_modules"];
+/// Any other directory above a `bin` is an installation if it has one of these, and is in no repository.
+const INSTALLED_MARKS: &[&str] = &["lib", "libexec", "share"];
+/// What installations consist of. Anything else in there may be the user's own.
+#[rustfmt::skip]
 const PREFIX_PARTS: &[&str] = &[
-    "bin",
-    "include",
-    "lib",
-    "lib64",
-    "libexec",
-    "etc/fonts",
-    "x86_64-conda-linux-gnu",
-    "aarch64-conda-linux-gnu",
-    "pkg",
-    "share",
-    "src/runtime",
-    "ssl",
-    "go.env",
-    "pyvenv.cfg",
+    "aarch64-conda-linux-gnu", "bin", "boot", "conf", "etc/fonts", "include", "init.d", "jmods", "lib", "lib64", "libexec",
+    "package.json", "pyvenv.cfg", "release", "share", "ssl", "x86_64-conda-linux-gnu",
 ];
+/// Go compiles its own library from source.
+const GO_PARTS: &[&str] = &["VERSION", "go.env", "pkg", "src"];
 /// `~/.dotnet` keeps the user's certificates beside these.
 const DOTNET_PARTS: &[&str] =
     &["dotnet", "host", "metadata", "packs", "sdk", "sdk-manifests", "shared", "templates"];
-const SYSTEM_PREFIXES: &[&str] = &["/usr", "/bin", "/sbin", "/nix/store", "/snap"];
+const SYSTEM_PREFIXES: &[&str] = &["/usr", "/bin", "/sbin", "/lib", "/nix/store", "/snap"];
 
 #[derive(Default)]
 pub(super) struct Toolchains {
     /// Readable, and their programs may start.
-    pub trees: Vec<PathBuf>,
+    pub trees: BTreeSet<PathBuf>,
     /// The same, but only where world-readable.
-    pub system: Vec<PathBuf>,
+    pub system: BTreeSet<PathBuf>,
     /// The links on the way to them.
     pub links: BTreeMap<PathBuf, PathBuf>,
     /// Those that are not in their usual place in the home, by that place.
@@ -102,118 +83,170 @@ pub(super) struct Toolchains {
     pub path_dirs: Vec<PathBuf>,
 }
 
+struct Search<'a> {
+    places: &'a Places,
+    found: Toolchains,
+    /// The folders of programs that have been looked at.
+    visited: BTreeSet<PathBuf>,
+}
+
+/// `env` is what the commands will get.
 pub(super) fn find(places: &Places, env: &BTreeMap<String, String>) -> Toolchains {
-    let project = places.granted_project();
-    let in_project = |path: &Path| project.is_some_and(|project| path.starts_with(project));
-    let entries: BTreeSet<PathBuf> =
-        std::env::split_paths(env.get("PATH").map_or("", String::as_str)).collect();
-    let mut found = Toolchains {
-        path_dirs: entries.iter().map(|dir| real_path(dir)).collect(),
-        ..Toolchains::default()
-    };
-    let usual = usual_trees(places);
-    let mut trees: BTreeSet<PathBuf> = usual.values().cloned().collect();
-    trees.extend(ROOT_VARIABLES.iter().filter_map(|(name, mark)| {
-        Some(PathBuf::from(env.get(*name)?)).filter(|root| root.join(mark).exists())
-    }));
-
-    // The project's author controls what its own directories lead to.
-    for (_, dir) in entries
-        .iter()
-        .zip(&found.path_dirs)
-        .filter(|(entry, dir)| !in_project(entry) && !in_project(dir) && dir.is_dir())
-    {
-        add_path_dir(dir, &places.home, &mut trees, &mut found.system);
-    }
-    let is_apart = |tree: &PathBuf| {
-        places.is_grantable(tree)
-            && !project.is_some_and(|project| project.starts_with(tree))
-            && !in_project(tree)
-    };
-    let mut follow = |path: &PathBuf| {
-        let mut read_link = |link: &Path| {
-            link.read_link()
-                .ok()
-                .inspect(|target| drop(found.links.insert(link.to_owned(), target.clone())))
-        };
-        resolve(Path::new("/"), path, Last::Follow, &mut read_link).ok()
-    };
-    entries.iter().filter(|entry| !in_project(entry)).for_each(|entry| drop(follow(entry)));
-    let existing = trees.iter().filter(|tree| tree.exists());
-    let ends: Vec<_> = existing.filter_map(follow).filter(is_apart).collect();
-    // A link on `PATH` may lead into a conda prefix or a virtual environment, which its program needs.
-    let prefixes = ends.iter().filter(|end| end.is_file()).filter_map(|end| end.ancestors().nth(2));
-    let prefixes = prefixes.filter(|prefix| {
-        PREFIX_MARKS.iter().any(|mark| prefix.join(mark).exists())
-            && !places.home.join(".local").starts_with(prefix)
-    });
-    let parts = prefixes.flat_map(|prefix| {
-        PREFIX_PARTS.iter().filter_map(|part| prefix.join(part).canonicalize().ok())
-    });
-    found.trees = parts.filter(is_apart).chain(ends.iter().cloned()).collect();
-    found.moved = usual
-        .into_iter()
-        .map(|(place, tree)| (place, real_path(&tree)))
-        .filter(|(place, end)| ends.contains(end) && *end != places.home.join(place))
-        .collect();
-    found.system.retain(|tree| !in_project(tree));
-    // The sandbox gets no relative entries, but the user's own shell searches them.
-    for relative in std::env::split_paths(places.env.get("PATH").map_or("", String::as_str))
-        .filter(|dir| dir.is_relative())
-    {
-        found
-            .path_dirs
-            .extend([&places.cwd, &places.project].map(|base| real_path(&base.join(&relative))));
-    }
-    found
-}
-
-/// Each of the [`KNOWN`] places that is in use, with where the user keeps it.
-fn usual_trees(places: &Places) -> BTreeMap<PathBuf, PathBuf> {
-    let in_home = KNOWN.iter().map(|known| (PathBuf::from(known), places.home.join(known)));
-    let moved = MOVED_CACHES.iter().filter_map(|(variable, below, mark, place)| {
-        let tree = Path::new(places.env.get(*variable)?).join(below);
-        (tree.is_absolute() && tree.join(mark).exists()).then(|| (PathBuf::from(place), tree))
-    });
-    in_home.filter(|(_, tree)| tree.exists()).chain(moved).collect()
-}
-
-/// Any folder can be on `PATH`, so only its programs are granted.
-fn programs_in(dir: &Path) -> impl Iterator<Item = PathBuf> {
-    let is_program = |path: &PathBuf| {
-        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).filter(is_program)
-}
-
-/// Adds what one directory of `PATH` needs to `trees`, or to the `system` trees.
-fn add_path_dir(dir: &Path, home: &Path, trees: &mut BTreeSet<PathBuf>, system: &mut Vec<PathBuf>) {
-    if SYSTEM_PREFIXES.iter().any(|prefix| dir.starts_with(prefix)) {
-        return;
-    }
-    if let Some(root) =
-        dir.ancestors().find(|above| KNOWN.iter().any(|known| above.ends_with(known)))
-    {
-        trees.insert(root.to_owned());
-    } else if let Some(vendor) =
-        dir.ancestors().find(|above| above.parent() == Some(Path::new("/opt")))
-    {
-        system.push(vendor.to_owned());
-    } else if let Some(prefix) =
-        dir.parent().filter(|prefix| PREFIX_MARKS.iter().any(|mark| prefix.join(mark).exists()))
-    {
-        if prefix == home || prefix == home.join(".local") {
-            trees.extend(programs_in(dir).chain([prefix.join("lib/node_modules")]));
-        } else {
-            trees.extend(PREFIX_PARTS.iter().map(|part| prefix.join(part)));
+    let mut search = Search { places, found: Toolchains::default(), visited: BTreeSet::new() };
+    for usual in IN_HOME.iter().map(Path::new) {
+        let path = places.home.join(usual);
+        if let Some(end) =
+            path.exists().then(|| search.add_tree(&path)).flatten().filter(|end| *end != path)
+        {
+            search.found.moved.insert(usual.to_owned(), end);
         }
-    } else if let Some(prefix) = dir.ancestors().nth(2).filter(|prefix| {
-        prefix.join("conda-meta").exists() && !home.join(".local").starts_with(prefix)
-    }) {
-        trees.extend(PREFIX_PARTS.iter().map(|part| prefix.join(part)).chain(programs_in(dir)));
-    } else if dir.join("host/fxr").exists() {
-        trees.extend(DOTNET_PARTS.iter().map(|part| dir.join(part)));
-    } else {
-        trees.extend(programs_in(dir));
+    }
+    for (name, mark) in ROOT_VARIABLES {
+        if let Some(root) = env.get(*name).map(Path::new).filter(|root| root.join(mark).exists()) {
+            search.add_tree(root);
+        }
+    }
+    let entries: BTreeSet<_> =
+        std::env::split_paths(env.get("PATH").map_or("", String::as_str)).collect();
+    for entry in &entries {
+        search.found.path_dirs.push(real_path(entry));
+        // The project's author controls what its own directories lead to.
+        if let Some(dir) = search.follow(entry).filter(|dir| dir.is_dir() && !is_system(dir)) {
+            search.add_path_dir(&dir);
+        }
+    }
+    // The sandbox gets no relative entries, but the user's own shell searches them.
+    let own_entries = std::env::split_paths(places.env.get("PATH").map_or("", String::as_str));
+    for relative in own_entries.filter(|dir| dir.is_relative()) {
+        let bases = [&places.cwd, &places.project];
+        search.found.path_dirs.extend(bases.map(|base| real_path(&base.join(&relative))));
+    }
+    search.found
+}
+
+fn is_system(path: &Path) -> bool {
+    SYSTEM_PREFIXES.iter().any(|prefix| path.starts_with(prefix))
+}
+
+impl Search<'_> {
+    fn in_project(&self, path: &Path) -> bool {
+        self.places.granted_project().is_some_and(|project| path.starts_with(project))
+    }
+
+    /// Where `path` leads, if that is outside the project. The links on the way are kept.
+    fn follow(&mut self, path: &Path) -> Option<PathBuf> {
+        let mut hops = Vec::new();
+        let mut read_link = |link: &Path| {
+            link.read_link().ok().inspect(|target| hops.push((link.to_owned(), target.clone())))
+        };
+        let end = resolve(Path::new("/"), path, Last::Follow, &mut read_link).ok()?;
+        let passes_project =
+            self.in_project(&end) || hops.iter().any(|(link, _)| self.in_project(link));
+        (!passes_project).then(|| self.found.links.extend(hops)).map(|()| end)
+    }
+
+    fn is_covered(&self, path: &Path) -> bool {
+        is_system(path) || path.ancestors().any(|above| self.found.trees.contains(above))
+    }
+
+    /// Gives its real path, unless granting it would open the project's parent, the home or a credential.
+    fn add_tree(&mut self, path: &Path) -> Option<PathBuf> {
+        let places = self.places;
+        let holds = |end: &PathBuf| {
+            places.granted_project().is_some_and(|project| project.starts_with(end))
+        };
+        let end = self
+            .follow(path)
+            .filter(|end| end.exists() && places.is_grantable(end) && !holds(end))?;
+        if !self.is_covered(&end) {
+            self.found.trees.insert(end.clone());
+        }
+        Some(end)
+    }
+
+    /// Any folder can be on `PATH`, so unless it belongs to an installation, only its programs are granted.
+    fn add_path_dir(&mut self, dir: &Path) {
+        self.add_installation_around(dir, false);
+        let is_covered =
+            self.is_covered(dir) || self.found.system.iter().any(|tree| dir.starts_with(tree));
+        for entry in dir.read_dir().into_iter().flatten().flatten() {
+            let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
+            // Most links in an installation are other names for the program beside them.
+            let leads_away =
+                || entry.path().read_link().is_ok_and(|target| target.components().count() > 1);
+            if is_covered && !(is_link && leads_away()) {
+                continue;
+            }
+            let is_program =
+                |file: std::fs::Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;
+            if entry.path().metadata().is_ok_and(is_program)
+                && let Some(end) = self.follow(&entry.path())
+            {
+                let is_nested =
+                    dir.parent().is_some_and(|prefix| is_covered && end.starts_with(prefix));
+                self.add_installation_around(end.parent().unwrap_or(&end), is_nested);
+                self.add_tree(&end);
+            }
+        }
+    }
+
+    /// `dir` holds a program. `is_nested` says that it lies within another installation.
+    fn add_installation_around(&mut self, dir: &Path, is_nested: bool) {
+        if self.is_covered(dir) || !self.visited.insert(dir.to_owned()) {
+            return;
+        }
+        let prefix = dir.parent().unwrap_or(dir);
+        let has_any = |marks: &[&str]| marks.iter().any(|mark| prefix.join(mark).exists());
+        let is_shared = self.places.home.join(".local").starts_with(prefix);
+        let in_repository = || {
+            let mut above =
+                prefix.ancestors().take_while(|above| !self.places.home.starts_with(above));
+            above.any(|above| above.join(".git").exists())
+        };
+        if let Some(manager) =
+            dir.ancestors().find(|above| IN_HOME.iter().any(|known| above.ends_with(known)))
+        {
+            self.add_tree(manager);
+        } else if let Some(vendor) =
+            dir.ancestors().find(|above| above.parent() == Some(Path::new("/opt")))
+        {
+            self.found.system.insert(vendor.to_owned());
+        } else if let Some(packages) =
+            dir.ancestors().filter(|above| above.ends_with("node_modules")).last()
+        {
+            self.add_tree(packages);
+        } else if dir.join("host/fxr").exists() {
+            self.add_parts(dir, DOTNET_PARTS);
+        } else if is_shared {
+            self.add_parts(prefix, &["lib/node_modules"]);
+        } else if has_any(PREFIX_MARKS)
+            || is_nested
+            || (dir.ends_with("bin") && has_any(INSTALLED_MARKS) && !in_repository())
+        {
+            let is_go = is_nested || has_any(&["pkg/tool"]);
+            self.add_parts(prefix, PREFIX_PARTS);
+            self.add_parts(prefix, if is_go { GO_PARTS } else { &[] });
+            self.add_base_interpreter(prefix);
+        } else if let Some(conda) =
+            prefix.parent().filter(|above| above.join("conda-meta").exists())
+        {
+            self.add_installation_around(&conda.join("bin"), false);
+        }
+    }
+
+    fn add_parts(&mut self, root: &Path, parts: &[&str]) {
+        for part in parts.iter().map(|part| root.join(part)).filter(|part| part.exists()) {
+            self.add_tree(&part);
+        }
+    }
+
+    /// A virtual environment has no standard library of its own.
+    fn add_base_interpreter(&mut self, prefix: &Path) {
+        let python = prefix.join("bin/python");
+        if let Some(end) =
+            prefix.join("pyvenv.cfg").exists().then(|| self.follow(&python)).flatten()
+        {
+            self.add_installation_around(end.parent().unwrap_or(&end), false);
+        }
     }
 }

@@ -9,6 +9,7 @@ use rustix::process::{Resource, Signal, chdir, set_parent_process_death_signal, 
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::context::Sandbox;
+use super::environment::environment;
 use super::listener::Listener;
 use super::sys::{self, StringList};
 use super::syscall_table::{self, CheckedReads};
@@ -30,17 +31,6 @@ const STEPS: [(Step, &str); 4] = [
     (Step::Landlock, "apply Landlock"),
     (Step::Seccomp, "install the seccomp filter"),
 ];
-/// Without `project-write` a live call cannot keep a cache in the project.
-const CACHES_IN_HOME: &[(&str, &str)] = &[
-    ("CARGO_TARGET_DIR", "~/.cache/cargo-target"),
-    ("COVERAGE_FILE", "~/.coverage"),
-    ("MYPY_CACHE_DIR", "~/.cache/mypy"),
-    ("PYTEST_ADDOPTS", "-o 'cache_dir=~/.cache/pytest'"),
-    ("RUFF_CACHE_DIR", "~/.cache/ruff"),
-];
-/// Java asks the user database for the home, which in the brokered view is another folder.
-const JAVAS_HOME: &[(&str, &str)] =
-    &[("GRADLE_USER_HOME", "~/.gradle"), ("MAVEN_OPTS", "-Duser.home=~")];
 const NOT_STARTED: i32 = 127;
 
 /// Everything that the child needs, made beforehand because it must not allocate.
@@ -64,24 +54,7 @@ pub(super) fn spawn(
 ) -> Result<(i32, Listener), SandboxError> {
     let strings =
         |texts: Vec<String>| texts.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>();
-    let mut env = job.env.clone();
-    env.extend(
-        sandbox
-            .spec
-            .home_variables
-            .iter()
-            .map(|(name, path)| (name.clone(), sandbox.home.join(path).display().to_string())),
-    );
-    let caches =
-        CACHES_IN_HOME.iter().filter(|_| sandbox.is_live && !sandbox.access.rules.writes_project);
-    let moved = caches.chain(JAVAS_HOME.iter().filter(|_| sandbox.private_view.is_none()));
-    let home = sandbox.home.display().to_string();
-    env = moved
-        .map(|(name, value)| (name.to_string(), value.replace('~', &home)))
-        .chain(env)
-        .collect();
-    env.insert("HOME".into(), sandbox.home.display().to_string());
-    env.insert("TMPDIR".into(), sandbox.temp.display().to_string());
+    let env = environment(sandbox, job);
     let env = strings(env.iter().map(|(name, value)| format!("{name}={value}")).collect())
         .map_err(SandboxError::at("pass the environment"))?;
     let argv = strings(job.argv.clone()).map_err(SandboxError::at("pass the arguments"))?;
@@ -97,6 +70,7 @@ pub(super) fn spawn(
         is_search: search.is_some(),
         filter: seccomp::compile(syscall_table::table(
             sandbox.landlock_abi,
+            sandbox.view(),
             search.unwrap_or(CheckedReads::All),
         )),
     };

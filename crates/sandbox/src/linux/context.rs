@@ -7,8 +7,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, PoisonError, RwLock};
 
 use rustix::fs::Mode;
-use skillcage_files::{Access, SurveyedProject};
-use skillcage_grants::{ProgramGuard, SandboxSpec};
+use skillcage_files::{Access, CacheCopies, SurveyedProject};
+use skillcage_grants::{ProgramGuard, SandboxSpec, View};
 
 use super::landlock::Covered;
 use super::view::{Layout, Shown};
@@ -21,6 +21,7 @@ pub(super) struct Sandbox {
     /// What the skill has made outside its grants, and may read.
     pub made: Vec<PathBuf>,
     pub writes: Mutex<Writes>,
+    pub cache_copies: Mutex<CacheCopies>,
     pub guard: Box<dyn ProgramGuard>,
     /// Missing in the brokered view.
     pub private_view: Option<Layout>,
@@ -61,6 +62,8 @@ pub(super) struct Writes {
     pub with_caller: HashSet<PathBuf>,
     /// The path that each draft stands for, by the text of its link under `/proc`.
     pub drafts: HashMap<PathBuf, PathBuf>,
+    /// In the brokered view: the written files that may name a path in the skill's own home.
+    pub naming_home: HashSet<PathBuf>,
     /// The skill's own folders in which something was changed.
     pub own_folders: HashSet<PathBuf>,
 }
@@ -80,6 +83,10 @@ impl Writes {
 }
 
 impl Sandbox {
+    pub(super) fn view(&self) -> View {
+        if self.private_view.is_some() { View::Private } else { View::Brokered }
+    }
+
     /// Whether Landlock lets a job read there by itself.
     pub(super) fn is_covered(&self, path: &Path) -> bool {
         self.covered.read().unwrap_or_else(PoisonError::into_inner).contains(path)

@@ -42,6 +42,8 @@ struct Builder<'a> {
     /// A tmpfs with the top layers, and the place of the new root.
     stage: PathBuf,
     overlays: Overlays,
+    /// The call's own folder, on the disk.
+    call_dir: &'a Path,
 }
 
 /// Makes the view this process's root. Gives the overlays, and a handle on each upper folder.
@@ -61,7 +63,7 @@ pub(super) fn enter(
     let scratch = if spec.only_reads { &stage } else { &setup.dir };
     let overlays =
         roots.map(|(index, root)| (root, scratch.join(format!("upper{index}")))).collect();
-    let builder = Builder { layout, stage, overlays };
+    let builder = Builder { layout, stage, overlays, call_dir: &setup.dir };
     // Nothing may reach the machine's own mounts, nor come from them later.
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
 
@@ -184,10 +186,13 @@ impl Builder<'_> {
             .try_for_each(|path| self.make_mount_point(path))?;
         let device_links =
             DEVICE_LINKS.iter().map(|(link, target)| (PathBuf::from(link), PathBuf::from(target)));
+        let shown_caches =
+            spec.files.caches.iter().filter(|cache| layout.shown_at(&cache.real).is_some());
         let moved = spec
             .home_links
             .iter()
             .map(|(relative, target)| (home.join(relative), target.clone()))
+            .chain(shown_caches.map(|cache| (home.join(&cache.in_home), cache.real.clone())))
             .filter(|(link, target)| link != target);
         let others =
             device_links.chain(spec.links.clone()).chain(self.links_into_view(home)).chain(moved);
@@ -244,6 +249,11 @@ impl Builder<'_> {
                 (_, Some(index)) => self.mount_overlay(index)?,
                 (Shown::ReadOnly, _) => {
                     self.bind(tree, tree, READ_ONLY | libc::MOUNT_ATTR_NODEV)?
+                }
+                (Shown::Writable, _) if self.layout.caches.contains_key(tree) => {
+                    // Not every file system can lie below an overlay.
+                    self.mount_cache(tree)
+                        .or_else(|_| self.bind(tree, tree, READ_ONLY | libc::MOUNT_ATTR_NODEV))?
                 }
                 (Shown::Writable, _) => self.bind(tree, tree, WRITABLE)?,
                 _ => {}
@@ -302,7 +312,24 @@ impl Builder<'_> {
         make_dir_like(upper, root).and_then(|()| fs::create_dir(&work))?;
         let mut lower = vec![open_dir(&self.stage.join(index.to_string()))?];
         lower.extend((index > 0).then(|| open_dir(root)).transpose()?);
-        let (upper, work) = (open_dir(upper)?, open_dir(&work)?);
+        self.mount_layers(root, &lower, upper, &work)
+    }
+
+    fn mount_cache(&self, cache: &Path) -> io::Result<()> {
+        let Some(upper) = self.layout.caches.get(cache) else { return Ok(()) };
+        let work = self.call_dir.join(upper.file_name().unwrap_or_default()).with_extension("work");
+        fs::create_dir_all(upper).and_then(|()| fs::create_dir(&work))?;
+        self.mount_layers(cache, &[open_dir(cache)?], upper, &work)
+    }
+
+    fn mount_layers(
+        &self,
+        root: &Path,
+        lower: &[OwnedFd],
+        upper: &Path,
+        work: &Path,
+    ) -> io::Result<()> {
+        let (upper, work) = (open_dir(upper)?, open_dir(work)?);
         let name = |dir: &OwnedFd| format!("/proc/self/fd/{}", dir.as_raw_fd());
         let lower_names = lower.iter().map(name).collect::<Vec<_>>().join(":");
         let options = format!(

@@ -41,6 +41,10 @@ impl Furnishing {
         if let Some(certificates) = &setup.certificates {
             own.make_file(Path::new(SandboxSpec::CA_FILE), certificates.as_bytes())?;
         }
+        for (relative, text) in spec.tool_settings.iter().filter(|(relative, _)| is_free(relative))
+        {
+            own.make_file(relative, text.as_bytes())?;
+        }
         let copies =
             layout.trees.iter().filter(|(_, shown)| **shown == Shown::Copy).map(|(path, _)| path);
         for path in layout.linked.iter().chain(copies) {

@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 
@@ -17,6 +18,7 @@ use super::search_programs::SearchPrograms;
 use super::tree::{JobState, lock};
 use super::{child, tracer, watchdog};
 use crate::job::{Job, JobReport, SandboxError, Stdio};
+use crate::platform::home_paths;
 
 /// Closing one of `cancellers` ends the job.
 pub(super) fn run_job(
@@ -86,6 +88,7 @@ fn run_once(
 
     // A copy that is still open would be taken for another program that writes to the file.
     drop(lock(&state.handing_over));
+    home_paths::restore_real_paths(sandbox, caller);
     caller.wait_until_files_are_closed();
     // A burst between two samples must not pass for success.
     let overran = (watchdog::bytes_written(sandbox, &state, caller, &[], Depth::Entries)
@@ -96,7 +99,16 @@ fn run_once(
     let tree = std::mem::take(&mut *lock(&state.tree));
     let ending =
         tree.limit.or(overran).map(Ending::Stopped).or(tree.first_ended.map(|(ending, _)| ending));
+    let caches = sandbox.private_view.iter().flat_map(|view| view.caches.keys());
+    let is_in_cache = |folder: &&PathBuf| caches.clone().any(|cache| folder.starts_with(cache));
+    let changed_in_caches = lock(&sandbox.writes)
+        .own_folders
+        .iter()
+        .filter(is_in_cache)
+        .map(|folder| folder.as_path().into())
+        .collect();
     Ok(JobReport {
+        changed_in_caches,
         ending: ending
             .ok_or_else(|| SandboxError::at("follow the command")("its exit was not seen"))?,
         denied,

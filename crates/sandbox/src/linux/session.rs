@@ -20,6 +20,7 @@ use super::probe::probe;
 use super::supervisor::Building;
 use super::tree::lock;
 use super::{channel, launch, real_files, supervisor};
+use crate::Service;
 use crate::job::{
     Built, Connection, Contact, Job, JobReport, OpenWish, SandboxError, Server, Setup, Stdio, Wish,
 };
@@ -226,8 +227,8 @@ async fn accept_connections(
                 port,
                 stream: stream.into(),
             }),
-            GatewayMessage::Server { port, is_private } => {
-                Contact::Server(Server { port, is_private, channel: stream })
+            GatewayMessage::Server { port, has_fixed_port } => {
+                Contact::Server(Server { port, has_fixed_port, channel: stream })
             }
             GatewayMessage::Wish { wish, program } => {
                 Contact::Wish(OpenWish { wish, program, channel: stream })
@@ -240,15 +241,36 @@ async fn accept_connections(
 #[derive(Serialize, serde::Deserialize)]
 pub(super) enum GatewayMessage {
     Connection { names: Vec<String>, port: u16 },
-    Server { port: u16, is_private: bool },
+    Server { port: u16, has_fixed_port: bool },
     Wish { wish: Wish, program: String },
 }
 
 impl OpenWish {
-    /// `descriptor` is the file or connection, if the wish is for one.
-    pub fn grant(self, descriptor: Option<OwnedFd>) -> io::Result<()> {
-        let descriptors = Vec::from_iter(descriptor.as_ref().map(AsFd::as_fd));
-        Ok(channel::send(&self.channel, b"y", &descriptors)?)
+    /// `descriptor` is the file or connection.
+    pub fn grant(self, descriptor: &OwnedFd) -> io::Result<()> {
+        Ok(channel::send(&self.channel, b"y", &[descriptor.as_fd()])?)
+    }
+}
+
+impl Service {
+    /// No socket has this abstract name. The broker answers for it.
+    fn socket_name(self) -> &'static [u8] {
+        match self {
+            Self::Signing => b"skillcage/signing",
+            Self::Pages => b"skillcage/pages",
+        }
+    }
+
+    /// For a program in the sandbox.
+    pub fn connect(self) -> io::Result<UnixStream> {
+        use std::os::linux::net::SocketAddrExt;
+        UnixStream::connect_addr(&std::os::unix::net::SocketAddr::from_abstract_name(
+            self.socket_name(),
+        )?)
+    }
+
+    pub(super) fn with_socket_name(name: &[u8]) -> Option<Self> {
+        [Self::Signing, Self::Pages].into_iter().find(|service| service.socket_name() == name)
     }
 }
 

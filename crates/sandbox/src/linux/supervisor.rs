@@ -186,6 +186,7 @@ fn build(
         is_live,
         own_home_folder,
         made: setup.made.clone(),
+        cache_copies: Mutex::default(),
         guard,
         spec,
         private_view,

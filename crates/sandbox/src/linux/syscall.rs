@@ -2,6 +2,7 @@
 
 use libc::*;
 use rustix::fs::{Access, AtFlags, Mode, OFlags, RenameFlags};
+use rustix::io::Errno;
 use skillcage_base::Last;
 
 /// The part of a register that the kernel reads as an `unsigned int`.
@@ -145,6 +146,17 @@ pub(super) enum Syscall {
     Listen {
         socket: i32,
     },
+    /// `getsockname`.
+    OwnAddress {
+        socket: i32,
+        buffer: u64,
+        length: u64,
+    },
+    /// One of [`CLOSED`].
+    Closed {
+        name: &'static str,
+        errno: Errno,
+    },
     SendTo {
         data: AddressArgument,
         address: AddressArgument,
@@ -168,6 +180,16 @@ pub(super) const ON_A_PROCESS: &[c_long] =
     &[SYS_sched_setaffinity, SYS_sched_setparam, SYS_sched_setscheduler, SYS_sched_setattr];
 pub(super) const SIGNALLING: &[c_long] =
     &[SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo];
+
+/// These fail like any call that is not allowed, and are named in a note if that ends a program.
+#[rustfmt::skip]
+pub(super) const CLOSED: &[(c_long, &str)] = &[
+    (SYS_shmget, "shmget"), (SYS_semget, "semget"), (SYS_msgget, "msgget"), (SYS_mq_open, "mq_open"),
+    (SYS_unshare, "unshare"), (SYS_setns, "setns"), (SYS_mount, "mount"), (SYS_chroot, "chroot"),
+    (SYS_pivot_root, "pivot_root"), (SYS_ptrace, "ptrace"), (SYS_bpf, "bpf"), (SYS_perf_event_open, "perf_event_open"),
+    (SYS_keyctl, "keyctl"), (SYS_add_key, "add_key"), (SYS_io_setup, "io_setup"), (SYS_personality, "personality"),
+    (SYS_userfaultfd, "userfaultfd"), (SYS_fanotify_init, "fanotify_init"),
+];
 
 impl Syscall {
     /// The calls that every architecture has.
@@ -206,6 +228,7 @@ impl Syscall {
             SYS_connect => Self::Connect { socket: int(a), address: address(b, c) },
             SYS_bind => Self::Bind { socket: int(a), address: address(b, c) },
             SYS_listen => Self::Listen { socket: int(a) },
+            SYS_getsockname => Self::OwnAddress { socket: int(a), buffer: b, length: c },
             SYS_sendto => Self::SendTo { data: address(b, c), address: address(e, f) },
             SYS_kill => Self::Signal { id: int(a) },
             SYS_fcntl => Self::Signal { id: int(c) },
@@ -213,7 +236,10 @@ impl Syscall {
             SYS_pidfd_open => Self::OpenProcess { id: int(a) },
             SYS_setpriority if low_bits(a) == PRIO_PROCESS => Self::ChangeProcess { id: int(b) },
             _ if SIGNALLING.contains(&number) || ON_A_PROCESS.contains(&number) => Self::ChangeProcess { id: int(a) },
-            _ => return None,
+            _ => {
+                let (_, name) = CLOSED.iter().find(|(closed, _)| *closed == number)?;
+                Self::Closed { name, errno: if number == SYS_unshare { Errno::PERM } else { Errno::NOSYS } }
+            }
         })
     }
 }

@@ -1,13 +1,17 @@
 //! The system calls that a job may make. What is not here does not exist for it: namespaces,
-//! mounts, `io_uring`, System V IPC, keyrings, `ptrace`, BPF, `clone3` and `openat2` among others.
+//! mounts, `io_uring`, keyrings, `ptrace`, BPF, `clone3` and `openat2` among others.
+
+use std::collections::BTreeMap;
 
 use libc::*;
+use skillcage_grants::View;
 
 use super::arch;
 use super::landlock::ABI_WITH_SIGNALS;
 use super::seccomp::Action::{self, Allow, Fail, If, Notify};
 use super::seccomp::Test::{HasAnyBit, IsNull, IsOneOf};
 use super::syscall::{DRAFT_DESCRIPTORS, FCHMODAT2, ON_A_PROCESS, SIGNALLING, low_bits};
+use crate::platform::syscall::CLOSED;
 
 /// These act only on the caller, on descriptors that it holds, or on names, sizes and times.
 #[rustfmt::skip]
@@ -44,8 +48,20 @@ const ALLOWED: &[c_long] = &[
     SYS_uname, SYS_sysinfo, SYS_getrandom, SYS_landlock_create_ruleset, SYS_landlock_add_rule,
     SYS_landlock_restrict_self,
     // sockets that the supervisor has connected
-    SYS_accept, SYS_accept4, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_shutdown, SYS_getsockname, SYS_getpeername,
+    SYS_accept, SYS_accept4, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_shutdown, SYS_getpeername,
     SYS_getsockopt, SYS_setsockopt,
+];
+
+/// Allowed in the private view, where the IPC namespace is the call's own.
+const SYSTEM_V: &[c_long] = &[
+    SYS_shmget,
+    SYS_shmat,
+    SYS_shmdt,
+    SYS_shmctl,
+    SYS_semget,
+    SYS_semop,
+    SYS_semtimedop,
+    SYS_semctl,
 ];
 
 /// The supervisor answers these, whatever their arguments.
@@ -88,7 +104,8 @@ const IOCTLS: &[u32] = &[
     low_bits(TIOCSWINSZ), low_bits(TIOCGPTN), low_bits(TIOCSPTLCK), low_bits(TIOCSCTTY), low_bits(TIOCNOTTY),
     low_bits(TIOCGPGRP), low_bits(TIOCSPGRP), low_bits(TIOCGSID), low_bits(TIOCPKT), low_bits(TIOCOUTQ),
     // These only tell of network interfaces.
-    low_bits(SIOCGIFNAME), low_bits(SIOCGIFINDEX), low_bits(SIOCGIFFLAGS), low_bits(SIOCGIFMTU),
+    low_bits(SIOCGIFNAME), low_bits(SIOCGIFINDEX), low_bits(SIOCGIFFLAGS), low_bits(SIOCGIFMTU), low_bits(SIOCGIFCONF),
+    low_bits(SIOCGIFADDR), low_bits(SIOCGIFNETMASK), low_bits(SIOCGIFBRDADDR), low_bits(SIOCGIFHWADDR),
 ];
 /// At any other limit than one byte, the kernel hands a dump to a crash handler outside the sandbox.
 const CORE: super::seccomp::Test = IsOneOf(&[RLIMIT_CORE]);
@@ -137,7 +154,6 @@ const FILTERED: &[(c_long, Action)] = &[
     (SYS_statx, when(2, HasAnyBit(IN_A_WALK), &Allow, &FROM_CWD)),
     (SYS_clone, when(0, HasAnyBit(ESCAPING_CLONE_FLAGS.cast_unsigned()), &Fail(EPERM), &Allow)),
     (SYS_close, when(0, IsOneOf(DRAFT_DESCRIPTORS), &Notify, &Allow)),
-    (SYS_unshare, Fail(EPERM)),
     (SYS_setrlimit, when(0, CORE, &Fail(0), &Allow)),
     (SYS_prlimit64, PRLIMIT),
     (SYS_ioctl, when(1, IsOneOf(IOCTLS), &Allow, &Fail(ENOTTY))),
@@ -176,14 +192,16 @@ const WRITES: super::seccomp::Test =
 const OPEN_IN_WALK: Action =
     when(2, HasAnyBit((O_DIRECTORY | O_NOFOLLOW).cast_unsigned()), &Allow, &Notify);
 
-pub(super) fn table(landlock_abi: u32, reads: CheckedReads) -> Vec<(c_long, Action)> {
+pub(super) fn table(landlock_abi: u32, view: View, reads: CheckedReads) -> Vec<(c_long, Action)> {
     let scopes_signals = landlock_abi >= ABI_WITH_SIGNALS;
-    let groups: [(&[c_long], Action); 8] = [
+    let groups: [(&[c_long], Action); 10] = [
         (arch::ALLOWED, Allow),
         (arch::BROKERED, Notify),
         (ALLOWED, Allow),
         (BROKERED, Notify),
         (EXTENDED_ATTRIBUTES, Fail(EOPNOTSUPP)),
+        (if view == View::Private { SYSTEM_V } else { &[] }, Allow),
+        (&[SYS_getsockname], if view == View::Private { Allow } else { Notify }),
         (ON_A_PROCESS, OWN_PROCESS),
         (SIGNALLING, if scopes_signals { Allow } else { Notify }),
         (&[SYS_pidfd_send_signal], if scopes_signals { Allow } else { Fail(ENOSYS) }),
@@ -203,7 +221,10 @@ pub(super) fn table(landlock_abi: u32, reads: CheckedReads) -> Vec<(c_long, Acti
         }
         _ => (number, action),
     };
-    grouped.chain(FILTERED.iter().copied()).map(with_reads).collect()
+    let closed = CLOSED.iter().map(|(number, _)| (*number, Notify));
+    // A later entry takes the place of an earlier one.
+    let rules: BTreeMap<_, _> = closed.chain(grouped).chain(FILTERED.iter().copied()).collect();
+    rules.into_iter().map(with_reads).collect()
 }
 
 /// Whether the supervisor may be what this call is waiting for.
@@ -213,7 +234,7 @@ pub(super) fn may_be_notified(number: c_long) -> bool {
         arch::BROKERED,
         ON_A_PROCESS,
         SIGNALLING,
-        &[SYS_close, SYS_newfstatat, SYS_prlimit64, SYS_statx],
+        &[SYS_close, SYS_getsockname, SYS_newfstatat, SYS_prlimit64, SYS_statx],
     ]
     .iter()
     .any(|group| group.contains(&number))
@@ -225,12 +246,12 @@ mod tests {
 
     #[test]
     fn no_call_is_listed_twice() {
-        let mut seen = HashSet::new();
-        let repeated: Vec<_> = super::table(6, super::CheckedReads::All)
-            .into_iter()
-            .map(|(number, _)| number)
-            .filter(|number| !seen.insert(*number))
-            .collect();
+        use super::{ALLOWED, BROKERED, EXTENDED_ATTRIBUTES, FILTERED, arch};
+        let plain =
+            [ALLOWED, BROKERED, EXTENDED_ATTRIBUTES, arch::ALLOWED, arch::BROKERED].concat();
+        let (numbers, mut seen) =
+            (plain.into_iter().chain(FILTERED.iter().map(|rule| rule.0)), HashSet::new());
+        let repeated: Vec<_> = numbers.filter(|number| !seen.insert(*number)).collect();
         assert_eq!(repeated, [0; 0]);
     }
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 
 use skillcage_files::Attempts;
-use skillcage_grants::{Ending, Limit};
+use skillcage_grants::{Denial, Ending, Limit};
 
 const THREADS_PER_PROCESS: u64 = 8;
 
@@ -35,6 +35,8 @@ pub(super) struct Tree {
     pub programs: BTreeSet<String>,
     /// By thread. An entry stays, emptied, until the stop that the broker has sent for it.
     pub helper_calls: std::collections::HashMap<i32, Option<super::helpers::HelperCall>>,
+    /// By process: the last system call that it was refused.
+    pub refused_calls: std::collections::HashMap<i32, Denial>,
     /// How and when the first process ended.
     pub first_ended: Option<(Ending, Instant)>,
     pub limit: Option<Limit>,

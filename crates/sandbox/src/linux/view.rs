@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use skillcage_files::Access;
+use skillcage_files::{Access, layer_of};
 use skillcage_grants::system::{DATA_TREES, OUTSIDE_DIR, PROGRAM_TREES, TEMP_DIRS};
 use skillcage_grants::{FileRules, PathPattern, SettledFacts};
 
+use super::namespaces;
 use crate::job::Setup;
 
 /// How a real file or tree is shown.
@@ -25,6 +26,8 @@ pub(super) enum Shown {
 #[derive(Debug, Default)]
 pub(super) struct Layout {
     pub trees: BTreeMap<PathBuf, Shown>,
+    /// Those of the writable trees that are overlays on a cache of the user's, each with its upper folder.
+    pub caches: BTreeMap<PathBuf, PathBuf>,
     /// Where the skill may make files of its own, in the new root.
     pub own: BTreeSet<PathBuf>,
     /// Where the skill's own home is shown, unless a grant shows the real one.
@@ -100,6 +103,12 @@ impl Layout {
                 .chain([setup.temp.as_path()])
                 .map(|dir| (dir.to_owned(), Shown::Writable)),
         );
+        for cache in rules.caches.iter().filter(|cache| cache.is_in_use) {
+            if cache.real.is_dir() && namespaces::check_owner(Some(&cache.real)).is_ok() {
+                layout.trees.insert(cache.real.clone(), Shown::Writable);
+                layout.caches.insert(cache.real.clone(), layer_of(cache, &setup.cache_layers));
+            }
+        }
         layout.drop_nested();
         layout.add_closed(access);
         layout.home = Some(rules.home.clone())
@@ -155,7 +164,10 @@ impl Layout {
                 .extend(is_fit.then(|| if is_in_home { outside(dir) } else { dir.to_owned() }));
             return;
         }
-        self.own.extend((!is_in_home).then(|| dir.to_owned()));
+        // The new root takes new names as it is, and holds the system too.
+        if !is_in_home && dir.parent().is_some() {
+            self.own.insert(dir.to_owned());
+        }
         if base.parent() == Some(dir) && base.symlink_metadata().is_ok_and(|found| found.is_file())
         {
             self.trees.insert(base.to_owned(), Shown::Copy);

@@ -117,7 +117,7 @@ fn exceeded(
     let exact = |task: &Task| {
         bytes(task, "smaps_rollup", ["Pss_Anon:", "Pss_Shmem:", "SwapPss:"]).or_else(|| cheap(task))
     };
-    let limit = sandbox.spec.limits.memory_bytes;
+    let limit = sandbox.spec.limits.memory_bytes.saturating_sub(detached_memory(sandbox));
     if processes.iter().filter_map(cheap).sum::<u64>() > limit
         && processes.iter().filter_map(exact).sum::<u64>() > limit
     {
@@ -125,6 +125,21 @@ fn exceeded(
     }
     (bytes_written(sandbox, state, caller, processes, depth) > sandbox.spec.limits.written_bytes)
         .then_some(Limit::Written)
+}
+
+/// The bytes in System V segments that no process has attached, and that so count for none.
+fn detached_memory(sandbox: &Sandbox) -> u64 {
+    const ATTACHMENTS: usize = 6;
+    const RESIDENT_BYTES: usize = 14;
+    let table = sandbox
+        .private_view
+        .as_ref()
+        .and_then(|_| std::fs::read_to_string("/proc/sysvipc/shm").ok());
+    let bytes = |line: &str| {
+        let field = |index| line.split_whitespace().nth(index)?.parse::<u64>().ok();
+        field(RESIDENT_BYTES).filter(|_| field(ATTACHMENTS) == Some(0))
+    };
+    table.unwrap_or_default().lines().filter_map(bytes).sum()
 }
 
 /// A process whose first thread has ended shows no memory or descriptors under its own id.
@@ -163,6 +178,12 @@ pub(super) fn bytes_written(
                 .own_home_folder
                 .iter()
                 .map(|home| PathBuf::from(format!("/proc/self/fd/{}", home.as_raw_fd())));
+            let caches = sandbox.private_view.iter().flat_map(|view| view.caches.keys());
+            // A cache of the user's can be too large to walk.
+            let changed = lock(&sandbox.writes).own_folders.clone().into_iter();
+            let in_caches =
+                changed.filter(|folder| caches.clone().any(|cache| folder.starts_with(cache)));
+            total = bytes_changed_since(in_caches, sandbox.start, Depth::Entries).0;
             sandbox.access.private.iter().chain(data_dir).cloned().chain(home).collect()
         } else {
             lock(&sandbox.writes).own_folders.iter().cloned().collect()
@@ -171,7 +192,8 @@ pub(super) fn bytes_written(
             bytes_changed_since(uppers, sandbox.start, Depth::Tree),
             bytes_changed_since(own, sandbox.start, depth),
         );
-        (total, has_blind_spot) = (in_copy.0.saturating_add(in_own.0), in_copy.1 || in_own.1);
+        (total, has_blind_spot) =
+            (total.saturating_add(in_copy.0).saturating_add(in_own.0), in_copy.1 || in_own.1);
         let in_real = sandbox.is_live.then(|| caller.measure()).flatten().unwrap_or(0);
         let copied =
             lock(&state.tree).copied.values().fold(0, |sum: u64, size| sum.saturating_add(*size));

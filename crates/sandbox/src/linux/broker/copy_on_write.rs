@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags, linkat, mkdirat, renameat_with, unlinkat};
 use rustix::io::Errno;
 use skillcage_files::{Entry, Refusal, copy_file};
-use skillcage_grants::{FileReason, SettledFacts};
+use skillcage_grants::FileReason;
+use skillcage_grants::secrets::{has_local_secret_path, has_secret_path};
 
 use super::super::listener::Answer;
 use super::super::tree::lock;
@@ -102,7 +103,7 @@ impl Request<'_> {
     ) -> Answered {
         self.check_writable(view, path)?;
         let access = &self.sandbox.access;
-        if path.symlink_metadata().is_err() && access.is_or_would_be_secret(path) {
+        if self.becomes_own_secret(path) {
             lock(&self.sandbox.writes).own_secrets.insert(path.to_owned());
         }
         self.adopt_foreign_file(path)?;
@@ -115,6 +116,15 @@ impl Request<'_> {
             self.check_read(path)?;
         }
         self.open_for_job(path, flags, mode)
+    }
+
+    /// Whether a write leaves a file with a secret's name that holds nothing of the user's secrets.
+    fn becomes_own_secret(&self, path: &Path) -> bool {
+        let access = &self.sandbox.access;
+        access.rules.in_project(path)
+            && (has_secret_path(path.as_os_str().as_encoded_bytes())
+                || has_local_secret_path(access.rules.with_own_folder(path)))
+            && (path.symlink_metadata().is_err() || access.may_read(path).is_ok())
     }
 
     /// Landlock's holes, and secrets that have appeared since the call began, must stay where they are.
@@ -179,7 +189,7 @@ impl Request<'_> {
         let (source, target) = (Entry::at(from)?, Entry::at(to)?);
         self.check_not_moved(from.parent().unwrap_or(from), &source.dir)?;
         self.check_not_moved(to.parent().unwrap_or(to), &target.dir)?;
-        if self.sandbox.access.is_or_would_be_secret(to) && target.status.is_none() {
+        if self.becomes_own_secret(to) {
             lock(&self.sandbox.writes).own_secrets.insert(to.to_owned());
         }
         let device = |entry: &Entry<'_>| rustix::fs::fstat(&entry.dir).map(|dir| dir.st_dev);

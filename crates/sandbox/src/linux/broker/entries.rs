@@ -9,6 +9,7 @@ use skillcage_base::Last;
 use skillcage_files::{Entry, Operation, Refusal};
 use skillcage_grants::FileReason;
 
+use super::super::home_paths;
 use super::super::listener::Answer;
 use super::super::syscall::PathArgument;
 use super::places::Place;
@@ -52,7 +53,12 @@ impl Request<'_> {
         let Some(path) = self.name_at(argument, Last::Keep)? else { return Ok(Answer::Continue) };
         self.change_name(
             &path,
-            |real| Ok(Operation::Symlink { target: target.as_path().into(), path: real.into() }),
+            |real| {
+                Ok(Operation::Symlink {
+                    target: home_paths::real_link_target(self.sandbox, &target).as_path().into(),
+                    path: real.into(),
+                })
+            },
             |entry| symlinkat(&target, &entry.dir, entry.name),
         )
     }

@@ -1,6 +1,6 @@
 //! Hands a live job's writes to the caller, and the caller's files to the job.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -8,11 +8,13 @@ use rustix::fs::{Access, AtFlags, Mode, OFlags, unlinkat};
 use rustix::io::Errno;
 use skillcage_files::{Attribute, Entry, Operation, Performed, Refusal, copy_content};
 
+use super::super::home_paths;
 use super::super::listener::Answer;
 use super::super::syscall::DRAFT_DESCRIPTORS;
 use super::super::tree::lock;
 use super::descriptors::hand_over;
 use super::request::{Answered, Request};
+use crate::platform::broker::request::link_text;
 
 impl Request<'_> {
     /// `paths` are those of the view that it changes, each with its real one.
@@ -26,6 +28,9 @@ impl Request<'_> {
             let is_in_home = self.in_real_home(path).is_some();
             if performed.is_draft || is_in_home {
                 lock(&self.sandbox.writes).with_caller.insert(real.to_path_buf());
+            }
+            if self.sandbox.private_view.is_none() && home_paths::names_home(real) {
+                lock(&self.sandbox.writes).naming_home.insert(real.to_path_buf());
             }
             if is_in_home {
                 self.update_link(path);
@@ -64,7 +69,7 @@ impl Request<'_> {
             ));
         };
         if performed.is_draft {
-            let link = Path::new(&format!("/proc/self/fd/{}", file.as_raw_fd())).read_link()?;
+            let link = link_text(file.as_fd())?;
             lock(&self.sandbox.writes).drafts.insert(link, real.to_owned());
             let mut numbers = DRAFT_DESCRIPTORS.iter().map(|number| number.cast_signed());
             let free = numbers.find(|number| writes && self.task.descriptor_path(*number).is_err());

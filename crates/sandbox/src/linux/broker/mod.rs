@@ -15,9 +15,10 @@ mod opening;
 mod paths;
 mod places;
 mod processes;
-mod publishing;
 mod request;
+mod servers;
 mod terminals;
+mod tool_caches;
 mod unix_sockets;
 mod wishes;
 
@@ -64,6 +65,10 @@ fn dispatch(request: &Request<'_>, syscall: Syscall) -> Answered {
         Syscall::Connect { socket, address } => request.connect(socket, address),
         Syscall::Bind { socket, address } => request.bind(socket, address),
         Syscall::Listen { socket } => request.listen(socket),
+        Syscall::OwnAddress { socket, buffer, length } => {
+            request.tell_own_address(socket, buffer, length)
+        }
+        Syscall::Closed { name, errno } => request.refuse_call(name, errno),
         Syscall::SendTo { data, address } => request.send_to(data, address),
         Syscall::Signal { id } => request.signal(id),
         Syscall::OpenProcess { id } => request.act_on_process(id, Answer::Continue),

@@ -19,13 +19,13 @@ use super::super::session::GatewayMessage;
 use super::super::syscall::AddressArgument;
 use super::super::tree::lock;
 use super::dns;
-use super::publishing::join;
 use super::request::{Answered, Broker, Request, remember};
-use super::wishes::Verdict;
+use super::servers::join;
 use crate::job::{Wish, is_listening};
 
 const TYPE_MASK: i32 = 0xf;
 const DNS_PORT: u16 = 53;
+const MAX_BOUND_DECOYS: usize = 64;
 const MAX_ALIASES: usize = 200;
 
 enum Address {
@@ -96,13 +96,24 @@ impl Request<'_> {
             Address::Internet(address) if self.is_decoy(socket)? => {
                 self.connect_datagram(socket, address)
             }
-            Address::Internet(address) => self.connect_stream(socket, address),
+            Address::Internet(address) => {
+                let names =
+                    is_local(address.ip()).then(|| self.names_of(address.ip().to_canonical()));
+                match names.and_then(|names| self.own_server(address, &names)) {
+                    Some(real) => self.connect_to_own_server(socket, real),
+                    None => self.connect_stream(socket, address),
+                }
+            }
             Address::Other => Err(Errno::AFNOSUPPORT.into()),
         }
     }
 
     pub(super) fn bind(&self, socket: i32, address: AddressArgument) -> Answered {
-        match self.read_address(address)? {
+        let address = self.read_address(address)?;
+        if let Address::Internet(address) = address {
+            lock(&self.broker.servers).fixed_ports.insert(address.port());
+        }
+        match address {
             Address::Unix(path) if !(self.has_own_network() && is_abstract_or_unnamed(&path)) => {
                 self.bind_unix(socket, &path)
             }
@@ -113,50 +124,25 @@ impl Request<'_> {
                 Err(Errno::ADDRNOTAVAIL.into())
             }
             Address::Internet(address) if address.port() == 0 && self.is_decoy(socket)? => {
-                Ok(Answer::Done)
+                self.bind_decoy(socket)
+            }
+            Address::Internet(address) if self.is_decoy(socket)? => {
+                Err(Refusal::Denied(Denial::Udp { address: address.to_string() }))
             }
             Address::Internet(address) if is_local(address.ip()) => {
-                self.ask_caller(Wish::Listen(address.port()), move |request, verdict| match verdict
-                {
-                    Verdict::Granted(_) => request.listen_on_loopback(socket, address),
-                    Verdict::Refused => Err(Refusal::Denied(Denial::Listen)),
-                })
+                self.bind_in_disguise(socket, address)
             }
-            _ => Err(Refusal::Denied(Denial::Listen)),
+            _ => Err(Errno::ADDRNOTAVAIL.into()),
         }
     }
 
-    /// The job shares the machine's network here, so its server never gets more than the loopback.
-    fn listen_on_loopback(&self, socket: i32, mut address: SocketAddr) -> Answered {
-        if address.ip().is_unspecified() {
-            address.set_ip(Ipv4Addr::LOCALHOST.into());
-        }
-        let listener = TcpListener::bind(address)?;
-        remember(&mut lock(&self.broker.sockets).listening, listener.as_fd())?;
-        self.offer_server(listener.local_addr()?)?;
-        self.swap(socket, listener.as_fd())
-    }
-
-    pub(super) fn listen(&self, socket: i32) -> Answered {
-        if self.has_own_network() {
-            // Whoever tried too early was waiting for this server, and not for one outside.
-            let bound = SocketAddr::try_from(rustix::net::getsockname(self.take_socket(socket)?)?);
-            let own = bound.ok().map(|address| address.port());
-            lock(&self.broker.state.denied).list.retain(|attempt| {
-                !matches!(&attempt.denial, Denial::Connect { host, port } if is_loopback(host) && *port == own)
-            });
-            if let Some(address) = bound
-                .ok()
-                .filter(|address| self.sandbox.spec.is_agents_shell && address.port() != 0)
-            {
-                self.offer_server(address)?;
-            }
-            return Ok(Answer::Continue);
-        }
-        match lock(&self.broker.sockets).listening.contains(&self.task.descriptor_path(socket)?) {
-            true => Ok(Answer::Done),
-            false => Err(Refusal::Denied(Denial::Listen)),
-        }
+    /// Gradle waits on such a socket for word from its other runs, and must simply hear nothing.
+    fn bind_decoy(&self, socket: i32) -> Answered {
+        let ((near, far), sockets) = (loopback_pair()?, &mut *lock(&self.broker.sockets));
+        remember(&mut sockets.decoys, near.as_fd())?;
+        sockets.silent_peers.push_front(far);
+        sockets.silent_peers.truncate(MAX_BOUND_DECOYS);
+        self.swap(socket, near.as_fd())
     }
 
     pub(super) fn send_to(&self, data: AddressArgument, address: AddressArgument) -> Answered {
@@ -198,14 +184,7 @@ impl Request<'_> {
         &self,
         connect: impl FnOnce() -> Result<(), Errno> + Send + 'static,
     ) -> Answered {
-        let (broker, call) = (Arc::clone(self.broker), *self.call);
-        let answer = move || {
-            broker.listener.answer(&call, connect().map_or_else(Answer::Fail, |()| Answer::Done))
-        };
-        std::thread::Builder::new()
-            .spawn(answer)
-            .map(|_| Answer::Later)
-            .map_err(|_| Errno::AGAIN.into())
+        self.on_own_thread(|_| Ok(connect().map(|()| Answer::Done)?))
     }
 
     fn connect_in_own_network(&self, socket: i32, address: SocketAddr) -> Answered {
@@ -214,7 +193,7 @@ impl Request<'_> {
         let is_stream = rustix::net::sockopt::socket_type(&taken)? == SocketType::STREAM;
         let is_local = is_local(ip);
         let names = self.names_of(ip);
-        let has_own_server = is_local && is_stream && is_listening(port);
+        let has_own_server = is_local && self.own_server(address, &names).is_some();
         if !is_stream && (port == DNS_PORT || !is_local) {
             return self.connect_datagram(socket, address);
         } else if is_stream
@@ -224,30 +203,41 @@ impl Request<'_> {
         {
             return self.connect_stream(socket, address);
         } else if is_stream && !has_own_server {
-            return self.connect_to_local_port(socket, &names, port, move |request, denial| {
-                request.note(denial);
-                Ok(rustix::net::connect(&taken, &address).map(|()| Answer::Done)?)
-            });
+            return self.connect_to_local_port(socket, &names, port);
         }
         self.answer_later(move || rustix::net::connect(&taken, &address))
     }
 
+    /// Where the job's own server on that port is. A grant means the machine's, once the job has closed its own.
+    fn own_server(&self, address: SocketAddr, names: &[String]) -> Option<SocketAddr> {
+        let port = address.port();
+        let real =
+            lock(&self.broker.servers).real_address(port, address.ip().to_canonical().is_ipv6())?;
+        let is_granted = names.iter().any(|name| self.sandbox.spec.hosts.allows(name, Some(port)));
+        (!is_granted || is_listening(real.port())).then_some(real)
+    }
+
+    /// Connecting may have to wait for the server, which may be waiting for the broker.
+    fn connect_to_own_server(&self, socket: i32, real: SocketAddr) -> Answered {
+        self.on_own_thread(move |request| {
+            let connection = TcpStream::connect(real)?;
+            connection.set_nodelay(true)?;
+            request.swap(socket, connection.as_fd())
+        })
+    }
+
     /// Another call of the project may serve it, or a person may grant it.
-    fn connect_to_local_port(
-        &self,
-        socket: i32,
-        names: &[String],
-        port: u16,
-        refused: impl FnOnce(&Request<'_>, Denial) -> Answered + Send + 'static,
-    ) -> Answered {
+    fn connect_to_local_port(&self, socket: i32, names: &[String], port: u16) -> Answered {
         let denial = self.denied_connection(names, port);
+        let refuse = |request: &Request<'_>| {
+            request.note(denial);
+            Err(Errno::CONNREFUSED.into())
+        };
         if names.iter().any(|name| self.sandbox.spec.hosts.denial(name, Some(port)).is_some()) {
-            return refused(self, denial);
+            return refuse(self);
         }
-        self.ask_caller(Wish::Port(port), move |request, verdict| {
-            let Verdict::Granted(Some(connection)) = verdict else {
-                return refused(request, denial);
-            };
+        self.ask_caller(Wish::Port(port), move |request, granted| {
+            let Some(connection) = granted else { return refuse(request) };
             // The job must not hold a socket of another network, which it could connect anew.
             let (near, far) = loopback_pair()?;
             far.set_nodelay(true)?;
@@ -301,8 +291,7 @@ impl Request<'_> {
             Some(index) => names.swap(0, index),
             None if is_askable() => {}
             None if is_local(address.ip()) => {
-                let refused = |_: &Request<'_>, denial| Err(Refusal::Denied(denial));
-                return self.connect_to_local_port(socket, &names, port, refused);
+                return self.connect_to_local_port(socket, &names, port);
             }
             None => return Err(Refusal::Denied(self.denied_connection(&names, port))),
         }
@@ -365,10 +354,6 @@ fn loopback_pair() -> std::io::Result<(TcpStream, TcpStream)> {
             return Ok((near, far));
         }
     }
-}
-
-fn is_loopback(host: &str) -> bool {
-    host.contains("localhost") || host.parse().is_ok_and(is_local)
 }
 
 fn is_local(ip: IpAddr) -> bool {

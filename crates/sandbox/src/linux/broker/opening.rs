@@ -7,6 +7,7 @@ use rustix::io::Errno;
 
 use super::super::context::Sandbox;
 use super::super::helpers::HelperCall;
+use super::super::home_paths;
 use super::super::landlock::ABI_WITH_TRUNCATE;
 use super::super::listener::Answer;
 use super::super::sys;
@@ -17,7 +18,6 @@ use super::dns::HOSTS_FILE;
 use super::paths::{Located, Target};
 use super::places::Place;
 use super::request::{Answered, Request};
-use super::wishes::Verdict;
 use crate::job::Wish;
 use skillcage_base::Last;
 use skillcage_files::{Operation, Refusal, in_memory, open_filtered, open_to_read};
@@ -29,6 +29,7 @@ const MAX_READS: usize = 2000;
 impl Request<'_> {
     pub(super) fn open(&self, argument: PathArgument, flags: OFlags, mode: Mode) -> Answered {
         if flags.contains(OFlags::PATH) {
+            self.bring_spelled_from_cache(argument.dir, &self.task.read_path(argument.address)?);
             return Ok(Answer::Continue);
         }
         // Landlock asks for no right when the access mode is 3, nor before ABI 3 for truncating
@@ -61,6 +62,7 @@ impl Request<'_> {
             Located::Nothing => return Err(Errno::NOENT.into()),
         };
         let path = &target.path;
+        self.bring_from_cache(path, only_reads);
         let may_create = || {
             flags.contains(OFlags::CREATE)
                 && (path.parent().is_some_and(Path::exists)
@@ -104,6 +106,7 @@ impl Request<'_> {
         if !access.is_plainly_readable(&path)
             || self.with_caller(&path).is_some()
             || self.is_emptied(&path)
+            || home_paths::is_translated(self.sandbox, &path)
             || !self.sandbox.is_covered(&path)
         {
             return None;
@@ -155,6 +158,9 @@ impl Request<'_> {
         }
         let file = match decided {
             Ok(()) if self.sandbox.access.is_filtered(path) => open_filtered(path)?,
+            Ok(()) if home_paths::is_translated(self.sandbox, path) => {
+                home_paths::open_translated(self.sandbox, path)?
+            }
             Ok(()) if path == Path::new(HOSTS_FILE) && self.sandbox.spec.hosts.needs_proxy() => {
                 in_memory(self.resolver().hosts_file().as_bytes())?
             }
@@ -177,8 +183,8 @@ impl Request<'_> {
             Err(_) if path.symlink_metadata().is_err() => return Err(Errno::NOENT.into()),
             // Tools that look for a `.env` go on if it is empty, and stop if it is closed.
             Err(Refusal::Denied(denial @ Denial::Read { reason: FileReason::Secret, .. })) => {
-                return self.ask_caller(Wish::Secret(path.into()), move |request, verdict| {
-                    let Verdict::Granted(Some(file)) = verdict else {
+                return self.ask_caller(Wish::Secret(path.into()), move |request, granted| {
+                    let Some(file) = granted else {
                         request.note(denial);
                         return Ok(hand_over(in_memory(b"")?, flags));
                     };
@@ -266,6 +272,7 @@ impl Request<'_> {
     /// `stat` and `access`, which are always allowed.
     pub(super) fn inspect(&self, argument: PathArgument, access: Access) -> Answered {
         let Ok(path) = self.task.read_path(argument.address) else { return Ok(Answer::Continue) };
+        self.bring_spelled_from_cache(argument.dir, &path);
         if path.starts_with(&self.sandbox.home) && !path.exists() && !self.update_link(&path) {
             self.note_missed(&path);
         }

@@ -79,6 +79,7 @@ impl Request<'_> {
         }
         if spelled.components().all(|part| part != Component::ParentDir) {
             let path: PathBuf = base.join(spelled).components().collect();
+            self.bring_from_cache(&path, false);
             // One name that is not followed cannot lead anywhere else.
             if last == Last::Keep && path.parent() == Some(&base) {
                 return Ok(Located::Named(Target { path, is_missing: false, must_be_dir }));
@@ -107,9 +108,8 @@ impl Request<'_> {
             Some("/proc/thread-self") => {
                 Some(format!("{}/task/{}", self.task.process(), self.task.0).into())
             }
-            _ => link
-                .read_link()
-                .ok()
+            _ => self
+                .link_at(link)
                 .map(
                     |target| {
                         if is_descriptor_link(link) { self.behind_draft(target) } else { target }
@@ -124,12 +124,18 @@ impl Request<'_> {
         });
         match (path?, unnamed) {
             (path, None) => {
+                self.bring_from_cache(&path, false);
                 let is_missing = matches!(rustix::fs::lstat(&path), Err(Errno::NOENT));
                 Ok(Located::Named(Target { path, is_missing, must_be_dir }))
             }
             (path, Some((unnamed, link))) if path == unnamed => Ok(Located::Unnamed(link)),
             _ => Err(Errno::NOENT),
         }
+    }
+
+    fn link_at(&self, path: &Path) -> Option<PathBuf> {
+        self.bring_from_cache(path, false);
+        path.read_link().ok()
     }
 
     /// Landlock's rules belong to inodes, so whatever takes this name next has none.

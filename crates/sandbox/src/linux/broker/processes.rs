@@ -28,6 +28,14 @@ impl Request<'_> {
         }
     }
 
+    /// Programs try many calls that they can do without, so it is reported only if this process then fails.
+    pub(super) fn refuse_call(&self, name: &'static str, errno: Errno) -> Answered {
+        let program = self.task.argv_text().into_iter().next().unwrap_or_default();
+        let denial = Denial::SystemCall { name: name.into(), program };
+        lock(&self.broker.state.tree).refused_calls.insert(self.task.process(), denial);
+        Err(errno.into())
+    }
+
     /// As for `kill`: a negative id is a process group.
     pub(super) fn signal(&self, id: i32) -> Answered {
         if id >= 0 {
@@ -48,6 +56,9 @@ impl Request<'_> {
     pub(super) fn check_process_file(&self, path: &Path) -> Option<Result<(), Refusal>> {
         let mut parts = path.strip_prefix("/proc").ok()?.iter();
         let Some(first) = parts.next() else { return Some(Ok(())) };
+        if first == "sysvipc" && self.sandbox.private_view.is_some() {
+            return Some(Ok(()));
+        }
         let id: i32 = first.to_str()?.parse().ok()?;
         let tree = lock(&self.broker.state.tree);
         let is_private = self.sandbox.private_view.is_some();

@@ -1,6 +1,7 @@
 //! One notified call, with what is needed to answer it.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
+use std::net::TcpStream;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -17,6 +18,7 @@ use super::super::session::GatewayMessage;
 use super::super::task::Task;
 use super::super::tree::{JobState, lock};
 use super::dns::Names;
+use super::servers::Servers;
 
 const MAX_REMEMBERED_SOCKETS: usize = 4096;
 
@@ -25,18 +27,24 @@ pub(super) type Answered = Result<Answer, Refusal>;
 /// Sockets of the broker's making, by the text of their link under `/proc`.
 #[derive(Default)]
 pub(super) struct Sockets {
-    /// Unconnected TCP sockets that stand in for UDP ones, and can send nothing.
+    /// TCP sockets that stand in for UDP ones, and can send nothing.
     pub decoys: HashSet<PathBuf>,
+    /// The far ends of the decoys that are bound, which keep a read from those waiting.
+    pub silent_peers: VecDeque<TcpStream>,
     pub listening: HashSet<PathBuf>,
-    pub offered_ports: HashSet<u16>,
 }
 
 pub(super) fn remember(set: &mut HashSet<PathBuf>, socket: BorrowedFd<'_>) -> Result<(), Refusal> {
     if set.len() >= MAX_REMEMBERED_SOCKETS {
         set.clear();
     }
-    set.insert(Path::new(&format!("/proc/self/fd/{}", socket.as_raw_fd())).read_link()?);
+    set.insert(link_text(socket)?);
     Ok(())
+}
+
+/// What a descriptor's link under `/proc` says, which is the same in every process that holds it.
+pub(super) fn link_text(descriptor: BorrowedFd<'_>) -> std::io::Result<PathBuf> {
+    Path::new(&format!("/proc/self/fd/{}", descriptor.as_raw_fd())).read_link()
 }
 
 /// The state of one job.
@@ -47,6 +55,7 @@ pub(in super::super) struct Broker {
     /// Carries connections to granted hosts to the caller.
     pub(super) gateway: Arc<OwnedFd>,
     pub(super) sockets: Mutex<Sockets>,
+    pub(super) servers: Mutex<Servers>,
     pub(super) names: Arc<Mutex<Names>>,
     /// The pseudo-terminals that the job has made, each with a handle on that very one.
     pub(super) terminals: Mutex<std::collections::HashMap<PathBuf, OwnedFd>>,
@@ -68,6 +77,7 @@ impl Broker {
             listener,
             gateway,
             sockets: Mutex::default(),
+            servers: Mutex::default(),
             names: Arc::default(),
             terminals: Mutex::default(),
             caller,

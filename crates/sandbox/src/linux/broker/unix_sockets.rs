@@ -14,18 +14,21 @@ use super::super::sys;
 use super::super::tree::lock;
 use super::places::Place;
 use super::request::{Answered, Request, remember};
-use super::wishes::Verdict;
+use super::servers::BACKLOG;
+use crate::Service;
 use crate::job::Wish;
 use skillcage_base::Last;
 use skillcage_files::{Operation, Refusal};
 use skillcage_grants::Denial;
 
-const BACKLOG: i32 = 4096;
-
 impl Request<'_> {
     pub(super) fn connect_unix(&self, socket: i32, spelled: &Path) -> Answered {
         let abstract_name = spelled.as_os_str().as_encoded_bytes().strip_prefix(b"\0");
-        if let Some(name) = abstract_name.filter(|_| self.has_own_network()) {
+        if let Some(service) = abstract_name.and_then(Service::with_socket_name) {
+            return self.ask_caller(Wish::Service(service), move |request, granted| {
+                request.swap(socket, granted.ok_or(Errno::CONNREFUSED)?.as_fd())
+            });
+        } else if let Some(name) = abstract_name.filter(|_| self.has_own_network()) {
             let (taken, address) =
                 (self.take_socket(socket)?, SocketAddrUnix::new_abstract_name(name)?);
             return self.answer_later(move || connect(&taken, &address));
@@ -78,9 +81,9 @@ impl Request<'_> {
         refusal: impl FnOnce(&Request<'_>) -> Refusal + Send + 'static,
     ) -> Answered {
         let wish = Wish::Socket(self.real_path(&path).as_path().into());
-        self.ask_caller(wish, move |request, verdict| match verdict {
-            Verdict::Granted(Some(connection)) => request.swap(socket, connection.as_fd()),
-            _ => Err(refusal(request)),
+        self.ask_caller(wish, move |request, granted| match granted {
+            Some(connection) => request.swap(socket, connection.as_fd()),
+            None => Err(refusal(request)),
         })
     }
 
