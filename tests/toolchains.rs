@@ -35,7 +35,7 @@ fn a_cache_is_used_and_added_to_and_never_changed() {
         world.exec(work).gives("index\nnew\n");
         assert_eq!(world.sh("cat ~/.cache/uv/a/*"), "kept first ");
         world.write("~/.cache/uv/a/index", "second ");
-        world.exec(": uv; cd ~/.cache/uv/a && cat index gone new").gives("second kept own");
+        world.exec("cd ~/.cache/uv/a && uv=1 cat index gone new").gives("second kept own");
     });
 }
 

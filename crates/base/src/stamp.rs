@@ -27,6 +27,11 @@ impl FileStamp {
         Self(file.len(), (file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec()))
     }
 
+    /// Whether the last change was surely made before this moment.
+    pub fn is_older_than(&self, moment: SystemTime) -> bool {
+        latest_moment_of(self.2) < moment
+    }
+
     /// How long until a further change would be sure to give another stamp.
     pub fn time_to_settle(&self) -> Duration {
         let left = latest_moment_of(self.2).duration_since(SystemTime::now());

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use skillcage_engine::changes::{Change, GitChange, PathEntry, Verb};
 use skillcage_engine::diffs::{hunks, not_shown, ordered};
 use skillcage_engine::files::State;
-use skillcage_engine::git_diffs::{patches, staged};
+use skillcage_engine::git_diffs::{patches, staged, stashed};
 use skillcage_engine::grants::Kind;
 use skillcage_engine::{Places, mask, printable, shown_path};
 
@@ -34,7 +34,7 @@ fn ref_diffs(
 
 fn diff_of(change: &Change, entry: &PathEntry) -> Option<String> {
     (entry.kind == Kind::Git)
-        .then(|| staged(change, entry))
+        .then(|| staged(change, entry).or_else(|| stashed(change, entry)))
         .flatten()
         .or_else(|| hunks(change, entry))
 }

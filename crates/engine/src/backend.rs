@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use skillcage_changes::{Call, LiveFiles};
 use skillcage_files::{Access, RealFiles};
-use skillcage_grants::View;
+use skillcage_grants::{FileRules, View};
 use skillcage_policy::{Permit, PermittedLine};
 use skillcage_proxy::Proxy;
 use skillcage_sandbox::{
@@ -41,13 +41,22 @@ pub(crate) enum Writes {
     },
 }
 
+/// A sandbox that is ready for its lines.
+pub(crate) struct Opened {
+    pub backend: Backend,
+    pub view: View,
+    pub writes: Writes,
+    /// Its rules, with what the walk of the project has added.
+    pub rules: FileRules,
+}
+
 impl Backend {
     pub(crate) fn open(
         engine: &Engine,
         permit: &Permit,
         call: &Call,
         cache_layers: Option<&Path>,
-    ) -> Result<(Self, View, Writes), Error> {
+    ) -> Result<Opened, Error> {
         let spec = permit.sandbox();
         let mut modules = permit.lines().iter().flat_map(PermittedLine::helpers).peekable();
         // Where there is a native sandbox, helpers run in it too.
@@ -74,7 +83,8 @@ impl Backend {
             let session = PortableSession::open(&engine.wasm, permit, &setup)?;
             let files =
                 call.live_files(Access::new(spec.files.clone(), vec![setup.home, setup.temp])?);
-            return Ok((Self::Portable(Box::new(session)), View::Brokered, Writes::Live(files)));
+            let (backend, writes) = (Self::Portable(Box::new(session)), Writes::Live(files));
+            return Ok(Opened { backend, view: View::Brokered, writes, rules: spec.files.clone() });
         }
         modules.try_for_each(|module| engine.wasm.precompile(module, spec.limits))?;
         // One that no line names may never be called, so its fault shows only if it is.
@@ -110,12 +120,13 @@ impl Backend {
                 opened => opened,
             }?;
         let access = Access::with_findings(spec.files.clone(), findings);
+        let rules = access.rules.clone();
         let writes = if is_live {
             Writes::Live(call.live_files(access))
         } else {
             Writes::Preview { access: access.into(), overlays, indexes }
         };
-        Ok((Self::Native { session, shell, proxy }, view, writes))
+        Ok(Opened { backend: Self::Native { session, shell, proxy }, view, writes, rules })
     }
 
     pub(crate) async fn run(
@@ -127,12 +138,8 @@ impl Backend {
         wishes: &Arc<Wishes>,
         files: Option<Arc<dyn RealFiles>>,
     ) -> Result<JobReport, SandboxError> {
-        let mut job = Job {
-            argv: Vec::new(),
-            env: permit.env().clone(),
-            cwd: permit.cwd().to_owned(),
-            search_programs: line.search_programs().clone(),
-        };
+        let mut job =
+            Job { argv: Vec::new(), env: permit.env().clone(), cwd: permit.cwd().to_owned() };
         let (session, shell, proxy) = match self {
             Self::Portable(session) => {
                 let files = files

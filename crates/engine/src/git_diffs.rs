@@ -9,7 +9,7 @@ use skillcage_changes::{Change, GitChange, PathEntry, Side};
 use skillcage_git::{Git, Index, IndexEntry, RefMove, RefValue, Repository, hex, mode};
 use skillcage_grants::secrets::{has_local_secret_path, has_secret_path};
 
-use crate::diffs::{MAX_DIFFED_BYTES, content_of, escaped, hunks_between, not_shown};
+use crate::diffs::{MAX_DIFFED_BYTES, content_of, escaped, hunks, hunks_between, not_shown};
 use crate::output::mask;
 
 const MAX_SHOWN_COMMITS: usize = 200;
@@ -54,7 +54,7 @@ fn quoted_object(git: &Git, id: &str) -> String {
 pub(crate) fn commits_of(change: &Change, part: &GitChange, one: &RefMove) -> Commits {
     let old_of = |one| revision(part, one, |one| &one.old);
     let moved = part.refs.iter().map(|other| format!("--exclude={}", other.name));
-    let mut range = match (old_of(one), revision(part, one, |one| &one.new)) {
+    let range = match (old_of(one), revision(part, one, |one| &one.new)) {
         (Some(old), Some(new)) => vec![format!("{old}...{new}")],
         (None, Some(new)) => {
             let earlier = part.refs.iter().filter_map(old_of);
@@ -63,9 +63,6 @@ pub(crate) fn commits_of(change: &Change, part: &GitChange, one: &RefMove) -> Co
         }
         _ => return Commits { gained: Vec::new(), dropped: 0 },
     };
-    if one.name == "refs/stash" {
-        range.splice(..0, new_stash_entries(change, part));
-    }
     let start =
         ["rev-list", "--left-right", "--no-commit-header", "--format=%m%H %s"].map(str::to_owned);
     let listed = git_of(change, &part.git_dir).run(&[&start[..], &range].concat(), b"");
@@ -77,15 +74,12 @@ pub(crate) fn commits_of(change: &Change, part: &GitChange, one: &RefMove) -> Co
     }
 }
 
-/// Only the stash's log names the entries below its top.
-fn new_stash_entries(change: &Change, part: &GitChange) -> Vec<String> {
-    let Some(log) =
-        change.entries().find(|entry| entry.path() == part.git_dir.join("logs/refs/stash"))
-    else {
-        return Vec::new();
-    };
-    let [old, mut new] = [Side::Old, Side::New].map(|side| {
-        let text = String::from_utf8_lossy(&content_of(change, log, side).unwrap_or_default())
+/// What is stashed anew, if the entry is the stash's log. Only that names the entries below the top.
+pub fn stashed(change: &Change, entry: &PathEntry) -> Option<String> {
+    let git_dir =
+        entry.path().ancestors().nth(3).filter(|_| entry.path().ends_with("logs/refs/stash"))?;
+    let [old, new] = [Side::Old, Side::New].map(|side| {
+        let text = String::from_utf8_lossy(&content_of(change, entry, side).unwrap_or_default())
             .into_owned();
         let ids = text.lines().filter_map(|line| line.split(' ').nth(1));
         Vec::from_iter(
@@ -93,8 +87,12 @@ fn new_stash_entries(change: &Change, part: &GitChange) -> Vec<String> {
                 .map(str::to_owned),
         )
     });
-    new.retain(|id| !old.contains(id));
-    new
+    let (git, mut text) = (git_of(change, git_dir), hunks(change, entry)?);
+    for id in new.iter().rev().skip(1).filter(|id| !old.contains(id)).take(MAX_SHOWN_COMMITS) {
+        let parts = git.text(&["rev-list", id, "--not", &format!("{id}^")], "").unwrap_or_default();
+        text.extend(parts.lines().map(|id| format!("commit {id}\n{}", patch_of(&git, id))));
+    }
+    Some(text)
 }
 
 /// Each commit that the move brings, with what it changes in its first parent.
@@ -118,44 +116,48 @@ pub fn patches(change: &Change, part: &GitChange, one: &RefMove) -> String {
     }
     for (id, subject) in gained.iter().take(MAX_SHOWN_COMMITS) {
         let _ = writeln!(text, "commit {id} {subject}");
-        text += &quoted_object(&git, id);
-        let arguments = [
-            "diff-tree",
-            "-r",
-            "-z",
-            "--root",
-            "--no-renames",
-            "--no-commit-id",
-            "--diff-merges=first-parent",
-            id,
-        ];
-        let Ok(listed) = git.run(&arguments, b"") else {
-            text += "  WARNING: git cannot show this commit\n";
-            continue;
-        };
-        let fields: Vec<_> = listed.split(|&byte| byte == 0).collect();
-        let files = fields.chunks_exact(2).filter_map(|pair| {
-            let header = String::from_utf8_lossy(pair[0]);
-            let [old_mode, new_mode, old, new, _] =
-                header.strip_prefix(':')?.split(' ').collect::<Vec<_>>()[..]
-            else {
-                return None;
-            };
-            let version = |mode, id: &str| {
-                Some((u32::from_str_radix(mode, 8).ok().filter(|mode| *mode != 0)?, id.to_owned()))
-            };
-            Some(ChangedFile {
-                path: pair[1],
-                old: version(old_mode, old),
-                new: version(new_mode, new),
-            })
-        });
-        text += &diffs_of(&git, &files.collect::<Vec<_>>());
+        text += &patch_of(&git, id);
     }
     if let Some(more) = gained.len().checked_sub(MAX_SHOWN_COMMITS).filter(|more| *more > 0) {
         let _ = writeln!(text, "  WARNING: not shown are {} before these", counted(more));
     }
     text
+}
+
+/// What a commit says, and what it changes in its first parent.
+fn patch_of(git: &Git, id: &str) -> String {
+    let text = quoted_object(git, id);
+    let arguments = [
+        "diff-tree",
+        "-r",
+        "-z",
+        "--root",
+        "--no-renames",
+        "--no-commit-id",
+        "--diff-merges=first-parent",
+        id,
+    ];
+    let Ok(listed) = git.run(&arguments, b"") else {
+        return text + "  WARNING: git cannot show this commit\n";
+    };
+    let fields: Vec<_> = listed.split(|&byte| byte == 0).collect();
+    let files = fields.chunks_exact(2).filter_map(|pair| {
+        let header = String::from_utf8_lossy(pair[0]);
+        let [old_mode, new_mode, old, new, _] =
+            header.strip_prefix(':')?.split(' ').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let version = |mode, id: &str| {
+            Some((u32::from_str_radix(mode, 8).ok().filter(|mode| *mode != 0)?, id.to_owned()))
+        };
+        Some(ChangedFile {
+            path: pair[1],
+            old: version(old_mode, old),
+            new: version(new_mode, new),
+        })
+    });
+    text + &diffs_of(git, &files.collect::<Vec<_>>())
 }
 
 pub(crate) fn counted(commits: usize) -> String {

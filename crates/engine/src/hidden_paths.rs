@@ -7,11 +7,11 @@ use skillcage_base::{expand_home, real_path};
 use skillcage_changes::Call;
 use skillcage_files::Access;
 use skillcage_grants::system::TEMP_DIRS;
-use skillcage_grants::{Attempt, Denial, Ending, FileRules, View};
+use skillcage_grants::{Attempt, Denial, Ending, FileReason, FileRules, View};
 use skillcage_policy::{Permit, PermittedLine};
 use skillcage_sandbox::JobReport;
 
-use crate::notes::routine::is_routine;
+use crate::notes::routine::{is_listing, is_routine};
 
 /// Programs say one of these, in lower case, about a file that they cannot have.
 const COMPLAINTS: &[&str] = &[
@@ -24,12 +24,14 @@ const COMPLAINTS: &[&str] = &[
     "cannot find",
     "can't open",
     "cannot open",
+    "does not appear",
 ];
 const MAX_NAMED_PATHS: usize = 200;
 
 /// A line that has ended.
 pub(crate) struct EndedLine<'a> {
     pub permit: &'a Permit,
+    pub rules: &'a FileRules,
     pub call: &'a Call,
     pub view: View,
     pub line: &'a PermittedLine,
@@ -39,13 +41,9 @@ pub(crate) struct EndedLine<'a> {
 }
 
 impl EndedLine<'_> {
-    fn rules(&self) -> &FileRules {
-        &self.permit.sandbox().files
-    }
-
     /// What the supervisor has heard of, and what the line or its complaints name.
     pub(crate) fn hidden_paths(&self) -> Vec<Attempt> {
-        let rules = self.rules();
+        let rules = self.rules;
         let missed = self.report.missed.iter().filter(|attempt| !is_routine(attempt, &rules.home));
         let missed = missed.filter_map(|attempt| match &attempt.denial {
             Denial::Read { path, .. } => Some(PathBuf::from(path)),
@@ -75,12 +73,24 @@ impl EndedLine<'_> {
         };
         let paths =
             missed.chain(self.named_paths()).chain(self.outside_git_data()).filter(is_hidden);
-        paths.filter_map(denial).map(|denial| Attempt { denial, argv: Vec::new() }).collect()
+        let denials = paths.filter_map(denial).chain(self.listed_home());
+        denials.map(|denial| Attempt { denial, argv: Vec::new() }).collect()
     }
 
-    /// Those outside the project that the line cannot have seen.
+    /// The skill's own home would pass for the user's.
+    fn listed_home(&self) -> Option<Denial> {
+        let (home, words) = (&self.rules.home, self.line.named_paths());
+        let is_listed = words.windows(2).any(|pair| is_listing(&pair[..1]) && pair[1] == "~")
+            && !self.rules.readable_trees().any(|tree| home.starts_with(tree));
+        is_listed.then(|| Denial::Read {
+            path: home.display().to_string(),
+            reason: FileReason::NotGranted,
+        })
+    }
+
+    /// Those that the line cannot have read: outside the project, or denied.
     fn named_paths(&self) -> impl Iterator<Item = PathBuf> {
-        let (rules, own_home) = (self.rules(), self.call.workspace.home(self.view));
+        let (rules, own_home) = (self.rules, self.call.workspace.home(self.view));
         let is_complaint = |line: &&str| {
             let line = line.to_ascii_lowercase();
             COMPLAINTS.iter().any(|words| line.contains(words))
@@ -115,9 +125,25 @@ impl EndedLine<'_> {
                     .iter()
                     .any(|dir| path.starts_with(dir) && !path.starts_with("/dev/shm"))
         };
-        let paths = in_line.chain(in_output).take(MAX_NAMED_PATHS).map(absolute);
+        // git names a closed object by its id alone.
+        let names_object = move |object: &&Path| {
+            rules.git_path(object).is_some()
+                && object
+                    .file_name()
+                    .is_some_and(|end| self.output.contains(&*end.to_string_lossy()))
+        };
+        let objects = rules
+            .deny_read
+            .iter()
+            .map(|deny| deny.pattern.base())
+            .filter(names_object)
+            .map(Path::to_owned);
+        let paths = in_line.chain(in_output).take(MAX_NAMED_PATHS).map(absolute).chain(objects);
         paths.filter(move |path| {
-            !rules.in_project(path) && !is_made_by_view(path) && !is_skills_own(path)
+            (!rules.in_project(path) || rules.check_read_denials(path).is_err())
+                && *path != rules.home
+                && !is_made_by_view(path)
+                && !is_skills_own(path)
         })
     }
 
@@ -125,7 +151,7 @@ impl EndedLine<'_> {
     fn outside_git_data(&self) -> Vec<PathBuf> {
         let has_failed = self.report.ending != Ending::Exited(0)
             && self.report.programs.iter().any(|path| path.ends_with("/git"));
-        let project = self.rules().project.as_deref().filter(|_| has_failed);
+        let project = self.rules.project.as_deref().filter(|_| has_failed);
         let Some(repository) = project.and_then(skillcage_git::Repository::at) else {
             return Vec::new();
         };
@@ -146,5 +172,5 @@ fn paths_in(message: &str) -> impl Iterator<Item = &str> {
     quoted
         .chain(message.split(": "))
         .chain(words)
-        .filter(|text| text.contains('/') && !text.contains('\0'))
+        .filter(|text| text.contains(['/', '.']) && !text.contains('\0'))
 }

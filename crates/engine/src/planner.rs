@@ -216,6 +216,7 @@ impl Planner {
         found.readable.extend(self.executable.clone());
         Ok(Surroundings {
             has_person: self.person.is_some(),
+            names_dotenv: lines.iter().any(|line| line.shell_text().contains(".env")),
             executable: self.executable.clone(),
             cache_dir: self.cache_dir.clone(),
             ..found

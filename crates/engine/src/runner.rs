@@ -9,14 +9,14 @@ use std::sync::atomic::AtomicU64;
 use skillcage_base::make_private_dir;
 use skillcage_changes::{Call, Conflicts, Header, PreviewEnd, Settlement};
 use skillcage_files::{RealFiles, StoredPath, uncover_users_files};
-use skillcage_grants::{Attempt, Denial, Ending, Limit, View, WriteMode};
+use skillcage_grants::{Attempt, Denial, Ending, FileRules, Limit, View, WriteMode};
 use skillcage_policy::{ApprovalStatus, Permit, PermittedLine, Plan};
 use skillcage_sandbox::{JobReport, SandboxError, Stdio, is_listening};
 use tokio::io::AsyncWrite;
 use tokio::sync::{Notify, watch};
 
 use crate::audit::{Event, RecordedEnding, Run, Written};
-use crate::backend::{Backend, Writes};
+use crate::backend::{Backend, Opened, Writes};
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::hidden_paths::EndedLine;
@@ -45,6 +45,7 @@ pub(crate) struct Runner<'a> {
     backend: Backend,
     view: View,
     writes: Writes,
+    rules: FileRules,
     asked: Asked,
     approving_command: Option<String>,
     is_cancelled: watch::Sender<bool>,
@@ -110,7 +111,7 @@ impl<'a> Runner<'a> {
         )?;
         let uses_caches = files.caches.iter().any(|cache| cache.is_in_use);
         let cache_layers = uses_caches.then(|| call.workspace.take_cache_layers()).flatten();
-        let (backend, view, writes) = Backend::open(
+        let Opened { backend, view, writes, rules } = Backend::open(
             engine,
             permit,
             &call,
@@ -133,6 +134,7 @@ impl<'a> Runner<'a> {
             backend,
             view,
             writes,
+            rules,
             asked: Asked::default(),
             approving_command,
             is_cancelled: watch::Sender::default(),
@@ -243,6 +245,7 @@ impl<'a> Runner<'a> {
         notes.extend(
             requests.take_notes().into_iter().chain(noted.on_variables(line, self.permit.env())),
         );
+        notes.extend(noted.on_search_paths(&report, self.permit.env()));
         let was_cancelled = *self.is_cancelled.borrow() || *self.engine.is_interrupted.borrow();
         Ok(Ended {
             index,
@@ -290,6 +293,7 @@ impl<'a> Runner<'a> {
             .filter(|attempt| !is_to_nowhere(attempt) && !is_look_around(attempt))
             .filter(|attempt| !is_routine(attempt, &rules.home) && !is_read_of_database(attempt));
         let hidden = EndedLine {
+            rules: &self.rules,
             permit: self.permit,
             call: &self.call,
             view: self.view,
@@ -345,6 +349,21 @@ impl<'a> Runner<'a> {
         let on_earlier_calls = notes.on_earlier_calls(&call.recovered, call.unseen.as_deref());
         let (mode, settlement) = match writes {
             Writes::Live(files) => (WriteMode::Live, call.settle_live(&files, was_interrupted)),
+            // The copy may hold the secret.
+            Writes::Preview { access, .. }
+                if lines.iter().any(|line| {
+                    line.outcome.report.ending == Ending::Stopped(Limit::NewSecret)
+                }) =>
+            {
+                let end = PreviewEnd {
+                    access: *access,
+                    uppers: Vec::new(),
+                    seen: Default::default(),
+                    indexes: Vec::new(),
+                    was_interrupted,
+                };
+                (WriteMode::Preview, call.settle_preview(end, &engine.progress))
+            }
             Writes::Preview { access, overlays, indexes } => {
                 let seen = lines.iter_mut().flat_map(|line| line.seen.drain(..)).collect();
                 let end = PreviewEnd {

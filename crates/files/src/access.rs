@@ -13,11 +13,11 @@ use skillcage_grants::{
     SettledFacts, Shape,
 };
 
-use crate::git_copies::{GitCopies, files_with_tokens, repositories_in};
+use crate::git_copies::{GitCopies, files_with_tokens, ref_logs_with_tokens, repositories_in};
 use crate::reading::{holds_token, is_ref_log};
 use crate::secrets::{Secrets, ids_of_content, repository_around};
 use crate::state::StoredPath;
-use crate::survey::Survey;
+use crate::survey::{BeforeLooking, Survey};
 
 const MAX_WALKS: usize = 8;
 
@@ -132,9 +132,18 @@ pub struct Findings {
 
 impl Access {
     /// Walks the project once, to find its secrets and the links that stand for closed or protected paths.
-    pub fn new(mut rules: FileRules, private: Vec<PathBuf>) -> Result<Self, InputError> {
+    pub fn new(rules: FileRules, private: Vec<PathBuf>) -> Result<Self, InputError> {
+        Self::watched(rules, private, &|_, _| {})
+    }
+
+    /// The same, for a caller that must hear of every later change to what the walk has seen.
+    pub fn watched(
+        mut rules: FileRules,
+        private: Vec<PathBuf>,
+        before_looking: BeforeLooking<'_>,
+    ) -> Result<Self, InputError> {
         let secrets = Secrets::of(&rules);
-        let mut survey = Survey::of(&rules, &secrets)?;
+        let mut survey = Survey::of(&rules, &secrets, before_looking)?;
         // What a rule names behind a link must be walked for, too.
         for _ in 0..MAX_WALKS {
             let is_new = |known: &[DenyPattern], found: &DenyPattern| {
@@ -148,7 +157,7 @@ impl Access {
             if is_complete {
                 break;
             }
-            survey = Survey::of(&rules, &secrets)?;
+            survey = Survey::of(&rules, &secrets, before_looking)?;
         }
         rules.deny_read.append(&mut survey.denied_targets);
         rules.protected.append(&mut survey.protected_targets);
@@ -162,6 +171,7 @@ impl Access {
             repositories_in(survey.git_dirs.iter().chain(&rules.git_dirs).cloned(), &rules);
         for repository in &repositories {
             rules.filtered.extend(files_with_tokens(repository, &rules.home));
+            rules.filtered.extend(ref_logs_with_tokens(repository, &mut secrets.knowledge()));
         }
         let mut knowledge = secrets.knowledge();
         let closed_files = survey.secrets.iter().chain(&survey.closed);
@@ -226,6 +236,17 @@ impl Access {
         if self.is_private(path) { Ok(()) } else { self.rules.decide_read(path, self) }
     }
 
+    /// The same, and of a folder also whether all may enter it.
+    pub fn may_read_whole(&self, path: &Path) -> Result<(), FileReason> {
+        self.may_read(path)
+            .and_then(|()| if path.is_dir() { self.may_read(&path.join("any")) } else { Ok(()) })
+    }
+
+    /// Whether the walk has seen every folder in which the user may keep a secret.
+    pub fn is_surveyed_whole(&self) -> bool {
+        !self.survey.is_partial
+    }
+
     /// Whether a plain file written there by someone who owns none would be applied unasked.
     pub fn may_write(&self, path: &Path) -> Result<(), FileReason> {
         let before = if path.exists() { Ownership::Foreign } else { Ownership::Absent };
@@ -263,9 +284,9 @@ impl Access {
         (&self.git_copies.packed, tracked.collect())
     }
 
-    /// Whether the index had it when that was first read.
-    pub(crate) fn was_in_index(&self, path: &Path) -> bool {
-        self.is_tracked(path)
+    /// Whether the index has this closed file, or one in this closed folder.
+    pub fn was_in_index(&self, path: &Path) -> bool {
+        self.secrets.may_be_tracked(&self.rules, path) && self.is_tracked(path)
     }
 
     /// The secrets that the walk has found.

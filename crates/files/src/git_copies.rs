@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use skillcage_base::{InputError, real_path};
+use skillcage_base::{FileStamp, InputError, real_path};
 use skillcage_git::{Repository, hex};
 use skillcage_grants::secrets::{has_local_secret_path, has_secret_path};
 use skillcage_grants::{FileRules, GitFile, is_page};
@@ -89,12 +89,54 @@ fn closed_among<'a, Id>(
     })
 }
 
-fn in_index(repository: &Repository, rules: &FileRules) -> Holdings {
-    let index = repository.index();
-    let entries = index.iter().flat_map(|index| index.entries());
-    let closed = closed_among(entries.map(|entry| (&entry.path[..], &entry.id)), repository, rules);
-    let files = closed.map(|(path, id)| (path.as_path().into(), hex(id))).collect();
-    Holdings { files, entries: Vec::new() }
+/// Stands for the rules that say which files are closed.
+fn key_of_rules(rules: &FileRules) -> String {
+    let denials =
+        rules.deny_read.iter().filter(|deny| rules.git_path(deny.pattern.base()).is_none());
+    denials.map(|deny| format!("{}\0", deny.pattern)).collect()
+}
+
+pub(crate) fn staged_closed_files(
+    repository: &Repository,
+    rules: &FileRules,
+    knowledge: &mut GitKnowledge,
+) -> Holdings {
+    let find = || {
+        let index = repository.index();
+        let entries = index.iter().flat_map(|index| index.entries());
+        let closed =
+            closed_among(entries.map(|entry| (&entry.path[..], &entry.id)), repository, rules);
+        let files = closed.map(|(path, id)| (path.as_path().into(), hex(id))).collect();
+        Ok(Holdings { files, entries: Vec::new() })
+    };
+    knowledge
+        .holdings(&repository.git_dir.join("index"), &key_of_rules(rules), find)
+        .unwrap_or_default()
+}
+
+/// git notes a URL there when it fetches from one, and then writes `FETCH_HEAD` too.
+pub(crate) fn ref_logs_with_tokens(
+    repository: &Repository,
+    knowledge: &mut GitKnowledge,
+) -> Vec<PathBuf> {
+    let logs = repository.git_dir.join("logs/refs");
+    let find = || {
+        let (mut pending, mut found) = (vec![logs.clone()], Holdings::default());
+        while let Some(dir) = pending.pop() {
+            for entry in dir.read_dir().into_iter().flatten().flatten() {
+                if entry.file_type()?.is_dir() {
+                    pending.push(entry.path());
+                } else if holds_token(&entry.path()) {
+                    found.files.push((entry.path().as_path().into(), String::new()));
+                }
+            }
+        }
+        Ok(found)
+    };
+    let stamps =
+        ["FETCH_HEAD", "logs/refs/heads"].map(|name| FileStamp::at(&repository.git_dir.join(name)));
+    let found = knowledge.holdings(&logs, &format!("{stamps:?}"), find).unwrap_or_default();
+    found.files.into_iter().map(|(path, _)| path.0).filter(|path| path.exists()).collect()
 }
 
 fn in_stash(repository: &Repository, rules: &FileRules) -> io::Result<Holdings> {
@@ -115,12 +157,10 @@ impl GitCopies {
         rules: &FileRules,
         knowledge: &mut GitKnowledge,
     ) -> Result<Self, InputError> {
-        let denials: Vec<_> = rules.deny_read.iter().map(|deny| deny.pattern.to_string()).collect();
-        let (denials, mut found) = (denials.join("\0"), Self::default());
+        let (denials, mut found) = (key_of_rules(rules), Self::default());
         let mut candidates: Vec<(Repository, PathBuf, String)> = Vec::new();
         for repository in repositories {
-            let index = repository.git_dir.join("index");
-            let staged = knowledge.holdings(&index, &denials, || Ok(in_index(repository, rules)));
+            let staged = staged_closed_files(repository, rules, knowledge);
             let stashed = match repository.stash_list() {
                 Some(list) => knowledge
                     .holdings(&list, &denials, || in_stash(repository, rules))
@@ -136,7 +176,7 @@ impl GitCopies {
                 stashed.files.iter().filter(|(_, id)| !repository.object_path(id).exists());
             found.packed.extend(packed.map(|(path, _)| path.0.clone()));
             found.stash_entries.extend(stashed.entries);
-            let files = staged.unwrap_or_default().files.into_iter().chain(stashed.files);
+            let files = staged.files.into_iter().chain(stashed.files);
             candidates.extend(files.map(|(path, id)| (repository.clone(), path.0, id)));
         }
         for path in closed_files.filter(|path| path.is_file()).take(MAX_HASHED_FILES) {

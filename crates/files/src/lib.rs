@@ -16,6 +16,7 @@ mod entry;
 mod git_copies;
 mod git_knowledge;
 mod imports;
+mod large_folders;
 mod lease;
 mod ledger;
 mod listings;
@@ -27,8 +28,7 @@ mod refusal;
 mod secrets;
 mod state;
 mod survey;
-#[cfg(target_os = "linux")]
-mod surveyed_project;
+mod system_survey;
 mod tool_caches;
 mod trees;
 mod wanted_files;
@@ -45,10 +45,9 @@ pub use reading::{in_memory, open_filtered, open_to_read, read_file};
 pub use refusal::{Attempts, Refusal};
 pub use secrets::holds_secret;
 pub use state::{MAX_HASHED_BYTES, State, StoredPath};
-#[cfg(target_os = "linux")]
-pub use surveyed_project::SurveyedProject;
+pub use system_survey::SystemSurvey;
 pub use tool_caches::{CacheCopies, layer_of, uncover_users_files};
 pub use trees::{
     BYTES_PER_ENTRY, Depth, bytes_changed_since, bytes_in, copy_content, copy_file, link_or_copy,
-    remove_tree,
+    remove_changed_since, remove_tree,
 };

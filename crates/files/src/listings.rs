@@ -9,7 +9,7 @@ use std::ffi::OsStr;
 use std::fs::Metadata;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -29,7 +29,6 @@ const WORTH_SAVING: usize = 64;
 const DIRECTORY: u8 = b'd';
 const LINK: u8 = b'l';
 const FILE: u8 = b'f';
-const SPECIAL: u8 = b's';
 /// No name has either.
 const END_OF_NAME: u8 = b'/';
 const END_OF_LISTING: u8 = 0;
@@ -42,8 +41,6 @@ pub(crate) enum Kind {
     Directory,
     Link,
     File,
-    /// A FIFO or a device.
-    Special,
 }
 
 /// The names in one directory.
@@ -69,7 +66,6 @@ impl Listing {
             names.push(match entry.file_type()? {
                 kind if kind.is_dir() => DIRECTORY,
                 kind if kind.is_symlink() => LINK,
-                kind if !kind.is_file() && !kind.is_socket() => SPECIAL,
                 _ if wants_file(&name) => FILE,
                 _ => continue,
             });
@@ -85,7 +81,6 @@ impl Listing {
             let kind = match *kind {
                 DIRECTORY => Kind::Directory,
                 LINK => Kind::Link,
-                SPECIAL => Kind::Special,
                 _ => Kind::File,
             };
             (kind, OsStr::from_bytes(name))
@@ -186,7 +181,7 @@ impl Store {
     }
 }
 
-pub(crate) fn has_exact_change_times(dir: &Path) -> bool {
+fn has_exact_change_times(dir: &Path) -> bool {
     let kind = rustix::fs::statfs(dir).ok().and_then(|found| u32::try_from(found.f_type).ok());
     kind.is_some_and(|kind| EXACT_FILE_SYSTEMS.contains(&kind))
 }

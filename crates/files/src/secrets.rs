@@ -10,6 +10,7 @@ use skillcage_git::{Index, ObjectFormat, Repository, hex};
 use skillcage_grants::secrets::{has_local_secret_path, has_secret_path, is_local_secrets_folder};
 use skillcage_grants::{FileRules, is_page};
 
+use crate::git_copies::staged_closed_files;
 use crate::git_knowledge::GitKnowledge;
 use crate::reading::read_file;
 
@@ -25,14 +26,18 @@ pub(crate) struct Secrets {
 }
 
 impl Secrets {
-    /// Reads the project's index now if the job may change it.
     pub(crate) fn of(rules: &FileRules) -> Self {
-        let knowledge = Mutex::new(GitKnowledge::beside(rules.listings.as_deref()));
-        let secrets = Self { knowledge, ..Self::default() };
-        if let Some(project) = rules.project.as_ref().filter(|_| rules.writes_git) {
-            secrets.with_index(rules, &project.join("any"), |_, _| true);
+        Self {
+            knowledge: Mutex::new(GitKnowledge::beside(rules.listings.as_deref())),
+            ..Self::default()
         }
-        secrets
+    }
+
+    /// For a closed path. A no spares the reading of a large index.
+    pub(crate) fn may_be_tracked(&self, rules: &FileRules, path: &Path) -> bool {
+        let Some(repository) = repository_around(rules, path) else { return false };
+        let staged = staged_closed_files(&repository, rules, &mut self.knowledge());
+        is_page(path) || staged.files.iter().any(|(file, _)| file.starts_with(path))
     }
 
     pub(crate) fn knowledge(&self) -> MutexGuard<'_, GitKnowledge> {
@@ -63,7 +68,8 @@ impl Secrets {
         let ids = ids_of_content(path, repository.object_format());
         let is_known = ids.iter().any(|id| self.knowledge().committed().contains(id));
         is_known
-            || (self.is_tracked(rules, path)
+            || (self.may_be_tracked(rules, path)
+                && self.is_tracked(rules, path)
                 && ids.iter().any(|id| self.knowledge().is_committed(&repository, id)))
     }
 

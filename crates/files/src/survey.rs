@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use skillcage_base::{InputError, Last, real_path, resolve};
 use skillcage_grants::secrets::{has_secret_name, is_local_secrets_folder, is_secrets_folder};
@@ -11,6 +12,7 @@ use skillcage_grants::system::PROGRAM_TREES;
 use skillcage_grants::{DenyPattern, FileReason, FileRules, PathPattern};
 
 use crate::imports::{imports_of, is_instructions_name, is_rules_folder};
+use crate::large_folders::LargeFolders;
 use crate::listings::{Kind, Listing, Listings};
 use crate::secrets::{Secrets, looks_secret};
 use crate::wanted_files::WantedFiles;
@@ -42,24 +44,33 @@ pub(crate) struct Survey {
     pub protected_targets: BTreeSet<PathBuf>,
     /// The project's.
     pub links: Vec<PathBuf>,
-    /// The folders that were listed, and the files that were judged by their content and are open.
-    pub looked_at: Vec<PathBuf>,
+    /// The files with a secret's name that are open, for their content.
+    open_files: Vec<PathBuf>,
     /// Those that belong to another user or group than this process.
     pub foreign_folders: Vec<PathBuf>,
     /// Those of the project's repositories, bare or not.
     pub git_dirs: Vec<PathBuf>,
-    /// Whether it met a FIFO or a device.
-    pub has_special_files: bool,
+    /// Whether it has passed over folders in which a secret may have been put since an earlier walk.
+    pub is_partial: bool,
 }
+
+/// Gets each path before it is looked at, and whether that is a folder.
+pub type BeforeLooking<'a> = &'a (dyn Fn(&Path, bool) + Sync);
 
 struct Walk<'a> {
     rules: &'a FileRules,
     secrets: &'a Secrets,
     saved: &'a Listings,
+    large: &'a LargeFolders,
+    before_looking: BeforeLooking<'a>,
 }
 
 impl Survey {
-    pub(crate) fn of(rules: &FileRules, secrets: &Secrets) -> Result<Self, InputError> {
+    pub(crate) fn of(
+        rules: &FileRules,
+        secrets: &Secrets,
+        before_looking: BeforeLooking<'_>,
+    ) -> Result<Self, InputError> {
         let mut survey = Self::default();
         let mut roots: BTreeSet<&Path> = rules.project.as_deref().into_iter().collect();
         let system =
@@ -89,13 +100,16 @@ impl Survey {
             .collect();
         let store = rules.listings.as_deref().zip(rules.project.as_deref());
         let saved = Listings::open(store, WantedFiles::of(rules));
-        let mut listings = Vec::new();
+        let large = LargeFolders::load(rules, &saved.wanted.key);
+        let (began, mut listings, mut visited) = (SystemTime::now(), Vec::new(), Vec::new());
+        let walk = Walk { rules, secrets, saved: &saved, large: &large, before_looking };
         while !level.is_empty() {
-            let next =
-                survey.visit_level(&Walk { rules, secrets, saved: &saved }, &level, &mut listings);
-            survey.looked_at.extend(std::mem::replace(&mut level, next));
+            let next = survey.visit_level(&walk, &level, &mut listings);
+            visited.extend(std::mem::replace(&mut level, next));
         }
         saved.save(&listings);
+        survey.is_partial = large.may_hide_secrets();
+        large.update(rules, began, &visited, survey.notable_folders(rules, &saved.wanted));
         if let Some(folder) = &survey.unlisted {
             let cause = format!("cannot be listed; run `chmod u+r {}`", folder.display());
             return Err(InputError::in_file(folder, cause));
@@ -104,6 +118,26 @@ impl Survey {
             imports_of(std::mem::take(&mut survey.instructions), &rules.home)?;
         survey.protect_link_targets(rules);
         Ok(survey)
+    }
+
+    /// Those in which a later walk must look again.
+    fn notable_folders(
+        &self,
+        rules: &FileRules,
+        wanted: &WantedFiles,
+    ) -> impl Iterator<Item = PathBuf> {
+        let is_notable = |link: &&PathBuf| {
+            link.file_name().is_some_and(|name| wanted.has(name)) || rules.is_protected(link)
+        };
+        let files = self
+            .secrets
+            .iter()
+            .chain(&self.closed)
+            .chain(&self.open_files)
+            .chain(&self.instructions);
+        let folders =
+            files.chain(self.links.iter().filter(is_notable)).filter_map(|path| path.parent());
+        folders.map(Path::to_owned).chain(self.git_dirs.iter().cloned())
     }
 
     /// A protected link's target may hold further links, which are then protected too.
@@ -177,8 +211,7 @@ impl Survey {
             self.instructions.extend(found.instructions);
             self.git_dirs.extend(found.git_dirs);
             self.foreign_folders.extend(found.foreign_folders);
-            self.looked_at.extend(found.looked_at);
-            self.has_special_files |= found.has_special_files;
+            self.open_files.extend(found.open_files);
             next.extend(below);
         }
         next
@@ -186,7 +219,11 @@ impl Survey {
 
     /// Gives the listing, if there is one.
     fn visit(&mut self, walk: &Walk<'_>, dir: &Path, below: &mut Vec<PathBuf>) -> Option<Listing> {
-        let Walk { rules, secrets, saved } = walk;
+        let Walk { rules, secrets, saved, large, before_looking } = walk;
+        let is_gits = dir.iter().any(|name| name == ".git");
+        if !is_gits {
+            before_looking(dir, true);
+        }
         let has_rules = rules.deny_read.iter().any(|deny| dir.starts_with(deny.pattern.base()));
         let in_project = rules.project.as_ref().and_then(|project| dir.strip_prefix(project).ok());
         let has_only_instructions = in_project.is_some_and(is_rules_folder);
@@ -221,6 +258,12 @@ impl Survey {
         if dir.ends_with(".git") || (has_folder("objects") && has_folder("refs")) {
             self.git_dirs.push(dir.to_owned());
         }
+        let known_subfolders = large.in_place_of_subfolders(dir);
+        // git's objects have no names of their own.
+        let descends = |name: &OsStr| {
+            known_subfolders.is_none()
+                && !(name == "objects" && dir.ends_with(".git") && !has_rules)
+        };
         for (kind, name) in listing.entries() {
             let path = dir.join(name);
             if has_only_instructions || (in_project.is_some() && is_instructions_name(name)) {
@@ -237,15 +280,19 @@ impl Survey {
             } else if may_be_denied && rules.check_read_denials(&path).is_err() {
                 self.closed.insert(path);
             } else if kind == Kind::Directory {
-                below.push(path);
-            } else if kind == Kind::Special {
-                self.has_special_files = true;
-            } else if secrets.is_secret_at_start(rules, &path) {
-                self.secrets.insert(path);
-            } else {
-                self.looked_at.push(path);
+                if descends(name) {
+                    below.push(path);
+                }
+            } else if rules.may_be_closed_by_name(&path) {
+                before_looking(&path, false);
+                if secrets.is_secret_at_start(rules, &path) {
+                    self.secrets.insert(path);
+                } else {
+                    self.open_files.push(path);
+                }
             }
         }
+        below.extend(known_subfolders.into_iter().flatten());
         Some(listing)
     }
 

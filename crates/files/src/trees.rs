@@ -4,9 +4,11 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use rustix::fs::{AtFlags, Mode, OFlags, SeekFrom, linkat, seek, unlinkat};
 use rustix::io::Errno;
+use skillcage_base::FileStamp;
 
 use crate::attributes::copy_attributes;
 use crate::entry::Entry;
@@ -132,4 +134,22 @@ fn flatten(root: &Path) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Removes what has been written, made or renamed in these folders since then. A folder goes only if it is empty.
+pub fn remove_changed_since<'a>(folders: impl Iterator<Item = &'a PathBuf>, since: SystemTime) {
+    let mut paths: Vec<_> = folders
+        .flat_map(|dir| dir.read_dir().into_iter().flatten().flatten())
+        .map(|found| found.path())
+        .collect();
+    paths.retain(|path| {
+        path.symlink_metadata().is_ok_and(|found| !FileStamp::of(&found).is_older_than(since))
+    });
+    paths.sort();
+    for path in paths.iter().rev() {
+        if let Ok(entry) = Entry::at(path) {
+            let _ = [AtFlags::empty(), AtFlags::REMOVEDIR]
+                .map(|flags| unlinkat(&entry.dir, entry.name, flags));
+        }
+    }
 }

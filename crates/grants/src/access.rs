@@ -6,7 +6,7 @@ use crate::denial::FileReason;
 use crate::file_rules::FileRules;
 use crate::pattern::{DenyPattern, PathPattern};
 use crate::protected::{has_build_name, has_protected_name};
-use crate::secrets::is_tool_settings;
+use crate::secrets::{has_local_secret_path, has_secret_path, is_tool_settings};
 use crate::system::{DEVICES, SCRATCH_PREFIX, is_staged, is_system};
 
 /// What the decision needs to know about the files as they are.
@@ -67,6 +67,16 @@ impl FileRules {
         let given =
             self.project.iter().chain(&self.readable).chain(&self.git_dirs).chain(&self.data_dir);
         given.map(PathBuf::as_path).chain(granted)
+    }
+
+    /// Whether a rule closes it, or its name is that of a secret of the project.
+    pub fn may_be_closed_by_name(&self, path: &Path) -> bool {
+        let is_secret_name = || {
+            has_secret_path(path.as_os_str().as_encoded_bytes())
+                || has_local_secret_path(self.with_own_folder(path))
+        };
+        self.check_read_denials(path).is_err()
+            || (self.in_project(path) && is_secret_name() && !self.is_named_by_read_grant(path))
     }
 
     /// Fails if a rule closes the path to reading.

@@ -43,6 +43,7 @@ pub struct FileRules {
     /// Those of the readable trees to whose programs a link may lead.
     pub toolchains: Vec<PathBuf>,
     /// Those of the readable trees in which a write goes to a copy of the skill's own.
+    #[serde(default)]
     pub caches: Vec<ToolCache>,
     /// Protected, besides the names of [`crate::protected`].
     pub protected: BTreeSet<PathBuf>,

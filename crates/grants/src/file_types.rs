@@ -121,7 +121,7 @@ pub fn has_running_front_matter(start: &[u8]) -> bool {
     let is_rule = language.starts_with('-');
     !is_rule
         && (!["", "yaml", "yml"].contains(&language.trim())
-            || ["!!js/", ":js/"].iter().any(|tag| matter.contains(tag)))
+            || ["!!", "!<", "%TAG"].iter().any(|tag| matter.contains(tag)))
 }
 
 /// Whether no tool is known to run a new file at this path, or to take settings from it.
@@ -149,6 +149,14 @@ pub(crate) fn is_cache_name(name: &[u8]) -> bool {
     is_one_of(name, CACHE_NAMES)
         || starts_with(name, ".coverage.")
         || ends_with(name, ".tsbuildinfo")
+}
+
+/// Whether a package manager or a build tool fills this folder. `has_entry` says whether it holds a name.
+pub fn holds_only_generated_files(dir: &Path, has_entry: impl Fn(&str) -> bool) -> bool {
+    let name = dir.file_name().unwrap_or_default().as_encoded_bytes();
+    is_dependency_folder(name)
+        || is_cache_name(name)
+        || DEPENDENCY_MARKS.iter().chain([&CACHE_MARK]).any(|mark| has_entry(mark))
 }
 
 pub(crate) fn is_package_folder(name: &[u8]) -> bool {

@@ -34,7 +34,8 @@ pub use credential::{Credential, MirrorLogin};
 pub use denial::{Attempt, Denial, FileReason};
 pub use file_rules::{FileRules, ToolCache};
 pub use file_types::{
-    has_running_front_matter, is_database_log, is_inert, is_page, is_source_text, is_temporary_name,
+    has_running_front_matter, holds_only_generated_files, is_database_log, is_inert, is_page,
+    is_source_text, is_temporary_name,
 };
 pub use git_files::{GitFile, OPERATION_FOLDERS, is_git_folder, is_ordinary_ref};
 pub use git_paths::GitPath;

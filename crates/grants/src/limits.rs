@@ -37,6 +37,8 @@ pub enum Limit {
     Written,
     /// [`Limits::output_bytes`].
     Output,
+    /// A secret has appeared that the job could have read.
+    NewSecret,
 }
 
 /// How a job ended.

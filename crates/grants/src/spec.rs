@@ -66,6 +66,10 @@ pub struct SandboxSpec {
     pub limits: Limits,
     /// Whether its lines start only programs that are known to do nothing but read.
     pub only_reads: bool,
+    /// Whether the broker must see each read, even where the mounts could show the same.
+    pub checks_each_read: bool,
+    /// The same, but only if the project has a `.env` file, which a person may then open to the job.
+    pub asks_about_dotenv: bool,
     /// Whether each file that is read is reported.
     pub records_reads: bool,
     /// Whether a job's last directory is reported, and the caller is asked about sockets and `.env` files.

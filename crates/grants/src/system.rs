@@ -19,6 +19,7 @@ pub const DATA_TREES: &[&str] = &[
     "/var/lib/ghostscript",
     "/var/lib/libreoffice",
     "/var/lib/texmf",
+    "/var/spool/libreoffice",
     "/proc/cpuinfo",
     "/proc/filesystems",
     "/proc/loadavg",

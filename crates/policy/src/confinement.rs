@@ -56,6 +56,10 @@ pub struct Surroundings {
     pub mirror_logins: Vec<MirrorLogin>,
     /// Whether a person can be asked during the run.
     pub has_person: bool,
+    /// Whether the commands name a protected path that does not exist. Only the broker can show them its draft.
+    pub names_new_protected_path: bool,
+    /// Whether they name a `.env` file.
+    pub names_dotenv: bool,
     /// This program.
     pub executable: Option<PathBuf>,
     /// Where no checkout can have brought a cache with it.
@@ -138,6 +142,13 @@ impl Confinement {
             helpers: found.helpers.clone(),
             helper_runner: self.helper_runner.clone(),
             limits: self.grants.limits(),
+            checks_each_read: self.is_trial
+                || self.is_lasting
+                || self.grants.reaches_browser()
+                || (is_live && found.names_new_protected_path),
+            asks_about_dotenv: self.active_bundles.is_some()
+                && found.has_person
+                && (!self.only_reads || found.names_dotenv),
             records_reads: self.is_trial,
             max_landlock_abi: machine.places.max_landlock_abi(),
         }

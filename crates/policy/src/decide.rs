@@ -112,11 +112,6 @@ impl SubjectRules<'_> {
             helpers: helpers.map(|found| found.path.clone()).collect(),
             portable: portable.ok(),
             only_reads,
-            search_programs: if only_reads {
-                skillcage_shell::programs::search_programs(&script)
-            } else {
-                Default::default()
-            },
             is_open: !script.hazards.is_empty() || words.any(|word| word.literal().is_none()),
         };
         Ok(Judged {
@@ -290,7 +285,7 @@ fn plain_forms(script: &Script) -> Vec<(Span, Vec<String>)> {
     script.commands.iter().flat_map(of_command).collect()
 }
 
-/// The words that spell out a path, with `~` for the home.
+/// The words that may spell out a path, with `~` for the home.
 fn named_paths(script: &Script) -> Vec<String> {
     let readers = script.commands.iter().filter(|command| {
         !command.words.first().is_some_and(|program| {
@@ -313,10 +308,9 @@ fn named_paths(script: &Script) -> Vec<String> {
     let path = |word: &Word| match word.pieces.as_slice() {
         [Piece::Home, Piece::Text(rest)] => Some(format!("~{}", rest.trim_end_matches('/'))),
         [Piece::Home, Piece::Text(rest), ..] => Some(format!("~{}", rest.rsplit_once('/')?.0)),
-        [Piece::Text(text)] if text.starts_with('/') || text.starts_with("..") => {
-            Some(text.clone())
-        }
+        [Piece::Home] => Some("~".into()),
+        [Piece::Text(text)] if !text.starts_with('-') => Some(text.clone()),
         _ => None,
     };
-    words.filter_map(path).filter(|path| path != "~").collect()
+    words.filter_map(path).collect()
 }

@@ -1,6 +1,6 @@
 //! What a runner takes. Only this crate can make one, and nobody can change it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use skillcage_grants::{Credential, MirrorLogin, SandboxSpec};
@@ -80,7 +80,6 @@ pub struct PermittedLine {
     pub(crate) is_open: bool,
     /// Whether every command in it is in the read-only set, and none sends output to a file.
     pub(crate) only_reads: bool,
-    pub(crate) search_programs: BTreeSet<String>,
     pub(crate) helpers: Vec<PathBuf>,
     pub(crate) portable: Option<Vec<PortablePipeline>>,
 }
@@ -99,11 +98,6 @@ impl PermittedLine {
     /// The bundled scripts that it calls.
     pub fn scripts(&self) -> &[PathBuf] {
         &self.scripts
-    }
-
-    /// If it only searches the folder that it starts in: the names of all its programs.
-    pub fn search_programs(&self) -> &BTreeSet<String> {
-        &self.search_programs
     }
 
     /// The WASM helpers that it calls.
@@ -126,7 +120,7 @@ impl PermittedLine {
         self.exit_one_is_an_answer
     }
 
-    /// The paths that it spells out from `/`, `~` or `..`.
+    /// The words that may be paths, with `~` for the home.
     pub fn named_paths(&self) -> &[String] {
         &self.named_paths
     }

@@ -313,12 +313,6 @@ impl Plan {
         self.permitted.as_deref()
     }
 
-    /// Whether each of its lines only searches the folder that it starts in.
-    pub fn searches_project(&self) -> bool {
-        self.permitted()
-            .is_ok_and(|lines| lines.iter().all(|line| !line.search_programs.is_empty()))
-    }
-
     /// What the policy grants this subject.
     pub fn grants(&self) -> &Grants {
         &self.confinement.grants

@@ -1,6 +1,6 @@
 //! What goes into a sandbox and what comes out.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
@@ -52,8 +52,6 @@ pub struct Job {
     pub env: BTreeMap<String, String>,
     /// Where it starts.
     pub cwd: PathBuf,
-    /// If it only searches the project: the names of all the programs that it starts.
-    pub search_programs: BTreeSet<String>,
 }
 
 /// The ends of pipes that a job gets, or `/dev/null`. A terminal or file would be a way out.
@@ -164,6 +162,23 @@ pub struct JobReport {
     pub programs: Vec<String>,
     /// The programs that were still running after it, and were killed.
     pub killed: Vec<String>,
+}
+
+impl JobReport {
+    /// One that tells nothing but the ending.
+    pub fn of(ending: Ending) -> Self {
+        Self {
+            ending,
+            denied: Vec::new(),
+            missed: Vec::new(),
+            seen: Vec::new(),
+            changed_in_caches: Vec::new(),
+            reads: Vec::new(),
+            cwd: None,
+            programs: Vec::new(),
+            killed: Vec::new(),
+        }
+    }
 }
 
 /// Why nothing could be run, or why a run was cut off.

@@ -81,7 +81,10 @@ impl Live {
             if !may_go_on {
                 return Err(Refusal::write(path)(FileReason::Unseen));
             }
-        } else if entry.status.is_some() && !flags.contains(OFlags::WRONLY) {
+        } else if entry.status.is_some()
+            // A job can open its descriptor again through `/proc`, to read.
+            && !(flags.contains(OFlags::WRONLY) && (flags.contains(OFlags::TRUNC) || !self.access.rules.in_project(path)))
+        {
             self.may_read(path).map_err(Refusal::read(path))?;
         }
         self.open_real(entry, &admitted, flags, mode).map(Performed::with)

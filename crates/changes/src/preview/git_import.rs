@@ -63,7 +63,12 @@ pub(super) fn import(
                 .run(&mut files, change, indexes.remove(&git_dir.join("index")))
                 .map_err(ChangeError::at(&git_dir))?;
         } else {
-            let verb = if stays { "makes" } else { "removes" };
+            let verb =
+                if stays && files.values().any(|written| written.entry.after != State::Absent) {
+                    "makes"
+                } else {
+                    "removes"
+                };
             for written in files.values_mut() {
                 written.entry.objection =
                     Some(format!("it {verb} the git directory {}", git_dir.display()));

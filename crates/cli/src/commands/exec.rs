@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use skillcage_agents::Asking;
+use skillcage_engine::policy::PermittedLine;
 use skillcage_engine::{
     Action, Engine, Launcher, Outcome, Owner, Plan, Reader, ScriptCall, Sinks, Subject,
 };
@@ -33,7 +34,11 @@ pub fn stream(engine: &Engine, owner: Owner<'_>, plan: &Plan) -> Result<u8, Fail
         reader: if io::stdout().is_terminal() { Reader::Text } else { Reader::Bytes },
     };
     // At a terminal `rg` searches the folder, and on a pipe it would wait for input.
-    let is_unused = io::stdin().is_terminal() && plan.searches_project();
+    let is_search = |line: &PermittedLine| {
+        line.only_reads() && line.named_paths().iter().any(|word| word == "rg")
+    };
+    let is_unused = io::stdin().is_terminal()
+        && plan.permitted().is_ok_and(|lines| lines.iter().all(is_search));
     let has_input = !is_unused && !crate::stdin::is_null();
     let (stdin, feeder) = has_input.then(crate::stdin::feed).transpose()?.unzip();
     let status = run_with(engine, owner, plan, stdin, sinks);

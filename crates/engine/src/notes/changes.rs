@@ -61,7 +61,7 @@ impl Notes<'_> {
         if let Some((header, change)) = &settlement.applied {
             lines.extend(summarise(change, self.places));
             lines.extend(is_partial.then(|| {
-                format!("that stays as it is; `skillcage undo {}` takes it back", header.id)
+                format!("that stays as it is; `skillcage undo {}` takes it back, which a second try may need", header.id)
             }));
         }
         let start = lines.len();

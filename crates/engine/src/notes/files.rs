@@ -64,6 +64,16 @@ impl Notes<'_> {
             _ if is_credential || (*reason == FileReason::NotGranted && has_secret_name(name)) => {
                 plain(", which holds credentials")
             }
+            FileReason::NotGranted if real.starts_with("/proc") => plain("; no grant allows it"),
+            FileReason::NotGranted if let Some(remote) = self.pushed_to(real) => {
+                let flags = format!(
+                    "--allow-write {} {}",
+                    quoted(&literal_glob(&shown_path(remote, self.places))),
+                    self.named_grant("git-write")
+                );
+                self.want(|request| request.write.push(stored_glob(remote, self.places)));
+                (String::new(), Some(flags))
+            }
             FileReason::NotGranted if self.places.home.starts_with(real) => {
                 plain("; only folders within it should be granted")
             }
@@ -81,9 +91,12 @@ impl Notes<'_> {
             FileReason::Protected => {
                 (", a protected path that only a grant of that very file opens".into(), grant(real))
             }
-            FileReason::Objection(words) => {
-                (format!(", since {words}; only the user can agree to that"), None)
-            }
+            FileReason::Objection(words) => (
+                format!(
+                    ", since {words}; only the user can agree to that, when asked at a terminal or in an agent"
+                ),
+                None,
+            ),
             FileReason::Reserved => plain("; no grant allows it"),
             FileReason::NotOwned | FileReason::Unseen => {
                 (", which this skill did not create or which has changed since".into(), grant(real))
@@ -120,6 +133,14 @@ impl Notes<'_> {
             Refused::Keeping => "dropped the change to",
         };
         Note { text: format!("{start} {shown}{why}"), flags }
+    }
+
+    /// The bare repository around `path`, if the line pushes. Reading it is only the first thing that a push needs.
+    fn pushed_to<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        let is_bare = |dir: &&Path| {
+            dir.join("HEAD").is_file() && dir.join("objects").is_dir() && !dir.ends_with(".git")
+        };
+        path.ancestors().find(is_bare).filter(|_| self.line.contains(" push"))
     }
 
     /// `path` or the folder above its random name. The error says why no grant would help.

@@ -21,6 +21,18 @@ use crate::output::mask;
 use crate::summary::shown_path;
 
 const SERVER_ADVICE: &str = "; a server lasts as long as its call, so run it in the foreground of a call that you leave running";
+/// These change git's data and the files, so one grant would only get them half way.
+const GIT_COMMANDS_THAT_EDIT: &[&str] = &[
+    "cherry-pick",
+    "checkout",
+    "merge",
+    "pull",
+    "rebase",
+    "revert",
+    "stash",
+    "switch",
+    "worktree",
+];
 const MAX_NOTES_OF_A_KIND: usize = 5;
 
 pub(crate) struct Notes<'a> {
@@ -144,6 +156,9 @@ impl Notes<'_> {
         let limits = self.grants.limits();
         let mib = |bytes: u64| bytes as f64 / f64::from(1 << 20);
         let (amount, key, name) = match limit {
+            Limit::NewSecret => {
+                return "ended the command, since a secret file appeared or was replaced while it ran; what it printed or stored from then on is dropped, so run it again".into();
+            }
             Limit::Time => {
                 (format!("{} s", limits.time.as_secs_f64()), LimitKey::Seconds, "seconds")
             }
@@ -287,7 +302,22 @@ impl Notes<'_> {
             Denial::Write { reason: FileReason::GitData, .. } => self.write_grant("git-write"),
             _ => self.write_grant("project-write"),
         };
-        let grants = Vec::from_iter(attempts.iter().map(grant).collect::<BTreeSet<_>>());
+        let mut grants: BTreeSet<_> = attempts.iter().map(grant).collect();
+        if self.line.contains("git ")
+            && self.line.split_whitespace().any(|word| GIT_COMMANDS_THAT_EDIT.contains(&word))
+        {
+            let lacking = [
+                ("git-write", self.grants.writes_git),
+                ("project-write", self.grants.writes_project()),
+            ];
+            grants.extend(
+                lacking
+                    .iter()
+                    .filter(|(_, is_granted)| !is_granted)
+                    .map(|(name, _)| self.write_grant(name)),
+            );
+        }
+        let grants = Vec::from_iter(grants);
         let text = format!("blocked writing {}{}", self.shown(path), and_more(attempts.len()));
         Some(Note { text, flags: Some(grants.join(" ")) })
     }

@@ -56,9 +56,11 @@ const ROUTINE_IN_HOME: &[&str] = &[
 /// Programs look whether these exist before they make their own folder in them.
 const HOME_FOLDERS: &[&str] = &[".config", ".local", ".local/bin", ".local/share", "bin"];
 const ROUTINE_PATHS: &[&str] = &[
+    "/.dockerenv",
     "/dev/tty",
     "/dev/log",
     "/dev/dri",
+    "/proc/locks",
     "/run/dbus",
     "/run/udev",
     "/var/run/dbus",
@@ -70,6 +72,8 @@ const ROUTINE_PATHS: &[&str] = &[
     "/var/spool/libreoffice",
     "/usr/lib/chromium/extensions",
     "/usr/local/share/.yarn",
+    "/usr/local/share/fonts",
+    "/usr/share/fonts",
 ];
 /// Whether the program that asked is known to carry on with the same result.
 pub(crate) fn is_routine(Attempt { denial, argv }: &Attempt, home: &Path) -> bool {
@@ -85,7 +89,7 @@ pub(crate) fn is_routine(Attempt { denial, argv }: &Attempt, home: &Path) -> boo
             .is_ok_and(|rest| ROUTINE_IN_HOME.iter().any(|known| rest.starts_with(known)))
     };
     let name = path.file_name().unwrap_or_default();
-    if !is_write && (path == home || path == Path::new("/tmp")) {
+    if !is_write && (path == home || ["/", "/tmp", "/var/tmp"].map(Path::new).contains(&path)) {
         return !is_listing(argv);
     }
     // git gives a file that it already has the present time, and writes it again if it cannot.
@@ -110,7 +114,7 @@ pub(crate) fn is_routine(Attempt { denial, argv }: &Attempt, home: &Path) -> boo
 }
 
 /// Whether the names in a folder are this program's answer. Others open the home in search of settings.
-fn is_listing(argv: &[String]) -> bool {
+pub(crate) fn is_listing(argv: &[String]) -> bool {
     const LISTING: &[&str] = &["du", "fd", "find", "grep", "ls", "rg", "tree"];
     argv.first()
         .is_some_and(|program| LISTING.iter().any(|name| Path::new(program).ends_with(name)))

@@ -2,10 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use skillcage_grants::Ending;
+use skillcage_grants::system::is_system;
 use skillcage_policy::PermittedLine;
 
 use super::{MAX_NOTES_OF_A_KIND, Notes, note};
+use crate::notes::quoted;
 use crate::planner::texts_of;
+use crate::{Report, stored_glob};
 
 /// The sandbox sets these itself, or they only describe the caller's terminal.
 const OWN_VARIABLES: &[&str] = &[
@@ -23,7 +27,56 @@ const OWN_VARIABLES: &[&str] = &[
     "XDG_CACHE_HOME",
 ];
 
+/// Interpreters look for their libraries in the folders that these list. Each stands with the start of its program's name.
+const SEARCH_PATHS: &[(&str, &str)] = &[
+    ("java", "CLASSPATH"),
+    ("node", "NODE_PATH"),
+    ("perl", "PERL5LIB"),
+    ("python", "PYTHONPATH"),
+    ("ruby", "RUBYLIB"),
+];
+
 impl Notes<'_> {
+    /// For a line that has failed: the search paths that the caller has for its interpreters, and that it did not get.
+    pub(crate) fn on_search_paths(
+        &self,
+        report: &Report,
+        passed: &BTreeMap<String, String>,
+    ) -> Vec<String> {
+        let has_run = |start: &str| {
+            report
+                .programs
+                .iter()
+                .any(|path| path.rsplit('/').next().is_some_and(|name| name.starts_with(start)))
+        };
+        let describe = |(program, name): &(&str, &str)| {
+            let value = self
+                .places
+                .env
+                .get(*name)
+                .filter(|_| !passed.contains_key(*name) && has_run(program))?;
+            let folders = std::env::split_paths(value).filter(|dir| {
+                dir.is_absolute()
+                    && !dir.starts_with(&self.places.project)
+                    && !is_system(dir)
+                    && self.places.is_grantable(dir)
+            });
+            let read: Vec<_> = folders.map(|dir| stored_glob(&dir, self.places)).collect();
+            let flags: String =
+                read.iter().map(|dir| format!(" --allow-read {}", quoted(dir))).collect();
+            self.want(|request| (request.env, request.read) = (vec![name.to_string()], read));
+            Some(note(&format!(
+                "the variable {name} is not passed on; {}",
+                self.advice(&format!("--allow-env {name}{flags}"))
+            )))
+        };
+        SEARCH_PATHS
+            .iter()
+            .filter(|_| report.ending != Ending::Exited(0))
+            .filter_map(describe)
+            .collect()
+    }
+
     /// One for each variable that the caller has, that the line or its scripts name, and that it did not get.
     pub(crate) fn on_variables(
         &self,

@@ -12,9 +12,10 @@ use std::collections::BTreeMap;
 
 use std::path::{Path, PathBuf};
 
-use skillcage_base::{InputError, Places, real_path};
+use skillcage_base::{InputError, Places, expand_home, real_path};
 use skillcage_git::Repository;
 
+use skillcage_grants::protected::has_protected_name;
 use skillcage_policy::Surroundings;
 
 pub use git_config::{needs_key_to_push, remote_of};
@@ -33,6 +34,7 @@ pub(crate) fn find(
         runs_later: toolchains.path_dirs,
         links: toolchains.links,
         home_links: toolchains.moved,
+        names_new_protected_path: names_new_protected_path(places, code),
         ..Surroundings::default()
     };
     git_config::add_users(places, &mut found)?;
@@ -50,6 +52,14 @@ pub(crate) fn find(
         }
     }
     Ok(found)
+}
+
+fn names_new_protected_path(places: &Places, code: &str) -> bool {
+    let words = code.split(|c: char| !c.is_alphanumeric() && !"-_./~".contains(c));
+    let mut protected = words.filter(|word| {
+        !word.to_ascii_lowercase().ends_with("head") && has_protected_name(Path::new(word))
+    });
+    protected.any(|word| !expand_home(word, &places.home, &places.cwd).exists())
 }
 
 /// A checkout could bring a cache with it, so there is none inside one.

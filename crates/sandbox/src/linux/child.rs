@@ -12,8 +12,8 @@ use super::context::Sandbox;
 use super::environment::environment;
 use super::listener::Listener;
 use super::sys::{self, StringList};
-use super::syscall_table::{self, CheckedReads};
-use super::{channel, search, seccomp, tracer};
+use super::syscall_table::{self, Conditions};
+use super::{channel, seccomp, tracer};
 use crate::job::{Job, SandboxError, Stdio};
 use crate::resources::lower_limit;
 
@@ -41,7 +41,6 @@ struct Launch<'a> {
     program: &'a CStr,
     argv: StringList<'a>,
     env: StringList<'a>,
-    is_search: bool,
     filter: Vec<libc::sock_filter>,
 }
 
@@ -50,7 +49,6 @@ pub(super) fn spawn(
     sandbox: &Sandbox,
     job: &Job,
     stdio: Stdio,
-    search: Option<CheckedReads>,
 ) -> Result<(i32, Listener), SandboxError> {
     let strings =
         |texts: Vec<String>| texts.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>();
@@ -67,12 +65,7 @@ pub(super) fn spawn(
         program: argv.first().map_or(c"", CString::as_c_str),
         argv: StringList::new(&argv),
         env: StringList::new(&env),
-        is_search: search.is_some(),
-        filter: seccomp::compile(syscall_table::table(
-            sandbox.landlock_abi,
-            sandbox.view(),
-            search.unwrap_or(CheckedReads::All),
-        )),
+        filter: seccomp::compile(syscall_table::table(Conditions::of(sandbox))),
     };
     let (near, far) = channel::packet_pair().map_err(SandboxError::at("make a socket pair"))?;
 
@@ -141,9 +134,6 @@ impl Launch<'_> {
         dup2_stderr(&self.stdio.stderr)?;
         sys::reset_signals();
         rustix::process::umask(self.sandbox.umask);
-        if self.is_search {
-            lower_limit(Resource::Fsize, search::MAX_WITHHELD_BYTES)?;
-        }
         // A core limit of one byte also keeps dumps from a crash handler outside the sandbox.
         lower_limit(Resource::Core, 1)
     }

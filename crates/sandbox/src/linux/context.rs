@@ -4,13 +4,16 @@ use std::collections::{HashMap, HashSet};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Mutex, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use rustix::fs::Mode;
-use skillcage_files::{Access, CacheCopies, SurveyedProject};
+use skillcage_files::{Access, CacheCopies};
 use skillcage_grants::{ProgramGuard, SandboxSpec, View};
 
 use super::landlock::Covered;
+use super::late_mounts::LateMounts;
+use super::names::Names;
+use super::secret_watch::SecretWatch;
 use super::view::{Layout, Shown};
 
 pub(super) struct Sandbox {
@@ -45,8 +48,10 @@ pub(super) struct Sandbox {
     pub landlock_abi: u32,
     pub ruleset: OwnedFd,
     pub covered: RwLock<Covered>,
-    /// Present if its lines only read.
-    pub surveyed_project: Option<SurveyedProject>,
+    /// Both are present if its reads are left to the mounts and Landlock.
+    pub secret_watch: Option<SecretWatch>,
+    pub late_mounts: Option<LateMounts>,
+    pub names: Arc<Mutex<Names>>,
     /// The caller's. The supervisor has none, so that it can apply each job's own.
     pub umask: Mode,
 }
@@ -62,6 +67,12 @@ pub(super) struct Writes {
     pub with_caller: HashSet<PathBuf>,
     /// The path that each draft stands for, by the text of its link under `/proc`.
     pub drafts: HashMap<PathBuf, PathBuf>,
+    /// The real paths that a late mount shows.
+    pub shown_late: HashSet<PathBuf>,
+    /// The real paths of the drafts that the view may not show yet.
+    pub open_drafts: HashSet<PathBuf>,
+    /// The paths with the name of a closed file that the call itself has used.
+    pub suspect_names: HashSet<PathBuf>,
     /// In the brokered view: the written files that may name a path in the skill's own home.
     pub naming_home: HashSet<PathBuf>,
     /// The skill's own folders in which something was changed.

@@ -184,7 +184,6 @@ pub(super) fn job_ruleset(
     abi: u32,
     access: &Access,
     view: Option<&Layout>,
-    system_files: &[&str],
 ) -> io::Result<(OwnedFd, Covered)> {
     let mut ruleset = strict_ruleset();
     // seccomp already stops these. Landlock is the second check.
@@ -230,8 +229,9 @@ pub(super) fn job_ruleset(
     for tree in system {
         builder.grant_around(tree, &holes, &mut covered)?;
     }
-    for file in system_files.iter().map(Path::new).filter(|file| access.may_read(file).is_ok()) {
-        builder.grant(file, AccessFs::ReadFile.into())?;
+    if view.is_some_and(|view| view.has_unchecked_reads) {
+        // All that is closed has a stand-in, and all that is not granted is missing.
+        builder.grant(Path::new("/"), AccessFs::ReadFile | AccessFs::ReadDir)?;
     }
     for (path, rights) in DEVICES
         .iter()

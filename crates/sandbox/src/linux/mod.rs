@@ -5,25 +5,28 @@
 
 mod arch;
 mod broker;
+mod building;
 mod channel;
 mod child;
 mod computing;
 mod context;
 mod environment;
+mod gate;
 mod helpers;
 mod home_paths;
 mod landlock;
+mod late_mounts;
 mod launch;
 mod listener;
 mod mounts;
+mod names;
 mod namespaces;
 mod own_home;
 mod probe;
 mod real_files;
 mod running;
-mod search;
-mod search_programs;
 mod seccomp;
+mod secret_watch;
 mod session;
 mod supervisor;
 mod sys;
@@ -32,6 +35,7 @@ mod syscall_table;
 mod task;
 mod tracer;
 mod tree;
+mod unchecked_reads;
 mod view;
 mod watchdog;
 

@@ -5,7 +5,7 @@
 
 use std::ffi::CString;
 use std::fs::{self, File, Permissions};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
@@ -26,7 +26,7 @@ use crate::job::Setup;
 /// Each one's root, with the folder that takes its changes.
 type Overlays = Vec<(PathBuf, PathBuf)>;
 
-const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID;
+pub(super) const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID;
 const WRITABLE: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
 const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 const DEVICE_LINKS: &[(&str, &str)] = &[
@@ -46,12 +46,23 @@ struct Builder<'a> {
     call_dir: &'a Path,
 }
 
-/// Makes the view this process's root. Gives the overlays, and a handle on each upper folder.
-pub(super) fn enter(
-    layout: &Layout,
-    spec: &SandboxSpec,
-    setup: &Setup,
-) -> io::Result<(Overlays, Vec<OwnedFd>)> {
+/// What is left in hand of a view that has been entered.
+#[derive(Default)]
+pub(super) struct Entered {
+    pub overlays: Overlays,
+    /// A handle on each upper folder.
+    pub uppers: Vec<OwnedFd>,
+    /// The stand-in for `/etc/hosts`, if there is one.
+    pub hosts_file: Option<File>,
+}
+
+/// Where a path of a live view is for the supervisor's parent: as it is shown, and where it can be made.
+pub(super) fn places_in_stage(stage: &Path, relative: &Path) -> (PathBuf, PathBuf) {
+    (stage.join("root").join(relative), stage.join("0").join(relative))
+}
+
+/// Makes the view this process's root.
+pub(super) fn enter(layout: &Layout, spec: &SandboxSpec, setup: &Setup) -> io::Result<Entered> {
     let roots = layout
         .trees
         .iter()
@@ -70,6 +81,7 @@ pub(super) fn enter(
     mount("tmpfs", &builder.stage, "tmpfs", PLAIN, c"mode=700").map_err(at(&builder.stage))?;
     let furnishing = builder.fill_top_layers(spec)?;
     builder.mount_all()?;
+    let hosts_file = builder.mount_substitutes()?;
     if let Some(home) = &layout.home {
         let place = builder.stage.join("root").join(relative(home));
         bind(&setup.home, &place, WRITABLE)
@@ -82,7 +94,11 @@ pub(super) fn enter(
     rustix::process::chroot(builder.in_root(Path::new("/")))?;
     rustix::process::chdir("/")?;
     let has_changes = !layout.is_live && !spec.only_reads;
-    Ok((if has_changes { builder.overlays } else { Vec::new() }, handles))
+    Ok(Entered {
+        overlays: if has_changes { builder.overlays } else { Vec::new() },
+        uppers: handles,
+        hosts_file,
+    })
 }
 
 impl Builder<'_> {
@@ -155,8 +171,13 @@ impl Builder<'_> {
         numbers
             .chain(["root".into(), "home".into()])
             .try_for_each(|name| fs::create_dir(self.stage.join(name)))?;
-        let folders =
-            layout.own.iter().chain(&layout.unlisted).chain(&layout.foreign_folders).cloned();
+        let folders = layout
+            .own
+            .iter()
+            .chain(&layout.unlisted)
+            .chain(&layout.for_late_mounts)
+            .chain(&layout.foreign_folders)
+            .cloned();
         let others = ["/proc".into(), "/dev/pts".into()]
             .into_iter()
             .chain((!layout.is_live).then(|| outside(home)));
@@ -302,6 +323,24 @@ impl Builder<'_> {
         Ok(())
     }
 
+    /// Gives the one for `/etc/hosts`, open to add to.
+    fn mount_substitutes(&self) -> io::Result<Option<File>> {
+        let mut hosts_file = None;
+        let in_proc = self.layout.closed_in_proc.iter().map(|file| (file, &[][..]));
+        let substitutes =
+            self.layout.substitutes.iter().map(|(path, content)| (path, &content[..]));
+        for (index, (path, content)) in substitutes.chain(in_proc).enumerate() {
+            let source = self.stage.join(format!("substitute{index}"));
+            let mut file = File::create(&source)?;
+            file.write_all(content)?;
+            self.bind(&source, path, READ_ONLY)?;
+            if path.ends_with("hosts") {
+                hosts_file = Some(file);
+            }
+        }
+        Ok(hosts_file)
+    }
+
     fn bind(&self, source: &Path, path: &Path, attributes: u64) -> io::Result<()> {
         bind(source, &self.in_root(path), attributes).map_err(at(path))
     }
@@ -349,7 +388,7 @@ impl Builder<'_> {
 
 fn bind(source: &Path, place: &Path, attributes: u64) -> io::Result<()> {
     mount_bind_recursive(source, place)?;
-    Ok(sys::set_mount_attributes(&CString::new(place.as_os_str().as_bytes())?, attributes)?)
+    Ok(sys::set_mount_attributes(CWD, &CString::new(place.as_os_str().as_bytes())?, attributes)?)
 }
 
 /// Whether an overlay can have `project` below it. Call it in namespaces that are then left.

@@ -151,3 +151,20 @@ pub fn probe_private_view(project: Option<&Path>) -> Result<(), String> {
         answer => Err(answer),
     }
 }
+
+/// Whether every change to the folder is made through this kernel, which then tells its watchers.
+pub(super) fn reports_all_changes(dir: &Path) -> bool {
+    // ext4, XFS, Btrfs, tmpfs, F2FS, ZFS, bcachefs, and the overlay of a container.
+    const LOCAL: &[u32] = &[
+        0xef53,
+        0x5846_5342,
+        0x9123_683e,
+        0x0102_1994,
+        0xf2f5_2010,
+        0x2fc1_2fc1,
+        0xca45_1a4e,
+        0x794c_7630,
+    ];
+    rustix::fs::statfs(dir)
+        .is_ok_and(|found| u32::try_from(found.f_type).is_ok_and(|kind| LOCAL.contains(&kind)))
+}

@@ -317,15 +317,22 @@ pub(super) fn unshare(namespaces: i32) -> Result<(), Errno> {
 }
 
 /// Sets attributes of the mount at `path` and of all below it.
-pub(super) fn set_mount_attributes(path: &CStr, attributes: u64) -> Result<(), Errno> {
+pub(super) fn set_mount_attributes(
+    dir: BorrowedFd<'_>,
+    path: &CStr,
+    attributes: u64,
+) -> Result<(), Errno> {
     let change =
         libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 };
-    let (flags, size) = (libc::AT_RECURSIVE | libc::AT_SYMLINK_NOFOLLOW, size_of_val(&change));
+    let (flags, size) = (
+        libc::AT_RECURSIVE | libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH,
+        size_of_val(&change),
+    );
     // SAFETY: `path` ends in null, and the kernel only reads `size` bytes of `change`.
     checked(unsafe {
         libc::syscall(
             libc::SYS_mount_setattr,
-            libc::AT_FDCWD,
+            dir.as_raw_fd(),
             path.as_ptr(),
             flags,
             &raw const change,

@@ -7,6 +7,7 @@ use libc::*;
 use skillcage_grants::View;
 
 use super::arch;
+use super::context::Sandbox;
 use super::landlock::ABI_WITH_SIGNALS;
 use super::seccomp::Action::{self, Allow, Fail, If, Notify};
 use super::seccomp::Test::{HasAnyBit, IsNull, IsOneOf};
@@ -178,30 +179,72 @@ const FILTERED: &[(c_long, Action)] = &[
     (SYS_sendmmsg, SENDS_FLAGS_3),
 ];
 
-/// Which of a job's reads the broker checks. Only [`super::search`] leaves any to Landlock alone.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum CheckedReads {
-    All,
-    /// All but those that list a folder or follow no link.
-    OutsideWalks,
-    None,
+/// What a job's table depends on.
+#[derive(Clone, Copy)]
+pub(super) struct Conditions {
+    landlock_abi: u32,
+    view: View,
+    /// Whether reads are left to the mounts and Landlock.
+    has_unchecked_reads: bool,
+    is_live: bool,
+    /// Whether each descriptor that the job can hold is of a file whose times it may change, or of a mount that refuses that.
+    may_set_times: bool,
+}
+
+impl Conditions {
+    pub(super) fn of(sandbox: &Sandbox) -> Self {
+        Self {
+            landlock_abi: sandbox.landlock_abi,
+            view: sandbox.view(),
+            has_unchecked_reads: sandbox.secret_watch.is_some(),
+            is_live: sandbox.is_live,
+            may_set_times: !sandbox.is_live || sandbox.access.rules.writes_project,
+        }
+    }
 }
 
 const WRITES: super::seccomp::Test =
     HasAnyBit((O_WRONLY | O_RDWR | O_CREAT | O_TRUNC).cast_unsigned());
-const OPEN_IN_WALK: Action =
-    when(2, HasAnyBit((O_DIRECTORY | O_NOFOLLOW).cast_unsigned()), &Allow, &Notify);
+const ASKS_TO_WRITE: super::seccomp::Test = HasAnyBit(W_OK.cast_unsigned());
 
-pub(super) fn table(landlock_abi: u32, view: View, reads: CheckedReads) -> Vec<(c_long, Action)> {
-    let scopes_signals = landlock_abi >= ABI_WITH_SIGNALS;
+/// The rules that take the place of others where reads are not checked.
+fn for_unchecked_reads(
+    Conditions { is_live, may_set_times, .. }: Conditions,
+) -> Vec<(c_long, Action)> {
+    // A live call's mounts are read-only, and the broker must say what the caller would let it write.
+    let access =
+        |argument| if is_live { when(argument, ASKS_TO_WRITE, &Notify, &Allow) } else { Allow };
+    let mut rules = vec![
+        (SYS_openat, when(2, WRITES, &Notify, &Allow)),
+        (SYS_newfstatat, Allow),
+        (SYS_statx, Allow),
+        (SYS_faccessat, access(2)),
+        (SYS_faccessat2, access(2)),
+    ];
+    if let Some([open, stat, older_access]) = arch::OLDER_READS {
+        rules.extend([
+            (open, when(1, WRITES, &Notify, &Allow)),
+            (stat, Allow),
+            (older_access, access(1)),
+        ]);
+    }
+    if may_set_times {
+        rules.push((SYS_utimensat, when(1, IsNull, &Allow, &Notify)));
+    }
+    rules
+}
+
+pub(super) fn table(conditions: Conditions) -> Vec<(c_long, Action)> {
+    let scopes_signals = conditions.landlock_abi >= ABI_WITH_SIGNALS;
+    let is_private = conditions.view == View::Private;
     let groups: [(&[c_long], Action); 10] = [
         (arch::ALLOWED, Allow),
         (arch::BROKERED, Notify),
         (ALLOWED, Allow),
         (BROKERED, Notify),
         (EXTENDED_ATTRIBUTES, Fail(EOPNOTSUPP)),
-        (if view == View::Private { SYSTEM_V } else { &[] }, Allow),
-        (&[SYS_getsockname], if view == View::Private { Allow } else { Notify }),
+        (if is_private { SYSTEM_V } else { &[] }, Allow),
+        (&[SYS_getsockname], if is_private { Allow } else { Notify }),
         (ON_A_PROCESS, OWN_PROCESS),
         (SIGNALLING, if scopes_signals { Allow } else { Notify }),
         (&[SYS_pidfd_send_signal], if scopes_signals { Allow } else { Fail(ENOSYS) }),
@@ -209,22 +252,13 @@ pub(super) fn table(landlock_abi: u32, view: View, reads: CheckedReads) -> Vec<(
     let grouped = groups
         .into_iter()
         .flat_map(|(numbers, action)| numbers.iter().map(move |number| (*number, action)));
-    let open = match reads {
-        CheckedReads::All => Notify,
-        CheckedReads::OutsideWalks => when(2, WRITES, &Notify, &OPEN_IN_WALK),
-        CheckedReads::None => when(2, WRITES, &Notify, &Allow),
-    };
-    let with_reads = |(number, action)| match number {
-        number if number == SYS_openat => (number, open),
-        number if [SYS_newfstatat, SYS_statx].contains(&number) && reads != CheckedReads::All => {
-            (number, Allow)
-        }
-        _ => (number, action),
-    };
     let closed = CLOSED.iter().map(|(number, _)| (*number, Notify));
     // A later entry takes the place of an earlier one.
-    let rules: BTreeMap<_, _> = closed.chain(grouped).chain(FILTERED.iter().copied()).collect();
-    rules.into_iter().map(with_reads).collect()
+    let mut rules: BTreeMap<_, _> = closed.chain(grouped).chain(FILTERED.iter().copied()).collect();
+    if conditions.has_unchecked_reads {
+        rules.extend(for_unchecked_reads(conditions));
+    }
+    rules.into_iter().collect()
 }
 
 /// Whether the supervisor may be what this call is waiting for.

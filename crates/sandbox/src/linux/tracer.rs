@@ -8,7 +8,6 @@ use skillcage_grants::system::is_system;
 use skillcage_grants::{Denial, Ending, Limit};
 
 use super::context::Sandbox;
-use super::search_programs::SearchPrograms;
 use super::sys::{self, TraceRequest, is_traced, wait_for_tracee};
 use super::task::Task;
 use super::tree::{JobState, kill, lock};
@@ -36,17 +35,11 @@ pub(super) fn kill_and_reap(pid: i32) {
 }
 
 /// Returns when no process of the job is left.
-pub(super) fn trace(
-    sandbox: &Sandbox,
-    state: &JobState,
-    first: i32,
-    mut search: Option<&mut SearchPrograms<'_>>,
-) {
+pub(super) fn trace(sandbox: &Sandbox, state: &JobState, first: i32) {
     let (mut has_started, mut restarts) = (false, arch::Restarts::default());
     while let Some((pid, status)) = wait_for_tracee() {
         if !libc::WIFSTOPPED(status) {
             record_exit(state, pid, status, first);
-            search.iter_mut().for_each(|search| search.record_exit(pid, status));
             continue;
         }
         track_task(sandbox, state, pid);
@@ -71,9 +64,6 @@ pub(super) fn trace(
                     if pid == first && sandbox.spec.is_agents_shell {
                         record_directory(state, Task(pid));
                     }
-                }
-                if search.as_mut().is_some_and(|search| !search.admit(sandbox, Task(pid))) {
-                    lock(&state.tree).kill_all();
                 }
             }
             libc::PTRACE_EVENT_EXIT if pid == first => record_directory(state, Task(pid)),

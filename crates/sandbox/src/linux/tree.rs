@@ -18,8 +18,6 @@ pub(super) struct JobState {
     pub missed: Mutex<Attempts>,
     /// Held until the broker has closed its copy of a file that it hands over.
     pub handing_over: Mutex<()>,
-    /// Whether it runs as a [search](super::search).
-    pub is_search: bool,
 }
 
 #[derive(Default)]

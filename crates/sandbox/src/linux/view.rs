@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use skillcage_files::{Access, layer_of};
 use skillcage_grants::system::{DATA_TREES, OUTSIDE_DIR, PROGRAM_TREES, TEMP_DIRS};
-use skillcage_grants::{FileRules, PathPattern, SettledFacts};
+use skillcage_grants::{FileRules, PathPattern};
 
 use super::namespaces;
 use crate::job::Setup;
@@ -41,6 +41,13 @@ pub(super) struct Layout {
     /// Those of them that the skill has made, which are shown as they were when the call began.
     pub own_secrets: BTreeSet<PathBuf>,
     pub is_live: bool,
+    /// Whether reads are left to the mounts and Landlock. Only then are the next three in use.
+    pub has_unchecked_reads: bool,
+    /// Files that are shown with this content in the place of their own.
+    pub substitutes: BTreeMap<PathBuf, Vec<u8>>,
+    pub closed_in_proc: Vec<PathBuf>,
+    /// Empty folders that take the place of the unlisted ones.
+    pub for_late_mounts: BTreeSet<PathBuf>,
     /// Folders that an overlay could not copy up, since their owner or group is unknown in there.
     pub foreign_folders: Vec<PathBuf>,
     /// What is shown as a stand-in that cannot be opened.
@@ -200,7 +207,7 @@ impl Layout {
             {
                 continue;
             } else if rules.readable_trees().any(|tree| tree.starts_with(path))
-                || access.is_tracked(path)
+                || access.was_in_index(path)
             {
                 self.holes.insert(path.clone());
             } else if access.secrets().contains(path) {

@@ -12,6 +12,7 @@ use rustix::net::{RecvFlags, recv};
 
 use super::context::Sandbox;
 use super::real_files::Caller;
+use super::secret_watch;
 use super::task::Task;
 use super::tree::{JobState, lock};
 use rustix::process::Signal;
@@ -19,6 +20,9 @@ use skillcage_files::{Depth, bytes_changed_since};
 use skillcage_grants::Limit;
 
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+/// A job that makes many files must not wake this thread for each.
+const BETWEEN_EVENTS: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
+const MIN_SAMPLING_INTERVAL: Duration = Duration::from_millis(19);
 /// Helpers such as `tee >(…)` or a resource tracker end a moment after their parent.
 const GRACE: Duration = Duration::from_millis(300);
 /// Between SIGTERM and SIGKILL.
@@ -37,14 +41,17 @@ pub(super) fn watch(
     cancellers: [BorrowedFd<'_>; 2],
 ) {
     let mut started = Instant::now();
-    let mut next_sample = started;
+    let mut next_sample = started + MIN_SAMPLING_INTERVAL;
     let mut asked_to_stop = None;
     let (mut last_tick, mut was_paused, mut is_asking) = (started, false, [0]);
     loop {
         let mut watched = [finished, cancellers[0], cancellers[1]]
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::RDHUP));
         let listened = if asked_to_stop.is_some() { 1 } else { watched.len() };
-        let _ = poll(watched.split_at_mut(listened).0, Some(&TICK));
+        wait(watched.split_at_mut(listened).0, sandbox);
+        if !secret_watch::is_clear(sandbox, caller) {
+            return lock(&state.tree).stop(Limit::NewSecret);
+        }
         if !watched[0].revents().is_empty() {
             return;
         }
@@ -85,8 +92,24 @@ pub(super) fn watch(
             if let Some(limit) = exceeded(sandbox, state, caller, &processes, depth) {
                 return lock(&state.tree).stop(limit);
             }
-            next_sample = sampled_at + sampled_at.elapsed() * SAMPLING_SHARE;
+            next_sample =
+                sampled_at + MIN_SAMPLING_INTERVAL.max(sampled_at.elapsed() * SAMPLING_SHARE);
         }
+    }
+}
+
+/// For a tick, or until something has happened.
+fn wait<'a>(watched: &mut [PollFd<'a>], sandbox: &'a Sandbox) {
+    let Some(watch) = &sandbox.secret_watch else {
+        let _ = poll(watched, Some(&TICK));
+        return;
+    };
+    if poll(watched, Some(&BETWEEN_EVENTS)) == Ok(0) {
+        let mut all =
+            [watched.to_vec(), vec![PollFd::from_borrowed_fd(watch.events(), PollFlags::IN)]]
+                .concat();
+        let _ = poll(&mut all, Some(&TICK));
+        watched.iter_mut().zip(all).for_each(|(own, polled)| *own = polled);
     }
 }
 

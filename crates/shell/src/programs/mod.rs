@@ -7,14 +7,12 @@ mod launchers;
 mod options;
 mod read_only;
 mod read_only_table;
-mod search;
 mod text_tools;
 
 pub use git::{without_global_options, without_harmless_options};
 pub use interpreters::{runs_any_code, script_operand, unversioned};
 pub use launchers::{Launch, launches};
 pub use read_only::is_read_only;
-pub use search::search_programs;
 
 use crate::word::Word;
 

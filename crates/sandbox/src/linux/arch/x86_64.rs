@@ -27,6 +27,10 @@ pub(in super::super) const BROKERED: &[c_long] = &[
     SYS_open, SYS_rename, SYS_rmdir, SYS_stat, SYS_symlink, SYS_unlink, SYS_utime, SYS_utimes,
 ];
 
+/// `open`, `stat` and `access`.
+pub(in super::super) const OLDER_READS: Option<[c_long; 3]> =
+    Some([SYS_open, SYS_stat, SYS_access]);
+
 /// The calls of [`BROKERED`].
 #[expect(non_upper_case_globals, reason = "libc's names")]
 #[rustfmt::skip]

@@ -59,6 +59,11 @@ impl Request<'_> {
         if view.is_in_own_home(path) {
             return Ok(());
         }
+        if let Some(mounts) =
+            self.sandbox.late_mounts.as_ref().filter(|_| view.substitutes.contains_key(path))
+        {
+            mounts.show(path, false, None);
+        }
         let found = path.symlink_metadata().ok();
         let is_older = |found: &std::fs::Metadata| {
             let changed_at = (found.ctime(), found.ctime_nsec());

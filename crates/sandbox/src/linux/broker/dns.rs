@@ -1,7 +1,7 @@
 //! Answers a job's name look-ups without any leaving the machine. A granted name gets a made-up
 //! address, by which the broker knows the host when the job connects. Any other is refused.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
@@ -10,50 +10,15 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use super::super::channel;
 use super::super::context::Sandbox;
+use super::super::names::Names;
 use super::super::tree::{JobState, lock};
 use skillcage_grants::Denial;
 
-/// 198.18.0.0/15 is set aside for benchmarks, and is routed nowhere.
-const FIRST_ADDRESS: u32 = Ipv4Addr::new(198, 18, 0, 1).to_bits();
-pub(super) const HOSTS_FILE: &str = "/etc/hosts";
 pub(super) const MAX_QUERY_BYTES: usize = 512;
-const MAX_NAMES: usize = 4096;
 const MAX_RESOLVERS: usize = 128;
 const HEADER_BYTES: u8 = 12;
 const TYPE_A: [u8; 2] = [0, 1];
 const REFUSED: u8 = 5;
-
-/// The granted names that a job has looked up.
-#[derive(Default)]
-pub(super) struct Names(Vec<String>);
-
-impl Names {
-    fn address_of(&mut self, name: &str) -> Option<Ipv4Addr> {
-        let index = self.0.iter().position(|known| known == name).unwrap_or(self.0.len());
-        if index == self.0.len() && index < MAX_NAMES {
-            self.0.push(name.to_owned());
-        }
-        let offset = u32::try_from(index).ok().filter(|_| index < MAX_NAMES)?;
-        Some(Ipv4Addr::from_bits(FIRST_ADDRESS + offset))
-    }
-
-    pub(super) fn name_of(&self, address: IpAddr) -> Option<String> {
-        let IpAddr::V4(address) = address else { return None };
-        self.0.get(address.to_bits().checked_sub(FIRST_ADDRESS)? as usize).cloned()
-    }
-}
-
-/// Resolvers read this file themselves, and ask no server for the names in it.
-pub(super) fn names_in_hosts_file(address: IpAddr) -> Vec<String> {
-    let hosts = std::fs::read_to_string(HOSTS_FILE).unwrap_or_default();
-    let entries =
-        hosts.lines().map(|line| line.split('#').next().unwrap_or_default().split_whitespace());
-    entries
-        .filter_map(|mut words| (words.next()?.parse() == Ok(address)).then_some(words))
-        .flatten()
-        .map(str::to_ascii_lowercase)
-        .collect()
-}
 
 /// Answers one program's queries.
 pub(super) struct Resolver {
@@ -89,7 +54,7 @@ impl Resolver {
             .spec
             .hosts
             .may_connect(&name, None)
-            .then(|| lock(&self.names).address_of(&name))
+            .then(|| lock(&self.names).learn(&name))
             .flatten();
         let mut denials = lock(&self.state.denied);
         // A resolver goes on to try the name with each search domain appended.
@@ -102,25 +67,6 @@ impl Resolver {
                 .add(Denial::Connect { host: name, port: None }, self.task, || self.argv.clone());
         }
         Some(reply(question, address))
-    }
-
-    /// `/etc/hosts`, with each granted name that is known so far.
-    pub(super) fn hosts_file(&self) -> String {
-        let real = std::fs::read_to_string(HOSTS_FILE).unwrap_or_default();
-        let mut names = lock(&self.names);
-        let listed: Vec<_> = real
-            .lines()
-            .flat_map(|line| line.split('#').next().unwrap_or_default().split_whitespace())
-            .collect();
-        for name in self.sandbox.spec.hosts.exact_names().filter(|name| !listed.contains(name)) {
-            names.address_of(name);
-        }
-        let lines = names
-            .0
-            .iter()
-            .zip(FIRST_ADDRESS..)
-            .map(|(name, address)| format!("\n{} {name}", Ipv4Addr::from_bits(address)));
-        lines.fold(real.clone(), |text, line| text + &line) + "\n"
     }
 }
 

@@ -23,8 +23,21 @@ impl Request<'_> {
         operation: &Operation,
         paths: &[(&Path, &Path)],
     ) -> Result<Performed, Refusal> {
+        let is_watched = self.sandbox.secret_watch.is_some();
+        for (_, real) in paths.iter().filter(|_| is_watched) {
+            let rules = &self.sandbox.access.rules;
+            if rules.may_be_closed_by_name(real) || rules.may_be_closed_by_name(&real.join("any")) {
+                lock(&self.sandbox.writes).suspect_names.insert(real.to_path_buf());
+            }
+        }
         let performed = self.broker.caller.perform(operation)?;
         for (path, real) in paths {
+            // A draft that is still being written must not be judged yet.
+            if is_watched && performed.is_draft && performed.file.is_some() {
+                lock(&self.sandbox.writes).open_drafts.insert(real.to_path_buf());
+            } else {
+                self.update_view(real, performed.is_draft);
+            }
             let is_in_home = self.in_real_home(path).is_some();
             if performed.is_draft || is_in_home {
                 lock(&self.sandbox.writes).with_caller.insert(real.to_path_buf());
@@ -97,6 +110,7 @@ impl Request<'_> {
         if let Some(path) = path {
             let _ =
                 self.broker.caller.perform(&Operation::CloseDraft { path: path.as_path().into() });
+            self.update_view(&path, true);
         }
         Ok(Answer::Continue)
     }

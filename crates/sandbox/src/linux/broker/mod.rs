@@ -2,7 +2,7 @@
 //!
 //! The broker only adds access, and does so by carrying out the operation itself on its own copy
 //! of the arguments. Where it lets the kernel continue, Landlock still decides, and no file's
-//! content can be read, except by a [search](super::search).
+//! content can be read.
 
 mod copy_on_write;
 mod descriptors;
@@ -17,6 +17,7 @@ mod places;
 mod processes;
 mod request;
 mod servers;
+mod showing;
 mod terminals;
 mod tool_caches;
 mod unix_sockets;
@@ -30,6 +31,7 @@ use super::syscall::Syscall;
 use super::task::Task;
 pub(super) use request::Broker;
 use request::{Answered, Request};
+pub(super) use showing::show_earlier_files;
 
 /// Returns when no process of the job is left.
 pub(super) fn serve(broker: &std::sync::Arc<Broker>) {

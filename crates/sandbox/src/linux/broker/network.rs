@@ -15,12 +15,12 @@ use skillcage_files::Refusal;
 use skillcage_grants::Denial;
 
 use super::super::listener::Answer;
+use super::super::names::names_in_hosts_file;
 use super::super::session::GatewayMessage;
 use super::super::syscall::AddressArgument;
 use super::super::tree::lock;
 use super::dns;
 use super::request::{Answered, Broker, Request, remember};
-use super::servers::join;
 use crate::job::{Wish, is_listening};
 
 const TYPE_MASK: i32 = 0xf;
@@ -72,6 +72,8 @@ impl Request<'_> {
             (libc::AF_INET | libc::AF_INET6 | libc::AF_PACKET, _, _) => {
                 Err(Refusal::Denied(Denial::Udp { address: "a raw socket".into() }))
             }
+            // ZeroMQ and others carry on without the list of interfaces only after this error.
+            (libc::AF_NETLINK, _, _) => Err(Errno::OPNOTSUPP.into()),
             _ => Err(Errno::AFNOSUPPORT.into()),
         }
     }
@@ -241,7 +243,7 @@ impl Request<'_> {
             // The job must not hold a socket of another network, which it could connect anew.
             let (near, far) = loopback_pair()?;
             far.set_nodelay(true)?;
-            join(connection, far.into())?;
+            request.broker.gate.join(far.into(), connection)?;
             request.swap(socket, near.as_fd())
         })
     }
@@ -251,11 +253,11 @@ impl Request<'_> {
     }
 
     pub(super) fn resolver(&self) -> dns::Resolver {
-        let Broker { sandbox, state, names, .. } = &**self.broker;
+        let Broker { sandbox, state, .. } = &**self.broker;
         dns::Resolver {
             sandbox: Arc::clone(sandbox),
             state: Arc::clone(state),
-            names: Arc::clone(names),
+            names: Arc::clone(&sandbox.names),
             task: self.task.0,
             argv: self.task.argv_text(),
         }
@@ -271,7 +273,7 @@ impl Request<'_> {
             return self.swap(socket, near.as_fd());
         }
         // Resolvers connect to each address that they found, only to rank them.
-        if self.names_of(address.ip()).len() > 1 || address.ip().is_loopback() {
+        if self.names_of(address.ip()).len() > 1 || is_local(address.ip()) {
             return Err(Errno::ACCESS.into());
         }
         Err(Refusal::Denied(Denial::Udp { address: address.to_string() }))
@@ -296,15 +298,20 @@ impl Request<'_> {
             None => return Err(Refusal::Denied(self.denied_connection(&names, port))),
         }
         names.truncate(MAX_ALIASES);
-        let (near, far) = loopback_pair()?;
+        let (near, mut far) = loopback_pair()?;
+        if self.sandbox.secret_watch.is_some() {
+            let (gated, for_caller) = loopback_pair()?;
+            far.set_nodelay(true)?;
+            self.broker.gate.join(std::mem::replace(&mut far, for_caller).into(), gated.into())?;
+        }
         self.tell_caller(&GatewayMessage::Connection { names, port }, far.as_fd())?;
         self.swap(socket, near.as_fd())
     }
 
     /// What the job may have meant by an address, with the address itself last.
     fn names_of(&self, address: IpAddr) -> Vec<String> {
-        let mut names: Vec<_> = lock(&self.broker.names).name_of(address).into_iter().collect();
-        names.extend(dns::names_in_hosts_file(address));
+        let mut names: Vec<_> = lock(&self.sandbox.names).name_of(address).into_iter().collect();
+        names.extend(names_in_hosts_file(address));
         names.push(address.to_string());
         names
     }

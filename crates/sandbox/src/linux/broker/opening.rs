@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rustix::fs::{Access, CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{Access, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::super::context::Sandbox;
@@ -10,11 +10,11 @@ use super::super::helpers::HelperCall;
 use super::super::home_paths;
 use super::super::landlock::ABI_WITH_TRUNCATE;
 use super::super::listener::Answer;
+use super::super::names::HOSTS_FILE;
 use super::super::sys;
 use super::super::syscall::PathArgument;
 use super::super::tree::lock;
 use super::descriptors::hand_over;
-use super::dns::HOSTS_FILE;
 use super::paths::{Located, Target};
 use super::places::Place;
 use super::request::{Answered, Request};
@@ -121,11 +121,6 @@ impl Request<'_> {
         // The flags are a register, and with this one no file's content can be had.
         if flags.contains(OFlags::DIRECTORY) && path.is_dir() {
             Ok(Answer::Continue)
-        } else if self.broker.state.is_search {
-            // Its programs do not change a path under the check, and handing a file over costs twice as much.
-            let handle = OFlags::PATH | OFlags::CLOEXEC | (flags & OFlags::NOFOLLOW);
-            openat2(CWD, path, handle, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
-            Ok(Answer::Continue)
         } else {
             self.open_for_job(path, flags, Mode::empty())
         }
@@ -162,7 +157,9 @@ impl Request<'_> {
                 home_paths::open_translated(self.sandbox, path)?
             }
             Ok(()) if path == Path::new(HOSTS_FILE) && self.sandbox.spec.hosts.needs_proxy() => {
-                in_memory(self.resolver().hosts_file().as_bytes())?
+                in_memory(
+                    lock(&self.sandbox.names).hosts_file(&self.sandbox.spec.hosts).as_bytes(),
+                )?
             }
             // Java reads no variable for it, and prints those that it is given.
             Ok(())
@@ -344,6 +341,7 @@ impl Request<'_> {
         let Ok(Some(Target { path, is_missing, .. })) = self.target(argument, Last::Follow) else {
             return Ok(Answer::Continue);
         };
+        self.update_drafts();
         self.broker.caller.wait_until_files_are_closed();
         if is_missing {
             self.note_missed(&path);

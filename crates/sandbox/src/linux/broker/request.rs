@@ -12,12 +12,12 @@ use skillcage_grants::Denial;
 
 use super::super::channel;
 use super::super::context::Sandbox;
+use super::super::gate::Gate;
 use super::super::listener::{Answer, Call, Listener};
 use super::super::real_files::Caller;
 use super::super::session::GatewayMessage;
 use super::super::task::Task;
 use super::super::tree::{JobState, lock};
-use super::dns::Names;
 use super::servers::Servers;
 
 const MAX_REMEMBERED_SOCKETS: usize = 4096;
@@ -53,10 +53,10 @@ pub(in super::super) struct Broker {
     pub(super) state: Arc<JobState>,
     pub(super) listener: Listener,
     /// Carries connections to granted hosts to the caller.
-    pub(super) gateway: Arc<OwnedFd>,
+    pub(super) gateway: OwnedFd,
     pub(super) sockets: Mutex<Sockets>,
     pub(super) servers: Mutex<Servers>,
-    pub(super) names: Arc<Mutex<Names>>,
+    pub(super) gate: Gate,
     /// The pseudo-terminals that the job has made, each with a handle on that very one.
     pub(super) terminals: Mutex<std::collections::HashMap<PathBuf, OwnedFd>>,
     /// Carries out a live call's writes.
@@ -68,8 +68,9 @@ impl Broker {
         sandbox: Arc<Sandbox>,
         state: Arc<JobState>,
         listener: Listener,
-        gateway: Arc<OwnedFd>,
+        gateway: OwnedFd,
         caller: Arc<Caller>,
+        gate: Gate,
     ) -> Self {
         Self {
             sandbox,
@@ -78,7 +79,7 @@ impl Broker {
             gateway,
             sockets: Mutex::default(),
             servers: Mutex::default(),
-            names: Arc::default(),
+            gate,
             terminals: Mutex::default(),
             caller,
         }
@@ -117,6 +118,10 @@ impl Request<'_> {
         message: &GatewayMessage,
         descriptor: BorrowedFd<'_>,
     ) -> std::io::Result<()> {
+        // A host's name or a port can carry data, too.
+        if !self.broker.gate.is_open() {
+            return Err(Errno::ACCESS.into());
+        }
         Ok(channel::send(&self.broker.gateway, &serde_json::to_vec(message)?, &[descriptor])?)
     }
 

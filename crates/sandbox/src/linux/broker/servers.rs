@@ -5,7 +5,6 @@
 //! has the port that it asked for. No program that connects to `localhost` can meet it by chance.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
@@ -16,8 +15,7 @@ use std::thread::Builder;
 use rustix::io::Errno;
 use rustix::net::sockopt::{ipv6_v6only, set_socket_reuseaddr, socket_domain};
 use rustix::net::{
-    AddressFamily, Shutdown, SocketFlags, SocketType, accept_with, bind, getsockname, listen,
-    shutdown, socket_with,
+    AddressFamily, SocketFlags, SocketType, accept_with, bind, getsockname, listen, socket_with,
 };
 use skillcage_grants::Denial;
 
@@ -197,21 +195,9 @@ fn relay(listener: &OwnedFd, broker: &Broker, port: u16) -> io::Result<()> {
             && (!greets || channel::send(&outer, b"y", &[]).is_ok())
         {
             inner.set_nodelay(true)?;
-            join(outer, inner.into())?;
+            broker.gate.join(inner.into(), outer)?;
         }
     }
-}
-
-/// Copies between two connected sockets, in both directions, until each has ended.
-pub(super) fn join(one: OwnedFd, other: OwnedFd) -> io::Result<()> {
-    let (one, other) = (File::from(one), File::from(other));
-    for (mut from, mut to) in [(one.try_clone()?, other.try_clone()?), (other, one)] {
-        Builder::new().spawn(move || {
-            let _ = io::copy(&mut from, &mut to);
-            shutdown(&to, Shutdown::Write)
-        })?;
-    }
-    Ok(())
 }
 
 fn bound_socket(address: SocketAddr) -> Result<OwnedFd, Errno> {
