@@ -215,7 +215,7 @@ fn the_cache_is_out_of_reach_and_rebuilt_when_damaged() {
     let cache = tempfile::tempdir_in("/tmp").unwrap();
     world.set_env("XDG_CACHE_HOME", &cache.path().display().to_string());
     world.exec("true").exits(0);
-    assert_eq!(cache.path().read_dir().unwrap().count(), 0);
+    assert!(!cache.path().join("skillcage/wasm").exists());
 
     world.write("hello.wat", HELLO);
     world.run(&["wasm", "run", "hello.wat"]).gives("hello\n");

@@ -18,7 +18,7 @@ mod text;
 
 pub use digest::{path_key, random_id, sha256_hex};
 pub use disk::{Disk, FileStart, RealDisk};
-pub use paths::{Last, expand_home, real_path, resolve, strip_home};
+pub use paths::{Last, expand_home, is_within, real_path, resolve, strip_home};
 pub use places::Places;
 pub use source::{InputError, LOCK_FILE, Location, SourceFile, Span, without_position};
 pub use stamp::{FileStamp, has_passed, latest_moment_of};

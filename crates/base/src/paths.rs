@@ -55,8 +55,39 @@ pub fn resolve(
 
 /// The absolute `path` without links, whether or not it exists.
 pub fn real_path(path: &Path) -> PathBuf {
+    if has_no_links(path) {
+        return path.components().collect();
+    }
     resolve(Path::new("/"), path, Last::Follow, &mut |link| link.read_link().ok())
         .unwrap_or_else(|_| path.to_owned())
+}
+
+/// One system call tells this of most paths, where resolving takes one for each name.
+#[cfg(target_os = "linux")]
+fn has_no_links(path: &Path) -> bool {
+    use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+    let open = || {
+        openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+    };
+    path.is_absolute()
+        && path.components().all(|part| part != Component::ParentDir)
+        && matches!(open(), Ok(_) | Err(Errno::NOENT))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn has_no_links(_: &Path) -> bool {
+    false
+}
+
+/// The same as [`Path::starts_with`], which is slow for a question that is asked many times for each write.
+pub fn is_within(path: &Path, tree: &Path) -> bool {
+    let (own, other) = (path.as_os_str().as_encoded_bytes(), tree.as_os_str().as_encoded_bytes());
+    let common = own.iter().zip(other).take_while(|(a, b)| a == b).count();
+    match (own.get(common), other.get(common)) {
+        (None | Some(b'/'), None) if common > 0 => true,
+        (Some(a), Some(b)) if ![a, b].iter().any(|byte| b"/.".contains(byte)) => false,
+        _ => path.starts_with(tree),
+    }
 }
 
 /// What follows a leading `~`, `$HOME` or `${HOME}`, if `path` starts with one.
@@ -68,4 +99,25 @@ pub fn strip_home(path: &Path) -> Option<&Path> {
 pub fn expand_home(path: impl AsRef<Path>, home: &Path, base: &Path) -> PathBuf {
     let path = path.as_ref();
     strip_home(path).map_or_else(|| base.join(path), |rest| home.join(rest)).components().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn is_within_agrees_with_the_standard_library() {
+        let spellings = |length: u32| {
+            let letter =
+                |number: usize, place: u32| ['/', '.', 'a', 'b'][number / 4_usize.pow(place) % 4];
+            (0..4_usize.pow(length)).map(move |number| {
+                String::from_iter((0..length).map(|place| letter(number, place)))
+            })
+        };
+        let paths: Vec<_> = (0..=4).flat_map(spellings).map(PathBuf::from).collect();
+        for (path, tree) in paths.iter().flat_map(|path| paths.iter().map(move |tree| (path, tree)))
+        {
+            assert_eq!(is_within(path, tree), path.starts_with(tree), "{path:?} {tree:?}");
+        }
+    }
 }

@@ -26,7 +26,11 @@ pub fn main() -> ExitCode {
                 .nth(1)
                 .is_some_and(|command| names.iter().any(|name| command == *name))
     };
-    let _prefork = is_one_of(&["confine", "exec", "hook", "render"]).then(|| launcher.prefork());
+    // Most of a hook's requests start no sandbox.
+    let expects_private_view =
+        is_one_of(&["confine", "exec", "render"]) && std::env::var_os("SKILLCAGE_VIEW").is_none();
+    let _prefork = is_one_of(&["confine", "exec", "hook", "render"])
+        .then(|| launcher.prefork(expects_private_view));
     let is_exec = is_one_of(&["confine", "exec"])
         || (is_one_of(&["wasm"]) && std::env::args_os().nth(2).is_some_and(|verb| verb == "run"));
     let result = commands::confine::as_shell(launcher).unwrap_or_else(|| run(launcher));

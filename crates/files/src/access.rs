@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use skillcage_base::InputError;
+use skillcage_base::{InputError, is_within};
 use skillcage_git::Repository;
 use skillcage_grants::secrets::{has_local_secret_path, has_secret_name, has_secret_path};
 use skillcage_grants::{
@@ -251,7 +251,7 @@ impl Access {
     pub fn may_write(&self, path: &Path) -> Result<(), FileReason> {
         let before = if path.exists() { Ownership::Foreign } else { Ownership::Absent };
         let after = Shape::File { is_executable: false };
-        let in_data_dir = self.rules.data_dir.iter().any(|dir| path.starts_with(dir))
+        let in_data_dir = self.rules.data_dir.iter().any(|dir| is_within(path, dir))
             && self.rules.check_write_denials(path).is_ok();
         let is_applied = in_data_dir
             || self.rules.applies_unasked(
@@ -302,14 +302,14 @@ impl Access {
     /// Whether all that is below `path` may be read.
     pub fn may_search(&self, path: &Path) -> Result<(), FileReason> {
         let mut closed = self.rules.credentials.iter().chain(&self.survey.closed);
-        let is_open = self.rules.readable_trees().any(|tree| path.starts_with(tree))
+        let is_open = self.rules.readable_trees().any(|tree| is_within(path, tree))
             && !closed.any(|closed| closed.starts_with(path) && closed.exists());
         if is_open || !path.is_dir() { self.may_read(path) } else { Err(FileReason::NotGranted) }
     }
 
     /// Whether it belongs to this sandbox alone.
     pub fn is_private(&self, path: &Path) -> bool {
-        self.private.iter().any(|dir| path.starts_with(dir))
+        self.private.iter().any(|dir| is_within(path, dir))
     }
 
     /// The secrets and denied paths within the readable trees.

@@ -30,6 +30,9 @@ pub(crate) fn is_rules_folder(dir: &Path) -> bool {
 pub fn imports_of(mut pending: Vec<PathBuf>, home: &Path) -> Result<BTreeSet<PathBuf>, InputError> {
     let mut found = BTreeSet::new();
     while let Some(path) = pending.pop() {
+        if !path.exists() {
+            continue;
+        }
         for name in imported_names(instructions_at(&path)?.text()) {
             let import = real_path(&expand_home(&name, home, &path.with_file_name("")));
             // A plain word after `@` is mostly a person or a tag in a comment.

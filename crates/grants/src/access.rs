@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use skillcage_base::is_within;
+
 use crate::denial::FileReason;
 use crate::file_rules::FileRules;
 use crate::pattern::{DenyPattern, PathPattern};
@@ -25,7 +27,7 @@ impl FileRules {
         if DEVICES.iter().any(|device| path == Path::new(device)) {
             return Ok(());
         }
-        if within(&self.hidden, path) || is_staged(path) {
+        if in_any(&self.hidden, path) || is_staged(path) {
             return Err(FileReason::Reserved);
         }
         let in_project = self.in_project(path);
@@ -39,10 +41,10 @@ impl FileRules {
             return Ok(());
         }
         let in_home = path.starts_with(&self.home) && self.home.parent().is_some();
-        let is_granted = self.readable_trees().any(|tree| path.starts_with(tree))
+        let is_granted = self.readable_trees().any(|tree| is_within(path, tree))
             || self.allow_read.iter().chain(&self.allow_write).any(|grant| grant.matches(path))
             || (!in_home
-                && (is_system(path) || within(&self.system, path))
+                && (is_system(path) || in_any(&self.system, path))
                 && facts.is_world_readable(path));
         match is_granted && !self.is_closed_credential(path, &self.allow_read) {
             true => Ok(()),
@@ -52,13 +54,13 @@ impl FileRules {
 
     fn is_toolchains_settings(&self, path: &Path) -> bool {
         is_tool_settings(path.file_name().unwrap_or_default().as_encoded_bytes())
-            && within(&self.toolchains, path)
+            && in_any(&self.toolchains, path)
             && !self.is_named_by_read_grant(path)
     }
 
     /// Whether it lies in the project.
     pub fn in_project(&self, path: &Path) -> bool {
-        within(&self.project, path)
+        in_any(&self.project, path)
     }
 
     /// The trees that are readable as a whole, but for secrets and what deny rules name.
@@ -91,7 +93,7 @@ impl FileRules {
         };
         self.credentials
             .iter()
-            .any(|credential| path.starts_with(credential) && !is_opened(credential))
+            .any(|credential| is_within(path, credential) && !is_opened(credential))
     }
 
     /// Whether a read grant spells out this very path.
@@ -142,7 +144,7 @@ impl FileRules {
     }
 
     pub(crate) fn is_listed_as_protected(&self, path: &Path) -> bool {
-        within(&self.git_dirs, path) || path.ancestors().any(|above| self.protected.contains(above))
+        in_any(&self.git_dirs, path) || path.ancestors().any(|above| self.protected.contains(above))
     }
 
     /// Whether a write grant spells out this very path.
@@ -164,8 +166,8 @@ impl FileRules {
     }
 }
 
-fn within<'a>(trees: impl IntoIterator<Item = &'a PathBuf>, path: &Path) -> bool {
-    trees.into_iter().any(|tree| path.starts_with(tree))
+fn in_any<'a>(trees: impl IntoIterator<Item = &'a PathBuf>, path: &Path) -> bool {
+    trees.into_iter().any(|tree| is_within(path, tree))
 }
 
 fn check_denials(rules: &[DenyPattern], path: &Path) -> Result<(), FileReason> {

@@ -3,6 +3,7 @@
 use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
+use skillcage_base::is_within;
 
 use crate::denial::FileReason;
 use crate::file_rules::FileRules;
@@ -115,14 +116,14 @@ impl FileRules {
         let is_projects_settings = |own: &Path| {
             own == path && self.in_project(own) && has_protected_name(self.names_that_count(own))
         };
-        if self.reserved.iter().any(|own| path.starts_with(own) && !is_projects_settings(own))
+        if self.reserved.iter().any(|own| is_within(path, own) && !is_projects_settings(own))
             || is_staged(path)
         {
             return Err(FileReason::Reserved);
         } else if let Some(git_path) = self.git_path(path) {
             return self.classify_in_git_dir(&git_path, change);
         }
-        let project = self.project.as_deref().filter(|project| path.starts_with(project));
+        let project = self.project.as_deref().filter(|project| is_within(path, project));
         let grant = self.allow_write.iter().find(|grant| grant.matches(path));
         let grant = grant.filter(|_| !self.is_closed_credential(path, &self.allow_write));
         let Some(root) = project.or(grant.map(|grant| grant.base().parent().unwrap_or(path)))
@@ -205,7 +206,7 @@ impl FileRules {
         let is_protected = |path: &Path| {
             let is_in_package = || {
                 packages.is_some_and(|dir| {
-                    path.starts_with(dir)
+                    is_within(path, dir)
                         && !self.is_protected(dir)
                         && facts.settled().is_ignored(dir)
                 })
@@ -270,7 +271,7 @@ impl FileRules {
     ) -> Result<Kind, FileReason> {
         let path = change.path;
         if self.is_listed_as_protected(path)
-            && self.readable_trees().any(|tree| path.starts_with(tree))
+            && self.readable_trees().any(|tree| is_within(path, tree))
         {
             return Err(FileReason::Protected);
         } else if self.is_closed_credential(path, &[]) {
@@ -351,7 +352,7 @@ impl FileRules {
 
     /// The path from `/tmp` or `/dev/shm`, if it lies there and not in a home or project that does.
     pub fn in_temp_dir<'a>(&self, path: &'a Path) -> Option<&'a Path> {
-        let dir = TEMP_DIRS.iter().map(Path::new).find(|dir| path.starts_with(dir))?;
+        let dir = TEMP_DIRS.iter().map(Path::new).find(|dir| is_within(path, dir))?;
         let in_home = path.starts_with(&self.home) && !dir.starts_with(&self.home);
         path.strip_prefix(dir).ok().filter(|_| !in_home && !self.in_project(path))
     }
@@ -366,7 +367,7 @@ impl FileRules {
         top.starts_with(b".")
             && !is_agents_folder(relative)
             && !self.is_write_granted(path)
-            && !self.readable_trees().any(|tree| path.starts_with(tree) && *tree != self.home)
+            && !self.readable_trees().any(|tree| is_within(path, tree) && *tree != self.home)
     }
 }
 

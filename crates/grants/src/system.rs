@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use skillcage_base::is_within;
+
 /// Programs and libraries. Landlock grants these, so their programs may start.
 pub const PROGRAM_TREES: &[&str] =
     &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/gnu/store", "/nix/store", "/snap"];
@@ -53,7 +55,7 @@ pub fn is_staged(path: &Path) -> bool {
 
 /// Whether it is part of the system, of which every sandbox may read what is public.
 pub fn is_system(path: &Path) -> bool {
-    PROGRAM_TREES.iter().chain(DATA_TREES).any(|tree| path.starts_with(tree))
+    PROGRAM_TREES.iter().chain(DATA_TREES).any(|tree| is_within(path, tree.as_ref()))
 }
 
 /// The directories above which the supervisor never needs to read.

@@ -23,7 +23,7 @@ impl Launcher {
     }
 
     /// Changes nothing here.
-    pub fn prefork(self) -> Prefork {
+    pub fn prefork(self, _: bool) -> Prefork {
         Prefork(())
     }
 

@@ -20,6 +20,7 @@ use skillcage_grants::{FileRules, Kind};
 
 use super::draft_record::Draft;
 use super::open_files::OpenFiles;
+use super::path_map::PathMap;
 use super::version::Version;
 use crate::change::{Header, Side, first_file};
 
@@ -131,7 +132,7 @@ pub(super) struct Journal {
     /// The first line, until there is a second.
     start: Option<Line>,
     unwritten: Vec<u8>,
-    pub records: BTreeMap<PathBuf, Record>,
+    pub records: PathMap<Record>,
     /// By git directory and name.
     pub refs: BTreeMap<PathBuf, BTreeMap<String, RefMove>>,
     /// What the present operation touches.
@@ -161,7 +162,7 @@ impl Journal {
             file: None,
             start: None,
             unwritten: Vec::new(),
-            records: BTreeMap::new(),
+            records: PathMap::new(),
             refs: BTreeMap::new(),
             changing: Vec::new(),
             open_files: OpenFiles::default(),

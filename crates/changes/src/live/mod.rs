@@ -15,6 +15,7 @@ mod moving;
 mod names;
 mod open_files;
 mod opening;
+mod path_map;
 mod staged;
 mod version;
 

@@ -72,7 +72,9 @@ fn outer_imports(places: &Places) -> Result<Vec<PathBuf>, InputError> {
     let above =
         places.project.ancestors().skip(1).flat_map(|dir| [dir.to_owned(), dir.join(".claude")]);
     let folders = above.chain(AGENTS.iter().map(|agent| places.dir_of(agent)));
-    let files = folders.flat_map(|dir| INSTRUCTIONS.iter().map(move |name| dir.join(name)));
+    let files = folders
+        .filter(|dir| dir.exists())
+        .flat_map(|dir| INSTRUCTIONS.iter().map(move |name| dir.join(name)));
     let imports = imports_of(files.collect(), &places.home)?.into_iter();
     Ok(imports.filter(|path| path.starts_with(&places.project)).collect())
 }

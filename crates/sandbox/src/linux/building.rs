@@ -77,7 +77,9 @@ pub(super) fn build(
         writes: Mutex::new(Writes::before_any(layout.as_ref().filter(|_| !is_live))),
         home_mount: layout.as_ref().and_then(|view| own_home::mount_at(view.home.as_ref()?)),
         home: if is_private { spec.files.home.clone() } else { setup.home },
-        late_mounts: parent.filter(|_| secret_watch.is_some()).map(LateMounts::new),
+        late_mounts: parent
+            .filter(|_| secret_watch.is_some())
+            .map(|parent| LateMounts::new(parent, setup.mount_point)),
         secret_watch,
         names: Arc::new(Mutex::new(names)),
         access,

@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, openat2, symlinkat, unlinkat};
@@ -21,6 +21,8 @@ use super::{channel, mounts, sys};
 /// Whatever was shown at `place` before is taken away first.
 #[derive(Serialize, Deserialize)]
 struct Order {
+    /// Where the view was built.
+    stage: StoredPath,
     /// In the view.
     place: StoredPath,
     /// Whether that lies in the new root itself, where a mount point must be made.
@@ -30,17 +32,25 @@ struct Order {
 }
 
 /// The supervisor's end.
-pub(super) struct LateMounts(Mutex<UnixStream>);
+pub(super) struct LateMounts {
+    parent: Mutex<UnixStream>,
+    stage: PathBuf,
+}
 
 impl LateMounts {
-    pub(super) fn new(parent: UnixStream) -> Self {
-        Self(Mutex::new(parent))
+    pub(super) fn new(parent: UnixStream, stage: PathBuf) -> Self {
+        Self { parent: Mutex::new(parent), stage }
     }
 
     /// Gives whether it has worked.
     pub(super) fn show(&self, place: &Path, is_in_root: bool, source: Option<&Path>) -> bool {
-        let parent = lock(&self.0);
-        let order = Order { place: place.into(), is_in_root, source: source.map(Into::into) };
+        let parent = lock(&self.parent);
+        let order = Order {
+            stage: self.stage.as_path().into(),
+            place: place.into(),
+            is_in_root,
+            source: source.map(Into::into),
+        };
         channel::write_frame(&*parent, &order)
             .and_then(|()| channel::read_frame(&*parent))
             .unwrap_or(false)
@@ -48,13 +58,13 @@ impl LateMounts {
 }
 
 /// The parent's end. Returns when the supervisor has ended.
-pub(super) fn serve(supervisor: &UnixStream, stage: &Path) {
+pub(super) fn serve(supervisor: &UnixStream) {
     while let Ok(order) = channel::read_frame::<Order>(supervisor) {
-        let _ = channel::write_frame(supervisor, &carry_out(&order, stage).is_ok());
+        let _ = channel::write_frame(supervisor, &carry_out(&order).is_ok());
     }
 }
 
-fn carry_out(Order { place, is_in_root, source }: &Order, stage: &Path) -> io::Result<()> {
+fn carry_out(Order { stage, place, is_in_root, source }: &Order) -> io::Result<()> {
     let relative = place.strip_prefix("/").map_err(io::Error::other)?;
     let (shown, writable) = mounts::places_in_stage(stage, relative);
     if let Ok(old) = handle(&shown) {
@@ -67,7 +77,7 @@ fn carry_out(Order { place, is_in_root, source }: &Order, stage: &Path) -> io::R
     let Some(source) = source else { return Ok(()) };
     if *is_in_root {
         let folder = writable.parent().unwrap_or(&writable);
-        if folder.ancestors().take_while(|above| *above != stage).any(Path::is_symlink) {
+        if folder.ancestors().take_while(|above| *above != stage.0).any(Path::is_symlink) {
             return Err(io::ErrorKind::NotADirectory.into());
         }
         fs::create_dir_all(folder)?;

@@ -3,12 +3,14 @@
 //! The topmost lower layer of each overlay is a tmpfs that only this code fills. It holds every mount
 //! point and stand-in, so nothing that lies in the real folder below can redirect a mount.
 
-use std::ffi::CString;
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::ffi::{CString, OsString};
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
@@ -42,6 +44,8 @@ struct Builder<'a> {
     /// A tmpfs with the top layers, and the place of the new root.
     stage: PathBuf,
     overlays: Overlays,
+    /// The folders that have been made in the top layers.
+    made: RefCell<HashSet<OsString>>,
     /// The call's own folder, on the disk.
     call_dir: &'a Path,
 }
@@ -74,13 +78,17 @@ pub(super) fn enter(layout: &Layout, spec: &SandboxSpec, setup: &Setup) -> io::R
     let scratch = if spec.only_reads { &stage } else { &setup.dir };
     let overlays =
         roots.map(|(index, root)| (root, scratch.join(format!("upper{index}")))).collect();
-    let builder = Builder { layout, stage, overlays, call_dir: &setup.dir };
+    let builder =
+        Builder { layout, stage, overlays, made: RefCell::default(), call_dir: &setup.dir };
     // Nothing may reach the machine's own mounts, nor come from them later.
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
 
     mount("tmpfs", &builder.stage, "tmpfs", PLAIN, c"mode=700").map_err(at(&builder.stage))?;
+    // The view's folders get the modes of the real ones.
+    let umask = rustix::process::umask(Mode::empty());
     let furnishing = builder.fill_top_layers(spec)?;
     builder.mount_all()?;
+    rustix::process::umask(umask);
     let hosts_file = builder.mount_substitutes()?;
     if let Some(home) = &layout.home {
         let place = builder.stage.join("root").join(relative(home));
@@ -132,16 +140,16 @@ impl Builder<'_> {
 
     /// Makes a directory and those above it, each with the mode of the real one.
     fn make_dir(&self, path: &Path) -> io::Result<()> {
-        let Some(place) = self.in_top_layer(path).filter(|place| place.symlink_metadata().is_err())
-        else {
-            return Ok(());
-        };
+        let is_new =
+            |place: &PathBuf| self.made.borrow_mut().insert(place.clone().into_os_string());
+        let Some(place) = self.in_top_layer(path).filter(is_new) else { return Ok(()) };
         if let Some(parent) =
             path.parent().filter(|parent| self.overlays.iter().all(|(root, _)| root != parent))
         {
             self.make_dir(parent)?;
         }
         make_dir_like(&place, &inside(path))
+            .or_else(|error| if place.symlink_metadata().is_ok() { Ok(()) } else { Err(error) })
     }
 
     /// Has `create` make something in the top layer, unless that place is taken.
@@ -428,9 +436,14 @@ fn open_dir(path: &Path) -> io::Result<OwnedFd> {
 
 /// An overlay shows the mode of the topmost directory.
 fn make_dir_like(place: &Path, real: &Path) -> io::Result<()> {
-    fs::create_dir(place)?;
     let mode = real.metadata().map_or(0o755, |found| found.mode() & 0o3777 | 0o700);
-    fs::set_permissions(place, Permissions::from_mode(mode))
+    fs::DirBuilder::new().mode(mode).create(place)?;
+    // mkdir takes no set-group-ID bit.
+    if mode & 0o2000 == 0 {
+        Ok(())
+    } else {
+        fs::set_permissions(place, Permissions::from_mode(mode))
+    }
 }
 
 fn at<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> io::Error {

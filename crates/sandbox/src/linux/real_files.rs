@@ -74,7 +74,7 @@ fn exchange(
     // A caller that has gone leaves the files as if they could only be read.
     channel::send(&*socket, &serde_json::to_vec(operation).map_err(io::Error::from)?, &[])
         .map_err(|_| Errno::ROFS)?;
-    let (length, mut descriptors) = channel::receive(&*socket, buffer)?;
+    let (length, mut descriptors) = channel::receive_soon(&*socket, buffer)?;
     *has_sent_file = !descriptors.is_empty();
     match serde_json::from_slice(buffer.split_at(length).0).map_err(|_| Errno::ROFS)? {
         Reply::Performed(performed) => {
@@ -89,7 +89,7 @@ fn exchange(
 /// The caller's end. Returns when the supervisor has closed its own.
 pub(super) fn serve(socket: &OwnedFd, files: &Arc<dyn RealFiles>) -> io::Result<()> {
     let mut buffer = vec![0; MAX_MESSAGE_BYTES];
-    while let (length @ 1.., _) = channel::receive(socket, &mut buffer)? {
+    while let (length @ 1.., _) = channel::receive_soon(socket, &mut buffer)? {
         let (reply, file) = match files.perform(&serde_json::from_slice(buffer.split_at(length).0)?)
         {
             Ok(mut performed) => {

@@ -57,7 +57,9 @@ impl Launcher {
 
     /// Forks a supervisor for the first sandbox, which is faster than starting one later. Call it at
     /// the start of `main`, before any thread is started or any variable is read.
-    pub fn prefork(self) -> Prefork {
+    pub fn prefork(self, expects_private_view: bool) -> Prefork {
+        supervisor::EXPECTS_PRIVATE_VIEW
+            .store(expects_private_view, std::sync::atomic::Ordering::Relaxed);
         let fork = |(control, far_end): (UnixStream, UnixStream)| {
             Ok((control, launch::fork(far_end.into(), self.supervise)?))
         };
@@ -107,6 +109,10 @@ impl Launcher {
                         view: View::Brokered,
                     }));
                     Err(SandboxError::NoPrivateView(cause))
+                }
+                Building::Unfit => {
+                    launch::reap(supervisor);
+                    self.open(spec, guard, setup)
                 }
                 Building::Failed(error) => {
                     launch::reap(supervisor);

@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use rustix::process::getppid;
@@ -23,8 +24,13 @@ pub(super) enum Building {
     Done(Built),
     /// There is no private view. This supervisor is as it was, and takes another description.
     Declined(String),
+    /// This supervisor has entered namespaces in advance, and cannot give the brokered view.
+    Unfit,
     Failed(SandboxError),
 }
+
+/// Set before a supervisor is forked, to have it make its namespaces while its caller is still planning.
+pub(super) static EXPECTS_PRIVATE_VIEW: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn run<G: ProgramGuard + DeserializeOwned>() -> ! {
     // A thread that died alone would leave its job waiting. Ending the process kills every job.
@@ -43,39 +49,54 @@ fn serve<G: ProgramGuard + DeserializeOwned>() -> io::Result<()> {
     let control = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     sys::ignore_requests_to_stop();
     let caller = getppid().and_then(|pid| File::open(format!("/proc/{pid}/stat")).ok());
-    let (spec, guard, setup) = loop {
+    let read_order = || -> io::Result<Order> {
         let (spec, guard, setup): (SandboxSpec, G, Setup) = channel::read_frame(&control)?;
-        if setup.view == View::Brokered {
-            return serve_jobs(
-                &control,
-                build(Order { spec, guard: Box::new(guard), setup, caller, parent: None }),
-            );
+        Ok(Order {
+            spec,
+            guard: Box::new(guard),
+            setup,
+            caller: caller.as_ref().and_then(|file| file.try_clone().ok()),
+            parent: None,
+        })
+    };
+    let (mut order, mut ids) = (
+        None,
+        EXPECTS_PRIVATE_VIEW.load(Ordering::Relaxed).then(namespaces::create).and_then(Result::ok),
+    );
+    let ids = loop {
+        if let Some(ids) = ids {
+            break ids;
         }
-        match namespaces::check_owner(spec.files.project.as_deref())
+        let read = read_order()?;
+        if read.setup.view == View::Brokered {
+            return serve_jobs(&control, build(read));
+        }
+        match namespaces::check_owner(read.spec.files.project.as_deref())
             .and_then(|()| namespaces::create())
         {
-            Ok(ids) => match namespaces::fill(ids) {
-                Ok(()) => break (spec, guard, setup),
-                Err(cause) => {
-                    return serve_jobs(
-                        &control,
-                        Err(SandboxError::NoPrivateView(cause.to_string())),
-                    );
-                }
-            },
+            Ok(created) => (order, ids) = (Some(read), Some(created)),
             Err(cause) => channel::write_frame(&control, &Building::Declined(cause.to_string()))?,
         }
     };
-    let (stage, (near, far)) = (setup.mount_point.clone(), UnixStream::pair()?);
-    let order = Order { spec, guard: Box::new(guard), setup, caller, parent: Some(far) };
+    let (filled, (near, far)) = (namespaces::fill(ids), UnixStream::pair()?);
+    let serve_in_namespaces = || {
+        let order = order.map_or_else(read_order, Ok)?;
+        if order.setup.view == View::Brokered {
+            return channel::write_frame(&control, &Building::Unfit);
+        }
+        let checked =
+            filled.and_then(|()| namespaces::check_owner(order.spec.files.project.as_deref()));
+        let checked = checked.map_err(|cause| SandboxError::NoPrivateView(cause.to_string()));
+        serve_jobs(&control, checked.and_then(|()| build(Order { parent: Some(far), ..order })))
+    };
     // The child is the first process of the PID namespace, so every job ends with it.
     let first = sys::fork(|| {
         let _ =
             rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
-        i32::from(serve_jobs(&control, build(order)).is_err())
+        i32::from(serve_in_namespaces().is_err())
     })?;
     release_stderr()?;
-    late_mounts::serve(&near, &stage);
+    late_mounts::serve(&near);
     if launch::reap(first) { Ok(()) } else { Err(io::ErrorKind::Other.into()) }
 }
 

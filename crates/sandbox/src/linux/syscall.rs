@@ -146,6 +146,7 @@ pub(super) enum Syscall {
     Listen {
         socket: i32,
     },
+    SetUmask,
     /// `getsockname`.
     OwnAddress {
         socket: i32,
@@ -228,6 +229,7 @@ impl Syscall {
             SYS_connect => Self::Connect { socket: int(a), address: address(b, c) },
             SYS_bind => Self::Bind { socket: int(a), address: address(b, c) },
             SYS_listen => Self::Listen { socket: int(a) },
+            SYS_umask => Self::SetUmask,
             SYS_getsockname => Self::OwnAddress { socket: int(a), buffer: b, length: c },
             SYS_sendto => Self::SendTo { data: address(b, c), address: address(e, f) },
             SYS_kill => Self::Signal { id: int(a) },

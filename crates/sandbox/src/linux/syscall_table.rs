@@ -12,7 +12,7 @@ use super::landlock::ABI_WITH_SIGNALS;
 use super::seccomp::Action::{self, Allow, Fail, If, Notify};
 use super::seccomp::Test::{HasAnyBit, IsNull, IsOneOf};
 use super::syscall::{DRAFT_DESCRIPTORS, FCHMODAT2, ON_A_PROCESS, SIGNALLING, low_bits};
-use crate::platform::syscall::CLOSED;
+use super::syscall::CLOSED;
 
 /// These act only on the caller, on descriptors that it holds, or on names, sizes and times.
 #[rustfmt::skip]
@@ -24,7 +24,7 @@ const ALLOWED: &[c_long] = &[
     SYS_readahead, SYS_getdents64, SYS_memfd_create, SYS_syncfs,
     // names, sizes and times
     SYS_fstat, SYS_statfs, SYS_fstatfs, SYS_readlinkat, SYS_getcwd, SYS_chdir, SYS_fchdir,
-    SYS_umask, SYS_inotify_init1, SYS_inotify_add_watch, SYS_inotify_rm_watch,
+    SYS_inotify_init1, SYS_inotify_add_watch, SYS_inotify_rm_watch,
     // memory
     SYS_brk, SYS_mmap, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise, SYS_msync, SYS_mincore, SYS_mlock, SYS_mlock2,
     SYS_munlock, SYS_mlockall, SYS_munlockall, SYS_membarrier, SYS_pkey_alloc, SYS_pkey_free, SYS_pkey_mprotect,
@@ -75,6 +75,8 @@ const BROKERED: &[c_long] = &[
     SYS_fchmod, SYS_fchmodat, FCHMODAT2, SYS_fchown, SYS_fchownat,
     SYS_utimensat,
     SYS_socket, SYS_socketpair, SYS_connect, SYS_bind, SYS_listen,
+    // The broker remembers each umask, since it is slow to ask for.
+    SYS_umask,
     SYS_kill, SYS_setpriority, SYS_pidfd_open,
     // A look into the skill's `HOME` must not pass for one into the real home, nor a read-only mount for a mode.
     SYS_faccessat, SYS_faccessat2,

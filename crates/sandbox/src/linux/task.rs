@@ -68,11 +68,10 @@ impl Task {
         u32::from_str_radix(&flags, 8).ok().map(OFlags::from_bits_retain)
     }
 
-    /// `mode` without the bits of its umask.
-    pub(super) fn masked(self, mode: Mode) -> Mode {
+    pub(super) fn umask(self) -> Mode {
         let umask =
             self.field("status", "Umask:").and_then(|mask| u32::from_str_radix(&mask, 8).ok());
-        mode - Mode::from_bits_truncate(umask.unwrap_or(0o077))
+        Mode::from_bits_truncate(umask.unwrap_or(0o077))
     }
 
     pub(super) fn process(self) -> i32 {

@@ -107,6 +107,9 @@ fn record_exit(state: &JobState, task: i32, status: i32, first: i32) {
     let mut tree = lock(&state.tree);
     tree.tasks.remove(&task);
     tree.helper_calls.remove(&task);
+    if let Some(umasks) = &mut tree.umasks {
+        umasks.remove(&task);
+    }
     if let Some(denial) = tree.refused_calls.remove(&task).filter(|_| status != 0) {
         lock(&state.denied).add(denial, task, Vec::new);
     }

@@ -33,6 +33,8 @@ pub(super) struct Tree {
     pub programs: BTreeSet<String>,
     /// By thread. An entry stays, emptied, until the stop that the broker has sent for it.
     pub helper_calls: std::collections::HashMap<i32, Option<super::helpers::HelperCall>>,
+    /// By thread, as far as they have been asked for. `None` until a program sets its own.
+    pub umasks: Option<std::collections::HashMap<i32, rustix::fs::Mode>>,
     /// By process: the last system call that it was refused.
     pub refused_calls: std::collections::HashMap<i32, Denial>,
     /// How and when the first process ended.

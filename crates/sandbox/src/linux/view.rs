@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use skillcage_base::is_within;
 use skillcage_files::{Access, layer_of};
 use skillcage_grants::system::{DATA_TREES, OUTSIDE_DIR, PROGRAM_TREES, TEMP_DIRS};
 use skillcage_grants::{FileRules, PathPattern};
@@ -232,18 +233,19 @@ impl Layout {
 
     /// `None` where the view has nothing real.
     pub(super) fn shown_at(&self, path: &Path) -> Option<Shown> {
-        path.ancestors().find_map(|above| self.trees.get(above)).copied()
+        // The innermost tree comes last.
+        self.trees.iter().rev().find(|(tree, _)| is_within(path, tree)).map(|(_, shown)| *shown)
     }
 
     /// Whether it lies in the skill's own home, and in nothing that is shown there.
     pub(super) fn is_in_own_home(&self, path: &Path) -> bool {
-        self.home.as_ref().is_some_and(|home| path.starts_with(home))
+        self.home.as_ref().is_some_and(|home| is_within(path, home))
             && matches!(self.shown_at(path), None | Some(Shown::Copy))
     }
 
     /// Whether all that is there is the skill's own.
     pub(super) fn is_own(&self, path: &Path) -> bool {
-        self.shown_at(path).is_none() && self.own.iter().any(|own| path.starts_with(own))
+        self.shown_at(path).is_none() && self.own.iter().any(|own| is_within(path, own))
     }
 
     pub(super) fn is_writable(&self, path: &Path) -> bool {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags, linkat, mkdirat, renameat_with, unlinkat};
 use rustix::io::Errno;
+use skillcage_base::is_within;
 use skillcage_files::{Entry, Refusal, copy_file};
 use skillcage_grants::FileReason;
 use skillcage_grants::secrets::{has_local_secret_path, has_secret_path};
@@ -45,7 +46,7 @@ impl Request<'_> {
         let real = inside(path);
         rules.check_read_denials(&real).map_err(Refusal::write(&real))?;
         if !view.is_writable(path) {
-            let reason = if rules.reserved.iter().any(|own| path.starts_with(own)) {
+            let reason = if rules.reserved.iter().any(|own| is_within(path, own)) {
                 FileReason::Reserved
             } else if rules.is_protected(path) {
                 FileReason::Protected
@@ -137,7 +138,7 @@ impl Request<'_> {
         let access = &self.sandbox.access;
         let mut holes = view.holes.iter().chain(&view.closed);
         let is_hole = |hole: &&std::path::PathBuf| {
-            hole.starts_with(path) || (path.starts_with(hole) && access.may_read(path).is_err())
+            hole.starts_with(path) || (is_within(path, hole) && access.may_read(path).is_err())
         };
         if let Some(hole) = holes.find(is_hole) {
             return Err(Refusal::write(hole)(

@@ -37,7 +37,7 @@ impl Request<'_> {
     /// `path` has been judged. A link on it is an error.
     pub(super) fn open_for_job(&self, path: &Path, flags: OFlags, mode: Mode) -> Answered {
         let mode = if flags.contains(OFlags::CREATE) {
-            self.task.masked(mode & Mode::all())
+            self.masked(mode & Mode::all())
         } else {
             Mode::empty()
         };

@@ -22,7 +22,7 @@ impl Request<'_> {
         if path.symlink_metadata().is_ok() {
             return Err(Errno::EXIST.into());
         }
-        let mode = || self.task.masked(mode);
+        let mode = || self.masked(mode);
         let made = self.change_name(
             &path,
             |real| Ok(Operation::MakeDir { path: real.into(), mode: mode().bits() }),

@@ -14,7 +14,7 @@ use super::super::syscall::DRAFT_DESCRIPTORS;
 use super::super::tree::lock;
 use super::descriptors::hand_over;
 use super::request::{Answered, Request};
-use crate::platform::broker::request::link_text;
+use super::request::link_text;
 
 impl Request<'_> {
     /// `paths` are those of the view that it changes, each with its real one.
@@ -67,8 +67,7 @@ impl Request<'_> {
         flags: OFlags,
         mode: Mode,
     ) -> Answered {
-        let mode =
-            if flags.contains(OFlags::CREATE) { self.task.masked(mode) } else { Mode::empty() };
+        let mode = if flags.contains(OFlags::CREATE) { self.masked(mode) } else { Mode::empty() };
         let writes = flags.intersects(OFlags::RWMODE | OFlags::CREATE | OFlags::TRUNC);
         let changed = [(path, real)];
         let performed = self.perform(

@@ -67,6 +67,7 @@ fn dispatch(request: &Request<'_>, syscall: Syscall) -> Answered {
         Syscall::Connect { socket, address } => request.connect(socket, address),
         Syscall::Bind { socket, address } => request.bind(socket, address),
         Syscall::Listen { socket } => request.listen(socket),
+        Syscall::SetUmask => request.set_umask(),
         Syscall::OwnAddress { socket, buffer, length } => {
             request.tell_own_address(socket, buffer, length)
         }

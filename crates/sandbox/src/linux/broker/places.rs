@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, symlinkat, unlinkat};
 use rustix::io::Errno;
+use skillcage_base::is_within;
 use skillcage_files::Entry;
 
 use super::super::own_home::mount_of;
@@ -37,7 +38,7 @@ impl Request<'_> {
     /// The same, unless the name is the skill's own.
     fn stands_for(&self, path: &Path) -> Option<PathBuf> {
         let rules = &self.sandbox.access.rules;
-        let is_made = |real: &PathBuf| self.sandbox.made.iter().any(|made| real.starts_with(made));
+        let is_made = |real: &PathBuf| self.sandbox.made.iter().any(|made| is_within(&real, made));
         self.in_real_home(path).filter(|real| {
             *real != rules.home && (!rules.is_skills_own_in_home(real) || is_made(real))
         })

@@ -1,7 +1,9 @@
 //! Keeps calls that name a process, and the files of `/proc`, within the job.
 
+use std::collections::HashMap;
 use std::path::Path;
 
+use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::process::{Pid, getpgid};
 
@@ -34,6 +36,21 @@ impl Request<'_> {
         let denial = Denial::SystemCall { name: name.into(), program };
         lock(&self.broker.state.tree).refused_calls.insert(self.task.process(), denial);
         Err(errno.into())
+    }
+
+    /// Threads share their umask, so what is known of any other may be outdated too.
+    pub(super) fn set_umask(&self) -> Answered {
+        lock(&self.broker.state.tree).umasks = Some(HashMap::new());
+        Ok(Answer::Continue)
+    }
+
+    /// `mode` without the bits of the calling thread's umask.
+    pub(super) fn masked(&self, mode: Mode) -> Mode {
+        let umasks = &mut lock(&self.broker.state.tree).umasks;
+        let known = umasks
+            .as_mut()
+            .map(|umasks| *umasks.entry(self.task.0).or_insert_with(|| self.task.umask()));
+        mode - known.unwrap_or(self.sandbox.umask)
     }
 
     /// As for `kill`: a negative id is a process group.

@@ -10,7 +10,7 @@ use super::super::session::GatewayMessage;
 use super::super::task::Task;
 use super::request::{Answered, Request};
 use crate::job::Wish;
-use crate::platform::listener::Answer;
+use super::super::listener::Answer;
 
 impl Request<'_> {
     /// `then` gets the file or connection, if the caller grants it. The caller may wait for a person.
