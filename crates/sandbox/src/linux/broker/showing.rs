@@ -22,15 +22,13 @@ impl Request<'_> {
     /// A draft lands when its path is next used, and the broker hears of no read.
     pub(super) fn update_drafts(&self) {
         let drafts = std::mem::take(&mut lock(&self.sandbox.writes).open_drafts);
-        if drafts.is_empty() {
-            return;
-        }
-        drafts.iter().for_each(|draft| self.update_view(draft, true));
-        // A draft whose content has landed may still be open, and get more.
-        let writes = &mut *lock(&self.sandbox.writes);
-        for (file, real) in &writes.drafts {
-            if drafts.contains(real) && !writes.shown_late.contains(real) && file.exists() {
-                writes.open_drafts.insert(real.clone());
+        for draft in drafts {
+            self.update_view(&draft, true);
+            // A draft whose content has landed may still be open, and get more.
+            let writes = &mut *lock(&self.sandbox.writes);
+            let is_gits = self.sandbox.access.rules.git_path(&draft).is_some();
+            if !is_gits && !writes.shown_late.contains(&draft) {
+                writes.open_drafts.insert(draft);
             }
         }
     }
