@@ -1,7 +1,8 @@
 """Runs an ordinary script inside a component.
 
 This module's top level runs once, during the build, and the component keeps what it has imported.
-So it imports what the script would, and compiles the script and its neighbours without running them.
+So it imports what the script and its packages would, and compiles the script and its neighbours
+without running them.
 """
 
 import ast
@@ -43,6 +44,8 @@ IMPORTED_LATE = """_colorize _pylong _strptime copy difflib errno gettext glob h
     struct textwrap tokenize typing unicodedata warnings encodings.ascii encodings.cp1252 encodings.cp437 encodings.idna
     encodings.latin_1 encodings.unicode_escape encodings.utf_16 encodings.utf_16_be encodings.utf_16_le
     encodings.utf_32 encodings.utf_8_sig""".split()
+# Importing one of these may run a program, or bring in a whole test framework.
+NOT_FOLLOWED = {"__main__", "conftest", "test", "tests"}
 
 host = importlib.import_module("wit_world.imports.process")
 compiled: dict[str, CodeType] = {}
@@ -69,8 +72,11 @@ def imports_in(
         module = ".".join([*above, *([node.module] if node.module else [])])
         yield module, node.lineno, is_optional
         yield from ((f"{module}.{alias.name}", node.lineno, True) for alias in node.names)
+    is_optional = is_optional or isinstance(node, ast.Try | ast.If)
     for child in ast.iter_child_nodes(node):
-        yield from imports_in(child, package, is_optional or isinstance(node, ast.Try | ast.If))
+        # An expression holds no statement, and may be nested too deeply to walk.
+        if not isinstance(child, ast.expr):
+            yield from imports_in(child, package, is_optional)
 
 
 def fault_of(module: str) -> str | None:
@@ -104,6 +110,45 @@ def prepare(file: str) -> None:
                     prepare(own)
         elif (fault := fault_of(module)) and not is_optional:
             raise RuntimeError(f"{FAULT_MARK}{file}:{line}: `import {module}` cannot work: {fault}")
+
+
+def import_if_possible(module: str) -> None:
+    parts = module.split(".")
+    # Once imported, a module of the same name would hide the script's neighbour.
+    if is_own(parts[0]) or not NOT_FOLLOWED.isdisjoint(parts):
+        return
+    # A module may refuse this platform with `sys.exit`.
+    with contextlib.suppress(Exception, SystemExit):
+        names: dict[str, object] = {}
+        for count, part in enumerate(parts, 1):
+            # An import binds the module in its package, where a function may have that name.
+            kept = {part: names[part]} if part in names else {}
+            imported = importlib.import_module(".".join(parts[:count]))
+            names.update(kept)
+            names = vars(imported)
+
+
+def inner_imports(module: str) -> list[str]:
+    """What a loaded module may import. One whose source cannot be read has nothing."""
+    with contextlib.suppress(Exception):
+        spec = sys.modules[module].__spec__
+        if spec and isinstance(spec.loader, importlib.abc.InspectLoader):
+            source = spec.loader.get_source(spec.name) or ""
+            # Parsing a large table of data would only cost time and memory.
+            if "import" in source:
+                package = (spec.parent or "").split(".")
+                return [name for name, _, _ in imports_in(ast.parse(source), package)]
+    return []
+
+
+def follow_packages(seen: set[str]) -> None:
+    """Imports now what packages import only when called, since a helper cannot read their files."""
+    while fresh := sorted(sys.modules.keys() - seen):
+        seen.update(fresh)
+        for module in fresh:
+            if module.partition(".")[0] not in sys.stdlib_module_names:
+                for inner in dict.fromkeys(inner_imports(module)):
+                    import_if_possible(inner)
 
 
 class OwnModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -180,5 +225,7 @@ class Run:
 
 for late in IMPORTED_LATE:
     fault_of(late)
+needed_by_the_runner = set(sys.modules)
 prepare(SCRIPT)
+follow_packages(needed_by_the_runner)
 sys.meta_path.insert(0, OwnModules())
