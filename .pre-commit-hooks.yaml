@@ -7,3 +7,5 @@
   types: []
   types_or: [text, symlink, binary]
   require_serial: true
+  # Warnings do not fail the hook, and pre-commit otherwise hides the output of one that passes.
+  verbose: true
