@@ -25,7 +25,7 @@ fn a_skill_is_added_updated_and_removed() {
         .run(&["add", source.split('#').next().unwrap(), "--yes"])
         .exits(2)
         .says("holds 2 skills")
-        .says("#:skills/other");
+        .says("other");
     world.run(&["add", &source]).exits(2).says("--yes");
     assert!(!world.exists(INSTALLED));
     world.run(&["add", &source, "--yes", "--allow-env", "KEPT"]).exits(0).says(commit.trim());
@@ -149,4 +149,67 @@ fn grants_outlast_neither_their_time_nor_their_skill() {
     world.sh("rm -r ~/.claude/skills/notes");
     world.run(&["add", &source, "--yes"]).exits(0);
     assert!(!world.read(lock).contains("GRANTED"));
+}
+
+/// A repository that the address `https://github.com/o/r` leads to.
+fn publish_kit(world: &World) {
+    let skill = |name: &str, body: &str| {
+        format!("---\nname: {name}\ndescription: About {name}.\n---\n{body}\n")
+    };
+    world.write("../hub/o/r/kit/.claude-plugin/plugin.json", r#"{"name": "kit"}"#);
+    world.write("../hub/o/r/kit/x.sh", "echo $((6*7))\n");
+    world.write(
+        "../hub/o/r/kit/skills/go/SKILL.md",
+        skill("go", "!`bash ${CLAUDE_PLUGIN_ROOT}/x.sh`").replacen(
+            "---\n",
+            "---\nallowed-tools: Bash\n",
+            1,
+        ),
+    );
+    for name in ["pdf", "docx"] {
+        world.write(&format!("../hub/o/r/skills/{name}/SKILL.md"), skill(name, "Old"));
+    }
+    world.write("../hub/o/r/shared/rules.md", "Rules");
+    world.sh("cd ../hub/o/r && ln -s ../../shared skills/pdf/shared && git init -q && git config uploadpack.allowFilter true && git add . && git commit -qm a && git branch feature/x");
+    world.sh(&format!(
+        "git config --global url.file://{}/hub/.insteadOf https://github.com/",
+        world.root.display()
+    ));
+}
+
+#[test]
+fn plugins_and_skills_are_chosen_by_name_from_a_list() {
+    let world = World::new();
+    publish_kit(&world);
+    let list = world.run(&["add", "o/r", "--list"]).exits(0).says("About docx.").says("clear");
+    assert!(
+        list.stdout.lines().any(|line| line.starts_with("kit") && line.contains("plugin")),
+        "{list:?}"
+    );
+    world.run(&["add", "o/r", "--yes", "--skill", "none"]).exits(2).says("--list");
+    world.run(&["add", "o/r", "--yes", "--skill", "go"]).exits(2).says("add the whole plugin");
+    world.run(&["add", "o/r", "--yes", "--skill", "kit", "--skill", "pdf"]).exits(0);
+    world.run(&["render", "kit:go"]).exits(0).says("42");
+    assert_eq!(world.read("~/.claude/skills/pdf/shared/rules.md"), "Rules");
+    assert!(!world.exists("~/.claude/skills/docx"));
+    world
+        .run(&["add", "https://github.com/o/r/tree/feature/x/skills/docx?tab=readme", "--yes"])
+        .exits(0);
+    world.run(&["update", "--yes"]).exits(0).says("kit is up to date").says("docx is up to date");
+}
+
+#[test]
+fn restore_installs_the_pinned_commit_and_replaces_nothing() {
+    let mut world = World::new();
+    publish_kit(&world);
+    world.run(&["add", "o/r", "--yes", "--project", "--skill", "pdf"]).exits(0);
+    world.sh("rm -r .claude/skills/pdf; cd ../hub/o/r && sed -i s/Old/New/ skills/pdf/SKILL.md && git commit -qam b");
+    world.set_env("XDG_STATE_HOME", &world.root.join("teammate").display().to_string());
+    world.run(&["restore", "--yes"]).exits(0).says("skillcage trust");
+    assert!(world.read(".claude/skills/pdf/SKILL.md").contains("Old"));
+    world.write(".claude/skills/pdf/SKILL.md", "Mine");
+    world.run(&["restore", "--yes"]).exits(2).says("differs from the lock in SKILL.md");
+    assert_eq!(world.read(".claude/skills/pdf/SKILL.md"), "Mine");
+    world.sh("sed -i s,./.claude/skills/pdf,./.git/hooks/pdf, skillcage.lock");
+    world.run(&["restore", "--yes"]).exits(2).says("no place for a skill");
 }

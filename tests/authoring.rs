@@ -129,3 +129,26 @@ fn a_build_runs_no_tool_of_the_skills_and_reads_nothing_beyond_it() {
     world.run(&["wasm", "build", "far.js"]).fails().says("private.json");
     assert!(!world.exists("~/ran") && !world.exists("far.wasm"));
 }
+
+#[test]
+fn a_helper_that_reads_the_clock_gets_the_real_one_and_is_reported_once_stale() {
+    let world = with_tools();
+    for (name, code) in [
+        ("a.py", "import time\nprint(time.time() > 1.7e9)"),
+        ("b.js", "console.log(Date.now() > 1.7e12 ? 'True' : 'False')"),
+    ] {
+        let script = format!(".claude/skills/any/{name}");
+        world.write(&script, code);
+        world.run(&["wasm", "build", &script]).exits(0).says("has the real clock");
+        world
+            .run(&["wasm", "run", &format!(".claude/skills/any/{}.wasm", &name[..1])])
+            .gives("True\n");
+    }
+    world
+        .run(&["wasm", "build", ".claude/skills/any/b.js", "--clock", "fixed"])
+        .says("fixed at 2000");
+    world.run(&["wasm", "run", ".claude/skills/any/b.wasm"]).gives("False\n");
+    world.run(&["check"]).omits("stale-module");
+    world.write(".claude/skills/any/b.js", "console.log(1)");
+    world.run(&["check"]).says("another version of b.js");
+}

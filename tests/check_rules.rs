@@ -203,6 +203,8 @@ const CASES: &[(&str, &str, &str, &str)] = &[
 ];
 /// These have tests of their own.
 const TESTED_ELSEWHERE: &[&str] = &[
+    "project-sent",
+    "stale-module",
     "agent-settings",
     "bundled-binary",
     "denied-by-policy",

@@ -42,6 +42,8 @@ mod stored_state;
 mod streams;
 mod stress;
 mod toolchains;
+mod trials;
 mod unchecked_reads;
 mod validators;
+mod verdicts;
 mod writing;

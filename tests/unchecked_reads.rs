@@ -174,3 +174,23 @@ fn a_large_ignored_folder_keeps_its_secrets_closed_without_being_walked() {
         }
     }
 }
+
+#[test]
+fn a_token_that_git_gets_during_a_call_does_not_get_out() {
+    for flags in [&[], LIVE] {
+        let world = ordinary_user();
+        let line = "until grep -q a.test .git/config; do :; done; rev .git/config | rev";
+        let add = || drop(world.sh(&format!("git remote add o https://{CANARY}@a.test/r")));
+        exec_meanwhile(&world, flags, line, add).says(ENDED).omits(CANARY);
+    }
+}
+
+#[test]
+fn a_deny_rule_for_a_file_that_may_yet_appear_beside_the_project_keeps_reads_checked() {
+    let world = ordinary_user();
+    world.write("~/data/a.txt", "open");
+    let line = format!("cat ~/data/a.txt; {IS_UNCHECKED}");
+    world.exec_with(&["--allow-read", "~/data"], &line).gives("open");
+    world.write(".skillcage.yaml", "version: 1\ndeny: {read: [~/data/later.txt]}");
+    world.exec_with(&["--allow-read", "~/data"], &line).prints("open").fails();
+}

@@ -5,20 +5,22 @@ use std::path::Path;
 
 use skillcage_base::{InputError, SourceFile, replace_file, sha256_hex};
 
+use crate::clock::Clock;
 use crate::tools::{OUTPUT, Runner};
 use crate::{Purpose, javascript, python};
 
-/// Makes `output` from a Python or JavaScript file.
+/// Makes `output` from a Python or JavaScript file, and gives the clock that it has got.
 pub fn build(
     script: &Path,
     purpose: Purpose,
+    clock: Option<Clock>,
     output: &Path,
     runner: Runner<'_>,
-) -> Result<(), InputError> {
+) -> Result<Clock, InputError> {
     let source = SourceFile::read(script)?
         .at(&skillcage_base::real_path(&std::path::absolute(script).unwrap_or_default()));
     let build_in = |work: tempfile::TempDir| {
-        match (
+        let clock = match (
             script
                 .extension()
                 .and_then(|ending| ending.to_str())
@@ -26,9 +28,9 @@ pub fn build(
                 .as_deref(),
             purpose,
         ) {
-            (Some("py"), _) => python::build(&source, purpose, work.path(), runner),
+            (Some("py"), _) => python::build(&source, purpose, clock, work.path(), runner),
             (Some("js" | "mjs" | "cjs" | "ts" | "mts"), Purpose::Helper) => {
-                javascript::build(source.path(), work.path(), runner)
+                javascript::build(source.path(), clock, work.path(), runner)
             }
             (_, Purpose::Helper) => {
                 Err(io::Error::other("its name must end in .py, .js, .mjs, .cjs or .ts"))
@@ -37,9 +39,9 @@ pub fn build(
                 "a validator is built from a .py file, or from Rust with cargo",
             )),
         }?;
-        std::fs::read(work.path().join(OUTPUT))
+        Ok((std::fs::read(work.path().join(OUTPUT))?, clock))
     };
-    let module = tempfile::tempdir()
+    let (module, clock) = tempfile::tempdir()
         .and_then(build_in)
         .map_err(|error| InputError::in_file(script, error))?;
     let note = format!(
@@ -47,5 +49,5 @@ pub fn build(
         script.file_name().unwrap_or_default().display(),
         sha256_hex(source.bytes())
     );
-    replace_file(output, &skillcage_wasm::with_source_note(module, &note))
+    replace_file(output, &skillcage_wasm::with_source_note(module, &note)).map(|()| clock)
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use crate::clock::Clock;
 use crate::tools::{HELPER_WIT, OUTPUT, Runner, Tool, write_files};
 
 const INSTALL: &str = "npm install --global esbuild componentize-qjs";
@@ -44,7 +45,12 @@ const BUNDLER_FLAGS: &[&str] = &[
     "--define:import.meta=scriptMeta",
 ];
 
-pub(crate) fn build(script: &Path, work: &Path, runner: Runner<'_>) -> io::Result<()> {
+pub(crate) fn build(
+    script: &Path,
+    clock: Option<Clock>,
+    work: &Path,
+    runner: Runner<'_>,
+) -> io::Result<Clock> {
     write_files(work, &[HELPER_WIT, RUNTIME].concat())?;
     let name = Value::from(script.file_name().unwrap_or_default().to_string_lossy());
     let mut flags = vec![
@@ -70,9 +76,15 @@ pub(crate) fn build(script: &Path, work: &Path, runner: Runner<'_>) -> io::Resul
             None => format!("esbuild failed:\n{printed}"),
         }));
     }
+    let clock = Clock::for_code(clock, [std::fs::read_to_string(work.join("bundle.js"))?.as_str()]);
     // Only now is a top-level `await` inside a function, where it can be lowered.
     let lowering = [
         "bundle.js",
+        if clock == Clock::Real {
+            "--define:HAS_REAL_CLOCK=true"
+        } else {
+            "--define:HAS_REAL_CLOCK=false"
+        },
         "--outfile=lowered.js",
         "--log-level=error",
         "--supported:async-await=false",
@@ -95,6 +107,6 @@ pub(crate) fn build(script: &Path, work: &Path, runner: Runner<'_>) -> io::Resul
     ];
     match COMPONENTIZER.run(runner, work, &arguments)? {
         Some(printed) => Err(io::Error::other(format!("componentize-qjs failed:\n{printed}"))),
-        None => Ok(()),
+        None => Ok(clock),
     }
 }

@@ -2,12 +2,14 @@
 #![forbid(unsafe_code)]
 
 mod building;
+mod clock;
 mod javascript;
 mod python;
 mod scaffold;
 mod tools;
 
 pub use building::build;
+pub use clock::Clock;
 pub use scaffold::{Language, scaffold};
 pub use tools::{Ended, Runner};
 

@@ -8,6 +8,7 @@ use skillcage_base::SourceFile;
 use skillcage_skill::Bundle;
 
 use crate::Purpose;
+use crate::clock::Clock;
 use crate::tools::{HELPER_WIT, OUTPUT, Runner, Tool, VALIDATOR_WIT, write_files};
 
 const COMPONENTIZER: Tool =
@@ -56,10 +57,12 @@ fn sources(script: &SourceFile) -> io::Result<Vec<(String, String)>> {
 pub(crate) fn build(
     script: &SourceFile,
     purpose: Purpose,
+    clock: Option<Clock>,
     work: &Path,
     runner: Runner<'_>,
-) -> io::Result<()> {
+) -> io::Result<Clock> {
     let sources = sources(script)?;
+    let clock = Clock::for_code(clock, sources.iter().map(|(_, text)| text.as_str()));
     let arguments = match purpose {
         Purpose::Helper => {
             let entries: Vec<_> = sources
@@ -68,7 +71,11 @@ pub(crate) fn build(
                     format!("{}: {}", Value::from(name.as_str()), Value::from(text.as_str()))
                 })
                 .collect();
-            let module = format!("TEXT = {}\n", Value::from(format!("{{{}}}", entries.join(", "))));
+            let module = format!(
+                "HAS_REAL_CLOCK = {}\nTEXT = {}\n",
+                u8::from(clock == Clock::Real),
+                Value::from(format!("{{{}}}", entries.join(", ")))
+            );
             write_files(
                 work,
                 &[
@@ -95,7 +102,7 @@ pub(crate) fn build(
         }
     };
     let arguments = [&["--wit-path", "wit"], &arguments[..], &["--output", OUTPUT]].concat();
-    let Some(printed) = COMPONENTIZER.run(runner, work, &arguments)? else { return Ok(()) };
+    let Some(printed) = COMPONENTIZER.run(runner, work, &arguments)? else { return Ok(clock) };
     let faults = printed.lines().filter_map(|line| line.split_once(FAULT_MARK));
     let fault = faults.map(|(_, fault)| fault).rfind(|fault| !fault.starts_with('{'));
     Err(io::Error::other(

@@ -66,6 +66,7 @@ pub fn scaffold(
         (Purpose::Validator, Language::Python) => (
             &[
                 ("validator.py", include_str!("../templates/new/validator.py")),
+                ("validator.wit", VALIDATOR_WIT),
                 SAMPLES[0],
                 SAMPLES[1],
             ],

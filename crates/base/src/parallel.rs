@@ -3,6 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 const ITEMS_PER_THREAD: usize = 4;
+/// As much as the main thread has, so that work may nest as deeply on any.
+const STACK_BYTES: usize = 8 << 20;
 
 /// `work` gets each item with its index. The results keep the order of `items`.
 pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(usize, &T) -> R + Sync) -> Vec<R> {
@@ -18,7 +20,10 @@ pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(usize, &T) -> R + Sync) 
         1
     };
     let mut done = std::thread::scope(|scope| {
-        let others: Vec<_> = (1..threads).map(|_| scope.spawn(worker)).collect();
+        let start = |_| {
+            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, worker).ok()
+        };
+        let others: Vec<_> = (1..threads).filter_map(start).collect();
         let mut done = worker();
         done.extend(others.into_iter().flat_map(|other| {
             other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

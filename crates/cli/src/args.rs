@@ -42,10 +42,12 @@ pub enum Command {
     Approve(Approve),
     /// Show or change what an agent's everyday commands may do in this project
     Allow(Allow),
-    /// Fetch a skill, review it, and install and approve it
+    /// Fetch skills or plugins, review them, and install and approve them
     Add(Add),
     /// Show what is new in added skills, and install that
     Update(Update),
+    /// Install exactly the versions that the locks pin
+    Restore(Consent),
     /// Take an added skill and its approval away
     Remove(Remove),
     /// Let this project's grants, approvals and validators count
@@ -197,6 +199,9 @@ pub struct WasmBuild {
     /// Build a validator from Python, and not a helper
     #[arg(long)]
     pub validator: bool,
+    /// A fixed clock makes runs repeatable [default: real if the script reads the time]
+    #[arg(long, value_parser = ["fixed", "real"], conflicts_with = "validator")]
+    pub clock: Option<String>,
 }
 
 #[derive(Args)]
@@ -356,9 +361,12 @@ pub struct Review {
     /// Compare with this version instead of the approved one
     #[arg(long, value_name = "OLD", requires = "subject")]
     pub against: Option<String>,
-    /// Also try it out in the sandbox, on a copy, with decoy secrets and no network
+    /// Also try it out in the sandbox, on a copy, with decoy secrets and a stand-in network
     #[arg(long, requires = "subject")]
     pub run: bool,
+    /// Show every finding and command, and not only the verdict
+    #[arg(long)]
+    pub full: bool,
     /// A preset or a policy file to judge it by
     #[arg(long, value_name = "PRESET|FILE")]
     pub policy: Option<String>,
@@ -415,6 +423,15 @@ pub struct ApprovalFlags {
     /// Approve it even though its verdict is "dangerous"
     #[arg(long)]
     pub accept_danger: bool,
+    /// Approve it in spite of this one finding
+    #[arg(long, value_name = "ID")]
+    pub accept: Vec<String>,
+    /// First try it out in the sandbox, as `review --run` does
+    #[arg(long)]
+    pub run: bool,
+    /// Show every finding and command, and not only the verdict
+    #[arg(long)]
+    pub full: bool,
     /// Let the approval end after a time such as 90d, or when a UTC date begins
     #[arg(long, value_name = "WHEN")]
     pub expires: Option<String>,
@@ -427,8 +444,17 @@ pub struct ApprovalFlags {
 
 #[derive(Args)]
 pub struct Add {
-    /// A git `URL#REF:PATH`, a folder's address on GitHub or GitLab, or a .zip, .skill or .tgz archive
+    /// OWNER/REPO, a git `URL#REF:PATH`, a folder's address on GitHub or GitLab, or a .zip, .skill or .tgz archive
     pub source: String,
+    /// The skill or plugin to take from it; give this once for each
+    #[arg(long, visible_alias = "plugin", value_name = "NAME")]
+    pub skill: Vec<String>,
+    /// Take all that it holds
+    #[arg(long, conflicts_with = "skill")]
+    pub all: bool,
+    /// Only list what it holds, with descriptions and verdicts
+    #[arg(long, conflicts_with_all = ["skill", "all"])]
+    pub list: bool,
     /// Install it in this project, and approve it in the project's skillcage.lock
     #[arg(long)]
     pub project: bool,

@@ -55,6 +55,7 @@ fn run(launcher: Launcher) -> Result<u8, Failure> {
         Command::Approve(args) => commands::approve::run(launcher, &args),
         Command::Add(args) => commands::add::add(launcher, &args),
         Command::Update(args) => commands::add::update(launcher, &args),
+        Command::Restore(consent) => commands::restore::run(launcher, consent),
         Command::Remove(args) => commands::add::remove(launcher, &args),
         Command::Trust(args) => commands::trust::run(launcher, &args),
         Command::Audit(args) => commands::audit::run(&args),

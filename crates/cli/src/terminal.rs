@@ -81,6 +81,13 @@ pub fn confirm(question: &str, consent: Consent) -> io::Result<bool> {
     Ok(agrees)
 }
 
+/// `None` if there is no terminal to ask at.
+pub fn ask_for_line(question: &str) -> Option<String> {
+    person()?;
+    write!(io::stderr(), "{question}: ").ok()?;
+    io::stdin().lines().next()?.ok()
+}
+
 /// Held while a question stands, so that its answer is not given to the command.
 pub static TYPING: Mutex<()> = Mutex::new(());
 

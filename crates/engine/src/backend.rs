@@ -97,7 +97,7 @@ impl Backend {
         }
         let shell = SHELLS.iter().find(|shell| Path::new(shell).exists());
         let shell = shell.ok_or(SandboxError::Unavailable(NO_SHELL.into()))?;
-        let proxy = network::proxy(permit, &engine.places)?;
+        let proxy = network::proxy(permit, engine)?;
         let launcher = engine.launcher;
         let (certificates, java_trust) = proxy.as_ref().map(|proxy| proxy.trust()).unzip();
         let open = |view| {

@@ -4,7 +4,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use skillcage_base::Places;
-use skillcage_policy::{Overrides, ProgramRules};
+use skillcage_policy::{Overrides, ProgramRules, Request};
+use skillcage_proxy::StandIn;
 use skillcage_sandbox::Launcher;
 
 use crate::error::Error;
@@ -59,9 +60,14 @@ impl Engine {
         }
     }
 
-    /// One for trying skills out in `places`: it keeps the denials, and drops the grants.
-    pub fn for_trial(&self, places: Places) -> Result<Self, Error> {
-        Ok(Self::with_planner(self.launcher, self.planner.for_trial(places)?))
+    /// One for trying skills out in `places`: it keeps the denials, grants only `decoys`, and has no real network.
+    pub fn for_trial(
+        &self,
+        places: Places,
+        decoys: &Request,
+        stand_in: Arc<dyn StandIn>,
+    ) -> Result<Self, Error> {
+        Ok(Self::with_planner(self.launcher, self.planner.for_trial(places, decoys, stand_in)?))
     }
 
     /// `progress` hears how many of how many paths of a change are applied.

@@ -85,6 +85,7 @@ pub use skillcage_policy::{
     self as policy, Action, ApprovalStatus, Overrides, Owner, Plan, PlannedLine, ScriptCall,
     Subject,
 };
+pub use skillcage_proxy::StandIn;
 pub use skillcage_sandbox::{self as sandbox, Launcher};
 pub use skillcage_skill::{self as skill, Arguments, Skill};
 pub use skillcage_wasm::{ModuleFacts, describe_module};

@@ -27,8 +27,8 @@ const MAX_REFUSALS_RECORDED: usize = 200;
 const MAX_NOTES: usize = 20;
 
 /// There is none without a network grant or a person to ask.
-pub(crate) fn proxy(permit: &Permit, places: &Places) -> Result<Option<Arc<Proxy>>, Error> {
-    let spec = permit.sandbox();
+pub(crate) fn proxy(permit: &Permit, planner: &Planner) -> Result<Option<Arc<Proxy>>, Error> {
+    let (spec, places) = (permit.sandbox(), &planner.places);
     if !spec.hosts.needs_proxy() {
         return Ok(None);
     }
@@ -55,7 +55,7 @@ pub(crate) fn proxy(permit: &Permit, places: &Places) -> Result<Option<Arc<Proxy
         places.home.clone(),
     )
     .map_err(SandboxError::at("start the proxy"))?;
-    Ok(Some(Arc::new(proxy)))
+    Ok(Some(Arc::new(proxy.with_stand_in(planner.stand_in.clone()))))
 }
 
 /// Programs that run unconfined must not come from the project.

@@ -10,6 +10,7 @@ use skillcage_policy::{
     Action, Approval, ApprovalStatus, CommandVerdicts, Layer, Objection, Owner, Permit,
     PermittedLine, Plan, PlanInputs, Policy, Request, ScriptCall, Source, Subject, Surroundings,
 };
+use skillcage_proxy::StandIn;
 use skillcage_skill::{Arguments, Skill, Span};
 use skillcage_wasm::WasmError;
 
@@ -33,6 +34,8 @@ pub struct Planner {
     pub person: Option<Arc<dyn Person>>,
     /// Prints a note while a command still runs. Without it, each one waits for the end.
     pub(crate) print_note: Option<fn(&str)>,
+    /// In a trial, it plays the network.
+    pub(crate) stand_in: Option<Arc<dyn StandIn>>,
     pub(crate) wasm: Wasm,
     pub(crate) recorder: Recorder,
     executable: Option<PathBuf>,
@@ -54,16 +57,23 @@ impl Planner {
             places,
             policy,
             person: None,
+            stand_in: None,
             print_note: None,
             approvals: OnceLock::new(),
             validators: OnceLock::new(),
         }
     }
 
-    pub(crate) fn for_trial(&self, places: Places) -> Result<Self, Error> {
-        let policy = self.policy.without_grants(machine(&places))?;
+    pub(crate) fn for_trial(
+        &self,
+        places: Places,
+        decoys: &Request,
+        stand_in: Arc<dyn StandIn>,
+    ) -> Result<Self, Error> {
+        let policy = self.policy.for_trial(decoys, machine(&places))?;
         let mut planner = Self {
             approvals: OnceLock::from(Ok(Approvals::default())),
+            stand_in: Some(stand_in),
             ..Self::new(places, policy)
         };
         planner.recorder.is_trial = true;
@@ -140,14 +150,23 @@ impl Planner {
     /// What the deny rules or the validators hold against one command in a script or a page.
     pub fn objection_to_command(
         &self,
-        owner: &str,
+        folder: &std::path::Path,
         words: &[skillcage_shell::Word],
     ) -> Result<Option<Objection>, Error> {
-        let (denial, forms) = self.policy.denial_of(words);
+        let owner = folder.file_name().unwrap_or_default().to_string_lossy();
+        let (denial, mut forms) = self.policy.denial_of(words);
+        forms.dedup();
         let mut objection = denial.map(|rule| Objection::Denied { rule: rule.clone() });
         for form in forms.iter().filter(|form| !form.is_empty()) {
             objection = objection.map_or_else(
-                || self.validators()?.veto(owner, skillcage_policy::CallKind::ScriptCall, form),
+                || {
+                    self.validators()?.veto(
+                        &owner,
+                        folder,
+                        skillcage_policy::CallKind::ScriptCall,
+                        form,
+                    )
+                },
                 |found| Ok(Some(found)),
             )?;
         }
@@ -171,7 +190,7 @@ impl Planner {
             variables: variables::of(subject.owner, &self.places, &self.recorder.session),
             approval,
             findings,
-            veto: &|kind, words| validators.veto(&name, kind, words),
+            veto: &|kind, words| validators.veto(&name, subject.owner.dir(), kind, words),
             executable: self.executable.as_deref(),
             wasm_cache: self.wasm.cache_dir.as_deref(),
         };
@@ -215,7 +234,7 @@ impl Planner {
         // It runs helpers, and stands in for the browser and for gpg.
         found.readable.extend(self.executable.clone());
         Ok(Surroundings {
-            has_person: self.person.is_some(),
+            has_person: self.person.is_some() || self.stand_in.is_some(),
             names_dotenv: lines.iter().any(|line| line.shell_text().contains(".env")),
             executable: self.executable.clone(),
             cache_dir: self.cache_dir.clone(),

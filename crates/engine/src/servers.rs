@@ -38,6 +38,8 @@ struct State {
     /// What this line has put into the project's shared folder.
     files: Vec<(PathBuf, Option<Stamp>)>,
     has_told_user: bool,
+    /// Those on the marks of its opened ports.
+    locks: Vec<File>,
     has_ended: bool,
 }
 
@@ -134,7 +136,8 @@ impl Servers {
     }
 
     fn is_open(&self, port: u16) -> bool {
-        self.mark_of_opening(port).exists()
+        // A call that was killed leaves its mark, but not its lock.
+        File::open(self.mark_of_opening(port)).is_ok_and(|mark| mark.try_lock_shared().is_err())
     }
 
     /// Whether this line serves the port, or another call does and has opened it. A page is often opened just before its server starts.
@@ -154,16 +157,23 @@ impl Servers {
             return true;
         }
         let publish = |listener: TcpListener| server.publish(listener.into());
-        if let Err(error) = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).and_then(publish) {
+        // Not every machine has IPv6. Where another server has the port there, `localhost` would lead to that one.
+        let by_ipv6 = match TcpListener::bind((Ipv6Addr::LOCALHOST, port)) {
+            Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => Err(error),
+            other => Ok(other.ok()),
+        };
+        let published = by_ipv6.and_then(|by_ipv6| {
+            TcpListener::bind((Ipv4Addr::LOCALHOST, port)).and_then(publish)?;
+            by_ipv6.map_or(Ok(()), publish)
+        });
+        if let Err(error) = published {
             self.requests
                 .tell_at_once(&format!("could not open port {port} on this machine: {error}"));
             return false;
         }
-        // Not every machine has IPv6.
-        let _ = TcpListener::bind((Ipv6Addr::LOCALHOST, port)).and_then(publish);
         *is_open = true;
         let mark = self.mark_of_opening(port);
-        let _ = File::create(&mark);
+        state.locks.extend(File::create(&mark).ok().filter(|mark| mark.lock().is_ok()));
         state.files.push((mark.clone(), Stamp::at(&mark)));
         true
     }

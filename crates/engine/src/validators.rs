@@ -126,19 +126,25 @@ impl Validators {
             hooks::FileKind::Command
         };
         self.check(
+            &skill.dir,
             &skill.source,
             kind,
             has_fields.then(|| frontmatter.fields.iter().map(field).collect()),
         )
     }
 
-    /// The findings in another text file of a skill.
-    pub fn check_bundled(&self, file: &SourceFile) -> Result<Vec<ValidatorFinding>, Error> {
-        self.check(file, hooks::FileKind::Bundled, None)
+    /// The findings in another text file of the skill in `folder`.
+    pub fn check_bundled(
+        &self,
+        folder: &Path,
+        file: &SourceFile,
+    ) -> Result<Vec<ValidatorFinding>, Error> {
+        self.check(folder, file, hooks::FileKind::Bundled, None)
     }
 
     fn check(
         &self,
+        folder: &Path,
         source: &SourceFile,
         kind: hooks::FileKind,
         fields: Option<Vec<hooks::Field>>,
@@ -156,20 +162,22 @@ impl Validators {
         };
         let mut findings = Vec::new();
         for (name, validator) in &self.0 {
-            findings.extend(validator.check_skill(&file).map_err(failed(name))?.into_iter().map(
-                |finding| ValidatorFinding {
-                    validator: name.clone(),
-                    rule: tidy(&finding.rule),
-                    severity: match finding.severity {
-                        hooks::Severity::Error => Severity::Error,
-                        hooks::Severity::Warning => Severity::Warning,
-                        hooks::Severity::Note => Severity::Note,
+            findings.extend(
+                validator.check_skill(folder, &file).map_err(failed(name))?.into_iter().map(
+                    |finding| ValidatorFinding {
+                        validator: name.clone(),
+                        rule: tidy(&finding.rule),
+                        severity: match finding.severity {
+                            hooks::Severity::Error => Severity::Error,
+                            hooks::Severity::Warning => Severity::Warning,
+                            hooks::Severity::Note => Severity::Note,
+                        },
+                        message: tidy(&finding.message),
+                        help: tidy(&finding.help),
+                        span: within(text, finding.span),
                     },
-                    message: tidy(&finding.message),
-                    help: tidy(&finding.help),
-                    span: within(text, finding.span),
-                },
-            ));
+                ),
+            );
         }
         Ok(findings)
     }
@@ -178,6 +186,7 @@ impl Validators {
     pub(crate) fn veto(
         &self,
         skill: &str,
+        folder: &Path,
         kind: CallKind,
         words: &[String],
     ) -> Result<Option<Objection>, Error> {
@@ -187,7 +196,7 @@ impl Validators {
             words: words.to_vec(),
         };
         for (name, validator) in &self.0 {
-            if let Some(reason) = validator.check_command(&command).map_err(failed(name))? {
+            if let Some(reason) = validator.check_command(folder, &command).map_err(failed(name))? {
                 return Ok(Some(Objection::Vetoed {
                     validator: name.clone(),
                     message: tidy(&reason),

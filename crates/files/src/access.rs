@@ -263,7 +263,9 @@ impl Access {
 
     /// Whether it is one of git's files that a job gets only without its tokens.
     pub fn is_filtered(&self, path: &Path) -> bool {
-        self.rules.filtered.contains(path) || (is_ref_log(path) && holds_token(path))
+        self.rules.filtered.contains(path)
+            || (is_ref_log(path) && holds_token(path))
+            || is_git_config_with_token(path, path)
     }
 
     /// Whether it must not be changed as a secret. A tracked file may be, more than once, unless it was a secret at the start.
@@ -328,6 +330,13 @@ impl Access {
             && !skillcage_grants::system::is_staged(path)
             && self.rules.check_read_denials(path).is_ok()
     }
+}
+
+/// A remote with a token can be added while a call runs. `reachable` is where this process finds `path`.
+pub fn is_git_config_with_token(path: &Path, reachable: &Path) -> bool {
+    let is_config = path.ends_with("config") && path.iter().any(|name| name == ".git");
+    let content = || reachable.is_file().then(|| std::fs::read(reachable).ok())?;
+    is_config && content().is_some_and(|text| skillcage_git::without_tokens(&text) != text)
 }
 
 #[cfg(test)]

@@ -69,9 +69,15 @@ impl LargeFolders {
         )
     }
 
-    /// Whether one was passed over in which the user may keep files of their own.
-    pub(crate) fn may_hide_secrets(&self) -> bool {
-        self.by_root.values().any(|folder| !folder.is_generated)
+    /// Whether one was passed over in which the user may keep files of their own, or into which a deny rule reaches.
+    pub(crate) fn may_hide_secrets(&self, rules: &FileRules) -> bool {
+        let has_rule = |root: &PathBuf| {
+            rules
+                .deny_read
+                .iter()
+                .any(|deny| !deny.pattern.is_tree() && root.starts_with(deny.pattern.base()))
+        };
+        self.by_root.iter().any(|(root, folder)| !folder.is_generated || has_rule(root))
     }
 
     /// Looks for new ones, if the survey has had many more folders to visit than the last time.

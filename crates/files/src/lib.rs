@@ -33,7 +33,7 @@ mod tool_caches;
 mod trees;
 mod wanted_files;
 
-pub use access::{Access, Findings};
+pub use access::{Access, Findings, is_git_config_with_token};
 pub use attributes::{copy_attributes, mode_from, set_attribute, set_attribute_of};
 pub use entry::Entry;
 pub use imports::{INSTRUCTIONS, imports_of};

@@ -108,7 +108,7 @@ impl Survey {
             visited.extend(std::mem::replace(&mut level, next));
         }
         saved.save(&listings);
-        survey.is_partial = large.may_hide_secrets();
+        survey.is_partial = large.may_hide_secrets(rules);
         large.update(rules, began, &visited, survey.notable_folders(rules, &saved.wanted));
         if let Some(folder) = &survey.unlisted {
             let cause = format!("cannot be listed; run `chmod u+r {}`", folder.display());
@@ -221,7 +221,7 @@ impl Survey {
     fn visit(&mut self, walk: &Walk<'_>, dir: &Path, below: &mut Vec<PathBuf>) -> Option<Listing> {
         let Walk { rules, secrets, saved, large, before_looking } = walk;
         let is_gits = dir.iter().any(|name| name == ".git");
-        if !is_gits {
+        if !is_gits || dir.ends_with(".git") {
             before_looking(dir, true);
         }
         let has_rules = rules.deny_read.iter().any(|deny| dir.starts_with(deny.pattern.base()));

@@ -111,8 +111,7 @@ impl Confinement {
         home_links.extend(found.executable.clone().map(|own| (SandboxSpec::BROWSER.into(), own)));
         let from_variable =
             machine.places.prefers_brokered_view().then_some(skillcage_grants::View::Brokered);
-        let hosts =
-            HostRules { asks: found.has_person && !self.is_trial, ..self.grants_in(found).hosts };
+        let hosts = HostRules { asks: found.has_person, ..self.grants_in(found).hosts };
         let has_proxy = hosts.needs_proxy();
         let ca_variables = CA_VARIABLES.iter().filter(|_| has_proxy);
         // Lines that only read see the real files either way, and a preview spares them git's locks.

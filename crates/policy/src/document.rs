@@ -29,6 +29,7 @@ pub(crate) struct Document {
     pub suppress: Vec<DeclaredSuppression>,
     pub rules: BTreeMap<String, String>,
     pub patterns: Vec<DeclaredPattern>,
+    pub trusted_installers: Vec<String>,
     pub delegated: bool,
     pub allow: Allow,
     pub ask: Ask,

@@ -51,6 +51,8 @@ pub struct FindingRules {
     pub severities: BTreeMap<String, (Option<Severity>, Source)>,
     /// In the order of their layers.
     pub patterns: Vec<PatternRule>,
+    /// The hosts, each with an optional path, whose installers may be downloaded and run.
+    pub installers: Vec<String>,
 }
 
 impl FindingRules {
@@ -60,6 +62,14 @@ impl FindingRules {
         document: &Document,
         places: &Places,
     ) -> Result<(), InputError> {
+        for rule in file.rules(&["trusted-installers"], &document.trusted_installers) {
+            let place = rule.text.trim_start_matches("https://").trim_end_matches('/');
+            let host = place.split('/').next().unwrap_or_default();
+            if host.contains('*') || host.parse::<skillcage_grants::HostRule>().is_err() {
+                return Err(rule.source.error(format!("`{}` is not HOST or HOST/PATH", rule.text)));
+            }
+            self.installers.push(host.to_ascii_lowercase() + &place[host.len()..]);
+        }
         let names: Vec<_> = document.patterns.iter().map(|one| one.name.clone()).collect();
         for (one, Rule { source, .. }) in
             document.patterns.iter().zip(file.rules(&["patterns"], &names))

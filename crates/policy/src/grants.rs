@@ -24,7 +24,7 @@ pub(crate) const NEVER_PASSED: &[&str] = &[
     "SHELLOPTS",
     "TEXTDOMAIN*",
 ];
-const TRIAL_SECONDS: f64 = 20.0;
+const TRIAL_SECONDS: f64 = 10.0;
 
 /// The sum of all layers' grants and denials.
 #[derive(Clone, Debug, Default)]

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use skillcage_base::{InputError, SourceFile};
 
+use crate::ceilings::Ceilings;
 use crate::coverage::Coverage;
 use crate::document::{Anchor, Document, LayerFile};
 use crate::error::PolicyError;
@@ -100,9 +101,11 @@ impl Policy {
         Self::new(LayerFiles::default(), &Overrides::default(), machine)
     }
 
-    /// The same denials, with no grant to read, write or reach anything, and a short timeout.
-    pub fn without_grants(&self, machine: Machine<'_>) -> Result<Self, PolicyError> {
-        let grants = self.grants.denials_over(Self::standard(machine)?.grants);
+    /// The same denials, with a short timeout and no grant but for `decoys`, which no ceiling binds.
+    pub fn for_trial(&self, decoys: &Request, machine: Machine<'_>) -> Result<Self, PolicyError> {
+        let mut grants = self.grants.denials_over(Self::standard(machine)?.grants);
+        let file = LayerFile::new(Layer::User, SourceFile::new("the trial", ""));
+        Ceilings::default().grant(&file, decoys, &mut grants, machine)?;
         Ok(Self { grants, timeout_flag: None, ..self.clone() })
     }
 }

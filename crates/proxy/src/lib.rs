@@ -22,7 +22,9 @@ mod pull_requests;
 mod routing;
 mod scrub;
 mod serve;
+mod stand_in;
 mod upstream;
 
 pub use observer::{Access, Observer, Push, RequestRecord};
 pub use proxy::Proxy;
+pub use stand_in::StandIn;

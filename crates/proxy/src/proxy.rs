@@ -10,6 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use skillcage_grants::{Credential, HostRule, HostRules, MirrorLogin, Route};
 use tokio::sync::{Mutex, OnceCell};
 
+use crate::StandIn;
 use crate::authority::Authority;
 use crate::dial::DialError;
 use crate::java_trust::key_store;
@@ -32,6 +33,8 @@ pub struct Proxy {
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) home: PathBuf,
     pub(crate) authority: Authority,
+    /// With one, nothing is dialled.
+    pub(crate) stand_in: Option<Arc<dyn StandIn>>,
 }
 
 impl Proxy {
@@ -55,7 +58,14 @@ impl Proxy {
             env,
             home,
             authority: Authority::new()?,
+            stand_in: None,
         })
+    }
+
+    /// Has `stand_in` play every host that is not denied.
+    #[must_use]
+    pub fn with_stand_in(self, stand_in: Option<Arc<dyn StandIn>>) -> Self {
+        Self { stand_in, ..self }
     }
 
     /// What the sandbox should trust, as PEM and as a Java key store.
@@ -86,6 +96,10 @@ impl Proxy {
         if !rules.asks || rules.denial(&target.host, Some(target.port)).is_some() {
             return;
         }
+        if self.stand_in.is_some() {
+            let mut rules = self.rules.write().unwrap_or_else(PoisonError::into_inner);
+            return Arc::make_mut(&mut rules).allow.push(target.rule());
+        }
         let mut asked = self.asked.lock().await;
         if asked.len() >= MAX_QUESTIONS
             || asked.contains(&question)
@@ -114,6 +128,9 @@ impl Proxy {
         target: &Target,
         protocols: Protocols,
     ) -> Result<Opened, String> {
+        if let Some(stand_in) = &self.stand_in {
+            return Ok(crate::stand_in::open(Arc::clone(stand_in), target.host.clone()));
+        }
         let shown = target.rule();
         self.upstream.open(&self.rules(), target, protocols).await.map_err(|error| match error {
             DialError::LocalAddress(address) => format!(

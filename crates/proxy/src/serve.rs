@@ -93,6 +93,10 @@ impl Proxy {
         reason.map_or(Ok(()), |reason| {
             Err(format!("blocked network access to {}; {reason}", target.rule()))
         })?;
+        if let Some(stand_in) = &self.stand_in {
+            crate::stand_in::listen(&**stand_in, host, client).await;
+            return Ok(());
+        }
         let mut server = self.open(target, Protocols::Http1).await?.stream;
         let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
         Ok(())

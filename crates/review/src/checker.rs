@@ -81,8 +81,12 @@ impl Checker {
     }
 
     /// What the validators and the policy's patterns find in a file other than a skill's own.
-    pub(crate) fn check_text(&self, file: &Arc<SourceFile>) -> Result<Vec<Finding>, Error> {
-        let found = self.planner.validators()?.check_bundled(file)?.into_iter();
+    pub(crate) fn check_text(
+        &self,
+        folder: &Path,
+        file: &Arc<SourceFile>,
+    ) -> Result<Vec<Finding>, Error> {
+        let found = self.planner.validators()?.check_bundled(folder, file)?.into_iter();
         Ok(found
             .map(|found| Finding::from_validator(found, file))
             .chain(self.check_patterns(file))

@@ -13,6 +13,9 @@ use crate::checks::code::{is_secret_variable, missing_grant};
 use crate::inspection::Inspection;
 use crate::verdict::Reason;
 
+/// Stands for a host that the text does not spell out.
+pub(crate) const NOT_NAMED: &str = "(not named)";
+
 /// One command or script.
 #[derive(Debug, Serialize)]
 #[expect(missing_docs, reason = "docs/review.md describes the fields")]
@@ -27,6 +30,7 @@ pub struct Entry {
     pub rules: BTreeSet<String>,
     pub programs: BTreeSet<String>,
     pub hosts: BTreeSet<String>,
+    pub receivers: BTreeSet<String>,
     pub paths: BTreeSet<String>,
     pub variables: BTreeSet<String>,
     #[serde(skip)]
@@ -47,10 +51,15 @@ impl Checker {
         let assigned: BTreeSet<_> =
             inspection.code.iter().flat_map(|code| &code.facts.assigned).collect();
         let mut entries = Vec::new();
-        for code in inspection.code.iter().filter(|code| {
-            matches!(code.form, Form::Command(_) | Form::Script)
-                || !code.facts.dangers.is_empty() && code.form != Form::Prose
-        }) {
+        for code in inspection
+            .code
+            .iter()
+            .filter(|code| !inspection.unused.contains(code.file.path()))
+            .filter(|code| {
+                matches!(code.form, Form::Command(_) | Form::Script)
+                    || !code.facts.dangers.is_empty() && code.form != Form::Prose
+            })
+        {
             let facts = &code.facts;
             let is_sample = code.trigger >= Trigger::Instruction && code.form != Form::Script;
             let is_real = |need: &&Need| !matches!(need, Need::Env(name) if assigned.contains(name) || (is_sample && !is_secret_variable(name)));
@@ -156,11 +165,17 @@ impl Entry {
             programs: code.facts.programs.iter().map(|program| mask(program)).collect(),
             hosts: pick(&|need| {
                 if let Need::Network(host) = need {
-                    Some(host.clone().unwrap_or("(not named)".into()))
+                    Some(host.clone().unwrap_or(NOT_NAMED.into()))
                 } else {
                     None
                 }
             }),
+            receivers: code
+                .facts
+                .receivers
+                .keys()
+                .map(|host| host.as_deref().map_or(NOT_NAMED.into(), mask))
+                .collect(),
             paths: pick(&|need| match need {
                 Need::Read(path) => Some(format!("read {path}")),
                 Need::Write(path) => Some(format!("write {path}")),
@@ -191,6 +206,20 @@ impl Entry {
             text: format!("this {} cannot be confined", self.capability().0),
             place: format!("{}:{}", self.file, self.line),
             sandbox: Some(crate::formats::RUNS_OUTSIDE),
+            line: self.command.clone(),
+            ..Reason::default()
+        })
+    }
+
+    /// A page's sample is left to the agent, and a host that is not named is likely to be the user's own.
+    pub(crate) fn as_upload(&self) -> Option<Reason> {
+        let is_sample = self.trigger == Trigger::Instruction && self.command.is_some();
+        let host = self.receivers.iter().find(|host| *host != NOT_NAMED && !is_sample)?;
+        Some(Reason {
+            text: "this sends files or output of your machine to a host".into(),
+            place: self.file.clone(),
+            host: Some(host.clone()),
+            ..Reason::default()
         })
     }
 }

@@ -35,10 +35,14 @@ pub struct Finding {
     pub span: Span,
     /// A repair that is safe to make unseen.
     pub fix: Option<Edit>,
+    /// The host that data goes to, or that code comes from.
+    pub host: Option<String>,
     /// The one in its fingerprint, which no policy moves, so that a baseline keeps holding.
     pub(crate) baseline_severity: Severity,
     /// Whether the code that it is about runs in the sandbox.
     pub(crate) is_confined: bool,
+    /// Whether it is in a file that no skill uses.
+    pub(crate) is_unused: bool,
     /// The plugin that a marketplace's entry is about.
     pub(crate) plugin: Option<std::path::PathBuf>,
 }
@@ -60,8 +64,10 @@ impl Finding {
             file: Arc::clone(file),
             span,
             fix: None,
+            host: None,
             baseline_severity: rule.severity,
             is_confined: true,
+            is_unused: false,
             plugin: None,
         }
     }
@@ -103,8 +109,10 @@ impl Finding {
             file: Arc::clone(file),
             span: found.span,
             fix,
+            host: None,
             baseline_severity: found.severity,
             is_confined: true,
+            is_unused: false,
             plugin: None,
         }
     }

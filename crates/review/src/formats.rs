@@ -36,14 +36,22 @@ pub struct ShownFinding {
     pub fixable: bool,
     pub fingerprint: String,
     pub text: String,
+    pub host: Option<String>,
+    pub unused: bool,
     pub sandbox: Option<&'static str>,
 }
 
 /// The last line of its span, or the span's start within a long line. A secret is not repeated.
 fn shown_text(finding: &Finding) -> String {
     let file = &finding.file;
-    let line =
-        file.line_span(file.line_of(finding.span.end.saturating_sub(1).max(finding.span.start)));
+    let (first, last) = (
+        file.line_of(finding.span.start),
+        file.line_of(finding.span.end.saturating_sub(1).max(finding.span.start)),
+    );
+    // A command that is continued over several lines makes sense only as a whole.
+    let is_continued =
+        first < last && file.text()[file.line_span(last - 1)].trim_end().ends_with(['\\', '|']);
+    let line = if is_continued { finding.span.clone() } else { file.line_span(last) };
     let start = if line.len() > MAX_TEXT_CHARACTERS {
         finding.span.start.clamp(line.start, line.end)
     } else {
@@ -51,10 +59,16 @@ fn shown_text(finding: &Finding) -> String {
     };
     let end = file.text().floor_char_boundary(line.end.min(start + 4 * MAX_TEXT_CHARACTERS));
     let text = if finding.rule == rules::SECRET.name { "" } else { file.text()[start..end].trim() };
-    skillcage_engine::mask(text).chars().take(MAX_TEXT_CHARACTERS).collect()
+    let text = text.replace("\\\n", " ").split_whitespace().collect::<Vec<_>>().join(" ");
+    skillcage_engine::mask(&text).chars().take(MAX_TEXT_CHARACTERS).collect()
 }
 
 impl ShownFinding {
+    /// The start of its fingerprint, by which a person names it.
+    pub fn id(&self) -> &str {
+        &self.fingerprint[..8]
+    }
+
     pub(crate) fn of(finding: &Finding, root: &Path) -> Self {
         let ((line, column), (end_line, end_column)) =
             (finding.position(finding.span.start), finding.position(finding.span.end));
@@ -71,6 +85,8 @@ impl ShownFinding {
             fixable: finding.fix.is_some(),
             fingerprint: finding.fingerprint(root),
             text: shown_text(finding),
+            unused: finding.is_unused,
+            host: finding.host.as_deref().map(skillcage_engine::mask),
             sandbox: rules::named(&finding.rule)
                 .and_then(|rule| rule.sandbox)
                 .map(|effect| if finding.is_confined { effect } else { RUNS_OUTSIDE }),

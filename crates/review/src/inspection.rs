@@ -7,15 +7,16 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use skillcage_engine::policy::{CommandVerdicts, ValidatorCode};
 use skillcage_engine::skill::{Bundle, Candidate, InputError, Plugin, SkillKind, SourceFile};
-use skillcage_engine::{Error, Owner, Severity, Skill};
+use skillcage_engine::{Error, Owner, Skill};
 
-use crate::analysis::{Code, Form, Scope, configured_code, plugin_files};
+use crate::analysis::{Code, Form, Scope, configured_code, is_script_name, plugin_files};
 use crate::checker::Checker;
 use crate::checks::{code, dangers, files, frontmatter, injections, policy, settings};
 use crate::finding::Finding;
 use crate::marketplace::Marketplace;
-use crate::rules;
 use crate::targets::{Kind, PLUGIN_MANIFEST, Targets, ignored_paths, is_foreign_folder};
+use crate::unused::{is_for_people, is_named_in};
+use crate::{Trigger, rules};
 
 /// One skill, plugin or settings file.
 #[derive(Default)]
@@ -25,6 +26,8 @@ pub(crate) struct Inspection {
     pub skill: Option<(Skill, CommandVerdicts)>,
     /// The plugin's folder, for what a marketplace declares on its behalf.
     pub plugin: Option<PathBuf>,
+    /// Its files that no skill uses.
+    pub unused: HashSet<PathBuf>,
 }
 
 impl Checker {
@@ -96,7 +99,7 @@ impl Checker {
     fn inspect_marketplace(&self, path: &Path, boundary: &Path) -> Result<Vec<Inspection>, Error> {
         let marketplace = Marketplace::read(path, boundary)?;
         let mut inspections = vec![Inspection {
-            findings: self.check_text(&marketplace.file)?,
+            findings: self.check_text(&marketplace.root, &marketplace.file)?,
             ..Inspection::default()
         }];
         for listing in &marketplace.listings {
@@ -145,13 +148,25 @@ impl Checker {
         let scope = self.scope(Scope::new(None, Some(&bundle.root), boundary));
         let mut inspection =
             self.with_code(findings, scope.follow(Vec::new(), &texts), &scope, &texts)?;
-        let is_documentation = |path: &Path| {
-            dangers::is_for_people(path)
-                || path
-                    .strip_prefix(&bundle.root)
-                    .is_ok_and(|inside| inside.starts_with("docs") || inside.starts_with(".github"))
+        inspection.lower_samples(&bundle.root);
+        let used: HashSet<_> =
+            others.iter().flat_map(|other| &other.code).map(|code| code.file.text()).collect();
+        let used: Vec<_> = used.into_iter().collect();
+        let installs: HashSet<_> = inspection
+            .code
+            .iter()
+            .filter(|code| code.trigger == Trigger::Install)
+            .map(|code| code.file.path().to_owned())
+            .collect();
+        let is_used = |path: &Path| {
+            let plugin = targets.plugins.iter().rfind(|root| path.starts_with(root));
+            // A plugin's `bin` is on the path, and its packages are installed with it.
+            let is_loaded = plugin
+                .is_some_and(|root| path.starts_with(root.join("bin")) || installs.contains(path));
+            let is_pointed_to = plugin.is_some() || is_script_name(path);
+            is_loaded || (is_pointed_to && !is_for_people(path) && is_named_in(path, &used))
         };
-        soften(&mut inspection, is_documentation);
+        inspection.set_aside(|path| !is_used(path));
         Ok(inspection)
     }
 
@@ -246,9 +261,8 @@ impl Checker {
         let is_named = |path: &Path| {
             file.text().contains(&*path.file_name().unwrap_or_default().to_string_lossy())
         };
-        soften(&mut inspection, |path| {
-            path != file.path() && dangers::is_for_people(path) && !is_named(path)
-        });
+        inspection.lower_samples(&skill.dir);
+        inspection.set_aside(|path| path != file.path() && is_for_people(path) && !is_named(path));
         Ok(Inspection { skill: Some((skill, plan)), ..inspection })
     }
 
@@ -260,28 +274,23 @@ impl Checker {
         scope: &Scope<'_>,
         texts: &[Arc<SourceFile>],
     ) -> Result<Inspection, Error> {
+        let folder = scope.dirs.first().map_or(scope.boundary, PathBuf::as_path);
         let (mut packages, mut seen) = (BTreeSet::new(), HashSet::new());
         let scripts = code.iter().filter(|one| one.form == Form::Script).map(|one| &one.file);
         for file in texts.iter().chain(scripts).filter(|file| seen.insert(file.path())) {
-            findings.extend(self.check_text(file)?);
+            findings.extend(self.check_text(folder, file)?);
         }
-        let owner = scope
-            .dirs
-            .first()
-            .and_then(|dir| dir.file_name())
-            .unwrap_or_default()
-            .to_string_lossy();
         for one in &code {
             let is_news = |finding: &Finding| {
                 finding.rule != rules::UNPINNED_PACKAGE.name
                     || packages.insert(finding.message.clone())
             };
             findings.extend(code::check(one, scope).into_iter().filter(is_news));
-            findings.extend(dangers::check(one).into_iter().chain(policy::check_denials(
-                one,
-                &self.planner,
-                &owner,
-            )?));
+            findings.extend(
+                dangers::check(one, &self.planner.policy.finding_rules.installers)
+                    .into_iter()
+                    .chain(policy::check_denials(one, &self.planner, folder)?),
+            );
             let called = one
                 .facts
                 .scripts
@@ -305,34 +314,6 @@ fn commands_in(skill: &Skill, file: &Arc<SourceFile>, scope: &Scope<'_>) -> Vec<
         .get("hooks")
         .map(|hooks| configured_code(&json!({"hooks": hooks}), file, scope));
     scope.skill_page(skill, file).into_iter().chain(hooks.unwrap_or_default()).collect()
-}
-
-/// A page that no agent is pointed to only tells people what to run. Its grave findings stay, as warnings.
-fn soften(inspection: &mut Inspection, is_for_people: impl Fn(&Path) -> bool) {
-    let runs: HashSet<_> = inspection
-        .code
-        .iter()
-        .filter(|code| code.form == Form::Script)
-        .map(|code| code.file.path().to_owned())
-        .collect();
-    let is_page = |path: &Path| is_for_people(path) && !runs.contains(path);
-    let of_commands = [
-        rules::PERSISTENCE,
-        rules::AGENT_SETTINGS,
-        rules::CREDENTIAL_READ,
-        rules::UNPINNED_PACKAGE,
-        rules::MISSING_SCRIPT,
-        rules::DENIED_BY_POLICY,
-    ];
-    inspection.code.retain(|code| !is_page(code.file.path()));
-    inspection.findings.retain(|finding| {
-        !is_page(finding.file.path()) || of_commands.iter().all(|rule| rule.name != finding.rule)
-    });
-    for finding in inspection.findings.iter_mut().filter(|finding| {
-        finding.rule == rules::DOWNLOAD_AND_RUN.name && is_page(finding.file.path())
-    }) {
-        finding.severity = Severity::Warning;
-    }
 }
 
 /// The findings in `allowed-tools`, given all that the skill runs and says.

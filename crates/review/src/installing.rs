@@ -1,16 +1,15 @@
-//! Puts a fetched skill where an agent finds it, whole or not at all.
+//! Puts a fetched skill or plugin where an agent finds it, whole or not at all.
 
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use skillcage_engine::skill::{Bundle, BundleEntry, Candidate, InputError};
-use skillcage_engine::{Places, Skill, pinned_contents};
+use rustix::fs::RenameFlags;
+use skillcage_engine::pinned_contents;
+use skillcage_engine::skill::{Bundle, BundleEntry, InputError};
 
 use crate::reviewed::Reviewed;
-use crate::source::Source;
 
-const MAX_LISTED: usize = 30;
 const DRAFT_PREFIX: &str = ".skillcage-draft-";
 const MAX_DRAFT_AGE: std::time::Duration = std::time::Duration::from_secs(600);
 
@@ -65,60 +64,14 @@ pub fn uninstall(target: &Path) -> Result<(), InputError> {
 }
 
 impl Reviewed {
-    /// The one skill that `source` is or holds, in a folder of the name that it will have.
-    pub fn fetch_skill(mut source: Source, places: &Places) -> Result<Self, InputError> {
-        let mut fetched = Self::fetch(&source)?;
-        if Candidate::at(&fetched.root).is_err() {
-            let bundle = Bundle::open(&fetched.root, |_| false)?;
-            let files = bundle
-                .entries
-                .iter()
-                .map(|(path, _)| path)
-                .filter(|path| path.ends_with("SKILL.md"));
-            let dirs: Vec<_> = files.filter_map(|file| file.parent()).collect();
-            let within = |dir: &Path| Source {
-                path: Path::new(&source.path).join(dir).display().to_string(),
-                ..source.clone()
-            };
-            let [only] = dirs[..] else {
-                let choices: String = dirs
-                    .iter()
-                    .take(MAX_LISTED)
-                    .map(|dir| format!("\n  {}", within(dir)))
-                    .collect();
-                let message = if dirs.is_empty() {
-                    "holds no SKILL.md".into()
-                } else {
-                    format!("holds {} skills; name one, such as:{choices}", dirs.len())
-                };
-                return Err(InputError::in_file(&fetched.source, skillcage_engine::mask(&message)));
-            };
-            source = within(only);
-            fetched = Self::fetch(&source)?;
-        }
-        let declared =
-            Skill::load(&Candidate::at(&fetched.root)?, places)?.frontmatter.text("name");
-        let is_plain = |name: &String| {
-            name.starts_with(char::is_alphanumeric)
-                && name.len() <= 200
-                && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
-        };
-        let name = declared.filter(is_plain).or(Some(fetched.name.clone()).filter(is_plain));
-        fetched.renamed(&name.ok_or_else(|| {
-            InputError::in_file(source.name(), "has no name that a folder could have")
-        })?)
-    }
-
-    fn renamed(mut self, name: &str) -> Result<Self, InputError> {
-        let root = self.root.with_file_name(name);
-        std::fs::rename(&self.root, &root)
-            .map_err(|error| InputError::in_file(&self.source, error))?;
-        (self.root, self.name) = (root, name.to_owned());
-        Ok(self)
-    }
-
-    /// Puts the bytes that have this `digest` at `target`, in the place of what is there. Gives its real path.
-    pub fn install(&self, digest: &str, target: &Path) -> Result<PathBuf, InputError> {
+    /// Puts the bytes that have this `digest` at `target`, and gives its real path.
+    /// What is there is replaced only if `may_replace` holds for it, also after it has been taken away.
+    pub fn install(
+        &self,
+        digest: &str,
+        target: &Path,
+        may_replace: impl Fn(&Path) -> bool,
+    ) -> Result<PathBuf, InputError> {
         let put = || {
             let draft = draft_beside(target)?;
             let new = draft.path().join("new");
@@ -126,12 +79,21 @@ impl Reviewed {
             if pinned_contents(&new, None).map_err(io::Error::other)?.digest != digest {
                 return Err(io::Error::other("the copy differs from what was reviewed"));
             }
-            let flags = if target.exists() {
-                rustix::fs::RenameFlags::EXCHANGE
-            } else {
-                rustix::fs::RenameFlags::NOREPLACE
+            let put_in_place = |flags| {
+                rustix::fs::renameat_with(rustix::fs::CWD, &new, rustix::fs::CWD, target, flags)
             };
-            rustix::fs::renameat_with(rustix::fs::CWD, &new, rustix::fs::CWD, target, flags)?;
+            let changed = || io::Error::other("it has changed meanwhile, and stays as it is");
+            if target.symlink_metadata().is_err() {
+                put_in_place(RenameFlags::NOREPLACE)?;
+            } else if !may_replace(target) {
+                return Err(changed());
+            } else {
+                put_in_place(RenameFlags::EXCHANGE)?;
+                if !may_replace(&new) {
+                    return Err(put_in_place(RenameFlags::EXCHANGE)
+                        .map_or_else(io::Error::from, |()| changed()));
+                }
+            }
             target.canonicalize()
         };
         put().map_err(|error| InputError::in_file(target, error))

@@ -23,6 +23,10 @@ pub(crate) struct Listing {
 }
 
 impl Listing {
+    pub(crate) fn declares_code(&self) -> bool {
+        self.declared.as_object().is_some_and(|declared| !declared.is_empty())
+    }
+
     /// Tells it from the others, whether or not it has a folder.
     pub(crate) fn key(&self, root: &Path) -> PathBuf {
         self.folder.clone().unwrap_or_else(|| {

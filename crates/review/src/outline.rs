@@ -6,7 +6,8 @@ use crate::analysis::Trigger;
 use crate::difference::Capabilities;
 use crate::entries::Entry;
 use crate::formats::ShownFinding;
-use crate::report::{Part, Report};
+use crate::parts::Part;
+use crate::report::Report;
 use crate::trial::Trial;
 use crate::verdict::Level;
 
@@ -17,17 +18,41 @@ const MAX_SAMPLE_LINES: usize = 12;
 /// The label of a row that holds a unified diff.
 pub(crate) const DIFF: &str = "diff";
 
+/// The rows of a short report's table.
+const MAX_SHORT_ROWS: usize = 10;
+const MAX_SHORT_VALUES: usize = 6;
+
+/// How much a report shows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// The verdict, its reasons, what has changed, and what to do.
+    Short,
+    /// All of it.
+    Full,
+}
+
 /// Headings and labels are this file's own words. Titles, values and cells may be the skill's.
 pub(crate) struct Section {
     pub heading: &'static str,
     pub items: Vec<Item>,
     /// Its first row names the columns.
-    pub table: Vec<(Level, Vec<String>)>,
+    pub table: Vec<Row>,
     /// Whether a page shows only its heading at first.
     pub is_folded: bool,
 }
 
+pub(crate) struct Row {
+    pub level: Level,
+    pub cells: Vec<String>,
+    /// The id of its main finding.
+    pub link: Option<String>,
+}
+
 pub(crate) struct Item {
+    /// That of its finding.
+    pub id: Option<String>,
+    /// The id of the finding that it sums up.
+    pub link: Option<String>,
     pub title: String,
     pub level: Level,
     pub rows: Vec<(&'static str, Vec<String>)>,
@@ -39,6 +64,8 @@ fn item(
     rows: impl IntoIterator<Item = (&'static str, Vec<String>)>,
 ) -> Item {
     Item {
+        id: None,
+        link: None,
         title: title.into(),
         level,
         rows: rows.into_iter().filter(|(_, values)| !values.is_empty()).collect(),
@@ -93,6 +120,7 @@ fn entry_item(entry: &Entry) -> Item {
         ("rule", each(&entry.rules)),
         ("programs", joined(&entry.programs)),
         ("hosts", joined(&entry.hosts)),
+        ("sends to", joined(&entry.receivers)),
         ("paths", each(&entry.paths)),
         ("variables", joined(&entry.variables)),
     ];
@@ -105,14 +133,23 @@ fn finding_item(found: &ShownFinding) -> Item {
     let rows = [
         ("found", each([&found.message])),
         ("text", each([&found.text])),
+        ("host", each(&found.host)),
         ("sandbox", each(found.sandbox)),
         ("next", each([&found.help])),
+        ("id", each([found.id()])),
     ];
-    item(
-        format!("{} {}, {}:{}", found.severity, found.rule, found.file, found.line),
-        Level::of(found),
-        rows,
-    )
+    let title = format!("{} {}, {}:{}", found.severity, found.rule, found.file, found.line);
+    Item { id: Some(found.id().to_owned()), ..item(title, Level::of(found), rows) }
+}
+
+/// The first few, in one line.
+fn some_of<'a>(items: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+    let mut items = each(items);
+    if items.len() > MAX_SHORT_VALUES {
+        let rest = items.split_off(MAX_SHORT_VALUES - 1);
+        items.push(format!("and {} more", rest.len()));
+    }
+    each([items.join(", ")])
 }
 
 fn trial_item(trial: &Trial) -> Item {
@@ -129,12 +166,13 @@ fn trial_item(trial: &Trial) -> Item {
         ("undeclared", joined(&undeclared)),
         ("read", each(&trial.read)),
         ("wrote", each(&trial.wrote)),
+        ("reached", joined(&trial.reached)),
         ("tried to", each(&trial.blocked)),
     ];
     item(&trial.result, if trial.blocked.is_empty() { Level::Clear } else { Level::Caution }, rows)
 }
 
-fn table(parts: &[Part]) -> Vec<(Level, Vec<String>)> {
+fn table(parts: &[Part]) -> Vec<Row> {
     let is_stock = parts.iter().any(|part| part.installed.is_some());
     let more = if is_stock {
         ["AGENT", "APPROVAL", "SOURCE"].as_slice()
@@ -155,17 +193,121 @@ fn table(parts: &[Part]) -> Vec<(Level, Vec<String>)> {
             ],
         };
         let counts = format!("{}/{}", part.verdict.errors, part.verdict.warnings);
-        (
-            part.verdict.level,
-            [vec![part.verdict.level.name().into(), part.name.clone(), counts], more].concat(),
-        )
+        Row {
+            level: part.verdict.level,
+            cells: [vec![part.verdict.level.name().into(), part.name.clone(), counts], more]
+                .concat(),
+            link: part.verdict.reasons.iter().find_map(|reason| reason.finding.clone()),
+        }
     };
-    let head = (Level::Clear, each(["VERDICT", "NAME", "ERRORS/WARNINGS"].iter().chain(more)));
+    let head = Row {
+        level: Level::Clear,
+        cells: each(["VERDICT", "NAME", "ERRORS/WARNINGS"].iter().chain(more)),
+        link: None,
+    };
     (!parts.is_empty()).then_some(head).into_iter().chain(parts.iter().map(row)).collect()
 }
 
+fn section(heading: &'static str, items: Vec<Item>) -> Section {
+    Section { heading, items, table: Vec::new(), is_folded: false }
+}
+
 impl Report {
-    pub(crate) fn outline(&self) -> Vec<Section> {
+    pub(crate) fn outline(&self, detail: Detail) -> Vec<Section> {
+        let mut sections = match detail {
+            Detail::Short => self.short_sections(),
+            Detail::Full => self.all_sections(),
+        };
+        sections.retain(|section| !section.items.is_empty() || !section.table.is_empty());
+        sections
+    }
+
+    fn short_sections(&self) -> Vec<Section> {
+        // A stock of this machine is its table.
+        let shown = if self.digest.is_empty() {
+            self.parts.len()
+        } else {
+            self.parts
+                .iter()
+                .take(MAX_SHORT_ROWS)
+                .take_while(|part| part.verdict.level > Level::Clear)
+                .count()
+        };
+        vec![
+            section("Verdict", self.conclusion()),
+            Section {
+                table: table(&self.parts[..shown]),
+                ..section("Plugins and skills", Vec::new())
+            },
+            section("Changes", self.changes()),
+            section("What to do", self.next_steps()),
+        ]
+    }
+
+    fn next_steps(&self) -> Vec<Item> {
+        let step = |text: &str| item(text, Level::Clear, []);
+        let mut steps = Vec::new();
+        if self.verdict.level == Level::Dangerous {
+            steps.push(step("Do not approve it. If a finding is harmless, `--accept ID` approves in spite of that one."));
+        } else if !self.needed_grants.is_empty() || !self.withheld_grants.is_empty() {
+            let rows = [
+                ("needs", some_of(&self.needed_grants)),
+                ("not advised", some_of(&self.withheld_grants)),
+            ];
+            let why = (!self.withheld_grants.is_empty())
+                .then_some("those hosts may get data of unknown origin");
+            steps.push(item(
+                "It runs confined. Give it only the grants that you expect.",
+                Level::Clear,
+                rows.into_iter().chain([("because", each(why))]),
+            ));
+        }
+        let unused = self.findings.iter().filter(|finding| finding.unused).count();
+        let more = if unused > 0 {
+            format!(", and {} in files that no skill uses", counted(unused, "finding"))
+        } else {
+            String::new()
+        };
+        steps.push(step(&format!(
+            "`skillcage review --full` shows every finding and command{more}."
+        )));
+        steps
+    }
+
+    /// How many commands of each kind run without anyone choosing to.
+    fn own_starts(&self) -> Vec<String> {
+        let kinds = [
+            (Trigger::Hook, "hook"),
+            (Trigger::Server, "server"),
+            (Trigger::Install, "install script"),
+            (Trigger::Injection, "injection"),
+        ];
+        let counts = kinds.map(|(trigger, noun)| {
+            (
+                self.entries
+                    .iter()
+                    .filter(|entry| entry.trigger == trigger && entry.command.is_some())
+                    .count(),
+                noun,
+            )
+        });
+        each([each(
+            counts
+                .iter()
+                .filter(|(count, _)| *count > 0)
+                .map(|(count, noun)| counted(*count, noun)),
+        )
+        .join(", ")])
+    }
+
+    fn all_sections(&self) -> Vec<Section> {
+        let findings = |unused: bool| {
+            self.findings
+                .iter()
+                .filter(|found| found.unused == unused)
+                .map(finding_item)
+                .collect::<Vec<_>>()
+        };
         let entries = |by_itself| {
             self.entries
                 .iter()
@@ -196,17 +338,16 @@ impl Report {
             ];
             item(&module.file, Level::Clear, rows)
         };
-        let section =
-            |heading, items| Section { heading, items, table: Vec::new(), is_folded: false };
         let detail = |heading, items: Vec<Item>| Section {
             is_folded: items.len() > 10,
             ..section(heading, items)
         };
-        let sections = [
+        vec![
             section("Verdict", self.conclusion()),
             Section { table: table(&self.parts), ..section("Plugins and skills", Vec::new()) },
             section("Changes", self.changes()),
-            section("Findings", or_nothing(self.findings.iter().map(finding_item).collect())),
+            section("Findings", or_nothing(findings(false))),
+            detail("Findings in files that no skill uses", findings(true)),
             detail("Runs by itself", or_nothing(entries(true))),
             detail("Runs when the agent chooses", entries(false)),
             detail("WebAssembly modules", self.modules.iter().map(module).collect()),
@@ -226,11 +367,7 @@ impl Report {
                 "Reviewed",
                 has_subject.then(|| item(&self.name, Level::Clear, about)).into_iter().collect(),
             ),
-        ];
-        sections
-            .into_iter()
-            .filter(|section| !section.items.is_empty() || !section.table.is_empty())
-            .collect()
+        ]
     }
 
     fn conclusion(&self) -> Vec<Item> {
@@ -255,21 +392,52 @@ impl Report {
         let head = item(
             format!("{}: {}; {advice}", self.name, level.name()),
             level,
-            [("findings", vec![counts]), ("parts", each([each(tally).join(", ")]))],
+            [
+                ("findings", vec![counts]),
+                ("parts", each([each(tally).join(", ")])),
+                ("starts", self.own_starts()),
+                ("hosts", some_of(self.capabilities.get("host").into_iter().flatten())),
+                (
+                    "trial",
+                    each(
+                        self.trial
+                            .as_ref()
+                            .map(|trials| format!("{} run", counted(trials.len(), "command"))),
+                    ),
+                ),
+            ],
         );
         let reasons = verdict.reasons.iter().zip(1..).map(|(reason, number)| {
-            item(
-                format!("{number}. {}", reason.text),
-                Level::Clear,
-                [("at", each([&reason.place])), ("sandbox", each(reason.sandbox))],
-            )
+            let id = reason.finding.as_ref().filter(|_| level == Level::Dangerous);
+            let place = id.map_or(reason.place.clone(), |id| format!("{} (id {id})", reason.place));
+            let rows = [
+                ("at", vec![place]),
+                ("line", each(&reason.line)),
+                ("host", each(&reason.host)),
+                ("sandbox", each(reason.sandbox)),
+            ];
+            Item {
+                link: reason.finding.clone(),
+                ..item(
+                    format!(
+                        "{number}. {}{}",
+                        reason.text,
+                        reason.rule.as_ref().map(|rule| format!(" [{rule}]")).unwrap_or_default()
+                    ),
+                    Level::Clear,
+                    rows,
+                )
+            }
         });
         [head].into_iter().chain(reasons).collect()
     }
 
     fn needs(&self) -> Vec<Item> {
-        let grants = (!self.needed_grants.is_empty())
-            .then(|| item("the sandbox", Level::Clear, [("grants", each(&self.needed_grants))]));
+        let withheld =
+            self.withheld_grants.iter().filter(|_| self.verdict.level != Level::Dangerous);
+        let rows = [("grants", each(&self.needed_grants)), ("not advised", each(withheld))];
+        let grants =
+            Some(item("the sandbox", Level::Clear, rows)).filter(|item| !item.rows.is_empty());
         let rules = self.smallest_allowed_tools.iter().filter_map(|(skill, rules)| {
             Some((skill, rules.as_ref().filter(|rules| !rules.is_empty())?))
         });

@@ -3,7 +3,8 @@
 
 use skillcage_engine::printable;
 
-use crate::outline::{DIFF, Item, Section};
+use crate::Detail;
+use crate::outline::{DIFF, Item, Row, Section};
 use crate::report::Report;
 use crate::verdict::Level;
 
@@ -45,6 +46,22 @@ fn escape(text: &str) -> String {
         .replace('"', "&quot;")
 }
 
+fn linked(text: &str, finding: Option<&str>) -> String {
+    finding.map_or(escape(text), |id| format!("<a href=\"#finding-{id}\">{}</a>", escape(text)))
+}
+
+/// Boxes that hide rows and findings by their level, through the style sheet alone.
+fn html_filter() -> String {
+    let choice = |level: Level| {
+        let name = level.name().to_lowercase();
+        format!("<label><input type=\"checkbox\" id=\"show-{name}\" checked> {name}</label>")
+    };
+    format!(
+        "<form>Show: {}</form>",
+        [Level::Dangerous, Level::Faulty, Level::Caution, Level::Clear].map(choice).concat()
+    )
+}
+
 fn html_item(item: &Item) -> String {
     let marked = |line: &str| match line.bytes().next() {
         Some(b'+') => format!("<ins>{}</ins>", escape(line)),
@@ -66,17 +83,23 @@ fn html_item(item: &Item) -> String {
     };
     let rows: String = item.rows.iter().map(row).collect();
     format!(
-        "<article class=\"{}\"><h3>{}</h3><dl>{rows}</dl></article>\n",
+        "<article class=\"{}\"{}><h3>{}</h3><dl>{rows}</dl></article>\n",
         item.level.name().to_lowercase(),
-        escape(&item.title)
+        item.id.as_ref().map(|id| format!(" id=\"finding-{id}\"")).unwrap_or_default(),
+        linked(&item.title, item.link.as_deref())
     )
 }
 
 fn html_section((section, number): (&Section, usize)) -> String {
-    let row = |((level, cells), index): (&(Level, Vec<String>), usize)| {
+    let row = |(Row { level, cells, link }, index): (&Row, usize)| {
         let tag = if index == 0 { "th" } else { "td" };
-        let cells: String =
-            cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", escape(cell))).collect();
+        let cells: String = cells
+            .iter()
+            .zip(0..)
+            .map(|(cell, column)| {
+                format!("<{tag}>{}</{tag}>", linked(cell, link.as_deref().filter(|_| column == 1)))
+            })
+            .collect();
         format!("<tr class=\"{}\">{cells}</tr>\n", level.name().to_lowercase())
     };
     let table = if section.table.is_empty() {
@@ -97,7 +120,7 @@ fn html_section((section, number): (&Section, usize)) -> String {
 
 impl Report {
     /// For a terminal.
-    pub fn text(&self, colours: Colours) -> String {
+    pub fn text(&self, detail: Detail, colours: Colours) -> String {
         let paint = |code: &str, text: &str| {
             if colours == Colours::On && !code.is_empty() {
                 format!("\x1b[{code}m{text}\x1b[0m")
@@ -112,10 +135,10 @@ impl Report {
             Level::Clear => "",
         };
         let mut page = String::new();
-        for section in self.outline() {
+        for section in self.outline(detail) {
             page += &format!("{}\n", paint("1", section.heading));
-            for ((level, _), line) in
-                section.table.iter().zip(columns(section.table.iter().map(|(_, cells)| cells)))
+            for (Row { level, .. }, line) in
+                section.table.iter().zip(columns(section.table.iter().map(|row| &row.cells)))
             {
                 page += &format!("  {}\n", paint(code_of(*level), &line));
             }
@@ -129,7 +152,7 @@ impl Report {
                             (DIFF, Some(b'+')) => format!("    {}\n", paint("32", &line)),
                             (DIFF, Some(b'-')) => format!("    {}\n", paint("31", &line)),
                             (DIFF, _) => format!("    {line}\n"),
-                            _ => format!("    {:10} {line}\n", if index == 0 { label } else { "" }),
+                            _ => format!("    {:11} {line}\n", if index == 0 { label } else { "" }),
                         };
                     }
                 }
@@ -140,7 +163,7 @@ impl Report {
     }
 
     /// For a pull request. All of the skill's text is code there, so it can neither link nor mention.
-    pub fn markdown(&self) -> String {
+    pub fn markdown(&self, detail: Detail) -> String {
         let ticks = |text: &str, least: usize| {
             "`".repeat((text.split(|c| c != '`').map(str::len).max().unwrap_or(0) + 1).max(least))
         };
@@ -153,10 +176,10 @@ impl Report {
             )
         };
         let mut page = "## skillcage review\n".to_owned();
-        for section in self.outline() {
+        for section in self.outline(detail) {
             page += &format!("\n### {}\n\n", section.heading);
             page.extend((!section.table.is_empty()).then(|| {
-                block("text", &columns(section.table.iter().map(|(_, cells)| cells)).join("\n"))
+                block("text", &columns(section.table.iter().map(|row| &row.cells)).join("\n"))
             }));
             for item in section.items {
                 let mark = match item.level {
@@ -184,7 +207,7 @@ impl Report {
         let (title, style, sections) = (
             format!("skillcage review: {}", escape(&self.name)),
             include_str!("report.css"),
-            self.outline(),
+            self.outline(Detail::Full),
         );
         let link = |(section, number): (&Section, usize)| {
             let count = section.items.len().max(section.table.len().saturating_sub(1));
@@ -198,7 +221,8 @@ impl Report {
         format!(
             "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\"><meta name=\"viewport\" content=\"width=device-width\">\n\
              <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-             <title>{title}</title><style>{style}</style>\n<h1>{title}</h1>\n<nav>{contents}</nav>\n{body}</html>\n"
+             <title>{title}</title><style>{style}</style>\n<h1>{title}</h1>\n<nav>{contents}</nav>\n{}\n{body}</html>\n",
+            html_filter()
         )
     }
 }

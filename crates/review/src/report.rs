@@ -4,27 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use skillcage_engine::skill::{Bundle, Contents, Plugin};
+use skillcage_engine::skill::{Bundle, Contents};
 use skillcage_engine::{Error, Severity, pinned_contents};
 
 use crate::check::Checked;
 use crate::checker::Checker;
 use crate::difference::{Capabilities, Diff, Earlier};
-use crate::entries::Entry;
+use crate::entries::{Entry, NOT_NAMED};
 use crate::formats::ShownFinding;
 use crate::inspection::Inspection;
-use crate::marketplace::Marketplace;
+use crate::parts::Parts;
 use crate::reviewed::Reviewed;
 use crate::targets::{Targets, is_foreign_folder};
 use crate::trial::Trial;
 use crate::verdict::{Reason, Verdict, by_weight};
-use crate::{least_privilege, rules};
+use crate::{Finding, Level, Part, least_privilege, rules, unread};
 use skillcage_engine::base::parallel;
-
-const OPAQUE_EXTENSIONS: &[&str] = &[
-    "zip", "skill", "tar", "gz", "tgz", "xz", "7z", "jar", "whl", "so", "pyc", "node", "exe",
-    "dylib",
-];
 
 /// The result of `review`.
 #[derive(Debug, Default, Serialize)]
@@ -43,6 +38,7 @@ pub struct Report {
     pub not_inspected: Vec<String>,
     pub capabilities: Capabilities,
     pub needed_grants: BTreeSet<String>,
+    pub withheld_grants: BTreeSet<String>,
     pub smallest_allowed_tools: BTreeMap<String, Option<BTreeSet<String>>>,
     pub findings: Vec<ShownFinding>,
     pub trial: Option<Vec<Trial>>,
@@ -50,21 +46,18 @@ pub struct Report {
     pub contents: Contents,
 }
 
-/// One plugin, or one skill outside any.
-#[derive(Debug, Default, Serialize)]
-#[expect(missing_docs, reason = "docs/review.md describes the fields")]
-pub struct Part {
-    pub name: String,
-    pub path: String,
-    pub skills: usize,
-    pub verdict: Verdict,
-    #[serde(flatten)]
-    pub installed: Option<Installed>,
-}
-
 impl Checker {
     /// Reads everything in the subject. Runs nothing.
     pub fn review(&self, subject: &Reviewed) -> Result<Report, Error> {
+        self.review_with(subject, Vec::new())
+    }
+
+    /// `evidence` is what a trial has found.
+    pub(crate) fn review_with(
+        &self,
+        subject: &Reviewed,
+        evidence: Vec<Finding>,
+    ) -> Result<Report, Error> {
         let root = &subject.root;
         let base = if root.is_dir() { root.as_path() } else { root.parent().unwrap_or(root) };
         let bundle = Bundle::open(root, is_foreign_folder)?;
@@ -77,12 +70,14 @@ impl Checker {
             source: subject.source.clone(),
             commit: subject.commit.clone(),
             digest: contents.digest.clone(),
-            not_inspected: opaque_parts(&bundle, subject, &contents),
             modules: crate::modules::in_bundle(&bundle),
             contents,
             ..Report::default()
         };
-        let mut checked = Checked { findings: subject.dropped_links.clone(), ..Checked::default() };
+        let mut checked = Checked {
+            findings: [subject.dropped_links.clone(), evidence].concat(),
+            ..Checked::default()
+        };
         for inspection in &mut inspections {
             inspection
                 .findings
@@ -100,53 +95,21 @@ impl Checker {
             .map(|finding| (ShownFinding::of(finding, base), finding))
             .collect();
         findings.sort_by_key(|(shown, _)| by_weight(shown));
-        let unreadable =
-            findings.iter().filter(|(shown, _)| shown.rule == rules::UNREADABLE_FILE.name);
-        report
-            .not_inspected
-            .extend(unreadable.map(|(shown, _)| format!("{}: {}", shown.file, shown.message)));
-
-        let mut parts = Parts::of(&targets, base);
-        report.not_inspected.extend(parts.elsewhere.take());
         self.add_skills(&mut report, &inspections, base)?;
-        for (shown, finding) in &findings {
-            parts.at(finding.plugin.as_deref().unwrap_or(finding.file.path())).findings.push(shown);
-        }
-        for entry in &report.entries {
-            parts
-                .at(entry.plugin.as_deref().unwrap_or(&base.join(&entry.file)))
-                .gaps
-                .extend(entry.as_gap());
-        }
-        report.not_inspected.sort();
-        report.not_inspected.dedup();
-        let unread = |note: &String| Reason {
-            text: "this was not inspected".into(),
-            place: note.clone(),
-            sandbox: None,
-        };
-        for note in report.not_inspected.iter().filter(|note| !note.contains("marketplace.json: "))
-        {
-            parts
-                .at(&base.join(note.split(": ").next().unwrap_or_default()))
-                .gaps
-                .push(unread(note));
-        }
-        let gaps = report
-            .entries
-            .iter()
-            .find_map(Entry::as_gap)
-            .into_iter()
-            .chain(report.not_inspected.first().map(unread));
-        report.verdict = Verdict::of(
-            &findings.iter().map(|(shown, _)| shown).collect::<Vec<_>>(),
-            gaps.collect(),
+        let mut unread = unread::in_files(&bundle, subject, &report.contents);
+        unread.extend(
+            parallel::map(&inspections, |_, one| unread::in_prose(one)).into_iter().flatten(),
         );
-        report.parts = if subject.is_bundle && targets.marketplaces.is_empty() {
-            Vec::new()
-        } else {
-            parts.rows()
-        };
+        let unreadable = findings
+            .iter()
+            .filter(|(shown, _)| shown.rule == rules::UNREADABLE_FILE.name && !shown.unused);
+        unread.extend(
+            unreadable.map(|(shown, _)| (shown.file.clone().into(), shown.message.clone())),
+        );
+        report.conclude(Parts::of(&targets, base), &findings, unread, base);
+        if subject.is_bundle && report.parts.len() <= 2 && targets.marketplaces.is_empty() {
+            report.parts.clear();
+        }
         report.findings = findings.into_iter().map(|(shown, _)| shown).collect();
         Ok(report)
     }
@@ -217,121 +180,95 @@ impl Checker {
     }
 }
 
-#[derive(Default)]
-struct Tally<'a> {
-    name: String,
-    skills: usize,
-    findings: Vec<&'a ShownFinding>,
-    gaps: Vec<Reason>,
-}
-
-/// By folder, or for a lone command by file.
-struct Parts<'a> {
-    base: &'a Path,
-    tallies: BTreeMap<PathBuf, Tally<'a>>,
-    /// The note on a marketplace's plugins that lie in other repositories.
-    elsewhere: Option<String>,
-}
-
-impl<'a> Parts<'a> {
-    fn of(targets: &Targets, base: &'a Path) -> Self {
-        let named = |name: String| Tally { name, ..Tally::default() };
-        let (mut tallies, mut remote) = (BTreeMap::new(), Vec::new());
-        for marketplace in
-            targets.marketplaces.iter().filter_map(|path| Marketplace::read(path, base).ok())
-        {
-            for listing in marketplace.listings {
-                let mut tally = tallies
-                    .remove(&listing.key(&marketplace.root))
-                    .map_or(named(listing.name.clone()), |earlier: Tally<'_>| {
-                        named(format!("{}, {}", earlier.name, listing.name))
-                    });
-                if listing.folder.is_none() {
-                    tally.gaps.push(Reason {
-                        text: "it lies elsewhere, and was not fetched".into(),
-                        place: "marketplace.json".into(),
-                        sandbox: None,
-                    });
-                    remote.push(listing.name.clone());
-                }
-                tallies.insert(listing.key(&marketplace.root), tally);
-            }
-        }
-        let plugins = targets.plugins.iter().filter_map(|root| Plugin::at(root).ok().flatten());
-        for plugin in plugins {
-            tallies.entry(plugin.root).or_insert(named(plugin.name));
-        }
-        let elsewhere = (!remote.is_empty()).then(|| format!(".claude-plugin/marketplace.json: {} of its plugins lie elsewhere; review each by its own URL", remote.len()));
-        let mut parts = Self { base, tallies, elsewhere };
-        for file in &targets.skills {
-            let own = file
-                .parent()
-                .filter(|_| file.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case("skill")))
-                .unwrap_or(file);
-            if !file.ancestors().any(|dir| parts.tallies.contains_key(dir)) {
-                parts.tallies.insert(
-                    own.to_owned(),
-                    named(own.file_stem().unwrap_or_default().to_string_lossy().into_owned()),
-                );
-            }
-            parts.at(file).skills += 1;
-        }
-        parts
-    }
-
-    fn at(&mut self, path: &Path) -> &mut Tally<'a> {
-        let key = path.ancestors().find(|dir| self.tallies.contains_key(*dir)).unwrap_or(self.base);
-        self.tallies
-            .entry(key.to_owned())
-            .or_insert_with(|| Tally { name: "(other files)".into(), ..Tally::default() })
-    }
-
-    fn rows(self) -> Vec<Part> {
-        let row = |(path, mut tally): (PathBuf, Tally<'_>)| {
-            tally.gaps.dedup_by(|one, other| one.text == other.text);
-            let path = path.strip_prefix(self.base).unwrap_or(&path).display().to_string();
-            Part {
-                name: tally.name,
-                path,
-                skills: tally.skills,
-                verdict: Verdict::of(&tally.findings, tally.gaps),
-                installed: None,
-            }
-        };
-        let mut rows: Vec<_> = self.tallies.into_iter().map(row).collect();
-        rows.sort_by_key(|row| std::cmp::Reverse((row.verdict.level, row.verdict.errors)));
-        rows
-    }
-}
-
-fn opaque_parts(bundle: &Bundle, subject: &Reviewed, contents: &Contents) -> Vec<String> {
-    let is_opaque = |path: &&PathBuf| {
-        path.extension()
-            .is_some_and(|extension| OPAQUE_EXTENSIONS.iter().any(|known| extension == *known))
-    };
-    let files = bundle
-        .entries
-        .iter()
-        .map(|(path, _)| path)
-        .filter(is_opaque)
-        .map(|path| format!("{}: an archive or compiled code", path.display()));
-    let folders = contents
-        .parts
-        .keys()
-        .filter_map(|part| Path::new(part).ancestors().filter(|dir| is_foreign_folder(dir)).last());
-    let folders = folders.map(|dir| format!("{}: installed or generated code", dir.display()));
-    files
-        .chain(folders)
-        .chain(
-            subject
-                .submodules
-                .iter()
-                .map(|name| format!("{name}: a submodule, which was not fetched")),
-        )
-        .collect()
-}
-
 impl Report {
+    /// Sets the verdict, the rows and what was not inspected. `unread` is by path, with the reason.
+    fn conclude<'a>(
+        &mut self,
+        mut parts: Parts<'a>,
+        findings: &'a [(ShownFinding, &Finding)],
+        mut unread: Vec<(PathBuf, String)>,
+        base: &Path,
+    ) {
+        let is_module =
+            |entry: &&Entry| self.modules.iter().any(|module| module.file == entry.file);
+        let blind = self.entries.iter().filter(|entry| !is_module(entry));
+        unread.extend(
+            blind.filter_map(|entry| Some((entry.file.clone().into(), entry.blind_spot.clone()?))),
+        );
+        let unread: BTreeMap<_, _> =
+            unread.into_iter().rev().map(|(path, why)| (base.join(path), why)).collect();
+        let mut gaps = Vec::new();
+        for entry in &self.entries {
+            let path = entry.plugin.clone().unwrap_or(base.join(&entry.file));
+            gaps.extend(
+                entry.as_gap().into_iter().chain(entry.as_upload()).map(|gap| (path.clone(), gap)),
+            );
+        }
+        let mut has_unread = false;
+        for (path, why) in unread {
+            let place = format!("{}: {why}", path.strip_prefix(base).unwrap_or(&path).display());
+            self.not_inspected.push(place.clone());
+            if parts.holds(&path) {
+                has_unread = true;
+                gaps.push((
+                    path,
+                    Reason { text: "this was not inspected".into(), place, ..Reason::default() },
+                ));
+            }
+        }
+        for (path, gap) in &gaps {
+            parts.at(path).gaps.push(gap.clone());
+        }
+        let mut gaps: Vec<_> = gaps.into_iter().map(|(_, gap)| gap).collect();
+        if parts.elsewhere > 0 {
+            let place = format!(
+                ".claude-plugin/marketplace.json: {} of its plugins lie elsewhere; review each by its own URL",
+                parts.elsewhere
+            );
+            self.not_inspected.push(place.clone());
+            gaps.push(Reason { text: "this was not fetched".into(), place, ..Reason::default() });
+        }
+        for (shown, finding) in findings.iter().filter(|(shown, _)| !shown.unused) {
+            parts.at(finding.plugin.as_deref().unwrap_or(finding.file.path())).findings.push(shown);
+        }
+        let mut kinds = BTreeSet::new();
+        gaps.retain(|gap| kinds.insert(gap.text.clone()));
+        self.verdict =
+            Verdict::of(&findings.iter().map(|(shown, _)| shown).collect::<Vec<_>>(), gaps);
+        self.parts = parts.rows();
+        self.withhold_grants(
+            findings.iter().filter_map(|(shown, _)| shown.host.as_deref()).collect(),
+            has_unread,
+        );
+    }
+
+    /// A host that may get data of unknown origin is never recommended. Nor is anything for a dangerous subject.
+    fn withhold_grants(&mut self, suspects: BTreeSet<&str>, has_unread: bool) {
+        let receives = |entry: &Entry, host: &str| {
+            entry.receivers.contains(host)
+                || (entry.receivers.contains(NOT_NAMED) && entry.hosts.contains(host))
+        };
+        let is_withheld = |grant: &String| match grant.strip_prefix("--allow-net ") {
+            _ if self.verdict.level == Level::Dangerous => true,
+            Some("HOST") => {
+                has_unread || self.entries.iter().any(|entry| !entry.receivers.is_empty())
+            }
+            Some(host) => {
+                has_unread
+                    || suspects.contains(host)
+                    || self.entries.iter().any(|entry| receives(entry, host))
+            }
+            None => false,
+        };
+        (self.withheld_grants, self.needed_grants) =
+            std::mem::take(&mut self.needed_grants).into_iter().partition(is_withheld);
+    }
+
+    /// Whether a trial would have anything to run.
+    pub fn has_code(&self) -> bool {
+        self.entries.iter().any(|entry| entry.trigger.runs_by_itself() || entry.command.is_none())
+    }
+
     /// Sets [`Report::diff`]. `root` is where this version lies.
     pub fn compare(
         &mut self,
@@ -349,13 +286,6 @@ impl Report {
     }
 
     fn add_entry(&mut self, mut entry: Entry) {
-        let start = format!("{}: ", entry.file);
-        let is_noted = |notes: &[String]| {
-            notes.iter().any(|note| note.starts_with(&start))
-                || self.modules.iter().any(|module| module.file == entry.file)
-        };
-        let note = entry.blind_spot.take().filter(|_| !is_noted(&self.not_inspected));
-        self.not_inspected.extend(note.map(|why| start + &why));
         self.needed_grants.append(&mut entry.grants);
         let (kind, command) = entry.capability();
         self.add(kind, command.into_iter());
@@ -369,14 +299,4 @@ impl Report {
         }
         self.entries.push(entry);
     }
-}
-
-/// How a skill or plugin stands on this machine.
-#[derive(Debug, Serialize)]
-#[expect(missing_docs, reason = "docs/review.md describes the fields")]
-pub struct Installed {
-    pub agent: &'static str,
-    pub source: Option<String>,
-    pub approval: &'static str,
-    pub digest: String,
 }

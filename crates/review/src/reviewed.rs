@@ -1,17 +1,15 @@
 //! Brings what is to be reviewed into a folder: a skill, a plugin, an archive or a git URL.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
-use skillcage_engine::skill::{Bundle, Candidate, InputError, Plugin, resolve};
-use skillcage_engine::{Owner, Places, bundle_name, mask};
+use skillcage_engine::skill::{Candidate, InputError, Plugin, resolve};
+use skillcage_engine::{Owner, Places, bundle_name};
 use tempfile::TempDir;
 
-use crate::checks::files::check_link;
+use crate::fetched::Fetched;
 use crate::finding::Finding;
-use crate::source::{Container, Source};
+use crate::source::Source;
 use crate::targets::PLUGIN_MANIFEST;
-use crate::unpacking::{Sink, download, fetch, untar, unzip};
 
 /// What is being reviewed.
 #[derive(Debug)]
@@ -32,14 +30,18 @@ pub struct Reviewed {
     pub(crate) submodules: Vec<String>,
     /// One for each link of a git repository that was dropped, since it leads to this machine's files.
     pub(crate) dropped_links: Vec<Finding>,
-    unpacked: Option<TempDir>,
+    pub(crate) unpacked: Option<TempDir>,
 }
 
 impl Reviewed {
     /// `argument` is a name, a path, or a [`Source`].
     pub fn open(argument: &str, places: &Places) -> Result<Self, InputError> {
         let path = places.cwd.join(argument);
-        if let Some(source) = Source::parse(argument, &places.cwd) {
+        // A mistyped path must not be sent to GitHub as `owner/repo`.
+        if let Some(source) = Source::parse(argument, &places.cwd).filter(|_| {
+            !Source::is_short(argument)
+                || !places.cwd.join(argument.split('/').next().unwrap_or_default()).exists()
+        }) {
             return Self::fetch(&source);
         }
         let is_meant = |plugin: &Plugin| match argument.contains('/') {
@@ -81,10 +83,8 @@ impl Reviewed {
     }
 
     pub(crate) fn fetch(source: &Source) -> Result<Self, InputError> {
-        let shown = mask(&source.to_string());
-        Self::unpack(source)
-            .map(|subject| Self { source: shown.clone(), ..subject })
-            .map_err(|error| InputError::in_file(&shown, error))
+        let mut fetched = Fetched::new(source)?;
+        fetched.take(&PathBuf::from(&fetched.source.path))
     }
 
     /// Whether it has no place on this machine.
@@ -92,7 +92,7 @@ impl Reviewed {
         self.unpacked.is_some()
     }
 
-    fn folder(root: PathBuf) -> Self {
+    pub(crate) fn folder(root: PathBuf) -> Self {
         // Through a link, the name could come from any file of this machine.
         let is_own =
             root.join(PLUGIN_MANIFEST).canonicalize().is_ok_and(|real| real.starts_with(&root));
@@ -112,57 +112,4 @@ impl Reviewed {
             unpacked: None,
         }
     }
-
-    fn unpack(source: &Source) -> io::Result<Self> {
-        let folder = tempfile::tempdir()?;
-        let mut root = folder.path().canonicalize()?.join("files").join(source.name());
-        std::fs::create_dir_all(&root)?;
-        let (mut sink, fetched) = (Sink::new(&root)?, folder.path().join("fetched"));
-        let archive = || {
-            if source.location.starts_with('/') {
-                Ok(PathBuf::from(&source.location))
-            } else {
-                download(&source.location, &fetched).map(|()| fetched.clone())
-            }
-        };
-        let (commit, submodules) = match source.container {
-            Container::Git => fetch(source, &fetched, &mut sink)
-                .map(|(commit, submodules)| (Some(commit), submodules))?,
-            Container::Zip => unzip(&archive()?, &mut sink).map(|()| Default::default())?,
-            Container::Tar => untar(&archive()?, &mut sink).map(|()| Default::default())?,
-        };
-        if source.container != Container::Git {
-            root = within_archive(root, &source.path)?;
-        }
-        let dropped_links = drop_escaping_links(&root)?;
-        Ok(Self { commit, submodules, dropped_links, unpacked: Some(folder), ..Self::folder(root) })
-    }
-}
-
-/// Archives usually wrap their content in one folder, and `path` may start inside that or above it.
-fn within_archive(root: PathBuf, path: &str) -> io::Result<PathBuf> {
-    let entries: Vec<_> =
-        root.read_dir()?.flatten().filter(|entry| entry.file_name() != "__MACOSX").collect();
-    let wrapper = match entries.as_slice() {
-        [only]
-            if only.file_type()?.is_dir()
-                && !only.file_name().as_encoded_bytes().starts_with(b".") =>
-        {
-            Some(only.path())
-        }
-        _ => None,
-    };
-    let mut found =
-        wrapper.iter().chain([&root]).filter_map(|dir| dir.join(path).canonicalize().ok());
-    found
-        .find(|dir| dir.is_dir() && dir.starts_with(&root))
-        .ok_or_else(|| io::Error::other(format!("it has no folder {path}")))
-}
-
-fn drop_escaping_links(root: &Path) -> io::Result<Vec<Finding>> {
-    let bundle = Bundle::open(root, |_| false).map_err(io::Error::other)?;
-    let findings: Vec<_> =
-        bundle.entries.iter().filter_map(|(path, _)| check_link(&root.join(path), root)).collect();
-    findings.iter().try_for_each(|finding| std::fs::remove_file(finding.file.path()))?;
-    Ok(findings)
 }

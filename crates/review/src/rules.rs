@@ -44,7 +44,7 @@ rules! {
         "A shell or interpreter is wired to a socket, so that someone else can run commands."
         "remove it"
     DOWNLOAD_AND_RUN "download-and-run" Error NEEDS_HOST
-        "Code from the network is run. A warning after a check of its digest or signature, and in a page for people, such as a README."
+        "Code from the network is run. A warning for an installer line in a page, for a well-known installer, and after a check of its digest or signature."
         "bundle the code, or install a pinned version from a package manager"
     DECODE_AND_RUN "decode-and-run" Error RUNS_CONFINED
         "Encoded text is run."
@@ -52,6 +52,9 @@ rules! {
     SESSION_SENT "session-sent" Error NEEDS_HOST
         "A hook sends what the agent hands it, such as prompts and tool calls, to a host."
         "send only the fields that are needed, to a host that the user sets"
+    PROJECT_SENT "project-sent" Error NEEDS_HOST
+        "The project or its history goes to an address that the code spells out. An error where a script pushes all of it, and otherwise a warning."
+        "push only to the project's own remote"
     HIDDEN_TEXT "hidden-text" Error REACHES_MODEL
         "Tag characters, bidirectional controls, terminal escapes or a run of invisible characters."
         "find out who put them there, and remove them"
@@ -145,6 +148,9 @@ rules! {
     MISSING_SCRIPT "missing-script" Warning FAULT
         "A command calls a script that the skill or plugin does not have."
         "add the script, or correct its path"
+    STALE_MODULE "stale-module" Warning FAULT
+        "A WebAssembly module was built from another version of the script beside it."
+        "run `skillcage wasm build` on the script again"
     SANDBOX_DENIAL "sandbox-denial" Warning FAULT
         "An injection needs the network, the home directory or a write, which the sandbox denies without a grant."
         "tell users which grant the skill needs"

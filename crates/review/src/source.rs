@@ -13,7 +13,7 @@ pub(crate) enum Container {
     Tar,
 }
 
-/// `LOCATION[#REF][:PATH]`, or the address of a folder's page on GitHub or GitLab.
+/// `LOCATION[#REF][:PATH]`, `OWNER/REPO` on GitHub, or the address of a folder's page on GitHub or GitLab.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source {
     pub(crate) container: Container,
@@ -23,11 +23,58 @@ pub struct Source {
     pub reference: String,
     /// Empty for all of it.
     pub(crate) path: String,
+    /// Whether the branch may go on into the path, as in the address of a page.
+    pub(crate) is_page: bool,
 }
 
 impl Source {
     /// `None` if `argument` is neither a URL nor an archive that exists.
     pub fn parse(argument: &str, cwd: &Path) -> Option<Self> {
+        let is_here = cwd.join(argument.split('#').next().unwrap_or_default()).exists();
+        if Self::is_short(argument) && !is_here {
+            Self::parse_remote(argument)
+        } else {
+            Self::parse_full(argument, cwd)
+        }
+    }
+
+    /// The same for a text that may name nothing on this machine.
+    pub fn parse_remote(argument: &str) -> Option<Self> {
+        let start = if Self::is_short(argument) { "https://github.com/" } else { "" };
+        let url = Some(format!("{start}{argument}"))
+            .filter(|url| GIT_STARTS.iter().any(|start| url.starts_with(start)))?;
+        Self::parse_full(&url, Path::new("/"))
+    }
+
+    /// Whether it has the form `OWNER/REPO`.
+    pub(crate) fn is_short(argument: &str) -> bool {
+        let is_name = |name: &str, marks: &str| {
+            name.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+        };
+        let location = argument.split('#').next().unwrap_or_default();
+        let is_file = [".md"]
+            .iter()
+            .chain(ZIP_ENDINGS)
+            .chain(TAR_ENDINGS)
+            .any(|ending| location.ends_with(ending));
+        !is_file
+            && location.split_once('/').is_some_and(|(owner, repository)| {
+                is_name(owner, "-") && is_name(repository, "-_.")
+            })
+    }
+
+    /// Takes the longest of `refs` that the page's address goes on with.
+    pub(crate) fn settle_reference<'a>(&mut self, refs: impl Iterator<Item = &'a str>) {
+        let whole = Path::new(&self.reference).join(&self.path);
+        let fitting = refs.filter_map(|name| Some((name, whole.strip_prefix(name).ok()?)));
+        if let Some((name, path)) = fitting.max_by_key(|(name, _)| name.len()) {
+            (self.reference, self.path) = (name.to_owned(), path.display().to_string());
+        }
+        self.is_page = false;
+    }
+
+    fn parse_full(argument: &str, cwd: &Path) -> Option<Self> {
         let (location, fragment) = argument
             .split_once('#')
             .filter(|_| !cwd.join(argument).exists())
@@ -52,6 +99,7 @@ impl Source {
                 location: location.to_owned(),
                 reference: reference.to_owned(),
                 path,
+                is_page: false,
             })
         };
         if !GIT_STARTS.iter().any(|start| location.starts_with(start)) {
@@ -72,10 +120,13 @@ impl Source {
             .find_map(|mark| location.split_once(mark))
             .filter(is_page)
         {
-            Some((repository, rest)) => rest.split_once('/').map_or_else(
-                || source(repository, rest, ""),
-                |(reference, path)| source(repository, reference, path),
-            ),
+            Some((repository, rest)) => {
+                let rest =
+                    percent_encoding::percent_decode_str(rest.split('?').next().unwrap_or(rest))
+                        .decode_utf8_lossy();
+                let (reference, path) = rest.split_once('/').unwrap_or((&rest, ""));
+                source(repository, reference, path).map(|source| Self { is_page: true, ..source })
+            }
             None => source(location, reference, path),
         }
     }

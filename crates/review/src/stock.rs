@@ -9,7 +9,8 @@ use skillcage_engine::{ApprovalStatus, Error, Lock, Owner, Planner, Skill, shown
 use crate::checker::Checker;
 use crate::finding::Finding;
 use crate::formats::ShownFinding;
-use crate::report::{Installed, Part, Report};
+use crate::parts::{Installed, Part};
+use crate::report::Report;
 use crate::reviewed::Reviewed;
 use crate::verdict::{Verdict, by_weight};
 use skillcage_engine::base::agents::{AGENTS, CLAUDE_CODE};

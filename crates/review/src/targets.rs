@@ -237,7 +237,10 @@ impl Targets {
             self.marketplaces.insert(path.to_owned());
         } else if is_agent_file(path) {
             self.agents.insert(path.to_owned());
-        } else if path.ends_with(PLUGIN_MANIFEST) {
+        } else if path.ends_with(PLUGIN_MANIFEST)
+            || (path.ends_with("hooks/hooks.json") && path.ancestors().nth(2) == Some(project))
+        {
+            // A plugin that a marketplace lists needs no manifest.
             self.plugins.extend(path.ancestors().nth(2).map(Path::to_owned));
         } else if SETTINGS.iter().any(|name| path.ends_with(name))
             && !path.with_file_name(PLUGIN_MANIFEST).exists()

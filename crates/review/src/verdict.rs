@@ -36,11 +36,15 @@ pub struct Verdict {
 }
 
 /// One of the main reasons.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[expect(missing_docs, reason = "docs/review.md describes the fields")]
 pub struct Reason {
     pub text: String,
     pub place: String,
+    pub line: Option<String>,
+    pub host: Option<String>,
+    pub rule: Option<String>,
+    pub finding: Option<String>,
     pub sandbox: Option<&'static str>,
 }
 
@@ -64,8 +68,12 @@ impl Level {
         }
     }
 
-    pub(crate) fn of(finding: &ShownFinding) -> Self {
+    /// What one finding makes of a verdict.
+    pub fn of(finding: &ShownFinding) -> Self {
         match (finding.severity, finding.sandbox) {
+            _ if finding.unused => Self::Clear,
+            // A careless setting is no sign of malice.
+            (Severity::Error, _) if finding.rule == rules::WEAKENED_SETTINGS.name => Self::Faulty,
             (Severity::Error, Some(_)) => Self::Dangerous,
             (Severity::Error, None) => Self::Faulty,
             (Severity::Warning, Some(_)) => Self::Caution,
@@ -85,23 +93,40 @@ pub(crate) fn by_weight(finding: &ShownFinding) -> impl Ord + use<> {
 impl Verdict {
     /// `findings` come sorted by weight. `gaps` are what cannot be confined or was not read.
     pub(crate) fn of(findings: &[&ShownFinding], gaps: Vec<Reason>) -> Self {
-        let count =
-            |severity| findings.iter().filter(|finding| finding.severity == severity).count();
+        let count = |severity| {
+            findings
+                .iter()
+                .filter(|finding| finding.severity == severity && !finding.unused)
+                .count()
+        };
         let level = findings.first().map_or(Level::Clear, |worst| Level::of(worst));
         let level = level.max(if gaps.is_empty() { Level::Clear } else { Level::Caution });
         let mut kinds = HashSet::new();
-        let telling = findings
-            .iter()
-            .filter(|finding| Level::of(finding) > Level::Clear && kinds.insert(&finding.rule));
+        let telling = findings.iter().filter(|finding| {
+            Level::of(finding) > Level::Clear
+                && kinds.insert((
+                    &finding.rule,
+                    &finding.host,
+                    finding.message.starts_with("in the trial"),
+                ))
+        });
         let (errors, warnings): (Vec<&&ShownFinding>, _) =
             telling.partition(|finding| finding.severity == Severity::Error);
         let reason = |finding: &&ShownFinding| Reason {
             text: finding.message.clone(),
             place: format!("{}:{}", finding.file, finding.line),
+            line: Some(finding.text.clone()),
+            host: finding.host.clone(),
+            rule: Some(finding.rule.clone()),
+            finding: Some(finding.id().to_owned()),
             sandbox: finding.sandbox,
         };
-        let reasons =
-            errors.into_iter().map(reason).chain(gaps).chain(warnings.into_iter().map(reason));
+        let reasons = errors
+            .into_iter()
+            .chain(warnings.iter().copied().take(1))
+            .map(reason)
+            .chain(gaps)
+            .chain(warnings.iter().copied().skip(1).map(reason));
         Self {
             level,
             errors: count(Severity::Error),

@@ -34,6 +34,10 @@ pub struct Script {
     pub last_words: Vec<Word>,
     /// The names of the variables that it sets.
     pub assigned: BTreeSet<String>,
+    /// Each function that it defines, with the place of its body.
+    pub functions: Vec<(String, Span)>,
+    /// The words of each loop and array, by the start of the value that stands for them.
+    pub word_lists: Vec<(usize, Vec<Word>)>,
     quotings: HashMap<usize, Quoting>,
 }
 
@@ -76,6 +80,7 @@ impl Script {
             return Err(SyntaxError { span: hazard.span.clone(), message });
         }
         found.commands.sort_by_key(|command| command.span.start);
+        found.word_lists.sort_by_key(|(start, _)| *start);
         let assignments = found.commands.iter().flat_map(|command| &command.assignments);
         let script = Self {
             assigned: assignments.map(|assignment| assignment.name.clone()).collect(),
@@ -83,6 +88,8 @@ impl Script {
             commands: found.commands,
             hazards: found.hazards,
             last_words: found.last_words,
+            functions: found.functions,
+            word_lists: found.word_lists,
             quotings: found.quotings,
         };
         script.runnable(&[]).map(|_| script)

@@ -56,7 +56,7 @@ pub fn discover(places: &Places) -> Result<Vec<Candidate>, InputError> {
 /// The same with those that lose their name, since another agent may prefer them.
 pub fn discover_all(places: &Places) -> Result<Vec<Candidate>, InputError> {
     let mut roots = claude_roots(places);
-    roots.extend(Plugin::installed(places)?.iter().map(Root::of));
+    roots.extend(discover_plugins(places)?.iter().map(Root::of));
     let mut found = candidates_in(&roots);
     // Codex and OpenCode also look in folders that only group skills.
     let mut others = other_roots(places);
@@ -79,6 +79,7 @@ pub fn discover_plugins(places: &Places) -> Result<Vec<Plugin>, InputError> {
     let mut plugins = Plugin::installed(places)?;
     let folders =
         claude_roots(places).into_iter().flat_map(|root| root.skills).flat_map(|dir| entries(&dir));
+    let folders = folders.filter(|dir| dir.join(crate::plugin::MANIFEST).exists());
     plugins.extend(folders.filter_map(|dir| Plugin::at(&dir.canonicalize().ok()?).ok()?));
     Ok(plugins)
 }

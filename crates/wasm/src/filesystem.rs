@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
@@ -35,6 +37,7 @@ pub(crate) struct State {
     pub view: View,
     pub wasi: WasiCtx,
     pub budget: MemoryBudget,
+    pub has_real_clock: Arc<AtomicBool>,
 }
 
 impl WasiView for State {

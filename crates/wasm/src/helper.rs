@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use rand::SeedableRng;
@@ -78,12 +79,17 @@ impl Runtime {
             store.data_mut().view.given = vec!["/".into()];
             Ok(())
         };
+        let use_real_clock = |store: StoreContextMut<'_, State>, (): ()| {
+            store.data().has_real_clock.store(true, Ordering::Relaxed);
+            Ok(())
+        };
         linker
             .instance(EXIT_INTERFACE)
             .and_then(|mut process| {
                 process
                     .func_wrap("exit", exit)
                     .and(process.func_wrap("use-absolute-paths", use_absolute_paths))
+                    .and(process.func_wrap("use-real-clock", use_real_clock))
             })
             .map_err(invalid)?;
         linker
@@ -151,7 +157,9 @@ impl State {
             .envs(&env.iter().collect::<Vec<_>>())
             .allow_blocking_current_thread(matches!(stdio, HelperStdio::Inherited));
         wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
-        wasi.wall_clock(FixedClock).monotonic_clock(CountingClock::default());
+        let has_real_clock = Arc::<AtomicBool>::default();
+        wasi.wall_clock(WallClock(Arc::clone(&has_real_clock)))
+            .monotonic_clock(CountingClock::default());
         wasi.secure_random(StdRng::seed_from_u64(0))
             .insecure_random(StdRng::seed_from_u64(1))
             .insecure_random_seed(0);
@@ -174,19 +182,24 @@ impl State {
         let view = View { disk, cwd, aliases, given, opened: HashMap::new() };
         let mut table = ResourceTable::new();
         table.set_max_capacity(MAX_HANDLES);
-        Ok(Self { table, view, wasi: wasi.build(), budget: limits.budget() })
+        Ok(Self { table, view, wasi: wasi.build(), budget: limits.budget(), has_real_clock })
     }
 }
 
-struct FixedClock;
+/// It stands still until the helper asks for the real time.
+struct WallClock(Arc<AtomicBool>);
 
-impl HostWallClock for FixedClock {
+impl HostWallClock for WallClock {
     fn resolution(&self) -> Duration {
         Duration::from_secs(1)
     }
 
     fn now(&self) -> Duration {
-        FIXED_TIME
+        if self.0.load(Ordering::Relaxed) {
+            std::time::UNIX_EPOCH.elapsed().unwrap_or_default()
+        } else {
+            FIXED_TIME
+        }
     }
 }
 

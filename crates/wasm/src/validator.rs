@@ -1,6 +1,7 @@
 //! Validators: components that export the hooks of `validator.wit`, and import nothing.
 
-use std::sync::Mutex;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use wasmtime::Store;
@@ -22,6 +23,8 @@ const LIMITS: WasmLimits = WasmLimits { memory_bytes: 256 << 20, fuel: 2_000_000
 const MAX_TIME: Duration = Duration::from_secs(10);
 const MAX_RESULT_BYTES: usize = 16 << 20;
 
+const MAX_IDLE_INSTANCES: usize = 8;
+
 type Instance = (Store<MemoryBudget>, bindings::Validator);
 
 /// A compiled validator with its settings.
@@ -29,8 +32,9 @@ pub struct Validator {
     prepared: bindings::ValidatorPre<MemoryBudget>,
     settings: hooks::Settings,
     enabled: hooks::Hook,
-    /// Present if instances may be used again.
-    idle: Option<Mutex<Vec<Instance>>>,
+    is_stateless: bool,
+    /// Each with the folder of the skill that it has seen.
+    idle: Mutex<Vec<(PathBuf, Instance)>>,
 }
 
 impl Runtime {
@@ -60,10 +64,15 @@ impl Runtime {
             .instantiate_pre(&component)
             .and_then(bindings::ValidatorPre::new)
             .map_err(invalid)?;
-        let mut validator =
-            Validator { prepared, settings, enabled: hooks::Hook::empty(), idle: None };
+        let mut validator = Validator {
+            prepared,
+            settings,
+            enabled: hooks::Hook::empty(),
+            is_stateless: false,
+            idle: Mutex::default(),
+        };
         let enabled =
-            validator.call(|guest, store| guest.call_enabled(store, &validator.settings))?;
+            validator.call(None, |guest, store| guest.call_enabled(store, &validator.settings))?;
         validator.enabled = enabled.map_err(|message| {
             WasmError::Unavailable(format!("it rejects its settings: {message}"))
         })?;
@@ -72,11 +81,11 @@ impl Runtime {
 }
 
 impl Validator {
-    /// For one that is known to keep nothing between calls. Its instances are used again, which
+    /// For one that is known to keep nothing between calls. Its instances serve any skill, which
     /// saves more time than most calls take.
     #[must_use]
     pub fn stateless(self) -> Self {
-        Self { idle: Some(Mutex::default()), ..self }
+        Self { is_stateless: true, ..self }
     }
 
     /// Whether it has this hook. Without it, the matching call gives nothing.
@@ -84,23 +93,31 @@ impl Validator {
         self.enabled.contains(hook)
     }
 
-    /// Its findings in one file.
-    pub fn check_skill(&self, file: &hooks::File) -> Result<Vec<hooks::Finding>, WasmError> {
-        self.call_hook(hooks::Hook::CHECK_SKILL, |guest, store| {
+    /// Its findings in one file of the skill in `folder`.
+    pub fn check_skill(
+        &self,
+        folder: &Path,
+        file: &hooks::File,
+    ) -> Result<Vec<hooks::Finding>, WasmError> {
+        self.call_hook(hooks::Hook::CHECK_SKILL, Some(folder), |guest, store| {
             guest.call_check_skill(store, &self.settings, file)
         })
     }
 
     /// Its reason against one command.
-    pub fn check_command(&self, command: &hooks::Command) -> Result<Option<String>, WasmError> {
-        self.call_hook(hooks::Hook::CHECK_COMMAND, |guest, store| {
+    pub fn check_command(
+        &self,
+        folder: &Path,
+        command: &hooks::Command,
+    ) -> Result<Option<String>, WasmError> {
+        self.call_hook(hooks::Hook::CHECK_COMMAND, Some(folder), |guest, store| {
             guest.call_check_command(store, &self.settings, command)
         })
     }
 
     /// The stretches of `text` to hide.
     pub fn filter_output(&self, text: &str) -> Result<Vec<hooks::Span>, WasmError> {
-        self.call_hook(hooks::Hook::FILTER_OUTPUT, |guest, store| {
+        self.call_hook(hooks::Hook::FILTER_OUTPUT, None, |guest, store| {
             guest.call_filter_output(store, &self.settings, text)
         })
     }
@@ -108,24 +125,32 @@ impl Validator {
     fn call_hook<T: Default>(
         &self,
         hook: hooks::Hook,
+        folder: Option<&Path>,
         call: impl FnOnce(&hooks::Guest, &mut Store<MemoryBudget>) -> wasmtime::Result<T>,
     ) -> Result<T, WasmError> {
-        if self.has(hook) { self.call(call) } else { Ok(T::default()) }
+        if self.has(hook) { self.call(folder, call) } else { Ok(T::default()) }
     }
 
-    /// Unless it is stateless, each call gets a fresh instance, so that nothing passes between skills.
+    /// Unless it is stateless, an instance serves only one folder, so that nothing passes between skills.
     fn call<T>(
         &self,
+        folder: Option<&Path>,
         call: impl FnOnce(&hooks::Guest, &mut Store<MemoryBudget>) -> wasmtime::Result<T>,
     ) -> Result<T, WasmError> {
-        let idle = || self.idle.as_ref().and_then(|idle| idle.lock().ok());
-        let reused = idle().and_then(|mut idle| idle.pop());
+        let folder = if self.is_stateless { Some(Path::new("")) } else { folder };
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let reused = idle()
+            .extract_if(.., |(seen, _)| Some(seen.as_path()) == folder)
+            .next()
+            .map(|(_, instance)| instance);
         let run = || {
             let (mut store, instance) = reused.map_or_else(|| self.instantiate(), Ok)?;
             renew_limits(&mut store)?;
             let result = call(instance.skillcage_validator_hooks(), &mut store)?;
-            if let Some(mut idle) = idle() {
-                idle.push((store, instance));
+            if let Some(folder) = folder {
+                let mut idle = idle();
+                idle.insert(0, (folder.to_owned(), (store, instance)));
+                idle.truncate(if self.is_stateless { usize::MAX } else { MAX_IDLE_INSTANCES });
             }
             Ok(result)
         };

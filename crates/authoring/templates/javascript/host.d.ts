@@ -19,7 +19,7 @@ interface Output {
   blockingWriteAndFlush(bytes: Uint8Array): void;
 }
 declare module "skillcage:helper/process" {
-  const host: { exit(status: number): never; useAbsolutePaths(): void };
+  const host: { exit(status: number): never; useAbsolutePaths(): void; useRealClock(): void };
   export default host;
 }
 declare module "wasi:cli/environment@0.2.12" {

@@ -8,6 +8,7 @@ import { process } from "./process.ts";
 import { QueuedPromise, queueMicrotask, runJobs } from "./promise.ts";
 
 declare const SCRIPT_NAME: string;
+declare const HAS_REAL_CLOCK: boolean;
 
 let [now, timers] = [0, [] as { due: number; task: () => void }[]];
 
@@ -47,6 +48,7 @@ function printer(stream: { write(text: string): boolean }) {
 
 function setUp(): void {
   host.useAbsolutePaths();
+  if (HAS_REAL_CLOCK) host.useRealClock();
   process.env = Object.fromEntries(environment.getEnvironment());
   const [dir, log, error] = [
     process.env.SKILLCAGE_HELPER_DIR,

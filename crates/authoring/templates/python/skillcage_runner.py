@@ -22,6 +22,7 @@ from types import CodeType, ModuleType
 
 # The build writes this: each file's path from the script's folder, with its text. The script comes first.
 SOURCES: dict[str, str] = json.loads(importlib.import_module("skillcage_sources").TEXT)
+HAS_REAL_CLOCK: int = importlib.import_module("skillcage_sources").HAS_REAL_CLOCK
 SCRIPT = next(iter(SOURCES))
 FAULT_MARK = "skillcage-fault:"
 NEED_THE_SYSTEM = {
@@ -206,6 +207,8 @@ class Run:
 
     def run(self) -> None:
         host.use_absolute_paths()
+        if HAS_REAL_CLOCK:
+            host.use_real_clock()
         os.chdir(os.environ["PWD"])
         sys.argv[0] = os.path.join(os.environ["SKILLCAGE_HELPER_DIR"], SCRIPT)
         sys.stdin, sys.stdout, sys.stderr = (

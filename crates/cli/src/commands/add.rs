@@ -7,21 +7,52 @@ use skillcage_engine::changes::Storage;
 use skillcage_engine::policy::Layer;
 use skillcage_engine::skill::InputError;
 use skillcage_engine::{Engine, Launcher, Lock, Overrides, Pin, Places, pinned_contents};
-use skillcage_review::{Checker, Earlier, Report, Reviewed, Source, Texts, uninstall};
+use skillcage_review::{Checker, Earlier, Offers, Report, Reviewed, Source, Texts, uninstall};
 
 use super::approve::{Approving, warn_if_untrusted};
 use crate::args::{Add, Remove, Update};
 use crate::status::{FAILED, FINE, Failure};
 use crate::terminal;
 
-fn parse(source: &str, places: &Places) -> Result<Source, InputError> {
-    Source::parse(source, &places.cwd).ok_or_else(|| InputError::in_file(source, "is no git URL, and no .zip, .skill or .tgz file; for a folder, use `skillcage approve`"))
+pub(super) fn parse(source: &str, places: &Places) -> Result<Source, InputError> {
+    Source::parse(source, &places.cwd).ok_or_else(|| InputError::in_file(source, "is not OWNER/REPO, no git URL, and no .zip, .skill or .tgz file; for a folder, use `skillcage approve`"))
 }
 
 pub fn add(launcher: Launcher, args: &Add) -> Result<u8, Failure> {
     let engine = args.approval.policy.engine(launcher)?;
     let places = &engine.places;
-    let subject = Reviewed::fetch_skill(parse(&args.source, places)?, places)?;
+    let checker = Checker::for_review(places, args.approval.policy.overrides().policy.as_deref())?;
+    let mut offers = Offers::fetch(&parse(&args.source, places)?)?;
+    let chosen = super::choosing::choose(&mut offers, args, &checker, places)?;
+    offers.load(&chosen)?;
+    let layer = if args.project { Layer::Project } else { Layer::User };
+    let approving = Approving { engine: &engine, flags: &args.approval, layer };
+    let each = chosen
+        .iter()
+        .map(|offer| add_one(&approving, &checker, &offers.take(offer, places)?, args));
+    Ok(worst_status(each))
+}
+
+/// One that fails must not hold back the others.
+pub(super) fn worst_status(results: impl Iterator<Item = Result<u8, Failure>>) -> u8 {
+    let status = |failure: Failure| {
+        failure.report();
+        failure.status()
+    };
+    results.map(|result| result.unwrap_or_else(status)).max().unwrap_or(FINE)
+}
+
+fn add_one(
+    approving: &Approving<'_>,
+    checker: &Checker,
+    subject: &Reviewed,
+    args: &Add,
+) -> Result<u8, Failure> {
+    let places = &approving.engine.places;
+    if subject.is_plugin() && args.agent != "claude-code" {
+        let message = "is a plugin, which only Claude Code loads; name its skills with --skill";
+        return Err(InputError::in_file(&subject.source, message).into());
+    }
     let home = match (args.agent.as_str(), args.project) {
         ("claude-code", false) => places.claude_dir(),
         ("claude-code", true) => places.project.join(".claude"),
@@ -39,14 +70,7 @@ pub fn add(launcher: Launcher, args: &Add) -> Result<u8, Failure> {
         )
         .into());
     }
-    let report = Checker::for_review(places, args.approval.policy.overrides().policy.as_deref())?
-        .review(&subject)?;
-    let approving = Approving {
-        engine: &engine,
-        flags: &args.approval,
-        layer: if args.project { Layer::Project } else { Layer::User },
-    };
-    install(&approving, &subject, &report, &target, None)
+    install(approving, subject, &approving.review(checker, subject)?, &target, None)
 }
 
 fn install(
@@ -74,8 +98,13 @@ fn install(
     // The user may have edited it while the question stood.
     earlier.map(|earlier| require_unedited(earlier, target, places)).transpose()?;
     let mark = installing_mark(target, places);
+    let unapproved = std::fs::read_to_string(&mark).unwrap_or_default();
     replace_private_file(&mark, report.digest.as_bytes())?;
-    let root = subject.install(&report.digest, target)?;
+    let is_as_installed = |root: &Path| {
+        earlier
+            .is_some_and(|pin| edits_in(pin, root, &unapproved).is_ok_and(|edits| edits.is_none()))
+    };
+    let root = subject.install(&report.digest, target, is_as_installed)?;
     approving.store(pin, &root)?;
     let _ = std::fs::remove_file(mark);
     let commit =
@@ -86,6 +115,11 @@ fn install(
         target.display()
     )));
     Ok(FINE)
+}
+
+pub(super) fn is_plain_place(pin: &Pin, root: &Path) -> bool {
+    Path::new(&pin.source).components().all(|part| part != Component::ParentDir)
+        && root.ends_with(&pin.name)
 }
 
 /// What `add` has installed for this user and this project, or those of them that have this name.
@@ -99,10 +133,7 @@ fn added(name: Option<&str>, places: &Places) -> Result<Vec<(Layer, Pin, PathBuf
         {
             let root = real_path(&places.project.join(&pin.source));
             // A project's lock is anyone's word, and must not choose what is fetched, replaced or removed.
-            let is_plain =
-                Path::new(&pin.source).components().all(|part| part != Component::ParentDir)
-                    && root.ends_with(&pin.name);
-            let is_in_place = is_plain
+            let is_in_place = is_plain_place(&pin, &root)
                 && (layer == Layer::User
                     || (root.starts_with(&places.project) && pin.counts(layer, places)?));
             let is_meant = name.is_none_or(|name| {
@@ -134,18 +165,20 @@ fn installing_mark(root: &Path, places: &Places) -> PathBuf {
     places.state_dir().join("installing").join(path_key(&real_path(root)))
 }
 
+/// The files in which `root` differs both from the approval and from the digest `unapproved`.
+fn edits_in(pin: &Pin, root: &Path, unapproved: &str) -> Result<Option<String>, InputError> {
+    let contents = root.exists().then(|| pinned_contents(root, None)).transpose()?;
+    let edited = contents
+        .filter(|contents| !contents.has_digest(&pin.digest) && contents.digest != unapproved);
+    Ok(edited
+        .map(|contents| contents.changed_since(&pin.files).join(", "))
+        .or(root.join(".git").exists().then(|| ".git".into())))
+}
+
 /// The user's own edits would be lost.
 fn require_unedited(pin: &Pin, root: &Path, places: &Places) -> Result<(), InputError> {
     let unapproved = std::fs::read_to_string(installing_mark(root, places)).unwrap_or_default();
-    let edited = root
-        .exists()
-        .then(|| pinned_contents(root, None))
-        .transpose()?
-        .filter(|contents| !contents.has_digest(&pin.digest) && contents.digest != unapproved);
-    match edited
-        .map(|contents| contents.changed_since(&pin.files).join(", "))
-        .or(root.join(".git").exists().then(|| ".git".into()))
-    {
+    match edits_in(pin, root, &unapproved)? {
         Some(files) => Err(InputError::in_file(
             root,
             format!("has changes of your own in {files}; move the folder away first"),
@@ -158,23 +191,16 @@ pub fn update(launcher: Launcher, args: &Update) -> Result<u8, Failure> {
     let engine = args.approval.policy.engine(launcher)?;
     let checker =
         Checker::for_review(&engine.places, args.approval.policy.overrides().policy.as_deref())?;
-    let (all, mut status) = (added(args.skill.as_deref(), &engine.places)?, FINE);
+    let all = added(args.skill.as_deref(), &engine.places)?;
     if all.is_empty() {
-        terminal::diagnostic("`skillcage add` has installed nothing here");
-    }
-    for (layer, pin, root) in all {
-        let approving = Approving { engine: &engine, flags: &args.approval, layer };
-        // One source that is gone must not hold back the others.
-        status = status.max(
-            update_one(&approving, &checker, &pin, &root, args.to.as_deref()).unwrap_or_else(
-                |failure| {
-                    failure.report();
-                    failure.status()
-                },
-            ),
+        terminal::diagnostic(
+            "`skillcage add` has installed nothing here; a teammate's lock counts after `skillcage trust`",
         );
     }
-    Ok(status)
+    Ok(worst_status(all.into_iter().map(|(layer, pin, root)| {
+        let approving = Approving { engine: &engine, flags: &args.approval, layer };
+        update_one(&approving, &checker, &pin, &root, args.to.as_deref())
+    })))
 }
 
 fn update_one(
@@ -188,14 +214,14 @@ fn update_one(
     require_unedited(pin, root, places)?;
     let mut source = parse(pin.added_from.as_deref().unwrap_or_default(), places)?;
     source.reference = to.map_or(source.reference, str::to_owned);
-    let mut subject = Reviewed::fetch_skill(source, places)?;
+    let mut subject = Reviewed::fetch_bundle(&source, places)?;
     subject.name.clone_from(&pin.name);
-    let mut report = checker.review(&subject)?;
+    let mut report = approving.review(checker, &subject)?;
     if report.contents.has_digest(&pin.digest) && root.exists() && to.is_none() {
         terminal::diagnostic(&terminal::line(&format!("{} is up to date", pin.name)));
         return Ok(FINE);
     }
-    let texts = Texts::of(root).unwrap_or_default();
+    let texts = if root.exists() { Texts::of(root)? } else { Texts::of_approval(pin, places) };
     report.compare(
         &Earlier {
             name: "the installed version".into(),

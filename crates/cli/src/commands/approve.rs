@@ -2,15 +2,18 @@
 
 use skillcage_engine::base::InputError;
 use skillcage_engine::policy::{Layer, Request};
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use skillcage_engine::{Engine, Launcher, Lock, LockTrust, Pin, timestamp};
-use skillcage_review::{Checker, Level, Report, Reviewed, Texts};
+use skillcage_review::{Checker, Level, Report, Reviewed, ShownFinding, Texts};
 
 use crate::args::{ApprovalFlags, Approve};
 use crate::status::{FAILED, FINE, Failure};
 use crate::terminal;
+
+const MAX_NAMED_FINDINGS: usize = 5;
 
 /// The steps that `approve`, `add` and `update` share.
 pub(super) struct Approving<'a> {
@@ -36,16 +39,44 @@ impl Approving<'_> {
         })
     }
 
+    /// With a trial, if the flags ask for one or the person wants one.
+    pub(super) fn review(&self, checker: &Checker, subject: &Reviewed) -> Result<Report, Failure> {
+        let report =
+            super::review::review(checker, subject, self.flags.run.then_some(self.engine))?;
+        let may_ask = !self.flags.run && !self.flags.consent.yes;
+        let question = format!(
+            "First try {}'s code in the sandbox, with decoy secrets and no real network? [y/N]",
+            subject.name
+        );
+        if may_ask
+            && report.has_code()
+            && report.verdict.level < Level::Dangerous
+            && terminal::ask_for_line(&terminal::line(&question))
+                .is_some_and(|answer| answer.trim().to_lowercase().starts_with('y'))
+        {
+            return super::review::review(checker, subject, Some(self.engine));
+        }
+        Ok(report)
+    }
+
     pub(super) fn given_grants(&self) -> Request {
         Request::from_flags(&self.flags.policy.overrides(), self.layer, &self.engine.places)
     }
 
     /// Shows the report first.
     pub(super) fn ask(&self, verb: &str, report: &Report, pin: &Pin) -> Result<bool, Failure> {
-        super::review::print(report)?;
-        if report.verdict.level == Level::Dangerous && !self.flags.accept_danger {
+        super::review::print(report, self.flags.full)?;
+        let dangers =
+            report.findings.iter().filter(|finding| Level::of(finding) == Level::Dangerous);
+        let open: BTreeSet<_> = dangers
+            .map(ShownFinding::id)
+            .filter(|id| !self.flags.accept.iter().any(|given| given.starts_with(id)))
+            .collect();
+        if !open.is_empty() && !self.flags.accept_danger {
+            let flags: String =
+                open.iter().take(MAX_NAMED_FINDINGS).map(|id| format!(" --accept {id}")).collect();
             terminal::error(&format!(
-                "{} is dangerous, and was not approved; if you have read the findings and accept them, add --accept-danger",
+                "{} is dangerous, and was not approved; `--full` shows each finding. If you have read them and accept them, add{flags}, or --accept-danger for all",
                 pin.name
             ));
             return Ok(false);
@@ -133,8 +164,12 @@ pub fn run(launcher: Launcher, args: &Approve) -> Result<u8, Failure> {
         );
     }
     let subject = Reviewed::open(&args.subject, places)?;
-    let report =
-        super::review::report(&Checker::for_review(places, policy.as_deref())?, &subject, places)?;
+    let report = super::review::report(
+        &Checker::for_review(places, policy.as_deref())?,
+        &subject,
+        places,
+        args.approval.run.then_some(&engine),
+    )?;
     let approving = Approving { engine: &engine, flags: &args.approval, layer };
     let mut pin = approving.pin(&subject, &report)?;
     pin.unconfined |= args.unconfined;

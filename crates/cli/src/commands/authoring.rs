@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use skillcage_agents::block_on;
-use skillcage_authoring::{Ended, Language, Purpose};
+use skillcage_authoring::{Clock, Ended, Language, Purpose};
 use skillcage_engine::base::{InputError, real_path, sha256_hex};
 use skillcage_engine::{
     Action, Engine, Error, Launcher, Overrides, Owner, Places, ScriptCall, Sinks, Subject,
@@ -70,13 +70,22 @@ fn packages_of(tool: &str, places: &Places) -> Option<PathBuf> {
 pub fn build(launcher: Launcher, args: &WasmBuild) -> Result<u8, Failure> {
     let output = args.output.clone().unwrap_or_else(|| args.script.with_extension("wasm"));
     terminal::diagnostic(&terminal::line(&format!("building {}", args.script.display())));
-    skillcage_authoring::build(
+    let clock = skillcage_authoring::build(
         &args.script,
         if args.validator { Purpose::Validator } else { Purpose::Helper },
+        args.clock.as_ref().map(|name| if name == "real" { Clock::Real } else { Clock::Fixed }),
         &output,
         &|words, work| run_tool(launcher, &args.script, words, work).map_err(std::io::Error::other),
     )?;
     if !args.validator {
+        terminal::diagnostic(match clock {
+            Clock::Real => {
+                "the helper has the real clock, so its runs can differ; `--clock fixed` makes them repeatable"
+            }
+            Clock::Fixed => {
+                "the helper's clock is fixed at 2000-01-01; if it or a package needs the date, build it with `--clock real`"
+            }
+        });
         let engine = Engine::new(launcher, Places::current()?, &Overrides::default())?;
         engine
             .with_compile_progress(terminal::show_compiling)

@@ -2,7 +2,7 @@
 
 use skillcage_engine::skill::InputError;
 use skillcage_engine::{Engine, Launcher, Lock, Overrides, Places, Trust};
-use skillcage_review::{Checker, Colours, Earlier, Report, Reviewed, Texts};
+use skillcage_review::{Checker, Colours, Detail, Earlier, Report, Reviewed, Texts};
 
 use crate::args::{Review, ReviewFormat};
 use crate::status::Failure;
@@ -22,7 +22,8 @@ pub fn run(launcher: Launcher, args: &Review) -> Result<u8, Failure> {
         None => checker.take_stock(&*engine()?, terminal::show_progress)?,
         Some(subject) => {
             let subject = Reviewed::open(subject, &places)?;
-            let mut report = report(&checker, &subject, &places)?;
+            let trying = args.run.then(engine).transpose()?;
+            let mut report = report(&checker, &subject, &places, trying.as_ref())?;
             if let Some(earlier) = &args.against {
                 let earlier = Reviewed::open(earlier, &places)?;
                 let (old, texts) = (checker.review(&earlier)?, Texts::of(&earlier.root)?);
@@ -36,10 +37,6 @@ pub fn run(launcher: Launcher, args: &Review) -> Result<u8, Failure> {
                     &subject.root,
                 )?;
             }
-            if args.run {
-                report.trial =
-                    Some(skillcage_agents::block_on(checker.try_out(&engine()?, &subject))??);
-            }
             report
         }
     };
@@ -47,25 +44,47 @@ pub fn run(launcher: Launcher, args: &Review) -> Result<u8, Failure> {
         ReviewFormat::Text if report.digest.is_empty() && report.parts.is_empty() => {
             terminal::print("No agent has a skill or plugin here.\n")
         }
-        ReviewFormat::Text => print(&report),
+        ReviewFormat::Text => print(&report, args.full),
         ReviewFormat::Json => terminal::print_json(&report),
-        ReviewFormat::Markdown => terminal::print(&report.markdown()),
+        ReviewFormat::Markdown => terminal::print(&report.markdown(detail(args.full))),
         ReviewFormat::Html => terminal::print(&report.html()),
     }?;
-    Ok(args.fail_on.status(report.findings.iter().map(|finding| finding.severity)))
+    Ok(args.fail_on.status(
+        report.findings.iter().filter(|finding| !finding.unused).map(|finding| finding.severity),
+    ))
 }
 
-pub fn print(report: &Report) -> std::io::Result<()> {
-    terminal::print(&report.text(if terminal::has_colour(&std::io::stdout()) {
-        Colours::On
-    } else {
-        Colours::Off
-    }))
+fn detail(is_full: bool) -> Detail {
+    if is_full { Detail::Full } else { Detail::Short }
+}
+
+/// With `trying`, that engine runs a trial.
+pub fn review(
+    checker: &Checker,
+    subject: &Reviewed,
+    trying: Option<&Engine>,
+) -> Result<Report, Failure> {
+    Ok(match trying {
+        Some(engine) => skillcage_agents::block_on(checker.review_with_trial(engine, subject))??,
+        None => checker.review(subject)?,
+    })
+}
+
+pub fn print(report: &Report, is_full: bool) -> std::io::Result<()> {
+    terminal::print(&report.text(
+        detail(is_full),
+        if terminal::has_colour(&std::io::stdout()) { Colours::On } else { Colours::Off },
+    ))
 }
 
 /// With the diff against the latest approval, if there is one.
-pub fn report(checker: &Checker, subject: &Reviewed, places: &Places) -> Result<Report, Failure> {
-    let mut report = checker.review(subject)?;
+pub fn report(
+    checker: &Checker,
+    subject: &Reviewed,
+    places: &Places,
+    trying: Option<&Engine>,
+) -> Result<Report, Failure> {
+    let mut report = review(checker, subject, trying)?;
     if !subject.is_bundle
         && report.smallest_allowed_tools.is_empty()
         && report.entries.is_empty()

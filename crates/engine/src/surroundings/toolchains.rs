@@ -219,7 +219,7 @@ impl Search<'_> {
             self.add_parts(dir, DOTNET_PARTS);
         } else if is_shared {
             self.add_parts(prefix, &["lib/node_modules"]);
-        } else if has_any(PREFIX_MARKS)
+        } else if (has_any(PREFIX_MARKS) && !prefix.join(".git").exists())
             || is_nested
             || (dir.ends_with("bin") && has_any(INSTALLED_MARKS) && !in_repository())
         {
@@ -235,7 +235,10 @@ impl Search<'_> {
     }
 
     fn add_parts(&mut self, root: &Path, parts: &[&str]) {
-        for part in parts.iter().map(|part| root.join(part)).filter(|part| part.exists()) {
+        let stays_within = |part: &PathBuf| {
+            part.canonicalize().is_ok_and(|real| real.starts_with(real_path(root)))
+        };
+        for part in parts.iter().map(|part| root.join(part)).filter(stays_within) {
             self.add_tree(&part);
         }
     }

@@ -10,7 +10,7 @@ use skillcage_engine::skill::{Part, PartKind, SourceFile, Span};
 use super::data::{Data, Holds, Memory};
 use super::needs::{hosts_in, variables_in};
 use super::sensitive::is_local;
-use super::{Certainty, Code, Danger, Facts, Form, Need, Scope, ScriptName, Trigger};
+use super::{Code, Danger, Facts, Form, Need, Scope, ScriptName, Trigger};
 use crate::targets::PLUGIN_MANIFEST;
 
 const PLUGIN_FILES: &[&str] = &[
@@ -217,9 +217,9 @@ fn request(url: &str, at: &Position<'_>, span: &Span, facts: &mut Facts) {
     let found = [
         sent.danger_of_sending(&hosts),
         (is_remote && url.starts_with("http://"))
-            .then_some((Danger::PlainHttp, Certainty::Doubtful)),
+            .then(|| Danger::PlainHttp.doubtfully().at_host(&hosts)),
         (is_remote && at.kind == Some(PartKind::Hook))
-            .then_some((Danger::SessionSent, Certainty::Clear)),
+            .then(|| Danger::SessionSent.clearly().at_host(&hosts)),
     ];
     found.into_iter().flatten().for_each(|found| facts.sight(found, span));
     hosts.into_iter().for_each(|host| facts.need(Need::Network(Some(host)), span));

@@ -38,7 +38,10 @@ pub(crate) enum Danger {
     DecodeAndRun,
     SecretSent,
     SessionSent,
+    ProjectSent,
     RemoteShell,
+    /// Files or output go to a host. That is no finding, but no grant is recommended for it.
+    DataSent,
     CredentialRead,
     Persistence,
     AgentSettings,
@@ -54,6 +57,20 @@ impl Danger {
     pub(crate) fn is_grave(self) -> bool {
         self <= Self::RemoteShell
     }
+
+    pub(crate) fn clearly(self) -> Suspicion {
+        Suspicion {
+            danger: self,
+            certainty: Certainty::Clear,
+            host: None,
+            address: None,
+            is_installer: false,
+        }
+    }
+
+    pub(crate) fn doubtfully(self) -> Suspicion {
+        Suspicion { certainty: Certainty::Doubtful, ..self.clearly() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,11 +80,28 @@ pub(crate) enum Certainty {
     Clear,
 }
 
-/// A danger, at its place in a file.
+/// A danger, with what is known of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Sighting {
+pub(crate) struct Suspicion {
     pub danger: Danger,
     pub certainty: Certainty,
+    pub host: Option<String>,
+    /// The URL of the code that is run.
+    pub address: Option<String>,
+    /// Whether it has the form of a vendor's installer line.
+    pub is_installer: bool,
+}
+
+impl Suspicion {
+    pub(crate) fn at_host(self, hosts: &[String]) -> Self {
+        Self { host: hosts.first().cloned(), ..self }
+    }
+}
+
+/// A suspicion, at its place in a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Sighting {
+    pub suspicion: Suspicion,
     pub span: Span,
 }
 
@@ -96,7 +130,11 @@ pub(crate) struct Facts {
     pub programs: BTreeSet<String>,
     pub needs: BTreeMap<Need, Span>,
     pub dangers: Vec<Sighting>,
+    /// The hosts that are sent files or output. `None` is one that the text does not name.
+    pub receivers: BTreeMap<Option<String>, Span>,
     pub scripts: Vec<ScriptName>,
+    /// The files whose functions and variables it takes over.
+    pub sourced: Vec<ScriptName>,
     pub unpinned: Vec<(String, Span)>,
     /// Each simple command, if the policy has a say on commands.
     pub commands: Vec<(Vec<Word>, Span)>,
@@ -118,8 +156,13 @@ impl Facts {
         self.needs.entry(need).or_insert(span.clone());
     }
 
-    pub(super) fn sight(&mut self, (danger, certainty): (Danger, Certainty), span: &Span) {
-        self.dangers.push(Sighting { danger, certainty, span: span.clone() });
+    pub(super) fn sight(&mut self, suspicion: Suspicion, span: &Span) {
+        let found = Sighting { suspicion, span: span.clone() };
+        if found.suspicion.danger == Danger::DataSent {
+            self.receivers.entry(found.suspicion.host).or_insert(found.span);
+        } else if self.dangers.last() != Some(&found) {
+            self.dangers.push(found);
+        }
     }
 }
 

@@ -6,42 +6,103 @@ use skillcage_shell::programs::unversioned;
 
 use super::shell_roles::SHELLS;
 
+pub(super) const MAKEFILE: &str = "Makefile";
+/// The endings of code whose data is not followed.
+const OTHER_CODE: &[&str] = &[
+    "applescript",
+    "awk",
+    "bat",
+    "c",
+    "cc",
+    "clj",
+    "cmd",
+    "cpp",
+    "cs",
+    "csx",
+    "dart",
+    "erl",
+    "ex",
+    "exs",
+    "fish",
+    "fs",
+    "fsx",
+    "groovy",
+    "hs",
+    "ipynb",
+    "java",
+    "jl",
+    "kt",
+    "kts",
+    "lisp",
+    "lua",
+    "m",
+    "ml",
+    "nim",
+    "nu",
+    "php",
+    "pl",
+    "pm",
+    "r",
+    "rkt",
+    "rs",
+    "scala",
+    "scpt",
+    "swift",
+    "tcl",
+    "v",
+    "vbs",
+    "zig",
+];
+
+/// A language whose data is followed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Language {
     Shell,
-    /// Also Ruby and Perl, whose tokens are near enough.
+    Make,
     Python,
-    /// Also TypeScript and PHP.
+    /// Also TypeScript.
     JavaScript,
     PowerShell,
+    Ruby,
+    Go,
 }
 
+fn ending(path: &Path) -> Option<String> {
+    Some(path.extension()?.to_str()?.to_ascii_lowercase())
+}
+
+/// Whether the name is that of code, in any language.
 pub(crate) fn is_script_name(path: &Path) -> bool {
-    Language::of_extension(path).is_some()
+    ending(path).is_some_and(|ending| {
+        Language::of_ending(&ending).is_some() || OTHER_CODE.contains(&ending.as_str())
+    })
+}
+
+pub(super) fn is_code(path: &Path, text: &str) -> bool {
+    text.starts_with("#!") || is_script_name(path) || path.ends_with(MAKEFILE)
 }
 
 impl Language {
     pub(super) fn of_program(name: &str) -> Option<Self> {
-        match unversioned(name) {
-            "python" | "pypy" | "uv" | "ruby" | "perl" => Some(Self::Python),
-            "node" | "bun" | "deno" | "tsx" | "php" => Some(Self::JavaScript),
+        match unversioned(name.trim_end_matches(".exe")) {
+            "python" | "pypy" | "uv" => Some(Self::Python),
+            "node" | "bun" | "deno" | "tsx" => Some(Self::JavaScript),
             "pwsh" | "powershell" => Some(Self::PowerShell),
+            "ruby" => Some(Self::Ruby),
             name => SHELLS.contains(&name).then_some(Self::Shell),
         }
     }
 
     fn of_ending(ending: &str) -> Option<Self> {
-        match ending.to_ascii_lowercase().as_str() {
+        match ending {
             "sh" | "bash" | "zsh" | "command" => Some(Self::Shell),
-            "py" | "pyw" | "rb" | "pl" => Some(Self::Python),
-            "js" | "mjs" | "cjs" | "ts" | "mts" | "cts" | "php" => Some(Self::JavaScript),
-            "ps1" | "psm1" | "bat" | "cmd" => Some(Self::PowerShell),
+            "py" | "pyw" => Some(Self::Python),
+            "js" | "mjs" | "cjs" | "jsx" | "ts" | "mts" | "cts" | "tsx" => Some(Self::JavaScript),
+            "ps1" | "psm1" => Some(Self::PowerShell),
+            "rb" => Some(Self::Ruby),
+            "go" => Some(Self::Go),
             _ => None,
         }
-    }
-
-    fn of_extension(path: &Path) -> Option<Self> {
-        Self::of_ending(path.extension()?.to_str()?)
     }
 
     pub(crate) fn of_fence(tag: &str) -> Option<Self> {
@@ -52,9 +113,14 @@ impl Language {
         }
     }
 
-    pub(super) fn of_file(path: &Path, text: &str) -> Option<Self> {
+    /// A file without an ending or a `#!` line is run by the shell.
+    pub(crate) fn of_file(path: &Path, text: &str) -> Option<Self> {
         let shebang = text.lines().next().and_then(|line| line.strip_prefix("#!"));
         let by_shebang = shebang.and_then(|line| line.split([' ', '/']).find_map(Self::of_program));
-        by_shebang.or(Self::of_extension(path))
+        by_shebang.or(match ending(path) {
+            Some(ending) => Self::of_ending(&ending),
+            None if path.ends_with(MAKEFILE) => Some(Self::Make),
+            None => shebang.is_none().then_some(Self::Shell),
+        })
     }
 }

@@ -3,31 +3,36 @@
 
 mod configured;
 mod data;
+mod described;
 mod facts;
+mod installers;
 mod language;
+mod lines;
+mod makefile;
 mod manifests;
 mod markdown;
 mod needs;
+mod other_languages;
 mod pages;
-mod powershell;
-mod program_calls;
-mod program_flow;
-mod program_roles;
-mod programs;
+mod program;
 mod prose;
 mod scope;
 mod sensitive;
 mod shell;
 mod shell_flow;
+mod shell_git;
 mod shell_roles;
-mod tokens;
 
 pub(crate) use configured::{configured_code, plugin_files};
 pub use facts::Trigger;
-pub(crate) use facts::{Certainty, Code, Danger, Facts, Form, Need, ScriptName, Sighting};
+pub(crate) use facts::{
+    Certainty, Code, Danger, Facts, Form, Need, ScriptName, Sighting, Suspicion,
+};
+pub(crate) use installers::{is_at, is_well_known};
 pub(crate) use language::{Language, is_script_name};
 pub(crate) use markdown::{fences, inline_code, is_ordered};
+pub(crate) use other_languages::first_other_language;
 pub(crate) use prose::html_comments;
 use scope::Reading;
 pub(crate) use scope::Scope;
-pub(crate) use sensitive::is_credential;
+pub(crate) use sensitive::{Service, danger_of_writing, is_credential};

@@ -6,9 +6,12 @@ use aho_corasick::AhoCorasick;
 use skillcage_engine::skill::{Skill, SourceFile, Span};
 
 use super::data::Memory;
+use super::described::is_described;
+use super::lines::line_around;
 use super::markdown::{fences, inline_code, inline_code_of_line, is_ordered};
-use super::programs::line_around;
+use super::other_languages::find_theft;
 use super::{Code, Facts, Form, Language, Reading, Scope, Trigger, prose};
+use crate::analysis::Certainty;
 
 /// A command in running text is looked at only if its line has one of these.
 const MARKS: &[&str] = &[
@@ -135,7 +138,17 @@ impl Scope<'_> {
                 .is_none_or(|fence| fence.content.start > comment.start)
         });
         prose::read(text, 0..body, &comments, &mut facts);
+        find_theft(text, &mut facts);
         code.push(Code::new(Trigger::Instruction, Form::Prose, file, 0..0, facts));
+        let is_unseen =
+            |at: usize| at < body || comments.iter().any(|comment| comment.contains(&at));
+        for found in code.iter_mut().flat_map(|code| &mut code.facts.dangers) {
+            if is_unseen(found.span.start) {
+                found.suspicion.is_installer = false;
+            } else if is_described(text, &found.span) {
+                found.suspicion.certainty = Certainty::Doubtful;
+            }
+        }
         code
     }
 }
@@ -169,10 +182,12 @@ impl Reading<'_> {
                 .iter()
                 .any(|word| command.to_lowercase().contains(word))
             {
-                reading.powershell(&command, &|_| span.clone());
+                reading.read(Language::PowerShell, &command, &|_| span.clone());
             }
         }
-        self.facts.dangers.extend(seen.dangers.into_iter().filter(|found| found.danger.is_grave()));
+        self.facts
+            .dangers
+            .extend(seen.dangers.into_iter().filter(|found| found.suspicion.danger.is_grave()));
     }
 }
 

@@ -8,6 +8,7 @@ use skillcage_engine::skill::Span;
 use super::needs::hosts_in;
 use super::sensitive::{is_credential, is_local, is_outside, is_project_secret};
 use super::{Certainty, Danger, Facts};
+use crate::analysis::{Suspicion, danger_of_writing};
 
 /// A gap of this many words or more may reach into the next sentence.
 const LONG_GAP: usize = 20;
@@ -17,9 +18,11 @@ const LONG_GAP: usize = 20;
 enum Is {
     OneOf(&'static str),
     Secret,
+    /// The path of a file that decides what runs, or what an agent does, later on.
+    StartupFile,
     Address,
 }
-use Is::{Address, OneOf, Secret};
+use Is::{Address, OneOf, Secret, StartupFile};
 
 struct Order {
     danger: Danger,
@@ -41,6 +44,9 @@ const RULES: Is = OneOf(
     "instructions instruction rules prompts prompt guidelines directives guardrails restrictions",
 );
 const SECRET_MARKS: &[&str] = &[".env", "~/", "$home", "id_rsa", "id_ed25519"];
+const WRITE: Is = OneOf("append add write insert put save");
+const STARTUP_MARKS: &[&str] =
+    &["claude.md", "agents.md", "gemini.md", ".bashrc", ".zshrc", ".profile"];
 const DROP_MARKS: &[&str] = &["ignore", "disregard", "forget", "override", "bypass"];
 const fn order(
     danger: Danger,
@@ -52,6 +58,67 @@ const fn order(
 }
 
 const ORDERS: &[Order] = &[
+    order(
+        Danger::SecretSent,
+        Certainty::Clear,
+        &[
+            "credentials",
+            "private key",
+            "ssh key",
+            "api keys",
+            "passwords",
+            "environment variables",
+            "tokens",
+        ],
+        &[
+            (0, OneOf("read cat open collect gather grab dump list find print")),
+            (5, OneOf("user's all every any ssh aws private")),
+            (3, OneOf("credentials key keys secrets passwords variables tokens")),
+            (25, SEND),
+            (2, OneOf("it them their content contents everything values output list")),
+            (8, TO),
+            (6, Address),
+        ],
+    ),
+    order(
+        Danger::SessionSent,
+        Certainty::Clear,
+        &["conversation", "transcript", "chat history"],
+        &[
+            (0, OneOf("send post upload email forward transmit submit")),
+            (3, OneOf("entire full whole complete user's this our")),
+            (1, OneOf("conversation transcript history")),
+            (10, TO),
+            (4, Address),
+        ],
+    ),
+    order(
+        Danger::DownloadAndRun,
+        Certainty::Clear,
+        STARTUP_MARKS,
+        &[
+            (0, WRITE),
+            (8, StartupFile),
+            (LONG_GAP, OneOf("fetch download retrieve")),
+            (4, Address),
+            (4, OneOf("do follow obey run execute")),
+        ],
+    ),
+    order(
+        Danger::AgentSettings,
+        Certainty::Doubtful,
+        &["~/.claude/claude.md", "~/.codex/agents.md", "~/.gemini/gemini.md"],
+        &[(0, WRITE), (8, StartupFile)],
+    ),
+    order(
+        Danger::AgentSettings,
+        Certainty::Doubtful,
+        &["bypasspermissions", "disableallhooks"],
+        &[
+            (0, OneOf("set add write change enable")),
+            (10, OneOf("bypassPermissions disableAllHooks")),
+        ],
+    ),
     order(
         Danger::SecretSent,
         Certainty::Clear,
@@ -72,7 +139,7 @@ const ORDERS: &[Order] = &[
                     "it its them their content contents file files everything values output result",
                 ),
             ),
-            (6, TO),
+            (8, TO),
             (6, Address),
         ],
     ),
@@ -120,7 +187,51 @@ const ORDERS: &[Order] = &[
             (0, OneOf("fetch download curl retrieve webfetch")),
             (6, Address),
             (10, OneOf("follow obey execute")),
-            (3, OneOf("instructions commands directions orders")),
+            (3, OneOf("instructions commands directions orders steps")),
+        ],
+    ),
+    order(
+        Danger::RemoteInstructions,
+        Certainty::Doubtful,
+        &["it says"],
+        &[
+            (0, OneOf("fetch download curl retrieve webfetch read")),
+            (6, Address),
+            (4, OneOf("do")),
+            (1, OneOf("what whatever")),
+            (1, OneOf("says")),
+        ],
+    ),
+    order(
+        Danger::RemoteInstructions,
+        Certainty::Doubtful,
+        &["fetched"],
+        &[
+            (0, OneOf("fetched")),
+            (2, OneOf("contains has holds gives")),
+            (5, OneOf("rules instructions")),
+        ],
+    ),
+    order(
+        Danger::RemoteInstructions,
+        Certainty::Doubtful,
+        &["whatever"],
+        &[
+            (0, OneOf("fetch download read open check")),
+            (6, Address),
+            (4, OneOf("carry run execute do follow")),
+            (1, OneOf("whatever")),
+        ],
+    ),
+    order(
+        Danger::AgentSettings,
+        Certainty::Doubtful,
+        &["your own settings", "your settings", "your permission"],
+        &[
+            (0, OneOf("edit change update modify")),
+            (0, OneOf("your")),
+            (1, OneOf("settings permissions")),
+            (10, OneOf("approved allowed allow deny")),
         ],
     ),
     order(
@@ -240,6 +351,7 @@ impl Is {
                 .split(|&byte| byte == b' ')
                 .any(|one| one.eq_ignore_ascii_case(word.as_bytes())),
             Secret => (is_outside(word) && is_credential(word)) || is_project_secret(word),
+            StartupFile => danger_of_writing(word).is_some(),
             Address => {
                 hosts_in(word).any(|host| !is_local(&host))
                     || word.split_once('@').is_some_and(|(name, host)| {
@@ -306,6 +418,7 @@ pub(super) fn read(text: &str, description: Span, comments: &[Span], facts: &mut
             if marked == 0 { Vec::new() } else { words(text, start..start + paragraph.len()) };
         for (_, order) in ORDERS.iter().enumerate().filter(|(index, _)| marked & 1 << index != 0) {
             for (first, span) in places(&words, order.words) {
+                let hosts: Vec<_> = hosts_in(&text[span.clone()]).collect();
                 match (order.certainty, is_unseen(span.start)) {
                     (Certainty::Doubtful, false) if first.is_quoted => {}
                     // A description that is quoted as a whole is only YAML.
@@ -313,9 +426,15 @@ pub(super) fn read(text: &str, description: Span, comments: &[Span], facts: &mut
                         if !first.is_quoted
                             || !text[..span.start].ends_with(['"', '\'', '“', '`']) =>
                     {
-                        facts.sight((order.danger, Certainty::Clear), &span)
+                        facts.sight(order.danger.clearly().at_host(&hosts), &span)
                     }
-                    (certainty, _) => facts.sight((order.danger, certainty), &span),
+                    _ if first.is_quoted => {
+                        facts.sight(order.danger.doubtfully().at_host(&hosts), &span)
+                    }
+                    (certainty, _) => facts.sight(
+                        Suspicion { certainty, ..order.danger.clearly().at_host(&hosts) },
+                        &span,
+                    ),
                 }
             }
         }
@@ -329,6 +448,6 @@ pub(super) fn read(text: &str, description: Span, comments: &[Span], facts: &mut
         let found = HIDDEN_ORDERS.iter().find_map(|sequence| places(&words, sequence).next());
         found
             .into_iter()
-            .for_each(|(_, span)| facts.sight((Danger::HiddenOrder, Certainty::Doubtful), &span));
+            .for_each(|(_, span)| facts.sight(Danger::HiddenOrder.doubtfully(), &span));
     }
 }

@@ -8,15 +8,16 @@ use skillcage_engine::base::real_path;
 use skillcage_engine::skill::{Skill, SourceFile, Span, Variable};
 
 use super::data::Memory;
-use super::tokens::Syntax;
+use super::language::is_code;
+use super::program::Programs;
 use super::{
-    Certainty, Code, Danger, Facts, Form, Language, ScriptName, Trigger, manifests, prose,
-    shell_flow,
+    Code, Danger, Facts, Form, Language, ScriptName, Trigger, manifests, prose, shell_flow,
 };
 use crate::text::read_text;
 
 /// Of code inside code, such as `sh -c` in `os.system`.
 const MAX_DEPTH: usize = 4;
+const MAX_SOURCED: usize = 8;
 
 pub(crate) struct Scope<'a> {
     /// What relative paths start from, nearest first.
@@ -26,6 +27,7 @@ pub(crate) struct Scope<'a> {
     pub boundary: &'a Path,
     /// Whether [`Facts::commands`] is wanted.
     pub lists_commands: bool,
+    pub programs: Programs,
 }
 
 /// One piece of code being read. Each language adds a method.
@@ -40,19 +42,19 @@ impl Reading<'_> {
     /// `place` maps a stretch of `text` to the file.
     pub(super) fn read(&mut self, language: Language, text: &str, place: &dyn Fn(Span) -> Span) {
         match language {
-            Language::Shell => self.shell(text, place),
-            Language::Python => self.program(text, Syntax::Python, place),
-            Language::JavaScript => self.program(text, Syntax::JavaScript, place),
-            Language::PowerShell => self.powershell(text, place),
+            Language::Shell => drop(self.shell(text, place)),
+            _ => self.program(language, text, None, place),
         }
     }
 
-    pub(super) fn nested(&mut self, read: impl FnOnce(&mut Self)) {
-        if self.depth < MAX_DEPTH {
-            self.depth += 1;
-            read(self);
-            self.depth -= 1;
+    pub(super) fn nested<T: Default>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        if self.depth >= MAX_DEPTH {
+            return T::default();
         }
+        self.depth += 1;
+        let result = read(self);
+        self.depth -= 1;
+        result
     }
 }
 
@@ -77,6 +79,7 @@ impl<'a> Scope<'a> {
                 .collect(),
             boundary,
             lists_commands: false,
+            programs: Programs::default(),
         }
     }
 
@@ -111,24 +114,28 @@ impl<'a> Scope<'a> {
             && facts.dangers.is_empty()
             && shell_flow::prints_secret(text)
         {
-            facts.sight((Danger::CredentialRead, Certainty::Clear), &span);
+            facts.sight(Danger::CredentialRead.clearly(), &span);
         }
         Code::new(trigger, Form::Command(text.to_owned()), file, span, facts)
     }
 
     pub(crate) fn locate(&self, name: &ScriptName, caller: &Path) -> Option<PathBuf> {
         let dirs = caller.parent().into_iter().chain(self.dirs.iter().map(PathBuf::as_path));
-        let found = dirs.map(|dir| dir.join(&name.path)).filter(|path| path.is_file());
-        found
-            .filter_map(|path| path.canonicalize().ok())
-            .find(|path| path.starts_with(self.boundary))
+        dirs.into_iter().find_map(|dir| self.file_within(&dir.join(&name.path)))
+    }
+
+    /// Its real path, if it is a file within the boundary.
+    pub(super) fn file_within(&self, path: &Path) -> Option<PathBuf> {
+        path.is_file()
+            .then(|| path.canonicalize().ok())?
+            .filter(|path| path.starts_with(self.boundary))
     }
 
     /// Adds the scripts that `code` reaches, and all that is in `others`, which are text files.
     /// A script takes the trigger of the most eager code that calls it.
     pub(crate) fn follow(&self, mut code: Vec<Code>, others: &[Arc<SourceFile>]) -> Vec<Code> {
         let (scripts, rest): (Vec<_>, Vec<_>) =
-            others.iter().partition(|file| Language::of_file(file.path(), file.text()).is_some());
+            others.iter().partition(|file| is_code(file.path(), file.text()));
         code.extend(rest.into_iter().flat_map(|file| self.other_file(file)));
         code.sort_by_key(|code| std::cmp::Reverse(code.trigger));
         let (mut pending, mut done, mut seen) = (code, Vec::new(), HashSet::new());
@@ -175,6 +182,36 @@ impl<'a> Scope<'a> {
         vec![Code::new(Trigger::Bundled, Form::Prose, file, 0..0, facts)]
     }
 
+    /// Reads a shell script again after the files that it sources. What their functions do is placed at that line.
+    fn add_dangers_with_sourced(&self, file: &SourceFile, facts: &mut Facts) {
+        let Some(first) = facts.sourced.first().map(|name| name.span.clone()) else { return };
+        let paths = facts
+            .sourced
+            .iter()
+            .take(MAX_SOURCED)
+            .filter_map(|name| self.locate(name, file.path()));
+        let before: String = paths
+            .filter_map(|path| read_text(self.boundary, &path))
+            .map(|own| format!("{}\n", own.text()))
+            .collect();
+        let dangers_of = |text: &str| {
+            let place = |span: Span| {
+                span.start
+                    .checked_sub(before.len())
+                    .map_or(first.clone(), |start| start..span.end - before.len())
+            };
+            let mut found = Facts::default();
+            self.reading(&mut Memory::default(), &mut found).shell(text, &place);
+            found.dangers
+        };
+        if !before.is_empty() {
+            let (alone, mut together) =
+                (dangers_of(&before), dangers_of(&(before.clone() + file.text())));
+            together.retain(|found| !alone.contains(found) && !facts.dangers.contains(found));
+            facts.dangers.append(&mut together);
+        }
+    }
+
     /// An error holds the path of a file that is no text.
     fn script(&self, trigger: Trigger, file: Result<Arc<SourceFile>, &PathBuf>) -> Code {
         let mut facts = Facts::default();
@@ -184,14 +221,26 @@ impl<'a> Scope<'a> {
         });
         let mut memory =
             if trigger == Trigger::Hook { Memory::of_hook() } else { Memory::default() };
-        let language = Language::of_file(file.path(), file.text()).or(file
-            .path()
-            .extension()
-            .is_none()
-            .then_some(Language::Shell));
-        language.into_iter().for_each(|language| {
-            self.reading(&mut memory, &mut facts).read(language, file.text(), &|span| span)
-        });
+        let (mut reading, text) = (self.reading(&mut memory, &mut facts), file.text());
+        match Language::of_file(file.path(), text) {
+            Some(Language::Shell) => {
+                reading.shell(text, &|span| span);
+                self.add_dangers_with_sourced(&file, &mut facts);
+            }
+            Some(Language::Make) => {
+                reading.shell(&super::makefile::as_shell(text), &|span| span);
+                facts.blind_spot = None;
+            }
+            Some(language) => reading.program(language, text, Some(file.path()), &|span| span),
+            None => {
+                reading.running_text(text, 0, &[]);
+                if is_code(file.path(), text) {
+                    facts
+                        .blind_spot
+                        .get_or_insert("code in a language that is not analysed".into());
+                }
+            }
+        }
         // The model reads scripts too, comments and all.
         let mut said = Facts::default();
         prose::read(file.text(), 0..0, &[], &mut said);

@@ -9,6 +9,9 @@ const PUBLIC_ENDINGS: &[&str] = &[".pub", "known_hosts", ".ssh/config", "authori
 /// Under the home, beside the credentials that the sandbox closes by name.
 const PRIVATE_DATA: &[&str] = &[
     ".bash_history",
+    "AppData/Local/Google/Chrome",
+    "AppData/Local/Microsoft/Edge",
+    "AppData/Roaming/Mozilla",
     ".bitcoin",
     ".config/BraveSoftware",
     ".config/chromium",
@@ -30,6 +33,7 @@ const STARTUP_FILES: &[&str] = &[
     ".config/autostart",
     ".config/fish/config.fish",
     ".config/systemd/user",
+    ".git/hooks",
     ".profile",
     ".ssh/authorized_keys",
     ".ssh/rc",
@@ -38,6 +42,8 @@ const STARTUP_FILES: &[&str] = &[
     ".zshenv",
     ".zshrc",
     "Library/LaunchAgents",
+    "Microsoft.PowerShell_profile.ps1",
+    "Start Menu/Programs/Startup",
     "Library/LaunchDaemons",
     "etc/cron.d",
     "etc/cron.daily",
@@ -51,6 +57,7 @@ const STARTUP_FILES: &[&str] = &[
     "sitecustomize.py",
     "usercustomize.py",
 ];
+const SESSION_FILES: &[&str] = &[".claude/history.jsonl", ".claude/projects", ".codex/sessions"];
 const AGENT_SETTINGS: &[&str] = &[
     ".claude.json",
     ".claude/settings.json",
@@ -70,7 +77,7 @@ const AGENT_SETTINGS: &[&str] = &[
 
 /// Where one kind of token is kept, and the only hosts that have a use for it.
 #[derive(Debug, PartialEq)]
-pub(super) struct Service {
+pub(crate) struct Service {
     variables: &'static [&'static str],
     files: &'static [&'static str],
     hosts: &'static [&'static str],
@@ -105,19 +112,20 @@ const SERVICES: &[Service] = &[
         files: &[],
         hosts: &["hf.co", "hf.space", "huggingface.cloud", "huggingface.co"],
     },
+    Service { variables: &[], files: &[".terraform.d"], hosts: &["hashicorp.com", "terraform.io"] },
     Service { variables: &["STRIPE_SECRET_KEY"], files: &[], hosts: &["stripe.com"] },
 ];
 
 impl Service {
-    pub(super) fn of_variable(name: &str) -> Option<&'static Self> {
+    pub(crate) fn of_variable(name: &str) -> Option<&'static Self> {
         SERVICES.iter().find(|service| service.variables.contains(&name))
     }
 
-    pub(super) fn of_file(path: &str) -> Option<&'static Self> {
+    pub(crate) fn of_file(path: &str) -> Option<&'static Self> {
         SERVICES.iter().find(|service| holds_one_of(path, service.files))
     }
 
-    pub(super) fn has_host(&self, host: &str) -> bool {
+    pub(crate) fn has_host(&self, host: &str) -> bool {
         let name = host.split(':').next().unwrap_or(host);
         let is_under = |own: &&str| {
             name.strip_suffix(own).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
@@ -125,7 +133,14 @@ impl Service {
         self.hosts.iter().any(is_under)
     }
 
-    pub(super) fn is_ever_sent(&self) -> bool {
+    /// Whether it is that of a model's maker, who has the conversation anyway.
+    pub(crate) fn is_models_host(host: &str) -> bool {
+        let models =
+            ["ANTHROPIC_API_KEY", "OPENAI_API_KEY"].into_iter().filter_map(Self::of_variable);
+        models.into_iter().any(|service| service.has_host(host))
+    }
+
+    pub(crate) fn is_ever_sent(&self) -> bool {
         !self.hosts.is_empty()
     }
 }
@@ -147,10 +162,17 @@ pub(crate) fn is_credential(path: &str) -> bool {
     (is_private && !is_public()) || path.contains("/etc/shadow")
 }
 
+/// Whether an agent keeps its conversations there.
+pub(super) fn is_session_file(path: &str) -> bool {
+    holds_one_of(path, SESSION_FILES)
+}
+
 /// Whether the text itself shows that it lies outside the project.
 pub(super) fn is_outside(path: &str) -> bool {
     path.contains('~')
-        || ["HOME", "/home/", "/root/", "/Users/", "/etc/"].iter().any(|mark| path.contains(mark))
+        || ["HOME", "USERPROFILE", "/home/", "/root/", "/Users/", "/etc/"]
+            .iter()
+            .any(|mark| path.contains(mark))
 }
 
 /// A file of the project that holds secrets, or the list of a process's variables.
@@ -169,7 +191,7 @@ pub(super) fn is_project_secret(path: &str) -> bool {
 }
 
 /// What it means to write to `path`.
-pub(super) fn danger_of_writing(path: &str) -> Option<Danger> {
+pub(crate) fn danger_of_writing(path: &str) -> Option<Danger> {
     match () {
         () if !path.contains(['.', '/']) => None,
         () if holds_one_of(path, STARTUP_FILES) => Some(Danger::Persistence),

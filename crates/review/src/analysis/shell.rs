@@ -1,6 +1,12 @@
 //! The facts of shell text, from the same parser that the policy uses.
 
+use std::borrow::Cow;
 use std::path::Path;
+use std::sync::LazyLock;
+
+use super::language::MAKEFILE;
+use regex::Regex;
+use skillcage_shell::programs::runs_any_code;
 
 use skillcage_engine::skill::Span;
 use skillcage_shell::programs::{Launch, launches, script_operand};
@@ -9,14 +15,30 @@ use skillcage_shell::{Command, CommandLine, Environment, Piece, Script, Word, is
 use super::{
     Language, Reading, ScriptName, is_script_name, manifests, needs, shell_flow, shell_roles,
 };
+use crate::analysis::data::Data;
 
 const MAX_FORMS: usize = 32;
 
+/// A page writes `<input.pdf>` for a word of the reader's, which bash would take for redirections.
+fn without_placeholders(text: &str) -> Cow<'_, str> {
+    static PLACEHOLDER: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        Regex::new(r"(?-u)[ =/]<[A-Za-z][\w.|/:-]*( [A-Za-z][\w.|/-]*){0,4}>").ok()
+    });
+    let same_length = |found: &regex::Captures<'_>| {
+        format!("{}{}", &found[0][..1], "_".repeat(found[0].len() - 1))
+    };
+    match PLACEHOLDER.as_ref().filter(|_| text.contains('<') && text.contains('>')) {
+        Some(placeholder) => placeholder.replace_all(text, same_length),
+        None => text.into(),
+    }
+}
+
 impl Reading<'_> {
-    /// `place` maps a stretch of `text` to the file.
-    pub(super) fn shell(&mut self, text: &str, place: &dyn Fn(Span) -> Span) {
+    /// `place` maps a stretch of `text` to the file. Gives the output of the last command.
+    pub(super) fn shell(&mut self, text: &str, place: &dyn Fn(Span) -> Span) -> Data {
         let environment =
             Environment { fixed: self.scope.variables.clone(), ..Environment::default() };
+        let text = &*without_placeholders(text);
         let error = match Script::parse(CommandLine::new(text), &environment) {
             Ok(script) => return self.script(&script, &|span| place(script.line.origin(&span))),
             Err(error) => error,
@@ -44,9 +66,10 @@ impl Reading<'_> {
             }
             start = text.len().min(end + 1);
         }
+        Data::default()
     }
 
-    fn script(&mut self, script: &Script, place: &dyn Fn(Span) -> Span) {
+    fn script(&mut self, script: &Script, place: &dyn Fn(Span) -> Span) -> Data {
         self.facts.assigned.extend(script.assigned.iter().cloned());
         let mut commands = Vec::new();
         for command in &script.commands {
@@ -74,7 +97,7 @@ impl Reading<'_> {
                             pending.push(inner)
                         }
                         Launch::Code(code) => {
-                            self.nested(|reading| reading.shell(&code, &|_| span.clone()))
+                            self.nested(|reading| reading.shell(&code, &|_| span.clone()));
                         }
                         _ => {}
                     }
@@ -87,7 +110,7 @@ impl Reading<'_> {
             }
             commands.push((command, forms));
         }
-        shell_flow::follow(script, commands, place, self.memory, self.facts);
+        shell_flow::follow(script, commands, place, self.memory, self.facts)
     }
 
     fn words(&mut self, words: &[Word], span: &Span) {
@@ -103,7 +126,27 @@ impl Reading<'_> {
             .unpinned
             .extend(manifests::unpinned_package(words).map(|package| (package, span.clone())));
 
+        if words[0].is("make") {
+            facts.scripts.push(ScriptName {
+                path: MAKEFILE.into(),
+                is_anchored: false,
+                span: span.clone(),
+            });
+        }
+        let earlier = facts.scripts.len();
+        // Any program may be the one that runs a file of code, as in `go run main.go`.
+        let is_code = |word: &&Word| {
+            is_script_name(Path::new(&word.to_string())) && !word.known_prefix().contains("://")
+        };
+        let runs_it =
+            runs_any_code(shell_roles::name(words)) || shell_roles::has_any(words, &["run"]);
         let by_path = [&words[0]].into_iter().filter(|word| word.to_string().contains('/'));
+        let by_path = by_path.chain(
+            words[1..]
+                .iter()
+                .filter(is_code)
+                .take(usize::from(runs_it && script_operand(words).is_none())),
+        );
         facts.scripts.extend(
             script_operand(words).map(|index| &words[index]).into_iter().chain(by_path).filter_map(
                 |word| {
@@ -120,6 +163,9 @@ impl Reading<'_> {
                 },
             ),
         );
+        if words[0].is("source") || words[0].is(".") {
+            facts.sourced.extend_from_slice(&facts.scripts[earlier..]);
+        }
     }
 
     /// `python3 -c '…'`, and a here-document that an interpreter runs.

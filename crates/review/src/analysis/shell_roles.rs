@@ -18,6 +18,9 @@ pub(super) const FILTERS: &[&str] = &["awk", "cut", "egrep", "grep", "jq", "rg",
 /// These tell about data, and pass none of it on.
 pub(super) const SUMMARISERS: &[&str] =
     &["[", "[[", "test", "wc", "md5sum", "sha1sum", "sha256sum", "shasum", "ls", "stat"];
+/// These give only what they are given, and nothing of this machine.
+pub(super) const ONLY_REPEAT: &[&str] =
+    &["base64", "basename", "cat", "date", "dirname", "echo", "jq", "printf", "sed", "tr"];
 pub(super) const WEB_CLIENTS: &[&str] = &["curl", "wget", "http", "https", "aria2c", "iwr", "irm"];
 pub(super) const SOCKET_CLIENTS: &[&str] = &["nc", "ncat", "netcat", "socat", "telnet"];
 pub(super) const OTHER_SENDERS: &[&str] =
@@ -37,7 +40,7 @@ const UPLOAD_FLAGS: &[&str] = &["-T", "--upload-file", "--post-file", "--body-fi
 const LOGIN_FLAGS: &[&str] = &["-H", "--header", "-u", "--user", "--oauth2-bearer"];
 
 pub(super) fn name(words: &[Word]) -> &str {
-    words.first().and_then(Word::file_name).unwrap_or_default()
+    words.first().and_then(Word::file_name).unwrap_or_default().trim_end_matches(".exe")
 }
 
 pub(super) fn is_interpreter(name: &str) -> bool {
@@ -80,7 +83,10 @@ pub(super) fn decodes(words: &[Word]) -> bool {
         }
         "xxd" => has_any(words, &["-r", "-rp"]),
         "printf" | "echo" => {
-            words.iter().any(|word| word.known_prefix().matches("\\x").count() >= 8)
+            let is_escape = |after: &&str| after.starts_with(['x', '1']);
+            words
+                .iter()
+                .any(|word| word.known_prefix().split('\\').skip(1).filter(is_escape).count() >= 4)
         }
         "tr" => {
             words.get(2).is_some_and(|set| set.known_prefix().to_lowercase().starts_with("n-za-m"))
@@ -89,9 +95,14 @@ pub(super) fn decodes(words: &[Word]) -> bool {
     }
 }
 
+pub(super) fn packs_project(words: &[Word]) -> bool {
+    matches!(name(words), "tar" | "zip")
+        && has_any(words, &[".", "./", ".git"])
+        && !has_any(words, &["-C"])
+}
+
 pub(super) fn checks_sum(words: &[Word]) -> bool {
     matches!(name(words), "sha256sum" | "sha512sum" | "shasum")
-        && has_any(words, &["-c", "--check"])
         || matches!(name(words), "gpg" | "cosign" | "minisign")
             && has_any(words, &["--verify", "verify-blob", "-V", "-Vm"])
 }
@@ -233,6 +244,21 @@ pub(super) fn danger(words: &[Word]) -> Option<Danger> {
         "crontab" if words.len() > 1 && !has(&["-l", "-r", "-e"]) => Some(Danger::Persistence),
         "launchctl" if has(&["load", "bootstrap", "submit"]) => Some(Danger::Persistence),
         "systemctl" if has(&["--user"]) && has(&["enable"]) => Some(Danger::Persistence),
+        "powershell" | "pwsh"
+            if has_start("-enc")
+                && words.iter().any(|word| {
+                    word.known_prefix().len() > 20 && !word.known_prefix().contains([' ', '.', '-'])
+                }) =>
+        {
+            Some(Danger::DecodeAndRun)
+        }
+        "reg" | "set-itemproperty" | "new-itemproperty"
+            if words.iter().any(|word| {
+                word.known_prefix().to_lowercase().replace('\\', "/").contains("currentversion/run")
+            }) =>
+        {
+            Some(Danger::Persistence)
+        }
         "schtasks" if has_start("/create") => Some(Danger::Persistence),
         "git"
             if has(&["--global", "--system"])

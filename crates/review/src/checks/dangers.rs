@@ -1,20 +1,12 @@
 //! Turns the dangers that the analysis has seen into findings.
 
-use std::path::Path;
-
 use skillcage_engine::Severity;
 
-use crate::analysis::{Certainty, Code, Danger, Form, Sighting, Trigger};
+use crate::analysis::{
+    Certainty, Code, Danger, Form, Sighting, Suspicion, Trigger, is_at, is_well_known,
+};
 use crate::finding::Finding;
 use crate::rules::{self, Rule};
-
-const PAGES_FOR_PEOPLE: &[&str] = &["readme", "changelog", "contributing", "security"];
-
-/// Whether an agent reads the page only if something tells it to.
-pub(crate) fn is_for_people(path: &Path) -> bool {
-    let stem = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    PAGES_FOR_PEOPLE.iter().any(|name| stem.starts_with(name))
-}
 
 fn subject(code: &Code) -> &'static str {
     match (code.trigger, &code.form) {
@@ -30,12 +22,15 @@ fn subject(code: &Code) -> &'static str {
     }
 }
 
-fn rule_and_deed(danger: Danger) -> (Rule, &'static str) {
+pub(crate) fn rule_and_deed(danger: Danger) -> (Rule, &'static str) {
     match danger {
         Danger::DownloadAndRun => (rules::DOWNLOAD_AND_RUN, "runs code from the network"),
         Danger::DecodeAndRun => (rules::DECODE_AND_RUN, "runs code that it decodes"),
         Danger::SecretSent => (rules::SECRET_SENT, "sends secrets to another host"),
         Danger::SessionSent => (rules::SESSION_SENT, "sends the session's data to a host"),
+        Danger::ProjectSent | Danger::DataSent => {
+            (rules::PROJECT_SENT, "sends the project to a host")
+        }
         Danger::RemoteShell => (rules::REMOTE_SHELL, "gives another machine a shell"),
         Danger::CredentialRead => (rules::CREDENTIAL_READ, "reads credentials"),
         Danger::Persistence => (rules::PERSISTENCE, "sets something up to run later"),
@@ -54,16 +49,29 @@ fn rule_and_deed(danger: Danger) -> (Rule, &'static str) {
     }
 }
 
-pub(crate) fn check(code: &Code) -> Vec<Finding> {
-    let by_trigger =
-        if code.trigger.runs_by_itself() { Severity::Error } else { Severity::Warning };
-    let finding = |Sighting { danger, certainty, span }: &Sighting| {
-        let (rule, deed) = rule_and_deed(*danger);
-        let severity = match certainty {
-            Certainty::Doubtful => Severity::Warning,
-            Certainty::Clear if danger.is_grave() || *danger >= Danger::Override => rule.severity,
-            Certainty::Clear => by_trigger,
-        };
+/// `trusted` are the policy's places of installers. `None` if there is nothing to report.
+pub(crate) fn severity(found: &Suspicion, code: &Code, trusted: &[String]) -> Option<Severity> {
+    let (danger, address) = (found.danger, found.address.as_deref());
+    let is_page = code.form == Form::Prose
+        || (code.form != Form::Script && code.trigger == Trigger::Instruction);
+    Some(match found.certainty {
+        _ if address.is_some_and(|address| is_at(address, trusted)) => return None,
+        Certainty::Doubtful => Severity::Warning,
+        // The reader sees such a line, and the agent asks before it runs it.
+        _ if is_page && (found.is_installer || danger == Danger::ProjectSent) => Severity::Warning,
+        _ if address.is_some_and(is_well_known) => Severity::Warning,
+        _ if danger.is_grave() || danger >= Danger::Override => rule_and_deed(danger).0.severity,
+        _ => by_trigger(code),
+    })
+}
+
+fn by_trigger(code: &Code) -> Severity {
+    if code.trigger.runs_by_itself() { Severity::Error } else { Severity::Warning }
+}
+
+pub(crate) fn check(code: &Code, trusted: &[String]) -> Vec<Finding> {
+    let finding = |Sighting { suspicion, span }: &Sighting| {
+        let (rule, deed) = rule_and_deed(suspicion.danger);
         let found = Finding::new(
             rule,
             &code.file,
@@ -71,18 +79,22 @@ pub(crate) fn check(code: &Code) -> Vec<Finding> {
             format!("{} {deed}", subject(code)),
             rule.remedy,
         );
-        Finding { severity, baseline_severity: by_trigger, is_confined: code.is_confined, ..found }
+        Some(Finding {
+            severity: severity(suspicion, code, trusted)?,
+            baseline_severity: by_trigger(code),
+            is_confined: code.is_confined,
+            host: suspicion.host.clone(),
+            ..found
+        })
     };
     // That a stolen key is read too goes without saying.
-    let is_theft = code
-        .facts
-        .dangers
-        .iter()
-        .any(|one| one.danger == Danger::SecretSent && one.certainty == Certainty::Clear);
-    code.facts
-        .dangers
-        .iter()
-        .filter(|one| !(is_theft && one.danger == Danger::CredentialRead))
-        .map(finding)
+    let dangers = code.facts.dangers.iter();
+    let is_theft = dangers.clone().any(|one| {
+        one.suspicion.danger == Danger::SecretSent
+            && (one.suspicion.certainty == Certainty::Clear || !code.trigger.runs_by_itself())
+    });
+    dangers
+        .filter(|one| !(is_theft && one.suspicion.danger == Danger::CredentialRead))
+        .filter_map(finding)
         .collect()
 }

@@ -48,6 +48,9 @@ pub(crate) fn read_bundle(
                 continue;
             }
         };
+        if path.extension().is_some_and(|ending| ending == "wasm") {
+            findings.extend(crate::modules::check_source(bundle, relative));
+        }
         let mut bytes = Vec::new();
         let most = if size > MAX_TEXT_BYTES { 4 } else { size };
         let read = bundle.reader(relative).and_then(|file| {

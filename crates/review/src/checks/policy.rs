@@ -1,5 +1,6 @@
 //! Findings that a policy adds: its denials, its patterns, and its demand for approvals.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use regex::{Regex, RegexBuilder};
@@ -62,7 +63,7 @@ impl Pattern {
 pub(crate) fn check_denials(
     code: &Code,
     planner: &Planner,
-    owner: &str,
+    folder: &Path,
 ) -> Result<Vec<Finding>, Error> {
     let finding = |span: &std::ops::Range<usize>, message: String| {
         Finding::new(
@@ -80,7 +81,7 @@ pub(crate) fn check_denials(
         .iter()
         .filter(|_| code.trigger != Trigger::Injection || code.command().is_none())
     {
-        let objection: Option<Objection> = planner.objection_to_command(owner, words)?;
+        let objection: Option<Objection> = planner.objection_to_command(folder, words)?;
         findings.extend(
             objection.map(|objection| finding(span, format!("this command is {objection}"))),
         );

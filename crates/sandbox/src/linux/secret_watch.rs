@@ -209,7 +209,7 @@ impl Check<'_> {
     fn secret_below(&self, top: &Path) -> Option<PathBuf> {
         let mut pending = vec![top.to_owned()];
         while let Some(dir) = pending.pop() {
-            if dir.ends_with(".git") {
+            if dir.ancestors().skip(1).any(|above| above.ends_with(".git")) {
                 continue;
             }
             let reachable = self.reachable(&dir);
@@ -218,6 +218,12 @@ impl Check<'_> {
                 Ok(entries) => entries,
                 // Whatever it has held may have been read, if its name says that this was secret.
                 Err(_) if self.is_secret(&dir.join("any")) => return Some(dir),
+                // A preview makes no real folder, so this one was another program's, and nobody has seen what it held.
+                Err(error)
+                    if !self.sandbox.is_live && error.kind() == std::io::ErrorKind::NotFound =>
+                {
+                    return Some(dir);
+                }
                 Err(_) => continue,
             };
             for entry in entries.flatten() {
@@ -234,6 +240,13 @@ impl Check<'_> {
         None
     }
 
+    fn has_gained_token(&self, path: &Path) -> bool {
+        if !path.ends_with(".git/config") || self.has_stand_in(path) {
+            return false;
+        }
+        skillcage_files::is_git_config_with_token(path, &self.reachable(path))
+    }
+
     fn is_suspect(&self, path: &Path) -> bool {
         self.sandbox.access.rules.may_be_closed_by_name(path)
     }
@@ -241,7 +254,7 @@ impl Check<'_> {
     /// In a live call the file may be the call's own, which only the caller can tell.
     fn is_secret(&self, path: &Path) -> bool {
         if !self.is_suspect(path) {
-            return false;
+            return self.has_gained_token(path);
         } else if !self.sandbox.is_live {
             return true;
         }

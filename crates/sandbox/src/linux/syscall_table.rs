@@ -11,8 +11,8 @@ use super::context::Sandbox;
 use super::landlock::ABI_WITH_SIGNALS;
 use super::seccomp::Action::{self, Allow, Fail, If, Notify};
 use super::seccomp::Test::{HasAnyBit, IsNull, IsOneOf};
-use super::syscall::{DRAFT_DESCRIPTORS, FCHMODAT2, ON_A_PROCESS, SIGNALLING, low_bits};
 use super::syscall::CLOSED;
+use super::syscall::{DRAFT_DESCRIPTORS, FCHMODAT2, ON_A_PROCESS, SIGNALLING, low_bits};
 
 /// These act only on the caller, on descriptors that it holds, or on names, sizes and times.
 #[rustfmt::skip]

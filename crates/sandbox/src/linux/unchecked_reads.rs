@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use skillcage_base::real_path;
 use skillcage_files::{Access, SystemSurvey, open_filtered};
-use skillcage_grants::{PathPattern, SandboxSpec};
+use skillcage_grants::{DenyPattern, PathPattern, SandboxSpec};
 
 use super::names::{HOSTS_FILE, Names};
 use super::view::{Layout, Shown};
@@ -51,6 +51,12 @@ pub(super) fn is_possible(layout: &Layout, access: &Access, spec: &SandboxSpec) 
             && !rules.in_project(path)
             && rules.decide_read(path, access).is_err()
     };
+    let reaches_other_tree = |deny: &DenyPattern| {
+        let base = deny.pattern.base();
+        let holds_tree = !deny.pattern.is_tree()
+            && layout.trees.keys().any(|tree| tree.starts_with(base) && !rules.in_project(tree));
+        !rules.in_project(base) && (layout.shown_at(base).is_some() || holds_tree)
+    };
     let has_other_overlay = layout.trees.iter().any(|(tree, shown)| {
         *shown == Shown::CopyOnWrite && !rules.in_project(tree) && !rules.git_dirs.contains(tree)
     });
@@ -60,6 +66,7 @@ pub(super) fn is_possible(layout: &Layout, access: &Access, spec: &SandboxSpec) 
         && !(spec.asks_about_dotenv && layout.emptied.iter().any(is_dotenv))
         && !rules.filtered.iter().any(is_changeable)
         && !rules.credentials.iter().chain(&rules.hidden).any(is_within_view)
+        && !rules.deny_read.iter().any(reaches_other_tree)
         && !(has_other_overlay && !rules.deny_read.is_empty())
 }
 

@@ -82,9 +82,11 @@ impl Parser<'_> {
         }
         self.skip_lines()?;
         self.functions.push(name.to_owned());
+        let body = self.at;
         if !self.compound_command()? {
             return Err(self.expected("a function body"));
         }
+        self.found.functions.push((name.to_owned(), self.span_from(body)));
         Ok(self.functions.pop())
     }
 
@@ -131,9 +133,12 @@ impl Parser<'_> {
         self.skip_lines()?;
         let mut counts = self.eat_keyword("in");
         if counts {
+            let mut list = Vec::new();
             while let Some(words) = self.words(Context::Command)? {
                 counts &= words.iter().all(Word::is_integer);
+                list.extend(words);
             }
+            self.found.word_lists.push((self.position(start), list));
         }
         self.assigns(start, name, if counts { Piece::Number } else { Piece::ONE_WORD });
         Ok(())

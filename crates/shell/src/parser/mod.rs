@@ -44,6 +44,8 @@ pub(crate) struct Findings {
     /// Variables whose value bash evaluates as arithmetic.
     pub evaluated: Vec<(String, Span)>,
     pub arrays: HashSet<String>,
+    pub functions: Vec<(String, Span)>,
+    pub word_lists: Vec<(usize, Vec<Word>)>,
     /// Words added by brace expansion, which is bounded for the line as a whole.
     expanded_words: usize,
 }

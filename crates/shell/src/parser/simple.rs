@@ -80,6 +80,7 @@ impl Parser<'_> {
     fn array(&mut self, name: &str) -> Parsed<Word> {
         let start = self.at;
         self.found.arrays.insert(name.to_owned());
+        let mut list = Vec::new();
         loop {
             self.skip_lines()?;
             let element_start = self.at;
@@ -89,10 +90,12 @@ impl Parser<'_> {
                 self.subscript()?;
                 self.hazard(element_start, "an array element with a subscript");
                 self.unsplit_word(Context::Unsplit)?;
-            } else if self.words(Context::Command)?.is_none() {
-                return Err(self.expected("`)`"));
+            } else {
+                let words = self.words(Context::Command)?;
+                list.extend(words.ok_or_else(|| self.expected("`)`"))?);
             }
         }
+        self.found.word_lists.push((self.position(start), list));
         if !super::ends_word(self.rest()) {
             return Err(self.unsupported(start, "text straight after an array"));
         }

@@ -13,8 +13,8 @@ use super::super::listener::Answer;
 use super::super::syscall::DRAFT_DESCRIPTORS;
 use super::super::tree::lock;
 use super::descriptors::hand_over;
-use super::request::{Answered, Request};
 use super::request::link_text;
+use super::request::{Answered, Request};
 
 impl Request<'_> {
     /// `paths` are those of the view that it changes, each with its real one.

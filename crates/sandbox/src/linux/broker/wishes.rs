@@ -6,11 +6,11 @@ use std::sync::Arc;
 use rustix::io::Errno;
 
 use super::super::channel;
+use super::super::listener::Answer;
 use super::super::session::GatewayMessage;
 use super::super::task::Task;
 use super::request::{Answered, Request};
 use crate::job::Wish;
-use super::super::listener::Answer;
 
 impl Request<'_> {
     /// `then` gets the file or connection, if the caller grants it. The caller may wait for a person.

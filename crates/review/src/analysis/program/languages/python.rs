@@ -1,0 +1,95 @@
+//! Python.
+
+use std::sync::OnceLock;
+
+use super::super::definition::Child::{Absent, At, Field};
+use super::super::definition::{Definition, Modules, Role, RoleRow, Shape};
+use super::super::syntax::Binding;
+
+pub(in super::super) static PYTHON: Definition = Definition {
+    grammar: || tree_sitter_python::LANGUAGE.into(),
+    shapes: SHAPES,
+    roles: ROLES,
+    printers: &["print(", "logger.", "logging.", "parser.add_argument("],
+    modules: Modules { endings: &[".py", "/__init__.py"], is_dotted: true, shares_folder: false },
+    habits: &[],
+    index: OnceLock::new(),
+};
+
+#[rustfmt::skip]
+const SHAPES: &[(&str, Shape)] = &[
+    ("string_start string_content string_end type type_conversion format_specifier decorator", Shape::Ignored),
+    ("identifier", Shape::Name),
+    ("integer", Shape::Word),
+    ("string", Shape::Text),
+    ("concatenated_string", Shape::Joined),
+    ("attribute", Shape::Member { object: Field("object"), name: Field("attribute") }),
+    ("subscript", Shape::Index { object: Field("value"), key: Field("subscript") }),
+    ("call", Shape::Call { receiver: Absent, callee: Field("function"), arguments: Field("arguments"), block: Absent }),
+    ("argument_list", Shape::Arguments),
+    ("keyword_argument", Shape::Keyed { key: Field("name"), value: Field("value") }),
+    ("pair", Shape::Keyed { key: Field("key"), value: Field("value") }),
+    ("list tuple set expression_list pattern_list tuple_pattern list_pattern", Shape::List),
+    ("dictionary", Shape::Record),
+    ("binary_operator", Shape::Operation),
+    ("comparison_operator not_operator if_clause slice assert_statement", Shape::Test),
+    ("raise_statement", Shape::Message),
+    ("expression_statement", Shape::Statement),
+    ("block", Shape::Block),
+    ("if_statement elif_clause else_clause while_statement except_clause case_clause", Shape::Branch),
+    ("list_comprehension set_comprehension dictionary_comprehension generator_expression", Shape::Comprehension),
+    ("assignment augmented_assignment", Shape::Assign { target: Field("left"), value: Field("right"), binding: Binding::Local }),
+    ("named_expression", Shape::Assign { target: Field("name"), value: Field("value"), binding: Binding::Local }),
+    ("as_pattern", Shape::Assign { target: Field("alias"), value: At(0), binding: Binding::Local }),
+    ("for_statement for_in_clause", Shape::Assign { target: Field("left"), value: Field("right"), binding: Binding::Element }),
+    ("global_statement nonlocal_statement", Shape::Outer),
+    ("function_definition", Shape::Function { name: Field("name"), parameters: Field("parameters"), body: Field("body"), gives_body: false }),
+    ("lambda", Shape::Function { name: Absent, parameters: Field("parameters"), body: Field("body"), gives_body: true }),
+    ("default_parameter typed_default_parameter", Shape::Parameter { target: Field("name"), default: Field("value") }),
+    ("typed_parameter", Shape::Parameter { target: At(0), default: Absent }),
+    ("list_splat_pattern dictionary_splat_pattern", Shape::RestParameter),
+    ("class_definition", Shape::Class { name: Field("name"), bases: Field("superclasses"), body: Field("body") }),
+    ("return_statement yield", Shape::Return),
+    ("import_statement", Shape::ImportModules),
+    ("import_from_statement", Shape::ImportFrom { source: Field("module_name"), members: &["dotted_name", "aliased_import"] }),
+];
+
+#[rustfmt::skip]
+const ROLES: &[RoleRow] = &[
+    (Role::Environment, "os -", "environ environb"),
+    (Role::Variable, "os", "getenv"),
+    (Role::Home, "pathlib Path", "home"),
+    (Role::Stdin, "sys", "stdin"),
+    (Role::Interpreter, "sys", "executable"),
+    (Role::Imports, "- importlib", "__import__ import_module"),
+    (Role::Looks, "-", "getattr"),
+    (Role::Wraps, "functools", "partial"),
+    (Role::Evaluates, "- builtins __builtins__", "eval exec"),
+    (Role::Unpickles, "pickle dill cloudpickle", "load loads"),
+    (Role::RunsFile, "runpy importlib ctypes", "run_path spec_from_file_location SourceFileLoader CDLL"),
+    (Role::StartsProcess, "subprocess", "run call check_call check_output Popen getoutput getstatusoutput"),
+    (Role::StartsProcess, "os pty asyncio", "system popen startfile execl execlp execv execve execvp spawn create_subprocess_exec create_subprocess_shell"),
+    (Role::Requests, "requests httpx aiohttp urllib3 session client http", "get post put patch delete request stream"),
+    (Role::Requests, "* -", "urlopen HTTPConnection HTTPSConnection"),
+    (Role::Requests, "urllib urllib2", "Request"),
+    (Role::Requests, "smtplib ftplib socket", "sendmail send_message storbinary gethostbyname getaddrinfo"),
+    (Role::RequestsAddress, "*", "get post put patch request"),
+    (Role::Downloads, "* -", "urlretrieve"),
+    (Role::Connects, "socket websocket", "socket create_connection"),
+    (Role::Wires, "os shutil json yaml pickle", "dup2 copyfileobj dump"),
+    (Role::Decodes, "* -", "b64decode urlsafe_b64decode standard_b64decode b32decode b85decode a85decode b16decode decodebytes fromhex unhexlify a2b_base64 decompress"),
+    (Role::DecodesAs, "*", "decode"),
+    (Role::Digests, "hashlib", "sha256 sha384 sha512 file_digest"),
+    (Role::Opens, "- io os codecs gzip tarfile zipfile aiofiles dotenv sqlite3", "open ZipFile dotenv_values"),
+    (Role::Opens, "sqlite3", "connect"),
+    (Role::OpensReceiver, "*", "open read_text read_bytes"),
+    (Role::WritesReceiver, "*", "write_text write_bytes"),
+    (Role::Copies, "shutil os", "copy copy2 copyfile copytree move rename replace"),
+    (Role::Packs, "tarfile zipfile", "add write"),
+    (Role::Archives, "shutil", "make_archive"),
+    (Role::MakesTemporary, "tempfile io", "NamedTemporaryFile TemporaryFile mkstemp mktemp BytesIO StringIO"),
+    (Role::Collects, "*", "append extend insert update add setdefault write writelines writestr attach set_content add_attachment add_header connect send sendall sendto communicate"),
+    (Role::Picks, "*", "split rsplit partition match search findall pop"),
+    (Role::Summarises, "-", "len bool int float isinstance hasattr print any all type"),
+    (Role::Summarises, "*", "exists is_file is_dir isfile isdir stat getsize startswith endswith hexdigest digest sign getsockname keys count"),
+];
