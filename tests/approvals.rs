@@ -168,7 +168,7 @@ fn a_link_brings_no_file_of_the_reviewer_into_a_report() {
 
     world.sh("rm plugin/.mcp.json");
     world.write("plugin/.mcp.json", servers(CANARY));
-    world.run(&["review", "plugin"]).says(CANARY);
+    world.run(&["review", "plugin", "--full"]).says(CANARY);
 }
 
 #[test]
@@ -187,7 +187,7 @@ fn a_mask_hides_no_code_from_a_reviewer() {
         "allowed-tools: Bash",
         "!`echo https://u:$(hidden)@a.test https://u:x&hidden2&@a.test`",
     );
-    world.run(&["review", "odd"]).says("u:$(hidden)@").says("x&hidden2&@");
+    world.run(&["review", "odd", "--full"]).says("u:$(hidden)@").says("x&hidden2&@");
 }
 
 #[test]

@@ -64,7 +64,7 @@ fn a_python_script_becomes_a_helper() {
         .run(&["render", &world.path("~/count").display().to_string(), "text.txt"])
         .exits(0)
         .says("3 über");
-    world.run(&["review", "any"]).says("wasi:filesystem/types").says("count.py sha256:");
+    world.run(&["review", "any", "--full"]).says("wasi:filesystem/types").says("count.py sha256:");
 }
 
 #[test]

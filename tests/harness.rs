@@ -213,6 +213,11 @@ impl World {
         self.write("~/.config/skillcage/policy.yaml", format!("version: 1\n{yaml}\n"));
     }
 
+    /// From then on, each command sees `../etc` laid over `/etc`, in a mount namespace of its own.
+    pub fn managed_policy(&self, yaml: &str) {
+        self.write("../etc/skillcage/policy.yaml", format!("version: 1\n{yaml}\n"));
+    }
+
     pub fn settings(&self, json: &str) {
         self.write("~/.claude/settings.json", json);
     }
@@ -251,6 +256,13 @@ impl World {
             ],
             Setting::Plain | Setting::Brokered | Setting::LandlockAbi(_) => &["env"],
         };
+        let etc = self.root.join("etc");
+        let mount = format!(
+            r#"mount -t overlay -o lowerdir={}:/etc none /etc && exec "$@""#,
+            etc.display()
+        );
+        let with_etc = ["unshare", if is_root() { "-m" } else { "-Urm" }, "sh", "-c", &mount, "sh"];
+        let wrapper = [if etc.exists() { &with_etc[..] } else { &[] }, wrapper].concat();
         let mut command = Command::new(wrapper[0]);
         command
             .args(&wrapper[1..])

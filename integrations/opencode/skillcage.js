@@ -1,10 +1,13 @@
 // Connects OpenCode to `skillcage hook opencode`, which makes every decision. A throw refuses a call.
 
 import { spawnSync } from "node:child_process";
+import { existsSync } from "node:fs";
 
 const SKILLCAGE = "@SKILLCAGE@";
-/** skillcage, under a shell's name. OpenCode runs a skill's `!` commands with no event before them. */
-const SHELL = "@SHELL@";
+/** The version of the requests and replies. */
+const PROTOCOL = 1;
+/** Where an administrator deploys this file. */
+const MANAGED = "/etc/skillcage/opencode/skillcage.js";
 
 /** @typedef {{ sessionID: string }} InSession */
 
@@ -13,7 +16,7 @@ const SHELL = "@SHELL@";
  * @returns {Record<string, unknown>} What changes in the tool's arguments.
  */
 function decide(event) {
-  const input = JSON.stringify(event);
+  const input = JSON.stringify({ ...event, protocol: PROTOCOL });
   const ran = spawnSync(SKILLCAGE, ["hook", "opencode"], { input, encoding: "utf8" });
   if (ran.status !== 0)
     throw new Error(ran.stderr || `${SKILLCAGE} did not run; see skillcage doctor`);
@@ -39,6 +42,8 @@ function withoutMatchesIn(output, hidden) {
 
 /** @param {{ directory: string, client: { session: { list: () => Promise<{ data?: SessionInfo[] }> } } }} project */
 export const Skillcage = async ({ directory: cwd, client }) => {
+  // Two copies would each wrap every command.
+  if (existsSync(MANAGED) && !import.meta.url.includes(MANAGED)) return {};
   /** The secret files that each running search would show, by call. @type {Map<string, string[]>} */
   const hiddenFrom = new Map();
   /** @type {Map<string, string[]>} */
@@ -58,9 +63,12 @@ export const Skillcage = async ({ directory: cwd, client }) => {
   /** @type {string | undefined} */
   let typed;
   return {
-    /** @param {{ shell?: string }} config */
+    /** OpenCode runs a skill's `!` commands with no event before them, so skillcage becomes its shell.
+     * @param {{ shell?: string }} config */
     config: async (config) => {
-      config.shell = SHELL;
+      // If skillcage fails, no such command runs.
+      config.shell = "/bin/false";
+      config.shell = String(decide({ session_id: "", cwd, is_start: true }).shell);
     },
     /** Only tool calls and the user's own commands get this. @param {unknown} _ @param {{ env: Record<string, string> }} output */
     "shell.env": async (_, { env }) => {

@@ -3,10 +3,13 @@
 use std::path::PathBuf;
 
 use skillcage_engine::base::Location;
-use skillcage_engine::policy::{Everyday, Layer, Request, Source, Switch};
+use skillcage_engine::policy::{Everyday, Layer, Request, Source};
 use skillcage_engine::{ApprovalStatus, EDITING_GRANTS, Owner, Planner, Skill, main_work_tree};
 
 use crate::attribution::Cause;
+
+/// Stands where a skill's name would, for a command that only `confine-all` confines.
+const WITHOUT_SKILL: &str = "confine-all";
 
 #[derive(Default)]
 pub(crate) struct Active {
@@ -38,7 +41,7 @@ impl Active {
         current.filter_map(|active| active.cause.owner().skill())
     }
 
-    /// `None` if nothing is active. `may_edit` tells whether the agent edits files unasked anyway.
+    /// `None` if nothing is active, unless the policy confines all. `may_edit` tells whether the agent edits files unasked anyway.
     /// `covering` is the skill whose rules allow the command, if there is one.
     pub(crate) fn everyday(
         &self,
@@ -46,9 +49,13 @@ impl Active {
         may_edit: bool,
         covering: Option<&Skill>,
     ) -> Option<Everyday> {
-        let newest = self.all().next_back()?;
-        let mut requests = self.approved_grants(planner, covering.map_or(newest, Owner::Skill));
-        if may_edit && planner.policy.switched_off(Switch::UnapprovedSkills).is_none() {
+        let newest = covering.map(Owner::Skill).or(self.all().next_back());
+        if newest.is_none() && !planner.policy.confines_all() {
+            return None;
+        }
+        let mut requests =
+            newest.map(|owner| self.approved_grants(planner, owner)).unwrap_or_default();
+        if may_edit && planner.policy.forbidding_exceptions().is_none() {
             let source =
                 Source { layer: Layer::User, location: Location::file("the agent's mode") };
             let each = EDITING_GRANTS.map(|name| Request::named(&[name]));
@@ -57,7 +64,7 @@ impl Active {
         }
         Some(Everyday {
             project: main_work_tree(&planner.places),
-            name: covering.map_or(newest, Owner::Skill).name(),
+            name: newest.map_or(WITHOUT_SKILL.into(), Owner::name),
             bundles: self.all().map(|owner| owner.bundle_root().to_owned()).collect(),
             restricting: self.of_this_turn().cloned().collect(),
             requests,

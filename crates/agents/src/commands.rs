@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use skillcage_engine::policy::{CommandVerdict, Objection, Request, Switch};
+use skillcage_engine::policy::{CommandVerdict, Mode, Objection, Request, Switch};
 use skillcage_engine::{
-    Action, Error, Owner, Plan, Planner, ScriptCall, Subject, needs_key_to_push, remote_of,
+    Action, Error, Need, Owner, Plan, Planner, ScriptCall, Subject, needs_key_to_push, remote_of,
 };
 use skillcage_shell::programs::{is_read_only, script_operand};
 use skillcage_shell::{Command, CommandLine, Environment, Script};
@@ -13,8 +13,10 @@ use crate::active::{Active, is_approved};
 use crate::attribution::{Cause, named_causes, named_paths};
 
 /// With these a model would answer for the user.
-const USERS_SUBCOMMANDS: &[&str] =
-    &["add", "allow", "apply", "approve", "install", "remove", "reset", "trust", "undo", "update"];
+const USERS_SUBCOMMANDS: &[&str] = &[
+    "add", "allow", "apply", "approve", "install", "remove", "reset", "restore", "trust", "undo",
+    "update",
+];
 
 /// These have a value only for a skill or plugin.
 const OWN_VARIABLES: [&str; 2] = ["CLAUDE_SKILL_DIR", "CLAUDE_PLUGIN_"];
@@ -95,7 +97,7 @@ fn borrows_grants(
     active: &Active,
     owner: Owner<'_>,
     plan: &Plan,
-) -> Option<Ruling> {
+) -> Option<String> {
     let has_grants = owner.everyday().is_none()
         && plan.approval.requests.iter().any(|(_, request)| *request != Request::default());
     if !has_grants || only_calls_scripts(planner, plan.text.text(), owner.bundle_root()) {
@@ -105,12 +107,12 @@ fn borrows_grants(
         other.bundle_root() != owner.bundle_root() && !is_approved(planner, *other)
     };
     let stranger = active.all().find(is_stranger)?;
-    Some(Ruling::Deny(format!(
+    Some(format!(
         "{} is active and not approved, so only the scripts of {} get its grants. \
          Call its script by its path, in a line of its own, and run the other commands apart",
         stranger.name(),
         owner.name(),
-    )))
+    ))
 }
 
 /// The words of a line that is one command, and hides nothing.
@@ -157,15 +159,38 @@ pub(crate) fn judge(
     client: Client<'_>,
 ) -> Result<Ruling, Error> {
     let words = only_command(line).unwrap_or_default();
-    let has_skill = !active.owners.is_empty();
+    let is_confined = !active.owners.is_empty() || planner.policy.confines_all();
     if answers_for_user(line)
-        && (!has_skill || words.first().is_some_and(|program| program == "skillcage"))
+        && (!is_confined || words.first().is_some_and(|program| program == "skillcage"))
     {
-        return Ok(Ruling::NeedsPerson {
-            name: "the model".into(),
-            reason: "This changes what skills may do, or writes their changes",
+        let reason = "This changes what skills may do, or writes their changes";
+        return Ok(match planner.policy.switched_off(Switch::UserGrants) {
+            Some(setting) => {
+                Ruling::Deny(format!("{reason}, which {setting} leaves to the administrator"))
+            }
+            None => Ruling::NeedsPerson { name: "the model".into(), reason },
         });
     }
+    let ruling = judge_enforced(planner, active, line, client)?;
+    Ok(match (planner.policy.mode(), ruling) {
+        (Mode::Enforce, ruling) => ruling,
+        // Nothing is confined, so the client's prompt must stay as it is.
+        (Mode::Report, Ruling::Confine(confined)) => Ruling::Confine(Box::new(Confined {
+            prompt: Prompt::Usual,
+            needed: Request::default(),
+            ..*confined
+        })),
+        // The client applies its own rules, and the log already has the refusal.
+        (Mode::Report, _) => Ruling::Pass,
+    })
+}
+
+fn judge_enforced(
+    planner: &Planner,
+    active: &Active,
+    line: &str,
+    client: Client<'_>,
+) -> Result<Ruling, Error> {
     let call = ScriptCall::Line(line.into());
     let plan_of = |owner| planner.plan(Subject { owner, action: Action::AgentCall(&call) });
     let named = named_causes(planner, line, client.plugin_roots)?;
@@ -184,23 +209,31 @@ pub(crate) fn judge(
     };
 
     // Only a policy that shuts skills out can object to one that takes no part in the command.
-    let shuts_out = planner.policy.switched_off(Switch::UnapprovedSkills).is_some();
+    let shuts_out = planner.policy.switched_off(Switch::UnapprovedSkills).is_some()
+        || !planner.policy.blocks.is_empty();
     let bystanders = active.all().filter(|_| shuts_out);
     let others = named.iter().chain(&everyday).filter(|other| !std::ptr::eq(*other, cause));
     let plan = plan_of(cause.owner())?;
     for owner in
         active.of_this_turn().map(Owner::Skill).chain(bystanders).chain(others.map(Cause::owner))
     {
-        if let Some(refusal) = refusal(planner, owner, &plan_of(owner)?)? {
+        let other_plan = plan_of(owner)?;
+        if let Some(refusal) = refusal(planner, owner, &other_plan)? {
             return Ok(refusal);
+        } else if other_plan.permitted().is_err() && owner.path() != cause.owner().path() {
+            planner.record_need(owner, &other_plan, &Need::of_plan(&other_plan))?;
         }
     }
     if let Some(refusal) = refusal(planner, cause.owner(), &plan)? {
         return Ok(refusal);
     }
 
-    if let Some(refusal) = borrows_grants(planner, active, cause.owner(), &plan) {
-        return Ok(refusal);
+    let is_enforced = planner.policy.mode() == Mode::Enforce;
+    if let Some(reason) = borrows_grants(planner, active, cause.owner(), &plan) {
+        planner.record_need(cause.owner(), &plan, &Need::refused(&reason))?;
+        if is_enforced {
+            return Ok(Ruling::Deny(reason));
+        }
     }
 
     if active.of_this_turn().next().is_none() {
@@ -216,8 +249,13 @@ pub(crate) fn judge(
     let needed = github_grant(planner, &plan, line);
     if needed == Request::default()
         && plan.grants().credentials.is_empty()
-        && needs_users_key(planner, &words)
+        && needs_users_key(planner, &only_command(line).unwrap_or_default())
     {
+        planner.record_need(
+            cause.owner(),
+            &plan,
+            &Need::refused("a command needs the user's own SSH key"),
+        )?;
         return Ok(own_key(planner, cause.owner()));
     }
     Ok(Ruling::Confine(Box::new(Confined { cause: cause.clone(), prompt, needed })))
@@ -229,7 +267,7 @@ fn has_ask_rule(plan: &Plan) -> bool {
 
 /// A refusal is recorded here, since no run will record it.
 fn refusal(planner: &Planner, owner: Owner<'_>, plan: &Plan) -> Result<Option<Ruling>, Error> {
-    let Err(refusal) = plan.permitted() else { return Ok(None) };
+    let Err(refusal) = plan.lines_to_run() else { return Ok(None) };
     planner.record_decisions(owner, plan)?;
     Ok(Some(Ruling::Deny(Error::from(refusal.clone()).to_string())))
 }
@@ -273,7 +311,7 @@ fn github_grant(planner: &Planner, plan: &Plan, line: &str) -> Request {
 }
 
 fn own_key(planner: &Planner, owner: Owner<'_>) -> Ruling {
-    match planner.policy.switched_off(Switch::UnapprovedSkills) {
+    match planner.policy.forbidding_exceptions() {
         Some(setting) => Ruling::Deny(format!(
             "this needs your own key, which no skill gets, and {setting} allows no exception"
         )),

@@ -6,9 +6,9 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::Value;
 use skillcage_engine::base::{expand_home, real_path};
 use skillcage_engine::files::{Access, Ledger};
-use skillcage_engine::grants::FileReason;
-use skillcage_engine::policy::{Switch, ToolRule};
-use skillcage_engine::{Action, Error, Owner, Plan, Planner, Skill, Subject, output_dir};
+use skillcage_engine::grants::{Denial, FileReason, HostRule, target_of};
+use skillcage_engine::policy::{Everyday, Mode, Request, ToolRule};
+use skillcage_engine::{Action, Error, Need, Owner, Plan, Planner, Skill, Subject, output_dir};
 
 use crate::active::Active;
 
@@ -48,16 +48,11 @@ fn file_tool(tool: &str) -> Option<FileTool> {
     }
 }
 
-/// The file tools get what everyday commands get.
-fn everyday_plan(
-    planner: &Planner,
-    active: &Active,
-    may_edit: bool,
-) -> Result<Option<Plan>, Error> {
-    let Some(everyday) = active.everyday(planner, may_edit, None) else { return Ok(None) };
-    planner.plan(Subject { owner: Owner::Everyday(&everyday), action: Action::FileTool }).map(Some)
+fn plan_of(planner: &Planner, everyday: &Everyday) -> Result<Plan, Error> {
+    planner.plan(Subject { owner: Owner::Everyday(everyday), action: Action::FileTool })
 }
 
+/// While a skill is active, the file tools get what everyday commands get.
 pub(crate) fn judge(
     planner: &Planner,
     active: &Active,
@@ -70,11 +65,14 @@ pub(crate) fn judge(
     if file_tool(tool) == Some(FileTool::Read) && is_output() {
         return Ok(ToolRuling::Allow);
     }
-    let Some(plan) = everyday_plan(planner, active, may_edit)? else { return Ok(ToolRuling::Pass) };
+    let runs_command = input["command"].is_string() && !tool.starts_with("mcp_");
+    let everyday = active
+        .everyday(planner, may_edit, None)
+        .filter(|_| !active.owners.is_empty() || runs_command);
+    let Some(everyday) = everyday else { return Ok(ToolRuling::Pass) };
+    let (plan, path) = (plan_of(planner, &everyday)?, given_path(planner, input));
     let ruling = match (file_tool(tool), input["url"].as_str()) {
-        (Some(kind), _) => {
-            judge_file(planner, active, &plan, (tool, kind), &given_path(planner, input))?
-        }
+        (Some(kind), _) => judge_file(planner, active, &plan, (tool, kind), &path)?,
         (None, Some(url)) if tool.eq_ignore_ascii_case("WebFetch") => {
             match plan.grants().hosts.allows_url(url) {
                 Ok(true) => ToolRuling::Pass,
@@ -82,17 +80,57 @@ pub(crate) fn judge(
                 Err(rule) => ToolRuling::Deny(format!("{url} is denied by {rule}")),
             }
         }
-        _ if input["command"].is_string() && !tool.starts_with("mcp_") => {
-            ToolRuling::Ask(format!("{tool} cannot be confined"))
-        }
+        _ if runs_command => ToolRuling::Ask(format!("{tool} cannot be confined")),
         _ => ToolRuling::Pass,
     };
+    if let ToolRuling::Ask(lack) | ToolRuling::Deny(lack) = &ruling {
+        let need = match ruling {
+            ToolRuling::Ask(_) => need_of(planner, &plan, tool, input)?,
+            _ => None,
+        };
+        planner.record_need(
+            Owner::Everyday(&everyday),
+            &plan,
+            &need.unwrap_or_else(|| Need::refused(lack)),
+        )?;
+        if planner.policy.mode() == Mode::Report {
+            return Ok(ToolRuling::Pass);
+        }
+    }
     let ToolRuling::Ask(lack) = ruling else { return Ok(ruling) };
     let fact = format!("this is beyond what is granted while {} is active: {lack}", plan.owner().0);
-    Ok(match planner.policy.switched_off(Switch::UnapprovedSkills) {
+    Ok(match planner.policy.forbidding_exceptions() {
         Some(setting) => ToolRuling::Deny(format!("{fact}, and {setting} allows no exception")),
         None => ToolRuling::Ask(fact),
     })
+}
+
+/// The grant that would let the call pass unasked. `None` for a tool that no grant is about.
+fn need_of(
+    planner: &Planner,
+    plan: &Plan,
+    tool: &str,
+    input: &Value,
+) -> Result<Option<Need>, Error> {
+    let Some(kind) = file_tool(tool) else {
+        let host = input["url"]
+            .as_str()
+            .and_then(target_of)
+            .map(|(host, port)| HostRule::for_target(&host, Some(port)));
+        let wanted =
+            host.map(|host| Request { network: vec![host.to_string()], ..Request::default() });
+        return Ok(wanted.map(|wanted| Need { wanted, ..Need::default() }));
+    };
+    let (access, real) = (planner.file_access(plan)?, real_path(&given_path(planner, input)));
+    let path = real.display().to_string();
+    let denial = file_objection(&access, &real, kind).map(|reason| match (kind, reason) {
+        (FileTool::Write, _) if access.rules.is_protected(&real) => {
+            Denial::Write { path, reason: FileReason::Protected }
+        }
+        (FileTool::Write, reason) => Denial::Write { path, reason },
+        (_, reason) => Denial::Read { path, reason },
+    });
+    Ok(denial.map(|denial| planner.need_of_denial(plan, denial)))
 }
 
 fn judge_file(
@@ -143,7 +181,11 @@ pub(crate) fn secrets_in_search(
     active: &Active,
     input: &Value,
 ) -> Result<Vec<PathBuf>, Error> {
-    let Some(plan) = everyday_plan(planner, active, false)? else { return Ok(Vec::new()) };
+    let is_guarded = !active.owners.is_empty() && planner.policy.mode() == Mode::Enforce;
+    let Some(everyday) = active.everyday(planner, false, None).filter(|_| is_guarded) else {
+        return Ok(Vec::new());
+    };
+    let plan = plan_of(planner, &everyday)?;
     let (access, folder) = (planner.file_access(&plan)?, real_path(&given_path(planner, input)));
     Ok(access.secrets().iter().filter(|path| path.starts_with(&folder)).cloned().collect())
 }

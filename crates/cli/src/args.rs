@@ -81,6 +81,8 @@ pub enum Command {
     #[command(hide = true)]
     Confine {
         session: String,
+        #[arg(long)]
+        agent: Option<String>,
         #[arg(short = 'c', allow_hyphen_values = true)]
         line: String,
     },
@@ -167,6 +169,12 @@ pub struct Install {
     /// Print the files that an administrator deploys, and change nothing
     #[arg(long, conflicts_with = "uninstall")]
     pub managed: bool,
+    /// Write the managed files below this folder, such as a package's root, or / itself
+    #[arg(long, value_name = "DIR", requires = "managed")]
+    pub into: Option<PathBuf>,
+    /// Where skillcage is on the machines that get the managed files [default: where it is here]
+    #[arg(long, value_name = "PATH", requires = "managed")]
+    pub binary: Option<PathBuf>,
     /// Run skills' commands confined, though your settings switched them off
     #[arg(long)]
     pub delegate: bool,
@@ -502,7 +510,7 @@ pub struct Audit {
     #[arg(long, value_name = "NAME")]
     pub skill: Option<String>,
     /// Only records of this kind
-    #[arg(long, value_parser = ["decision", "outcome", "change", "request", "use", "read", "head-missing", "reset", "answer", "unconfined", "approval", "revocation", "trust"])]
+    #[arg(long, value_parser = ["decision", "outcome", "need", "change", "request", "use", "read", "head-missing", "reset", "answer", "unconfined", "approval", "revocation", "trust"])]
     pub event: Option<String>,
     /// Only records from a duration ago, such as 2h, or from a UTC date or time on
     #[arg(long, value_name = "WHEN")]
@@ -523,6 +531,24 @@ pub enum AuditAction {
     Verify(FormatFlag),
     /// Set a damaged log aside, and begin a new one
     Reset(Consent),
+    /// Show which skills ran where, and what they needed
+    Summary(Logs),
+    /// Print the smallest policy under which the logged work would pass
+    Suggest(Logs),
+    /// Send the policy's collector every record that it lacks
+    Send,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    /// Log files, or folders with .jsonl files at any depth [default: your own log]
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Only records from a duration ago, such as 14d, or from a UTC date or time on
+    #[arg(long, value_name = "WHEN")]
+    pub since: Option<String>,
+    #[command(flatten)]
+    pub output: FormatFlag,
 }
 
 #[derive(Args)]

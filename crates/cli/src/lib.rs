@@ -68,8 +68,8 @@ fn run(launcher: Launcher) -> Result<u8, Failure> {
         Command::Mcp(policy) => commands::serve::mcp(launcher, &policy),
         Command::Hook { agent: None } => commands::serve::hook(launcher),
         Command::Hook { agent: Some(agent) } => commands::serve::others_hook(&agent),
-        Command::Confine { session, line } => {
-            commands::confine::for_agent(launcher, &session, line)
+        Command::Confine { session, agent, line } => {
+            commands::confine::for_agent(launcher, (agent.as_deref(), &session), line)
         }
         Command::Allow(args) => commands::allow::run(&args),
         Command::Claude { arguments } => commands::serve::claude(&arguments),

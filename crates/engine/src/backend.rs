@@ -25,6 +25,17 @@ const SHELLS: &[&str] = &["/bin/bash", "/usr/bin/bash", "/run/current-system/sw/
 
 const NO_SHELL: &str = "there is no /bin/bash; install bash, or link it there";
 
+pub(crate) fn shell() -> Result<&'static str, SandboxError> {
+    let found = SHELLS.iter().find(|shell| Path::new(shell).exists());
+    found.copied().ok_or_else(|| SandboxError::Unavailable(NO_SHELL.into()))
+}
+
+pub(crate) fn shell_words(shell: &str, line: &PermittedLine) -> Vec<String> {
+    [shell, "--noprofile", "--norc", "-c", "--", line.shell_text(), "bash"]
+        .map(str::to_owned)
+        .into()
+}
+
 pub(crate) enum Backend {
     Native { session: Session, shell: &'static str, proxy: Option<Arc<Proxy>> },
     Portable(Box<PortableSession>),
@@ -95,8 +106,7 @@ impl Backend {
                 engine.wasm.precompile(module, skillcage_grants::Limits { time, ..spec.limits })
             });
         }
-        let shell = SHELLS.iter().find(|shell| Path::new(shell).exists());
-        let shell = shell.ok_or(SandboxError::Unavailable(NO_SHELL.into()))?;
+        let shell = shell()?;
         let proxy = network::proxy(permit, engine)?;
         let launcher = engine.launcher;
         let (certificates, java_trust) = proxy.as_ref().map(|proxy| proxy.trust()).unzip();
@@ -148,9 +158,6 @@ impl Backend {
             }
             Self::Native { session, shell, proxy } => (session, shell, proxy),
         };
-        let argv = [shell, "--noprofile", "--norc", "-c", "--", line.shell_text(), "bash"]
-            .map(str::to_owned)
-            .into();
         let (mut connections, requests) = (JoinSet::new(), &wishes.requests);
         let connected = |contact| match (contact, proxy) {
             (Contact::Connection(Connection { host, aliases, port, stream }), Some(proxy)) => {
@@ -170,7 +177,7 @@ impl Backend {
             }
             (Contact::Connection(_), None) => {}
         };
-        job.argv = argv;
+        job.argv = shell_words(shell, line);
         session.run(&job, stdio, stopped, requests.is_waiting.subscribe(), files, connected).await
     }
 }

@@ -22,13 +22,7 @@ pub(crate) fn compile_apart(
     waiting: impl Fn(Duration),
 ) -> Result<Vec<u8>, WasmError> {
     let unavailable = |error: io::Error| WasmError::Unavailable(format!("its compiler: {error}"));
-    // The link still leads to this program after an upgrade has replaced its file.
-    let program = if cfg!(target_os = "linux") {
-        "/proc/self/exe".into()
-    } else {
-        std::env::current_exe().map_err(unavailable)?
-    };
-    let mut command = Command::new(program);
+    let mut command = Command::new(own_executable().map_err(unavailable)?);
     command.arg0(COMPILER_NAME).arg(limits.memory_bytes.to_string()).env_clear();
     let mut compiler = command
         .stdin(Stdio::piped())
@@ -98,4 +92,9 @@ fn compile_stdin() -> io::Result<Result<Vec<u8>, WasmError>> {
     let mut module = Vec::new();
     io::stdin().read_to_end(&mut module)?;
     Ok(runtime.and_then(|runtime| runtime.machine_code(&module)))
+}
+
+/// On Linux, it still leads to this program after an upgrade has replaced its file.
+pub(crate) fn own_executable() -> io::Result<std::path::PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
 }

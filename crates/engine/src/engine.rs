@@ -12,11 +12,12 @@ use crate::error::Error;
 use crate::planner::Planner;
 use crate::policy_files::read_policy;
 use crate::questions::Person;
-use crate::{compiler, helpers, pages, signing};
+use crate::{audit, compiler, helpers, pages, signing};
 
 /// Call this first in `main`. The sandbox starts this executable again, as its supervisor or to
 /// compile or run a WASM helper, and there it does not return.
 pub fn init() -> Launcher {
+    audit::export::run_if_asked();
     compiler::run_if_asked();
     helpers::run_if_asked();
     signing::run_if_asked();
@@ -30,6 +31,7 @@ pub struct Engine {
     pub(crate) launcher: Launcher,
     pub(crate) defuses_mentions: bool,
     pub(crate) advises_approvals: bool,
+    pub(crate) clients_timeout: Option<std::time::Duration>,
     pub(crate) is_interrupted: tokio::sync::watch::Sender<bool>,
     pub(crate) progress: fn(usize, usize),
 }
@@ -55,6 +57,7 @@ impl Engine {
             launcher,
             defuses_mentions: false,
             advises_approvals: false,
+            clients_timeout: None,
             is_interrupted: Default::default(),
             progress: |_, _| {},
         }
@@ -96,6 +99,12 @@ impl Engine {
         Self { advises_approvals: true, ..self }
     }
 
+    /// For a client that leaves it to skillcage to end a command after this time, which in report mode no policy does.
+    #[must_use]
+    pub fn with_clients_timeout(self, timeout: std::time::Duration) -> Self {
+        Self { clients_timeout: Some(timeout), ..self }
+    }
+
     /// Asks every running command to stop. Each gets a moment to clean up, and its changes are held.
     pub fn interrupt(&self) {
         self.is_interrupted.send_replace(true);
@@ -109,10 +118,10 @@ impl Engine {
     ) -> T {
         let mut work = std::pin::pin!(work);
         tokio::select! {
-                    biased;
-                    () = stop => { self.interrupt(); work.await }
-        result = &mut work => result,
-                }
+            biased;
+            () = stop => { self.interrupt(); work.await }
+            result = &mut work => result,
+        }
     }
 
     /// For a client that attaches the file at each `@path`, which a command's output must not name.

@@ -55,10 +55,13 @@ impl Engine {
         sinks: Sinks<'_>,
     ) -> Result<Outcome, Error> {
         let run = self.record_decisions(owner, plan)?;
-        let permit = self.permit(plan)?;
-        if permit.lines().len() != 1 {
+        let [line] = plan.lines_to_run().map_err(Clone::clone)? else {
             return Err(plan.text.error(0, "is not one command").into());
+        };
+        if plan.unconfined().is_some() {
+            return self.run_unconfined(plan, (0, line), &run, stdin, sinks).await;
         }
+        let permit = self.permit(plan)?;
         let runner = Runner::open(self, plan, &permit, run)?;
         match runner.run(0, stdin, sinks).await {
             Ok(ended) => Ok(runner.finish(vec![ended], None)?.remove(0)),

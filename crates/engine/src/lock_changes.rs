@@ -1,13 +1,14 @@
 //! Adds approvals to a lock and takes them out, with the record and the trust that go with that.
 
 use skillcage_base::{InputError, Places, SourceFile, Versioned, lock_dir};
-use skillcage_policy::{Layer, Request};
+use skillcage_policy::{Block, Layer, Objection, Request};
 
 use crate::audit::Event;
 use crate::error::Error;
 use crate::lock::{Lock, Pin};
 use crate::planner::Planner;
 use crate::project_grants::{ProjectGrants, main_work_tree};
+use crate::provenance::Claim;
 use crate::trust::Trust;
 
 /// Whether a lock counts after a change to it.
@@ -27,6 +28,7 @@ impl Planner {
     /// Puts `pin` in the place of any earlier approval of the same thing.
     pub fn approve(&self, layer: Layer, pin: Pin) -> Result<LockTrust, Error> {
         let Pin { name, source, digest, grants, .. } = &pin;
+        self.check_approving(&pin)?;
         let lock = &Lock::path(layer, &self.places);
         let add = |lock: &mut Lock| {
             lock.approvals.retain(|earlier| !earlier.is_for_same(&pin, &self.places));
@@ -39,6 +41,22 @@ impl Planner {
         trial.to_file(lock)?;
         self.record([Event::Approval { skill: name, source, digest, grants, lock }])?;
         Ok(change_lock(layer, &self.places, add)?)
+    }
+
+    /// Fails if the policy blocks what `pin` approves.
+    pub fn check_approving(&self, pin: &Pin) -> Result<(), Error> {
+        let claim = Claim::of_added(pin.added_from.as_ref().unwrap_or(&pin.source), None);
+        let names_it = |block: &&Block| {
+            block.digest() == Some(&pin.digest) || block.names_repository(&claim.address)
+        };
+        match self.policy.blocks.iter().find(names_it) {
+            Some(Block { setting, reason, .. }) => {
+                let objection =
+                    Objection::Blocked { setting: setting.clone(), why: reason.clone() };
+                Err(InputError::in_file(&pin.name, objection).into())
+            }
+            None => Ok(()),
+        }
     }
 
     /// Adds to the grants of everyday commands, in this project or in all.

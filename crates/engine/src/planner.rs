@@ -5,18 +5,19 @@ use std::sync::{Arc, OnceLock};
 
 use skillcage_base::{InputError, Location, Places, SourceFile};
 use skillcage_files::Access;
-use skillcage_grants::SandboxSpec;
+use skillcage_grants::{Attempt, Denial, SandboxSpec};
 use skillcage_policy::{
-    Action, Approval, ApprovalStatus, CommandVerdicts, Layer, Objection, Owner, Permit,
-    PermittedLine, Plan, PlanInputs, Policy, Request, ScriptCall, Source, Subject, Surroundings,
+    Action, Approval, CommandVerdicts, Layer, Objection, Owner, Permit, PermittedLine, Plan,
+    PlanInputs, Policy, Request, ScriptCall, Source, Subject, Surroundings, Switch,
 };
 use skillcage_proxy::StandIn;
 use skillcage_skill::{Arguments, Skill, Span};
 use skillcage_wasm::WasmError;
 
 use crate::approvals::Approvals;
-use crate::audit::{AuditLog, Event, Recorder, Run};
+use crate::audit::{AuditLog, Event, Need, Recorder, Run};
 use crate::error::Error;
+use crate::notes::Notes;
 use crate::policy_files::machine;
 use crate::project_grants::ProjectGrants;
 use crate::questions::Person;
@@ -48,10 +49,9 @@ impl Planner {
     /// Takes a policy that is already read.
     pub fn new(places: Places, policy: Policy) -> Self {
         let cache_dir = surroundings::trusted_cache(&places);
-        let log = AuditLog::new(places.state_dir(), policy.syslog.clone());
         Self {
             wasm: Wasm::new(cache_dir.as_ref().map(|dir| dir.join("wasm"))),
-            recorder: Recorder { log, session: variables::session_id(&places), is_trial: false },
+            recorder: Recorder::new(&places, &policy),
             executable: std::env::current_exe().ok(),
             cache_dir,
             places,
@@ -97,17 +97,17 @@ impl Planner {
     /// What the locks say about an owner as it is now.
     pub fn approval_of(&self, owner: Owner<'_>) -> Result<Approval, Error> {
         if let Owner::Everyday(everyday) = owner {
-            let stored = (ProjectGrants::source(&self.places), ProjectGrants::here(&self.places)?);
-            return Ok(Approval {
-                status: ApprovalStatus::Unapproved,
-                digest: None,
-                runs_unconfined: false,
-                unpinned: Vec::new(),
-                requests: everyday.requests.iter().cloned().chain([stored]).collect(),
-            });
+            let mut requests = [everyday.requests.as_slice(), &self.policy.everyday].concat();
+            if self.policy.switched_off(Switch::UserGrants).is_none() {
+                requests.push((
+                    ProjectGrants::source(&self.places),
+                    ProjectGrants::here(&self.places)?,
+                ));
+            }
+            return Ok(Approval { requests, ..Approval::none() });
         }
         let approvals = self.approvals.get_or_init(|| Approvals::read(&self.places, &self.policy));
-        Ok(approvals.as_ref().map_err(Clone::clone)?.of(owner, &self.places)?)
+        Ok(approvals.as_ref().map_err(Clone::clone)?.of(owner, &self.policy, &self.places)?)
     }
 
     /// Judges a subject. Runs nothing.
@@ -214,7 +214,7 @@ impl Planner {
     }
 
     fn surroundings(&self, plan: &Plan) -> Result<Surroundings, Error> {
-        let lines = plan.permitted().unwrap_or_default();
+        let lines = plan.lines_to_run().unwrap_or_default();
         let code: Vec<_> =
             lines.iter().filter(|line| !line.only_reads()).flat_map(texts_of).collect();
         let mut found = surroundings::find(&self.places, plan.env(), &code.join("\n"))?;
@@ -266,6 +266,51 @@ impl Planner {
     /// Appends events to the audit log. If that fails, nothing may run.
     pub fn record<'a>(&self, events: impl IntoIterator<Item = Event<'a>>) -> Result<(), Error> {
         self.recorder.record(events)
+    }
+
+    /// Has every later record name this agent.
+    pub fn set_agent(&self, agent: &'static str) {
+        let _ = self.recorder.agent.set(agent);
+    }
+
+    /// The same for the agent's own id of its conversation.
+    pub fn set_conversation(&self, id: &str) {
+        if !id.is_empty() {
+            let _ = self.recorder.conversation.set(id.to_owned());
+        }
+    }
+
+    /// The user's log.
+    pub fn audit_log(&self) -> &AuditLog {
+        &self.recorder.log
+    }
+
+    /// Sends the collector all that it lacks, and gives the number of records. `None` without a collector.
+    pub fn send_records(&self) -> Option<Result<usize, InputError>> {
+        self.recorder.export.as_ref().map(|export| export.send())
+    }
+
+    /// What a file tool lacks that has met this denial.
+    pub fn need_of_denial(&self, plan: &Plan, denial: Denial) -> Need {
+        let mut need = Need::default();
+        need.add_denials([&denial], &self.places);
+        let wanted =
+            Notes::new(&self.places, plan).wanted_for(&[Attempt { denial, argv: Vec::new() }]);
+        Need { wanted, ..need }
+    }
+
+    /// Records what the owner of `plan` lacks for something that is no command of its own.
+    pub fn record_need(&self, owner: Owner<'_>, plan: &Plan, need: &Need) -> Result<(), Error> {
+        self.record(self.recorder.owner_of(owner, plan).event(None, need))
+    }
+
+    /// Records a command that an agent runs as it would without skillcage, while no skill is active.
+    pub fn record_passed(&self, tool: &str, command: &str) -> Result<(), Error> {
+        let recorded = self.record([Event::Unconfined { skill: "", tool, command }]);
+        // A log that cannot be written stops only skills, unless the administrator requires each record.
+        let is_required =
+            self.policy.collector.as_ref().is_some_and(|collector| collector.required);
+        if is_required { recorded } else { Ok(()) }
     }
 
     /// One record for each line of a plan, before any of them runs.

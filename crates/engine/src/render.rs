@@ -6,6 +6,7 @@ use skillcage_grants::Ending;
 use skillcage_policy::{Owner, PermittedLine, Plan, placeholder_value};
 use skillcage_skill::{Arguments, InjectionForm, PlaceholderKind, Skill, Span};
 
+use crate::audit::Run;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::outcome::Outcome;
@@ -28,6 +29,15 @@ pub struct Rendered {
     pub outcomes: Vec<Outcome>,
 }
 
+/// The injections that have run, in order.
+#[derive(Default)]
+struct Injected {
+    texts: Vec<String>,
+    outcomes: Vec<Outcome>,
+    /// The first to fail: its place among these, and among the plan's lines.
+    failed: Option<(usize, usize)>,
+}
+
 impl Engine {
     /// Decides every injection, then runs them concurrently in one sandbox.
     ///
@@ -44,48 +54,26 @@ impl Engine {
         plan: &Plan,
     ) -> Result<Rendered, Error> {
         let run = self.record_decisions(Owner::Skill(skill), plan)?;
-        let (mut outputs, mut outcomes) = (Vec::new(), Vec::new());
-        if !plan.permitted().map_err(Clone::clone)?.is_empty() {
-            let permit = self.permit(plan)?;
-            let runner = Runner::open(self, plan, &permit, run)?;
-            let runs = (0..permit.lines().len()).map(|index| self.inject(&runner, index));
-            let failure_of = |(_, ended): &(String, Ended)| {
-                failure(ended.outcome.report.ending, &permit.lines()[ended.index])
-            };
-            let Finished { results, failed, error } = run_concurrently(
-                runs.collect(),
-                |result| failure_of(result).is_some(),
-                || runner.cancel(),
-            )
-            .await;
-            let failed = failed.and_then(|index| {
-                Some((results.iter().position(|(_, ended)| ended.index == index)?, index))
+        let lines = plan.lines_to_run().map_err(Clone::clone)?;
+        let Injected { texts, outcomes, failed } = match lines {
+            [] => Injected::default(),
+            _ if plan.unconfined().is_some() => self.inject_unconfined(plan, lines, &run).await?,
+            _ => self.inject_confined(plan, run).await?,
+        };
+        let outputs =
+            texts.into_iter().zip(&outcomes).map(|(text, outcome)| self.with_notes(text, outcome));
+        let mut outputs: Vec<_> = outputs.collect();
+        if let Some((at, index)) = failed {
+            let line = &plan.lines[index];
+            return Err(Error::Failed {
+                location: plan.text.location(line.span.start),
+                command: mask(&line.decision.command),
+                cause: failure(outcomes[at].report.ending, &lines[index]).unwrap_or_default(),
+                wanted: Box::new(outcomes[at].wanted.clone()),
+                output: outputs.swap_remove(at),
             });
-            let (texts, ended): (Vec<_>, Vec<_>) = results.into_iter().unzip();
-            outcomes = runner.finish(ended, error.as_ref())?;
-            error.map_or(Ok(()), Err)?;
-            outputs = texts
-                .into_iter()
-                .zip(&outcomes)
-                .map(|(text, outcome)| self.with_notes(text, outcome))
-                .collect();
-            if let Some((at, index)) = failed {
-                let (line, cause) = (
-                    &plan.lines[index],
-                    failure(outcomes[at].report.ending, &permit.lines()[index]),
-                );
-                let (location, command) =
-                    (plan.text.location(line.span.start), mask(&line.decision.command));
-                return Err(Error::Failed {
-                    location,
-                    command,
-                    cause: cause.unwrap_or_default(),
-                    wanted: Box::new(outcomes[at].wanted.clone()),
-                    output: outputs.swap_remove(at),
-                });
-            }
         }
-        let fills = match plan.disabled_by {
+        let fills = match plan.unconfined().map_or(&plan.disabled_by, |own| &own.disabled_by) {
             Some(_) => {
                 let counts = skill.injections.iter().filter(|injection| {
                     injection.form == InjectionForm::Inline || !injection.command.is_empty()
@@ -97,6 +85,46 @@ impl Engine {
             None => plan.lines.iter().map(|line| line.span.clone()).zip(outputs).collect(),
         };
         Ok(Rendered { text: assemble(skill, arguments, plan, fills), outcomes })
+    }
+
+    async fn inject_confined(&self, plan: &Plan, run: Run) -> Result<Injected, Error> {
+        let permit = self.permit(plan)?;
+        let runner = Runner::open(self, plan, &permit, run)?;
+        let runs = (0..permit.lines().len()).map(|index| self.inject(&runner, index));
+        let has_failed = |(_, ended): &(String, Ended)| {
+            failure(ended.outcome.report.ending, &permit.lines()[ended.index]).is_some()
+        };
+        let Finished { results, failed, error } =
+            run_concurrently(runs.collect(), has_failed, || runner.cancel()).await;
+        let failed = failed.and_then(|index| {
+            Some((results.iter().position(|(_, ended)| ended.index == index)?, index))
+        });
+        let (texts, ended): (Vec<_>, Vec<_>) = results.into_iter().unzip();
+        let outcomes = runner.finish(ended, error.as_ref())?;
+        error.map_or(Ok(Injected { texts, outcomes, failed }), Err)
+    }
+
+    async fn inject_unconfined(
+        &self,
+        plan: &Plan,
+        lines: &[PermittedLine],
+        run: &Run,
+    ) -> Result<Injected, Error> {
+        let inject = async |line| {
+            let mut capture = Capture::new(&self.places);
+            let outcome = self
+                .run_unconfined(plan, line, run, None, Sinks::of_text(&mut capture, None))
+                .await?;
+            Ok((as_injected(&capture.finish()), outcome))
+        };
+        let runs = lines.iter().enumerate().map(|line| inject(line)).collect();
+        let Finished { results, error, .. } = run_concurrently(runs, |_| false, || {}).await;
+        let (texts, outcomes): (Vec<_>, Vec<Outcome>) = results.into_iter().unzip();
+        let failed = outcomes
+            .iter()
+            .zip(lines)
+            .position(|(outcome, line)| failure(outcome.report.ending, line).is_some());
+        error.map_or(Ok(Injected { texts, outcomes, failed: failed.map(|at| (at, at)) }), Err)
     }
 
     async fn inject(&self, runner: &Runner<'_>, index: usize) -> Result<(String, Ended), Error> {

@@ -15,7 +15,8 @@ use skillcage_sandbox::{JobReport, SandboxError, Stdio, is_listening};
 use tokio::io::AsyncWrite;
 use tokio::sync::{Notify, watch};
 
-use crate::audit::{Event, RecordedEnding, Run, Written};
+use crate::applying::grant_for;
+use crate::audit::{Event, Need, RecordedEnding, Run, Written};
 use crate::backend::{Backend, Opened, Writes};
 use crate::engine::Engine;
 use crate::error::Error;
@@ -38,7 +39,7 @@ pub(crate) struct Runner<'a> {
     /// Only for the words of notes and records.
     plan: &'a Plan,
     permit: &'a Permit,
-    run_id: String,
+    run: Run,
     call: Call,
     /// With its lock.
     cache_layers: Option<(PathBuf, std::fs::File)>,
@@ -101,7 +102,7 @@ impl<'a> Runner<'a> {
             .digest
             .as_deref()
             .filter(|_| matches!(plan.approval.status, ApprovalStatus::Approved { .. }));
-        let header = Header::new(name, path, run.digest, commands);
+        let header = Header::new(name, path, run.owner.digest.clone(), commands);
         let call = Call::begin(
             &engine.places,
             header,
@@ -128,7 +129,7 @@ impl<'a> Runner<'a> {
             engine,
             plan,
             permit,
-            run_id: run.id,
+            run,
             call,
             cache_layers,
             backend,
@@ -153,21 +154,7 @@ impl<'a> Runner<'a> {
         sinks: Sinks<'_>,
     ) -> Result<Ended, Error> {
         let line = &self.permit.lines()[index];
-        let pipes = || -> io::Result<_> {
-            let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
-            let stderr_end =
-                if sinks.stderr.is_some() { stderr_end } else { stdout_end.try_clone()? };
-            let stdin = match stdin {
-                Some(pipe) => pipe.into(),
-                None => std::fs::File::open("/dev/null")?.into(),
-            };
-            Ok((
-                stdout,
-                stderr,
-                Stdio { stdin, stdout: stdout_end.into(), stderr: stderr_end.into() },
-            ))
-        };
-        let (stdout, stderr, stdio) = pipes().map_err(SandboxError::at("make pipes"))?;
+        let (stdout, stderr, stdio) = pipes(stdin, sinks.stderr.is_some())?;
         let validators = self.engine.validators()?;
         let budget = AtomicU64::new(self.permit.sandbox().limits.output_bytes);
         let pump = Pump {
@@ -179,7 +166,7 @@ impl<'a> Runner<'a> {
         };
         let requests = Requests::new(
             self.engine,
-            format!("{}/{index}", self.run_id),
+            self.run.id_of_line(index),
             self.plan,
             self.approving_command.clone(),
         );
@@ -239,7 +226,7 @@ impl<'a> Runner<'a> {
             has_asked_about_writes,
             has_asked_about_ports,
             had_server,
-            ..notes_for(self.engine, self.plan)
+            ..Notes::new(&self.engine.places, self.plan)
         };
         let mut notes = noted.of(&report, &attempts);
         notes.extend(
@@ -320,7 +307,7 @@ impl<'a> Runner<'a> {
             engine,
             plan,
             permit,
-            run_id,
+            run,
             call,
             cache_layers,
             backend,
@@ -344,8 +331,10 @@ impl<'a> Runner<'a> {
             || lines.iter().any(|line| {
                 line.was_cancelled || !matches!(line.outcome.report.ending, Ending::Exited(_))
             });
-        let notes =
-            Notes { approving_command: approving_command.as_deref(), ..notes_for(engine, plan) };
+        let notes = Notes {
+            approving_command: approving_command.as_deref(),
+            ..Notes::new(&engine.places, plan)
+        };
         let on_earlier_calls = notes.on_earlier_calls(&call.recovered, call.unseen.as_deref());
         let (mode, settlement) = match writes {
             Writes::Live(files) => (WriteMode::Live, call.settle_live(&files, was_interrupted)),
@@ -409,8 +398,18 @@ impl<'a> Runner<'a> {
                 .denials
                 .extend(settlement.dropped.iter().take(MAX_DROPPED_RECORDED).cloned());
         }
-        let runs: Vec<_> = lines.iter().map(|line| format!("{run_id}/{}", line.index)).collect();
-        engine.record(lines.iter().zip(&runs).map(|(line, run)| {
+        let runs: Vec<_> = lines.iter().map(|line| run.id_of_line(line.index)).collect();
+        let held = settlement.held.as_ref().map(|(_, change)| grant_for(change, &engine.places));
+        let need_of = |(at, Ended { outcome, .. }): (usize, &Ended)| {
+            let held = held.clone().filter(|_| at + 1 == lines.len()).unwrap_or_default();
+            let mut need = Need { wanted: outcome.wanted.clone().with(held), ..Need::default() };
+            need.add_denials(&outcome.report.denials, &engine.places);
+            need
+        };
+        let needs: Vec<_> = lines.iter().enumerate().map(need_of).collect();
+        let needs =
+            needs.iter().zip(&runs).filter_map(|(need, id)| run.owner.event(Some(id), need));
+        let outcomes = lines.iter().zip(&runs).map(|(line, run)| {
             let Outcome {
                 report: Report { programs, denials, killed, ending, .. }, changes, ..
             } = &line.outcome;
@@ -431,12 +430,13 @@ impl<'a> Runner<'a> {
                     .map(|(_, change)| Written::list(change, &Conflicts::new()))
                     .unwrap_or_default(),
                 written_count: applied.map_or(0, |(header, _)| header.paths),
-                view,
-                mode,
+                view: Some(view),
+                mode: Some(mode),
                 change: changes.id.as_deref(),
                 change_status: changes.status,
             }
-        }))?;
+        });
+        engine.record(needs.chain(outcomes))?;
         match settlement.failure.filter(|_| settlement.held.is_none()) {
             Some(failure) => Err(failure.into()),
             None => Ok(lines.into_iter().map(|line| line.outcome).collect()),
@@ -444,17 +444,21 @@ impl<'a> Runner<'a> {
     }
 }
 
-fn notes_for<'a>(engine: &'a Engine, plan: &'a Plan) -> Notes<'a> {
-    Notes {
-        places: &engine.places,
-        grants: plan.grants(),
-        line: "",
-        approving_command: None,
-        has_asked_about_writes: false,
-        has_asked_about_ports: false,
-        had_server: false,
-        wanted: Default::default(),
-    }
+/// The ends from which a job's output and errors are read, and the ends that it gets.
+pub(crate) fn pipes(
+    stdin: Option<PipeReader>,
+    keeps_errors_apart: bool,
+) -> Result<(PipeReader, PipeReader, Stdio), SandboxError> {
+    let make = || -> io::Result<_> {
+        let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
+        let stderr_end = if keeps_errors_apart { stderr_end } else { stdout_end.try_clone()? };
+        let stdin = match stdin {
+            Some(pipe) => pipe.into(),
+            None => std::fs::File::open("/dev/null")?.into(),
+        };
+        Ok((stdout, stderr, Stdio { stdin, stdout: stdout_end.into(), stderr: stderr_end.into() }))
+    };
+    make().map_err(SandboxError::at("make pipes"))
 }
 
 fn report_of(Settlement { applied, held, .. }: &Settlement) -> ChangeReport {

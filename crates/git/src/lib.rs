@@ -21,7 +21,7 @@ mod tokens;
 pub use config::{Config, ConfigFile, MAX_CONFIG_BYTES, Setting};
 pub use history::{Version, mode};
 pub use index::{Index, IndexEntry, ObjectFormat, hex};
-pub use objects::{is_large_object_of, is_loose_object_of};
+pub use objects::{blob_id, is_large_object_of, is_loose_object_of};
 pub use plumbing::Git;
 pub use refs::{RefMove, RefValue, Refs, parse_packed_refs, render_packed_refs};
 pub use repository::Repository;

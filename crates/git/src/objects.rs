@@ -28,7 +28,13 @@ pub fn is_loose_object_of(file: File, id: &str) -> bool {
     found.is_ok_and(|found| found == id) && compressed.fill_buf().is_ok_and(<[u8]>::is_empty)
 }
 
-/// The same for a file that LFS has stored.
+/// The id that a repository with SHA-1 ids gives a file of this content.
+pub fn blob_id(content: &[u8]) -> String {
+    let head = format!("blob {}\0", content.len());
+    crate::index::hex(&Sha1::new().chain_update(head).chain_update(content).finalize())
+}
+
+/// Whether `file` is what LFS has stored under `id`.
 pub fn is_large_object_of(file: File, id: &str) -> bool {
     digest::<Sha256>(file).is_ok_and(|found| found == id)
 }

@@ -19,6 +19,14 @@ pub struct HostRules {
     pub asks: bool,
 }
 
+/// The host and port of a URL. `None` if it has none, or has a user.
+pub fn target_of(url: &str) -> Option<(String, u16)> {
+    let url = url.parse::<http::Uri>().ok()?;
+    let authority = url.authority().filter(|authority| !authority.as_str().contains('@'))?;
+    let host = authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
+    Some((host, authority.port_u16().unwrap_or(443)))
+}
+
 impl HostRules {
     /// The deny rule that closes this host, if one does.
     pub fn denial(&self, host: &str, port: Option<u16>) -> Option<&str> {
@@ -56,14 +64,7 @@ impl HostRules {
 
     /// Whether another program may fetch this URL. An error holds the rule that denies it.
     pub fn allows_url(&self, url: &str) -> Result<bool, &str> {
-        let url = url.parse::<http::Uri>().unwrap_or_default();
-        let Some(authority) = url.authority().filter(|authority| !authority.as_str().contains('@'))
-        else {
-            return Ok(false);
-        };
-        let host =
-            authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
-        let port = authority.port_u16().unwrap_or(443);
+        let Some((host, port)) = target_of(url) else { return Ok(false) };
         // Nothing here checks where it resolves, so an address in any spelling must be named.
         let is_name = host.rsplit_once('.').is_some_and(|(_, top)| {
             top.starts_with(|c: char| c.is_ascii_alphabetic()) && top != "localhost"

@@ -40,7 +40,7 @@ pub use file_types::{
 pub use git_files::{GitFile, OPERATION_FOLDERS, is_git_folder, is_ordinary_ref};
 pub use git_paths::GitPath;
 pub use host::{HostRule, WEB_PORTS};
-pub use hosts::HostRules;
+pub use hosts::{HostRules, target_of};
 pub use limits::{Ending, Limit, Limits};
 pub use pattern::{Case, DenyPattern, PathPattern, PatternError};
 pub use programs::{ProgramGuard, StartedProgram};

@@ -57,6 +57,12 @@ impl Ceilings {
         self.bounds.push((file.clone(), ceiling));
     }
 
+    /// A preset is where an administrator starts from, so its ceilings do not bind their own grants.
+    fn binding(&self, asking: &LayerFile) -> impl Iterator<Item = &Bound> {
+        let is_managed = asking.layer == Layer::Managed;
+        self.bounds.iter().filter(move |(file, _)| !(is_managed && file.layer == Layer::Preset))
+    }
+
     /// Adds what `file` asks for to `grants`. Anything above a ceiling stops the run.
     pub(crate) fn grant(
         &self,
@@ -65,12 +71,12 @@ impl Ceilings {
         grants: &mut Grants,
         machine: Machine<'_>,
     ) -> Result<(), PolicyError> {
-        let granting = Granting { bounds: self.bounds.iter().collect(), machine };
+        let granting = Granting { bounds: self.binding(file).collect(), machine };
         granting.add_lists(file, &["allow"], request, grants)?;
         for rule in file.rules(&["allow", "grants"], &request.grants) {
             self.definition(&rule)?;
             granting.check(&rule, List::Grants, |limit| Ok(limit.text == rule.text))?;
-            self.grant_named(&rule, grants, machine)?;
+            self.grant_named(file, &rule, grants, machine)?;
         }
         for rule in file.rules(&["allow", "sockets"], &request.sockets) {
             // No list of a ceiling can bound what the server behind a socket does.
@@ -125,6 +131,7 @@ impl Ceilings {
 
     fn grant_named(
         &self,
+        asking: &LayerFile,
         rule: &Rule,
         grants: &mut Grants,
         machine: Machine<'_>,
@@ -135,7 +142,7 @@ impl Ceilings {
             ceiling.grants.is_some() && (file.layer == Layer::Preset || file.layer >= capping.layer)
         };
         let granting = Granting {
-            bounds: self.bounds.iter().filter(|bound| !is_vouched(bound)).collect(),
+            bounds: self.binding(asking).filter(|bound| !is_vouched(bound)).collect(),
             machine,
         };
         if grant.git == Some(GitAccess::Write) {

@@ -184,9 +184,10 @@ impl SubjectRules<'_> {
         context: &LineContext<'_>,
         needs: &Uncovered,
     ) -> Objection {
+        let needs = rule_for(command, needs, context);
         match self.ignored.iter().find(|(_, ignored)| ignored.covers(command, context).is_ok()) {
-            Some((setting, _)) => Objection::RulesIgnored { setting: setting.clone() },
-            None => Objection::NoRule { needs: rule_for(command, needs, context) },
+            Some((setting, _)) => Objection::RulesIgnored { setting: setting.clone(), needs },
+            None => Objection::NoRule { needs },
         }
     }
 
@@ -200,7 +201,9 @@ impl SubjectRules<'_> {
                 .chain(command.words.iter().cloned())
                 .collect();
             forms.iter_mut().for_each(|forms| {
-                forms.extend((!command.assignments.is_empty()).then(|| Vec::clone(&assigned)))
+                if !command.assignments.is_empty() {
+                    forms.push(Vec::clone(&assigned));
+                }
             });
             let matches = |rule: &CommandRule| {
                 forms

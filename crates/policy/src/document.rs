@@ -7,8 +7,10 @@ use serde_json::Value;
 use skillcage_skill::{InputError, SourceFile, yaml};
 
 use crate::limits::{LimitValues, is_usable};
+use crate::mode::Mode;
 use crate::request::{List, Request};
 use crate::rule::{Layer, Rule, Source};
+use crate::sources::{DeclaredApproval, DeclaredBlock};
 
 const VERSION: u32 = 1;
 
@@ -17,13 +19,18 @@ const VERSION: u32 = 1;
 pub(crate) struct Document {
     pub version: Option<u32>,
     pub extends: Option<String>,
+    pub mode: Option<Mode>,
     pub shell: Option<bool>,
     pub native: Option<bool>,
     pub unapproved_skills: Option<bool>,
+    pub exceptions: Option<bool>,
+    pub user_grants: Option<bool>,
+    pub confine_all: bool,
     pub broad_rules: Option<bool>,
     pub new_files: Option<bool>,
     pub view: Option<skillcage_grants::View>,
     pub syslog: Option<std::path::PathBuf>,
+    pub otlp: Option<Collector>,
     pub bundled_scripts: Option<bool>,
     pub validators: Vec<DeclaredValidator>,
     pub suppress: Vec<DeclaredSuppression>,
@@ -32,6 +39,9 @@ pub(crate) struct Document {
     pub trusted_installers: Vec<String>,
     pub delegated: bool,
     pub allow: Allow,
+    pub everyday: Request,
+    pub approve: Vec<DeclaredApproval>,
+    pub block: Vec<DeclaredBlock>,
     pub ask: Ask,
     pub deny: Deny,
     pub ceiling: Ceiling,
@@ -39,6 +49,20 @@ pub(crate) struct Document {
     pub programs: Option<Vec<String>>,
     pub limits: LimitValues,
     pub grants: BTreeMap<String, NamedGrant>,
+}
+
+/// The OpenTelemetry collector that audit records also go to.
+#[derive(Clone, Debug, serde::Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Collector {
+    /// Its address for OTLP over HTTP.
+    pub endpoint: String,
+    /// What each request carries.
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    /// Whether nothing may run until it has taken the record.
+    #[serde(default)]
+    pub required: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -21,6 +21,14 @@ pub enum PolicyError {
         /// The ceiling.
         ceiling: Source,
     },
+    /// Someone other than the administrator asks for a grant.
+    #[error("{grant} cannot be granted, since {setting} leaves grants to the administrator")]
+    NotManaged {
+        /// What was asked for.
+        grant: Rule,
+        /// The setting that forbids it.
+        setting: Source,
+    },
 }
 
 /// Why a plan gives no permit.

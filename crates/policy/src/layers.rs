@@ -1,7 +1,6 @@
 //! Adds up the layers' files, from the least trusted to the most.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use skillcage_base::{InputError, SourceFile};
 
@@ -11,14 +10,17 @@ use crate::document::{Anchor, Document, LayerFile};
 use crate::error::PolicyError;
 use crate::limits::is_usable;
 use crate::machine::Machine;
+use crate::mode::ModeSettings;
 use crate::policy::{Policy, Switch};
 use crate::request::{Overrides, Request};
-use crate::rule::{CommandRule, Layer, Rule, ToolRule};
+use crate::rule::{CommandRule, Layer, Rule, Source, ToolRule};
+use crate::sources::{Block, PolicyApproval};
 use crate::suppressions::Suppression;
 use crate::validators::{ValidatorCode, ValidatorEntry};
 
 const PRESETS: &[(&str, &str)] = &[
     ("standard", include_str!("../../../policies/standard.yaml")),
+    ("team", include_str!("../../../policies/team.yaml")),
     ("strict", include_str!("../../../policies/strict.yaml")),
     ("wasm-only", include_str!("../../../policies/wasm-only.yaml")),
     ("no-shell", include_str!("../../../policies/no-shell.yaml")),
@@ -63,12 +65,27 @@ impl Policy {
         overrides: &Overrides,
         machine: Machine<'_>,
     ) -> Result<Self, PolicyError> {
-        let policy = Self {
+        let mut policy = Self {
             trusted: files.trusted,
             timeout_flag: overrides.timeout_seconds,
             ..Self::default()
         };
-        let mut sum = Sum { policy, requests: Vec::new(), machine };
+        // This decides what each lesser layer may do, so it is found out first.
+        for file in files.policies.get(&Layer::Managed).into_iter().flatten() {
+            if let Some(setting) =
+                ending_user_grants(&LayerFile::new(Layer::Managed, file.clone()))?
+            {
+                policy.switch_off(Switch::Exceptions, setting.clone());
+                policy.switch_off(Switch::UserGrants, setting);
+            }
+        }
+        let mut sum = Sum {
+            policy,
+            requests: Vec::new(),
+            modes: ModeSettings::default(),
+            is_in_chosen: false,
+            machine,
+        };
         sum.add_preset("standard")?;
         sum.add_policy(&LayerFile::new(
             Layer::Preset,
@@ -80,7 +97,11 @@ impl Policy {
             }
             match files.chosen.take() {
                 Some(Chosen::Preset(name)) => sum.add_preset(&name)?,
-                Some(Chosen::File(file)) => sum.add_policy_file(layer, file)?,
+                Some(Chosen::File(file)) => {
+                    sum.is_in_chosen = true;
+                    sum.add_policy_file(layer, file)?;
+                    sum.is_in_chosen = false;
+                }
                 None => {}
             }
             for file in files.settings.remove(&layer).unwrap_or_default() {
@@ -89,11 +110,28 @@ impl Policy {
             }
         }
         sum.add_overrides(overrides)?;
-        let Sum { mut policy, requests, .. } = sum;
+        let Sum { mut policy, requests, modes, .. } = sum;
+        modes.settle(&mut policy);
+        let mut above_ceiling = Vec::new();
         for (file, request) in &requests {
-            policy.ceilings.grant(file, request, &mut policy.grants, machine)?;
+            let granted = policy.grant(file, request, machine);
+            policy.tolerate(granted, &mut above_ceiling)?;
         }
-        Ok(policy)
+        Ok(Self { above_ceiling, ..policy })
+    }
+
+    fn grant(
+        &mut self,
+        file: &LayerFile,
+        request: &Request,
+        machine: Machine<'_>,
+    ) -> Result<(), PolicyError> {
+        // An agent's client passes on its own timeout, and the managed limits bound that.
+        let asked = Request { seconds: None, ..request.clone() };
+        if file.layer == Layer::User && asked != Request::default() {
+            self.require_user_grants(&Rule { text: asked.to_string(), source: file.source(&[]) })?;
+        }
+        self.ceilings.grant(file, request, &mut self.grants, machine)
     }
 
     /// The `standard` preset alone.
@@ -106,14 +144,34 @@ impl Policy {
         let mut grants = self.grants.denials_over(Self::standard(machine)?.grants);
         let file = LayerFile::new(Layer::User, SourceFile::new("the trial", ""));
         Ceilings::default().grant(&file, decoys, &mut grants, machine)?;
-        Ok(Self { grants, timeout_flag: None, ..self.clone() })
+        Ok(Self { grants, timeout_flag: None, reported_by: None, ..self.clone() })
     }
+}
+
+fn preset_file(name: &str) -> Option<SourceFile> {
+    let (_, text) = PRESETS.iter().find(|(preset, _)| *preset == name)?;
+    Some(SourceFile::new(format!("<preset {name}>"), text))
+}
+
+/// The place where a managed policy, itself or through its preset, says `user-grants: false`.
+fn ending_user_grants(file: &LayerFile) -> Result<Option<Source>, InputError> {
+    let document = file.document()?;
+    let (key, user_grants) = match document.extends.as_deref().and_then(preset_file) {
+        Some(preset) if document.user_grants.is_none() => {
+            ("extends", LayerFile::new(Layer::Preset, preset).document()?.user_grants)
+        }
+        _ => ("user-grants", document.user_grants),
+    };
+    Ok((user_grants == Some(false)).then(|| file.source(&[key])))
 }
 
 /// Requests wait until every ceiling is known.
 struct Sum<'a> {
     policy: Policy,
     requests: Vec<(LayerFile, Request)>,
+    modes: ModeSettings,
+    /// Whether the file that is being added is that of `--policy`.
+    is_in_chosen: bool,
     machine: Machine<'a>,
 }
 
@@ -124,12 +182,9 @@ impl Sum<'_> {
     }
 
     fn add_preset(&mut self, name: &str) -> Result<(), InputError> {
-        let label = PathBuf::from(format!("<preset {name}>"));
-        let preset = PRESETS.iter().find(|(preset, _)| *preset == name);
-        let new = preset.filter(|_| !self.policy.files.contains(&label));
-        new.map_or(Ok(()), |(_, text)| {
-            self.add_policy_file(Layer::Preset, SourceFile::new(label, text))
-        })
+        let new = preset_file(name)
+            .filter(|file| !self.policy.files.iter().any(|known| known == file.path()));
+        new.map_or(Ok(()), |file| self.add_policy_file(Layer::Preset, file))
     }
 
     fn add_policy(&mut self, file: &LayerFile) -> Result<(), InputError> {
@@ -143,15 +198,13 @@ impl Sum<'_> {
             self.add_preset(name)?;
         }
         self.add_restrictions(file, &document)?;
+        self.add_managed_keys(file, &document)?;
+        self.modes.add(file, document.mode, self.is_in_chosen, &mut self.policy, self.machine);
+        let approvals = PolicyApproval::all_in(file, &document.approve)?;
         let (policy, places) = (&mut self.policy, self.machine.places);
         let may_grant = policy.may_grant(file);
         if file.layer == Layer::Managed || !may_grant {
             policy.grants.limits.bound(&document.limits, &file.source(&["limits"]));
-        }
-        if document.syslog.is_some() && file.layer != Layer::Managed {
-            return Err(file
-                .source(&["syslog"])
-                .error("only a managed policy can send records to syslog"));
         }
         // The private view is the stronger, so a project that is not trusted can ask for no other.
         if let Some(view) =
@@ -160,7 +213,6 @@ impl Sum<'_> {
         {
             policy.view = Some((view, file.source(&["view"])));
         }
-        policy.syslog = document.syslog.clone().or(policy.syslog.take());
         for rule in command_rules(file, "allow", &document.allow.commands)? {
             policy.add_allowed(file, rule);
         }
@@ -171,19 +223,28 @@ impl Sum<'_> {
                 false => policy.ignore(validator.source),
             }
         }
+        if document.delegated && file.layer != Layer::Project {
+            policy.delegating.push(file.layer);
+        }
         let request = document.allow.request();
         if !may_grant {
-            if request != Request::default() {
-                policy.ignore(file.source(&["allow"]));
+            let asks = [
+                ("allow", request != Request::default()),
+                ("everyday", document.everyday != Request::default()),
+                ("approve", !approvals.is_empty()),
+            ];
+            for (key, _) in asks.into_iter().filter(|(_, is_there)| *is_there) {
+                policy.ignore(file.source(&[key]));
             }
             return Ok(());
+        }
+        policy.approvals.extend(approvals);
+        if document.everyday != Request::default() {
+            policy.everyday.push((file.source(&["everyday"]), document.everyday.clone()));
         }
         policy.grants.limits.set(&document.limits);
         policy.finding_rules.add(file, &document, places)?;
         policy.suppressions.extend(Suppression::all_in(file, &document.suppress, places)?);
-        policy
-            .delegating
-            .extend((document.delegated && file.layer != Layer::Project).then_some(file.layer));
         self.requests.push((file.clone(), request));
         document
             .grants
@@ -191,12 +252,48 @@ impl Sum<'_> {
             .try_for_each(|(name, grant)| policy.ceilings.define(file, name, grant))
     }
 
+    fn add_managed_keys(
+        &mut self,
+        file: &LayerFile,
+        document: &Document,
+    ) -> Result<(), InputError> {
+        let keys = [
+            ("syslog", document.syslog.is_some()),
+            ("otlp", document.otlp.is_some()),
+            ("user-grants", document.user_grants.is_some() && file.layer != Layer::Preset),
+        ];
+        if let Some((key, _)) =
+            keys.iter().find(|(_, is_set)| *is_set && file.layer != Layer::Managed)
+        {
+            return Err(file
+                .source(&[key])
+                .error(format!("only a managed policy can set `{key}`")));
+        }
+        let is_address =
+            |endpoint: &str| endpoint.starts_with("http://") || endpoint.starts_with("https://");
+        if document.otlp.as_ref().is_some_and(|collector| !is_address(&collector.endpoint)) {
+            return Err(file
+                .source(&["otlp", "endpoint"])
+                .error("the endpoint must start with https:// or http://"));
+        }
+        self.policy.syslog = document.syslog.clone().or(self.policy.syslog.take());
+        self.policy.collector = document.otlp.clone().or(self.policy.collector.take());
+        Ok(())
+    }
+
     fn add_restrictions(
         &mut self,
         file: &LayerFile,
         document: &Document,
     ) -> Result<(), InputError> {
+        let exceptions = match document.exceptions {
+            Some(_) => (Switch::Exceptions, "exceptions", document.exceptions),
+            None => (Switch::Exceptions, "unapproved-skills", document.unapproved_skills),
+        };
+        self.policy.blocks.extend(Block::all_in(file, &document.block)?);
         let switches = [
+            exceptions,
+            (Switch::UnconfinedShell, "confine-all", Some(!document.confine_all)),
             (Switch::Shell, "shell", document.shell),
             (Switch::Native, "native", document.native),
             (Switch::UnapprovedSkills, "unapproved-skills", document.unapproved_skills),

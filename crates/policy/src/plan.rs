@@ -36,6 +36,8 @@ pub enum ApprovalStatus {
     Approved { lock: Source },
     /// It differs from what was approved, so its grants are suspended.
     Changed { lock: Source, files: Vec<String> },
+    /// A policy's `block` names it.
+    Blocked { setting: Source, why: Option<String> },
 }
 
 /// What the locks say about an owner.
@@ -51,6 +53,31 @@ pub struct Approval {
     pub unpinned: Vec<PathBuf>,
     /// The grants that hold, each with its lock.
     pub requests: Vec<(Source, Request)>,
+    /// Why a trusted source that it claims to come from does not approve it.
+    pub unverified: Option<String>,
+}
+
+impl Approval {
+    /// For an owner that nothing knows.
+    pub fn none() -> Self {
+        Self {
+            status: ApprovalStatus::Unapproved,
+            digest: None,
+            runs_unconfined: false,
+            unpinned: Vec::new(),
+            requests: Vec::new(),
+            unverified: None,
+        }
+    }
+}
+
+/// What happens to a subject in report mode, which is what would happen without skillcage.
+#[derive(Debug)]
+pub struct UnconfinedPlan {
+    /// The lines that run, or why the agent's client would run none.
+    pub lines: Result<Vec<PermittedLine>, Refusal>,
+    /// The client's setting that turns injections into placeholders, if one does.
+    pub disabled_by: Option<Source>,
 }
 
 /// Gives a validator's objection to a command's words, if it has one.
@@ -111,7 +138,10 @@ pub struct Plan {
     pub approval: Approval,
     /// The values of `${CLAUDE_…}`.
     pub variables: BTreeMap<String, String>,
+    /// In report mode: the grants that would have stopped the run.
+    pub above_ceiling: Vec<PolicyError>,
     permitted: Result<Vec<PermittedLine>, Refusal>,
+    unconfined: Option<UnconfinedPlan>,
     confinement: Confinement,
     env: BTreeMap<String, String>,
     programs: ProgramRules,
@@ -119,10 +149,11 @@ pub struct Plan {
 }
 
 impl Policy {
-    /// Whether the ceilings would let this be granted.
+    /// Whether the user may grant this, and the ceilings let them.
     pub fn can_grant(&self, request: &Request, machine: Machine<'_>) -> bool {
         let file = LayerFile::new(Layer::User, SourceFile::new("an answer", ""));
-        self.ceilings.grant(&file, request, &mut Grants::default(), machine).is_ok()
+        self.switched_off(Switch::UserGrants).is_none()
+            && self.ceilings.grant(&file, request, &mut Grants::default(), machine).is_ok()
     }
 
     /// Judges a subject. Runs nothing.
@@ -131,11 +162,36 @@ impl Policy {
         subject: Subject<'_>,
         inputs: PlanInputs<'_, E>,
     ) -> Result<Plan, E> {
-        let PlanInputs { machine, variables, approval, .. } = &inputs;
+        let mut plan = self.plan_enforced(subject, &inputs)?;
+        if self.reported_by.is_none() || matches!(subject.action, Action::Trial(_)) {
+            return Ok(plan);
+        }
+        let only_commands = |(lock, request): (Source, Request)| {
+            (lock, Request { commands: request.commands, ..Request::default() })
+        };
+        let requests = inputs.approval.requests.into_iter().map(only_commands).collect();
+        let approval = Approval { requests, ..Approval::none() };
+        let inputs =
+            PlanInputs { approval, findings: Vec::new(), veto: &|_, _| Ok::<_, E>(None), ..inputs };
+        let Plan { permitted: lines, disabled_by, .. } =
+            self.of_client_alone().plan_enforced(subject, &inputs)?;
+        // A WASM helper runs only through skillcage, so confining it breaks nothing that worked.
+        if lines.iter().flatten().all(|line| line.helpers.is_empty()) {
+            plan.unconfined = Some(UnconfinedPlan { lines, disabled_by });
+        }
+        Ok(plan)
+    }
+
+    fn plan_enforced<E: From<PolicyError>>(
+        &self,
+        subject: Subject<'_>,
+        inputs: &PlanInputs<'_, E>,
+    ) -> Result<Plan, E> {
+        let PlanInputs { machine, variables, approval, .. } = inputs;
         let rules = SubjectRules::new(self, subject, variables, &approval.requests, *machine)?;
         let confinement = Confinement {
             unpinned: approval.unpinned.clone(),
-            helper_runner: helper_runner(&inputs, &rules.grants),
+            helper_runner: helper_runner(inputs, &rules.grants),
             ..self.confinement(&rules)
         };
         let mut env = environment(machine.places, &rules.grants, variables, inputs.executable);
@@ -189,7 +245,9 @@ impl Policy {
             disabled_by: self.switched_off(Switch::Shell).cloned(),
             approval: approval.clone(),
             variables: variables.clone(),
+            above_ceiling: rules.above_ceiling.clone(),
             permitted: Ok(Vec::new()),
+            unconfined: None,
             confinement,
             programs: ProgramRules::new(denied, &self.program_lists, path, machine.disk),
             env,
@@ -235,31 +293,34 @@ impl Policy {
         status: &ApprovalStatus,
         findings: &[(Span, Objection)],
     ) -> Option<(SourceFile, Vec<CommandVerdict>)> {
-        let changed = match status {
-            ApprovalStatus::Approved { .. } => None,
-            ApprovalStatus::Changed { files, .. } => Some(files.clone()),
-            ApprovalStatus::Unapproved => Some(Vec::new()),
-        };
         // Each active skill is judged by itself, before any everyday command.
-        let changed = changed.filter(|_| subject.owner.everyday().is_none());
-        let unapproved = self.switched_off(Switch::UnapprovedSkills).zip(changed);
-        if findings.is_empty() && unapproved.is_none() {
+        let required = self
+            .switched_off(Switch::UnapprovedSkills)
+            .filter(|_| subject.owner.everyday().is_none());
+        let unapproved = |changed| {
+            required.map(|setting| Objection::Unapproved { setting: setting.clone(), changed })
+        };
+        let objection = match status.clone() {
+            ApprovalStatus::Approved { .. } => None,
+            ApprovalStatus::Changed { files, .. } => unapproved(files),
+            ApprovalStatus::Unapproved => unapproved(Vec::new()),
+            ApprovalStatus::Blocked { setting, why } => Some(Objection::Blocked { setting, why }),
+        };
+        if findings.is_empty() && objection.is_none() {
             return None;
         }
         let text = match subject.owner {
             Owner::Skill(skill) => skill.source.clone(),
             other => SourceFile::new(other.path(), ""),
         };
-        let unapproved = unapproved.map(|(setting, changed)| {
-            (text.line_span(1), Objection::Unapproved { setting: setting.clone(), changed })
-        });
+        let objection = objection.map(|objection| (text.line_span(1), objection));
         let command = format!("the skill {}", subject.owner.name());
         let refusal = |(span, objection)| CommandVerdict {
             command: command.clone(),
             span,
             ruling: Verdict::Refused(objection),
         };
-        Some((text, findings.iter().cloned().chain(unapproved).map(refusal).collect()))
+        Some((text, findings.iter().cloned().chain(objection).map(refusal).collect()))
     }
 }
 
@@ -311,6 +372,21 @@ impl Plan {
     /// The lines that would run, or why none would.
     pub fn permitted(&self) -> Result<&[PermittedLine], &Refusal> {
         self.permitted.as_deref()
+    }
+
+    /// What happens in the place of that, if the policy is only reported on.
+    pub fn unconfined(&self) -> Option<&UnconfinedPlan> {
+        self.unconfined.as_ref()
+    }
+
+    /// The lines that do run, in either mode, or why none does.
+    pub fn lines_to_run(&self) -> Result<&[PermittedLine], &Refusal> {
+        self.unconfined.as_ref().map_or(&self.permitted, |plan| &plan.lines).as_deref()
+    }
+
+    /// What is checked as each program starts.
+    pub fn programs(&self) -> &ProgramRules {
+        &self.programs
     }
 
     /// What the policy grants this subject.

@@ -4,16 +4,19 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use skillcage_base::InputError;
 use skillcage_shell::Word;
 use skillcage_skill::{Skill, SourceFile};
 
 use crate::ceilings::Ceilings;
 use crate::coverage::Coverage;
-use crate::document::LayerFile;
+use crate::document::{Collector, LayerFile};
 use crate::error::PolicyError;
 use crate::grants::Grants;
 use crate::machine::Machine;
+use crate::request::Request;
 use crate::rule::{CommandRule, Layer, Rule, Source};
+use crate::sources::{Block, PolicyApproval};
 use crate::suppressions::Suppression;
 use crate::validators::ValidatorEntry;
 use skillcage_grants::Kind;
@@ -35,6 +38,12 @@ pub enum Switch {
     NewFiles,
     /// Allow rules other than the administrator's.
     UnmanagedRules,
+    /// Grants, approvals and answers other than the administrator's.
+    UserGrants,
+    /// A person's word that one call may run outside the sandbox.
+    Exceptions,
+    /// Leaving an agent's shell commands alone while no skill is active.
+    UnconfinedShell,
 }
 
 /// A value of `skillOverrides`.
@@ -66,11 +75,27 @@ pub struct Policy {
     pub view: Option<(skillcage_grants::View, Source)>,
     /// The socket that audit records also go to.
     pub syslog: Option<PathBuf>,
+    /// The collector that they also go to.
+    pub collector: Option<Collector>,
+    /// The setting that has the policy only reported on, if one does.
+    pub reported_by: Option<Source>,
+    /// Those that stand in policies, from the least trusted layer to the most.
+    pub approvals: Vec<PolicyApproval>,
+    /// What must not run.
+    pub blocks: Vec<Block>,
+    /// What everyday commands get in every project.
+    pub everyday: Vec<(Source, Request)>,
+    /// The settings that do not count, each with the cause.
+    pub overruled: Vec<InputError>,
     /// The files that were read.
     pub files: Vec<PathBuf>,
-    /// Where the project asks for grants that do not count.
+    /// Where a layer that may not grant asks for grants.
     pub ignored: Vec<Source>,
     pub(crate) allow: Vec<CommandRule>,
+    /// The allow rules of the layers that may not grant.
+    pub(crate) ignored_allow: Vec<CommandRule>,
+    /// In report mode: the grants that would have stopped the run.
+    pub(crate) above_ceiling: Vec<PolicyError>,
     pub(crate) ask: Vec<CommandRule>,
     pub(crate) deny: Vec<CommandRule>,
     pub(crate) command_ceilings: Vec<(Source, Coverage)>,
@@ -110,7 +135,32 @@ impl Policy {
             location: skillcage_base::Location::file("skillcage apply"),
         };
         let rule = Rule { text: path.display().to_string(), source };
+        self.require_user_grants(&rule)?;
         self.ceilings.check_write(&rule, Some(path).filter(|_| kind != Kind::Git), machine)
+    }
+
+    /// Fails if only the administrator may grant. `rule` is what the user asks for.
+    pub(crate) fn require_user_grants(&self, rule: &Rule) -> Result<(), PolicyError> {
+        self.switched_off(Switch::UserGrants).map_or(Ok(()), |setting| {
+            Err(PolicyError::NotManaged { grant: rule.clone(), setting: setting.clone() })
+        })
+    }
+
+    /// In report mode, a grant that goes too far is left out and kept in `noted`, and stops nothing.
+    pub(crate) fn tolerate(
+        &self,
+        granted: Result<(), PolicyError>,
+        noted: &mut Vec<PolicyError>,
+    ) -> Result<(), PolicyError> {
+        match granted {
+            Err(error)
+                if self.reported_by.is_some() && !matches!(error, PolicyError::Invalid(_)) =>
+            {
+                noted.push(error);
+                Ok(())
+            }
+            granted => granted,
+        }
     }
 
     /// Takes over what the policy of a folder above denies.
@@ -122,7 +172,23 @@ impl Policy {
         own.hosts.deny.extend(theirs.hosts.deny);
         self.deny.extend(above.deny);
         self.ask.extend(above.ask);
+        self.blocks.extend(above.blocks);
         self.files.extend(above.files.into_iter().filter(|file| file.is_absolute()));
+    }
+
+    /// The setting under which no person may let a call run outside the sandbox, if there is one.
+    pub fn forbidding_exceptions(&self) -> Option<&Source> {
+        self.switched_off(Switch::Exceptions)
+    }
+
+    /// Whether an agent's shell commands are confined even while no skill is active.
+    pub fn confines_all(&self) -> bool {
+        self.switched_off(Switch::UnconfinedShell).is_some()
+    }
+
+    /// The timeout that the caller has given, in seconds.
+    pub fn timeout_flag(&self) -> Option<f64> {
+        self.timeout_flag
     }
 
     /// Whether any rule denies a command.
@@ -168,13 +234,22 @@ impl Policy {
     }
 
     pub(crate) fn may_grant(&self, file: &LayerFile) -> bool {
-        file.layer != Layer::Project || self.trusts(&file.file)
+        match file.layer {
+            Layer::User | Layer::Project if self.switched_off(Switch::UserGrants).is_some() => {
+                false
+            }
+            Layer::Project => self.trusts(&file.file),
+            _ => true,
+        }
     }
 
     pub(crate) fn add_allowed(&mut self, file: &LayerFile, rule: CommandRule) {
         match self.may_grant(file) {
             true => self.allow.push(rule),
-            false => self.ignore(rule.rule.source),
+            false => {
+                self.ignore(rule.rule.source.clone());
+                self.ignored_allow.push(rule);
+            }
         }
     }
 

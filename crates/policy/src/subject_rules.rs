@@ -29,6 +29,8 @@ pub(crate) struct SubjectRules<'a> {
     /// Rules that would count but for a setting.
     pub ignored: Vec<(Source, Coverage)>,
     pub deny: Vec<CommandRule>,
+    /// In report mode: the grants that would have stopped the run.
+    pub above_ceiling: Vec<PolicyError>,
 }
 
 impl<'a> SubjectRules<'a> {
@@ -51,11 +53,13 @@ impl<'a> SubjectRules<'a> {
             allowed: Coverage { rules: Vec::new(), read_only: true, bundled_scripts: false },
             ignored: Vec::new(),
             deny: filled(&policy.deny),
+            above_ceiling: policy.above_ceiling.clone(),
         };
         let mut approved_commands = Vec::new();
         for (lock, request) in approved {
             let file = LayerFile::new(lock.layer, SourceFile::new(&lock.location.file, ""));
-            policy.ceilings.grant(&file, request, &mut rules.grants, machine)?;
+            let granted = policy.ceilings.grant(&file, request, &mut rules.grants, machine);
+            policy.tolerate(granted, &mut rules.above_ceiling)?;
             approved_commands.extend(command_rules(&file, "allow", &request.commands)?);
         }
         rules.grants.limits.set_seconds(policy.timeout_flag);

@@ -55,8 +55,10 @@ pub enum Objection {
     Finding { validator: String, message: String, help: String },
     /// A validator objects to the command.
     Vetoed { validator: String, message: String },
-    /// The skill's own rules do not count.
-    RulesIgnored { setting: Source },
+    /// The skill's own rules do not count. `needs` is the narrowest rule that would cover the command.
+    RulesIgnored { setting: Source, needs: String },
+    /// A policy's `block` names the skill.
+    Blocked { setting: Source, why: Option<String> },
 }
 
 /// Allowed or refused.
@@ -154,8 +156,12 @@ impl fmt::Display for Objection {
             Self::Vetoed { validator, message } => {
                 write!(f, "vetoed by the validator {validator}: {message}")
             }
+            Self::Blocked { setting, why: None } => write!(f, "it is blocked by {setting}"),
+            Self::Blocked { setting, why: Some(why) } => {
+                write!(f, "it is blocked by {setting}: {why}")
+            }
             Self::SwitchedOff { setting } => write!(f, "switched off at {setting}"),
-            Self::RulesIgnored { setting } => {
+            Self::RulesIgnored { setting, .. } => {
                 write!(f, "the rule that covers it does not count, because of {setting}")
             }
         }
@@ -163,6 +169,12 @@ impl fmt::Display for Objection {
 }
 
 impl Objection {
+    /// The pattern of a rule that would cover the command, if only that is lacking.
+    pub fn needed_pattern(&self) -> Option<&str> {
+        let (Self::NoRule { needs } | Self::RulesIgnored { needs, .. }) = self else { return None };
+        ToolRule::parse(needs)?.granted_commands()
+    }
+
     /// The smallest change that would allow the command.
     pub fn remedy(&self) -> String {
         match self {
@@ -170,7 +182,7 @@ impl Objection {
                 format!("narrow or remove that rule at {}; no allow rule overrides it", rule.source)
             }
             Self::NoRule { needs } => {
-                let pattern = ToolRule::parse(needs).and_then(|rule| rule.granted_commands());
+                let pattern = self.needed_pattern();
                 let flag = format!("--allow-command '{}'", pattern.unwrap_or("*").replace('\'', "'\\''"));
                 if pattern.and_then(open_interpreter).is_some() {
                     format!("move this code into a bundled script, and allow that; `{needs}` or {flag} would allow any code, confined")
@@ -191,18 +203,19 @@ impl Objection {
             Self::Unapproved { .. } => {
                 "look at it with `skillcage review`, then run `skillcage approve`; or `skillcage trust`, if a teammate has approved it in this project's lock".into()
             }
+            Self::Blocked { .. } => "remove the skill; no approval lifts a block".into(),
             Self::Finding { help, .. } => help.clone(),
             Self::Vetoed { .. } => "change the command, or that validator's settings".into(),
             Self::Hazard { .. } => "move this into a bundled script, or grant all of `Bash`".into(),
             Self::Syntax { .. } => {
                 "correct the command, or remove the `!` if it is only an example".into()
             }
-            Self::SwitchedOff { setting } | Self::RulesIgnored { setting }
+            Self::SwitchedOff { setting } | Self::RulesIgnored { setting, .. }
                 if setting.layer == Layer::Preset =>
             {
                 "use a policy that does not extend that preset, or ask whoever set it".into()
             }
-            Self::SwitchedOff { setting } | Self::RulesIgnored { setting } => {
+            Self::SwitchedOff { setting } | Self::RulesIgnored { setting, .. } => {
                 format!("change the setting at {setting}")
             }
         }

@@ -38,6 +38,17 @@ const SYSTEM_BUNDLES: &[&str] = &[
     "/etc/ssl/cert.pem",
 ];
 
+/// Those of `env` that name the user's proxy and certificates.
+pub fn connection_variables(env: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    let counts = |name: &str| {
+        BUNDLE_VARIABLES.contains(&name) || name.to_ascii_lowercase().ends_with("_proxy")
+    };
+    env.iter()
+        .filter(|(name, _)| counts(name))
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect()
+}
+
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
@@ -140,6 +151,18 @@ impl Upstream {
             // A client that speaks HTTP/2 in the clear knows that its server does.
             false => Opened { stream, speaks_http_2: protocols == Protocols::Both },
         })
+    }
+
+    /// The same for a server that the administrator has named, which may well be a local one.
+    pub(crate) async fn open_own(&self, target: &Target) -> io::Result<Box<dyn Stream>> {
+        let stream: Box<dyn Stream> = match self.proxy_for(target) {
+            Some(proxy) => self.through(&proxy, target).await?,
+            None => Box::new(TcpStream::connect((target.host.as_str(), target.port)).await?),
+        };
+        match target.is_tls {
+            true => Ok(self.secure(stream, &target.host, Protocols::Http1).await?.stream),
+            false => Ok(stream),
+        }
     }
 
     async fn secure(

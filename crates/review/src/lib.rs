@@ -37,6 +37,7 @@ mod trial;
 mod unpacking;
 mod unread;
 mod unused;
+mod usage;
 mod verdict;
 
 pub use analysis::Trigger;
@@ -63,4 +64,5 @@ pub use staged::Staged;
 pub use stock::approval_state;
 pub use targets::{Naming, Targets};
 pub use trial::Trial;
+pub use usage::{Proposal, Summary, Usage};
 pub use verdict::{Level, Reason, Verdict};

@@ -42,6 +42,8 @@ pub struct Report {
     pub smallest_allowed_tools: BTreeMap<String, Option<BTreeSet<String>>>,
     pub findings: Vec<ShownFinding>,
     pub trial: Option<Vec<Trial>>,
+    #[serde(flatten)]
+    pub taken: Option<crate::stock::Taken>,
     #[serde(skip)]
     pub contents: Contents,
 }

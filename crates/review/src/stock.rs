@@ -16,13 +16,21 @@ use crate::verdict::{Verdict, by_weight};
 use skillcage_engine::base::agents::{AGENTS, CLAUDE_CODE};
 use skillcage_engine::base::parallel;
 
+/// Where and when stock was taken.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Taken {
+    #[serde(flatten)]
+    origin: skillcage_engine::Origin,
+    time: String,
+}
+
 enum Found {
     Skill(Box<Skill>),
     Plugin(Plugin),
     Unreadable(Finding),
 }
 
-/// `approved`, `changed`, `expired` or `none`.
+/// `approved`, `changed`, `blocked`, `expired` or `none`.
 pub fn approval_state(
     planner: &Planner,
     owner: Owner<'_>,
@@ -31,6 +39,7 @@ pub fn approval_state(
     Ok(match status {
         ApprovalStatus::Approved { .. } => "approved",
         ApprovalStatus::Changed { .. } => "changed",
+        ApprovalStatus::Blocked { .. } => "blocked",
         ApprovalStatus::Unapproved => {
             let latest = Lock::latest_approval(
                 owner.bundle_root(),
@@ -69,6 +78,10 @@ impl Checker {
             version: 1,
             name: "this machine".into(),
             source: places.project.display().to_string(),
+            taken: Some(Taken {
+                origin: skillcage_engine::Origin::current(places),
+                time: skillcage_engine::timestamp(),
+            }),
             ..Report::default()
         };
         let reviewed = parallel::map(&found, |index, (root, (listed, one))| {

@@ -141,6 +141,30 @@ pub enum Contact {
     Wish(OpenWish),
 }
 
+/// Something that an unconfined job is about to do. Paths are absolute, and have no links.
+#[derive(Debug)]
+pub enum Use {
+    /// It opens this file or folder to read it.
+    Read(PathBuf),
+    /// It makes, changes or removes this file.
+    Write(PathBuf),
+    /// It starts this program.
+    Program(skillcage_grants::StartedProgram),
+    /// It starts this program, which cannot be observed.
+    Unobserved(PathBuf),
+    /// It has connected over TCP.
+    Connection {
+        /// Where to.
+        address: std::net::SocketAddr,
+        /// What it sends first, which mostly names the host. Empty if it has sent nothing.
+        first_bytes: Vec<u8>,
+    },
+    /// It connects to this Unix socket.
+    UnixSocket(PathBuf),
+    /// It starts a server.
+    Listen,
+}
+
 /// What a job did.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobReport {

@@ -24,10 +24,10 @@ mod platform;
 
 pub use job::{
     Built, Capability, Connection, Contact, Job, JobReport, OpenWish, SandboxError, Server,
-    Service, Setup, Stdio, Wish, is_listening,
+    Service, Setup, Stdio, Use, Wish, is_listening,
 };
 pub use platform::{
-    Launcher, Prefork, Session, confine_to_computing, is_confined, parents_error_output, probe,
-    probe_private_view,
+    Launcher, Prefork, Session, UnconfinedJob, confine_to_computing, is_confined,
+    parents_error_output, probe, probe_private_view,
 };
 pub use resources::lower_limit;

@@ -7,7 +7,7 @@ use skillcage_grants::{ProgramGuard, SandboxSpec};
 
 use crate::job::{
     Built, Capability, Contact, Job, JobReport, OpenWish, SandboxError, Server, Service, Setup,
-    Stdio,
+    Stdio, Use,
 };
 
 const CAUSE: &str = "native commands need Linux on x86-64 or arm64";
@@ -55,6 +55,25 @@ impl Session {
     ) -> Result<JobReport, SandboxError> {
         match *self {}
     }
+}
+
+/// Cannot run here.
+#[derive(Debug, Default)]
+pub struct UnconfinedJob(());
+
+impl UnconfinedJob {
+    /// Always fails here.
+    pub fn run(
+        &self,
+        _: &Job,
+        _: Stdio,
+        _: impl FnMut(Use, &dyn Fn() -> Vec<String>),
+    ) -> Result<JobReport, SandboxError> {
+        Err(SandboxError::Unavailable(CAUSE.into()))
+    }
+
+    /// Does nothing here.
+    pub fn kill(&self) {}
 }
 
 /// Does nothing here.

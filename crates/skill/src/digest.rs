@@ -48,6 +48,21 @@ impl Bundle {
         Ok(bundle)
     }
 
+    /// Whether a file at this path within a bundle counts for its digest.
+    pub fn is_pinned(relative: &Path) -> bool {
+        !NOT_CONTENT.iter().any(|name| relative.starts_with(name))
+            && !relative.iter().any(|name| name == BYTECODE_FOLDER)
+            && relative != Path::new(LOCK_FILE)
+    }
+
+    /// The entries that count for the digest.
+    pub fn pinned_entries(&self) -> impl Iterator<Item = &(PathBuf, BundleEntry)> {
+        let is_bytecode = |relative: &Path| {
+            relative.ancestors().skip(1).any(|dir| dir.ends_with(BYTECODE_FOLDER))
+        };
+        self.entries.iter().filter(move |(relative, _)| !is_bytecode(relative))
+    }
+
     /// `loaded` stands for its file, so that what is hashed is the very text that will be used.
     pub fn contents(&self, loaded: Option<&SourceFile>) -> Result<Contents, InputError> {
         self.contents_by(loaded, &|relative, hasher| {
@@ -149,11 +164,8 @@ impl Bundle {
         followed: &mut Vec<std::path::PathBuf>,
     ) -> io::Result<u64> {
         let is_hashed = |target: &Path| {
-            target.strip_prefix(&self.root).is_ok_and(|inside| {
-                !NOT_CONTENT.iter().any(|name| inside.starts_with(name))
-                    && !inside.iter().any(|name| name == BYTECODE_FOLDER)
-                    && inside != Path::new(LOCK_FILE)
-            }) || followed.iter().any(|earlier| target.starts_with(earlier))
+            target.strip_prefix(&self.root).is_ok_and(Self::is_pinned)
+                || followed.iter().any(|earlier| target.starts_with(earlier))
         };
         let Some(target) = link
             .canonicalize()

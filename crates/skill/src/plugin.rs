@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use serde_json::Value;
 
-use skillcage_base::Places;
-use skillcage_base::{InputError, SourceFile};
+use skillcage_base::{InputError, Places, SourceFile, real_path};
 
 pub(crate) const MANIFEST: &str = ".claude-plugin/plugin.json";
 
@@ -45,9 +45,9 @@ struct Installation {
 struct Manifest {
     name: Option<String>,
     #[serde(default)]
-    skills: serde_json::Value,
+    skills: Value,
     #[serde(default)]
-    commands: serde_json::Value,
+    commands: Value,
 }
 
 impl Plugin {
@@ -75,11 +75,42 @@ impl Plugin {
         Ok(source.json::<Registry>()?.plugins.into_iter().filter_map(plugin).collect())
     }
 
+    /// By the client's records: the repositories of its marketplace and of itself, each with the commit that was installed.
+    pub fn repositories(&self, places: &Places) -> Vec<(String, Option<String>)> {
+        let Some((id, (name, marketplace))) =
+            self.installed_id.as_ref().and_then(|id| Some((id, id.split_once('@')?)))
+        else {
+            return Vec::new();
+        };
+        let records = |name: &str| {
+            read_json(places.claude_dir().join("plugins").join(name)).unwrap_or_default()
+        };
+        let (known, installed) =
+            (records("known_marketplaces.json"), records("installed_plugins.json"));
+        let installations = &installed["plugins"][id];
+        let installations =
+            installations.as_array().map_or(std::slice::from_ref(installations), Vec::as_slice);
+        let is_this = |one: &&Value| {
+            one["installPath"].as_str().is_some_and(|path| real_path(path.as_ref()) == self.root)
+        };
+        let commit =
+            installations.iter().find(is_this).and_then(|one| one["gitCommitSha"].as_str());
+        let own = known[marketplace]["installLocation"]
+            .as_str()
+            .and_then(|dir| listed_source(dir.as_ref(), name));
+        let address = |source: &Value| match source["repo"].as_str() {
+            Some(repository) => Some(format!("https://github.com/{repository}")),
+            None => source["url"].as_str().map(str::to_owned),
+        };
+        let addresses = own.iter().chain([&known[marketplace]["source"]]).filter_map(address);
+        addresses.map(|address| (address, commit.map(str::to_owned))).collect()
+    }
+
     /// The further places for skills, then for commands, that its manifest names within it.
     pub(crate) fn declared_paths(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
         let manifest =
             SourceFile::read(&self.root.join(MANIFEST)).and_then(|file| file.json::<Manifest>());
-        let paths = |value: &serde_json::Value| {
+        let paths = |value: &Value| {
             let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
             let real =
                 items.iter().filter_map(|item| self.root.join(item.as_str()?).canonicalize().ok());
@@ -123,19 +154,25 @@ impl Plugin {
     }
 }
 
+fn read_json(path: PathBuf) -> Option<Value> {
+    SourceFile::read(&path).ok()?.json().ok()
+}
+
+/// Where the marketplace in `dir` says that its plugin `name` is.
+fn listed_source(dir: &Path, name: &str) -> Option<Value> {
+    let listing = read_json(dir.join(".claude-plugin/marketplace.json"))?;
+    Some(
+        listing["plugins"].as_array()?.iter().find(|entry| entry["name"] == name)?["source"]
+            .clone(),
+    )
+}
+
 /// The client loads the plugins of a marketplace that is a folder from there, and not from its copy.
 fn in_local_marketplace(id: &str, places: &Places) -> Option<PathBuf> {
-    let read = |path: PathBuf| SourceFile::read(&path).ok()?.json::<serde_json::Value>().ok();
     let (name, marketplace) = id.split_once('@')?;
-    let known = read(places.claude_dir().join("plugins/known_marketplaces.json"))?;
+    let known = read_json(places.claude_dir().join("plugins/known_marketplaces.json"))?;
     let source =
         Some(&known[marketplace]["source"]).filter(|source| source["source"] == "directory")?;
     let dir = Path::new(source["path"].as_str()?);
-    let listing = read(dir.join(".claude-plugin/marketplace.json"))?;
-    Some(
-        dir.join(
-            listing["plugins"].as_array()?.iter().find(|entry| entry["name"] == name)?["source"]
-                .as_str()?,
-        ),
-    )
+    Some(dir.join(listed_source(dir, name)?.as_str()?))
 }

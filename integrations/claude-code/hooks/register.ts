@@ -12,6 +12,8 @@ import type {
 } from "claude-code";
 
 const SKILLCAGE: string = "@SKILLCAGE@";
+/** The version of the requests and replies. */
+const PROTOCOL = 1;
 /** Ends the id under which the client checks an injection that it is about to run itself. */
 const INJECTION_ID = /:preamble-\d+$/;
 /** The origins of a prompt that the user sent. Such a prompt ends the grants of skills. */
@@ -23,6 +25,7 @@ const SKILL_PATH = /skills|plugins|skillcage/;
 const MAX_UNSEEN_NOTES = 10;
 
 type Request =
+  | { event: "start" }
   | { event: "plugin"; name: string; root: string; provides: PluginProvides }
   | { event: "invoke" | "agent" | "approve"; name: string }
   | { event: "skill"; path: string; arguments: string }
@@ -45,7 +48,7 @@ type Answer = {
   cd: string | null;
 };
 type Started = { action: "started"; id: string; output: string };
-type Reply = { active?: string[]; prefix?: string } & (
+type Reply = { active?: string[]; state?: string; confinesAll?: boolean; prefix?: string } & (
   | { action: "pass" | "allow" | "expect" }
   | { action: "admit"; provides: PluginProvides; notice: string | null }
   | { action: "confine"; prompt: "skip" | "usual" | "needed" }
@@ -67,6 +70,7 @@ type Exchange = {
 
 /** The actions that may answer each event, and the fields that each action must have. */
 const ACTIONS: Record<Request["event"], Reply["action"][]> = {
+  start: ["pass"],
   plugin: ["admit"],
   invoke: ["pass", "expect"],
   agent: ["pass"],
@@ -98,6 +102,8 @@ const confined = new Map<string, Exchange>();
 const skillCalls = new Set<string | undefined>();
 /** The ids of other calls that the user was warned about. The log gets those that then run. */
 const warned = new Set<string>();
+/** The ids of the shell commands that skillcage leaves alone. The log gets those too. */
+const passed = new Set<string>();
 /** The commands in the background, by task id. */
 const tasks = new Map<string, Exchange>();
 /** The folders of the plugins that the client has loaded. */
@@ -108,6 +114,8 @@ const unseen = new Set<string>();
 let ownCommand: string | undefined;
 /** The skills that skillcage last said were active. */
 let lastActive: string[] = [];
+/** Whether skillcage last said that it confines every command. */
+let confinesAll: boolean | undefined;
 /** Whether a skill has loaded that skillcage has not heard of. */
 let hasUnknownSkill = false;
 /** The session whose row has been found or written. */
@@ -195,7 +203,6 @@ async function parentOf($: EngineInterface, session: string): Promise<string | u
 
 async function showActive($: EngineInterface, session: string, names: string[]): Promise<void> {
   lastActive = names;
-  $.ui.status(names.length > 0 ? `on, confining ${names.join(", ")}` : "on");
   if (names.length === 0 || markedSession === session) return;
   markedSession = session;
   await $.session.append({
@@ -221,13 +228,15 @@ async function decide(
     const place = session ? { sessionRoot: await $.session.root(), parent: await parentOf($, session) } : {};
     const client = { plugins: [...plugins], isSubagent: agent !== undefined, hasPerson, prefix };
     exchange = await open($, cwd);
-    await exchange.send({ ...request, ...place, session, ...client });
+    await exchange.send({ ...request, ...place, session, protocol: PROTOCOL, ...client });
     const reply = await exchange.next(ACTIONS[request.event]);
     // The client starts hooks and servers through this. It is set only once one needs it.
     if (reply.prefix && !otherPrefix) {
       const set = await $.env.set("CLAUDE_CODE_SHELL_PREFIX", reply.prefix);
       if (set.deny !== undefined) throw new Error(set.deny);
     }
+    confinesAll = reply.confinesAll ?? confinesAll;
+    if (session && reply.state) $.ui.status(reply.state);
     if (session && reply.active) await showActive($, session, reply.active);
     if (reply.action === "confine" && keep) {
       keep(exchange);
@@ -261,7 +270,10 @@ async function decideCall(
   const mayEdit = await mayEditUnasked($).catch(() => false);
   const reply = await decide($, agent, { event: "tool", ...call, mayEdit }, keep);
   // A broken skillcage must not stop work that has nothing to do with skills.
-  const isUnrelated = lastActive.length === 0 && !SKILL_PATH.test(JSON.stringify(call.input));
+  // Until it has said otherwise, an administrator's policy may be about every command.
+  const mustHold = call.tool === "Bash" && (confinesAll ?? $.plugin.root.startsWith("/etc/"));
+  const isUnrelated =
+    !mustHold && lastActive.length === 0 && !SKILL_PATH.test(JSON.stringify(call.input));
   return "isFailure" in reply && isUnrelated ? { action: "pass" } : reply;
 }
 
@@ -353,6 +365,7 @@ function tell($: EngineInterface, text: string): void {
 
 function forget(id: string | undefined): void {
   if (id === undefined) return;
+  passed.delete(id);
   confined.get(id)?.close();
   confined.delete(id);
 }
@@ -392,7 +405,8 @@ export const register: Register = (on) => {
 
   on("session.start", async ($, e, next) => {
     hasPerson = e.isInteractive;
-    $.ui.status("on");
+    const reply = await decide($, undefined, { event: "start" });
+    if (reply.action === "deny") $.ui.status("failing, see `skillcage doctor`");
     const description = "Approve a plugin, so that its hooks and servers start, confined";
     await $.command.register({ name: APPROVE, description, argumentHint: "PLUGIN" });
     return next(e);
@@ -538,6 +552,7 @@ export const register: Register = (on) => {
         return { decision: "ask", reason: "skillcage: your policy asks before this" };
       return reply.prompt === "skip" && !isWanted ? { decision: "allow" } : verdict;
     }
+    if (reply.action === "pass" && e.tool === "Bash" && reply.active) passed.add(id);
     if (reply.action === "pass") return verdict;
     if (!hasPerson) tell($, reasonOf(reply));
     if (reply.action !== "ask") return { decision: "deny", reason: reasonOf(reply) };
@@ -551,7 +566,7 @@ export const register: Register = (on) => {
     const { tool_use_id: id, agentId: agent } = e;
     const exchange = confined.get(id);
     confined.delete(id);
-    if (!exchange && !warned.delete(id)) return next(e);
+    if (!exchange && !warned.delete(id) && !passed.delete(id)) return next(e);
     const reply = exchange
       ? await runConfined(exchange, next.signal)
       : await decide($, agent, { event: "tool", tool: e.tool, input: e, stage: "run" });

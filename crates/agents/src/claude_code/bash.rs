@@ -51,7 +51,7 @@ impl BashCall<'_> {
 
     /// Waits while the client applies its own rules, and perhaps prompts.
     fn is_allowed(&self, prompt: Prompt) -> bool {
-        send(Message { active: Some(self.active.clone()), ..Reply::Confine { prompt }.into() });
+        send(Message::new(Reply::Confine { prompt }, self.active.clone(), &self.engine.policy));
         matches!(receive(), Some(Go::Run))
     }
 

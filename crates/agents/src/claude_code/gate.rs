@@ -2,10 +2,11 @@
 
 use serde_json::Value;
 use skillcage_engine::Places;
+use skillcage_engine::policy::{Mode, Switch};
 use skillcage_engine::skill::{Candidate, InputError, SourceFile};
 use skillcage_engine::skill::{Part, PartKind, Plugin, discover_in_plugin};
 use skillcage_engine::{
-    Action, ApprovalStatus, Error, Event, Owner, Planner, Skill, Subject, shown_path,
+    Action, ApprovalStatus, Error, Event, Need, Owner, Planner, Skill, Subject, shown_path,
 };
 use std::io::Read;
 
@@ -93,16 +94,13 @@ impl<'a> Gate<'a> {
 
     /// The flags of the approval that `part` lacks, if it lacks one.
     pub(super) fn lacking(&self, part: &Part) -> Option<String> {
-        let mut flags: Vec<_> = (!can_be_confined(part, self.prefix))
-            .then(|| " --unconfined".to_owned())
-            .into_iter()
-            .collect();
-        let is_withheld = |name: &String| {
-            self.planner.places.env.contains_key(name) && !self.plan.grants().passes_env(name)
-        };
-        let variables =
-            variables_in(&part.definition).into_iter().filter(|_| part.kind == PartKind::Server);
-        flags.extend(variables.filter(is_withheld).map(|name| format!(" --allow-env {name}")));
+        let mut flags = Vec::new();
+        if !can_be_confined(part, self.prefix) {
+            flags.push(" --unconfined".to_owned());
+        }
+        flags.extend(
+            self.withheld_variables(part).iter().map(|name| format!(" --allow-env {name}")),
+        );
         let may_start =
             self.plan.approval.runs_unconfined || (self.is_approved() && flags.is_empty());
         (!may_start).then(|| flags.concat())
@@ -112,12 +110,38 @@ impl<'a> Gate<'a> {
         self.lacking(part).is_none() && !can_be_confined(part, self.prefix)
     }
 
+    fn need_for(&self, parts: &[Part]) -> Need {
+        let mut need = Need::of_plan(&self.plan);
+        for part in parts.iter().filter(|part| self.lacking(part).is_some()) {
+            if can_be_confined(part, self.prefix) {
+                need.approval = true;
+                need.wanted.env.extend(self.withheld_variables(part));
+            } else {
+                need.refusals.insert(format!("its {part} cannot be confined"));
+            }
+        }
+        need
+    }
+
+    fn withheld_variables(&self, part: &Part) -> Vec<String> {
+        let is_withheld = |name: &String| {
+            part.kind == PartKind::Server
+                && self.planner.places.env.contains_key(name)
+                && !self.plan.grants().passes_env(name)
+        };
+        variables_in(&part.definition).into_iter().filter(is_withheld).collect()
+    }
+
     /// Which of `parts` may start, and what to tell the user of the others. The log gets those that are not confined.
     fn admit(&self, parts: &[Part]) -> Result<(Vec<bool>, Option<String>), Error> {
+        self.planner.record_need(self.owner, &self.plan, &self.need_for(parts))?;
+        let is_reported = self.planner.policy.mode() == Mode::Report;
         let name = self.owner.name();
         let unconfined: Vec<_> = parts
             .iter()
-            .filter(|part| self.runs_unconfined(part))
+            .filter(|part| {
+                self.runs_unconfined(part) || (is_reported && !can_be_confined(part, self.prefix))
+            })
             .map(|part| (part.to_string(), part.definition.to_string()))
             .collect();
         if !unconfined.is_empty() {
@@ -126,6 +150,12 @@ impl<'a> Gate<'a> {
                 tool,
                 command,
             }))?;
+        }
+        if is_reported {
+            return Ok((vec![true; parts.len()], None));
+        } else if let ApprovalStatus::Blocked { setting, .. } = &self.plan.approval.status {
+            let notice = format!("{name} is blocked by {setting}, so nothing of it starts");
+            return Ok((vec![false; parts.len()], Some(notice)));
         }
         let lacks: Vec<_> = parts.iter().map(|part| self.lacking(part)).collect();
         let mut stopped: Vec<_> = parts
@@ -145,6 +175,10 @@ impl<'a> Gate<'a> {
             _ => "has parts that are OFF, since they are not approved to start",
         };
         let notice = flags.map(|flags| {
+            let stopped = stopped.join(", ") + &self.plan.approval.unverified.as_ref().map(|cause| format!(" ({cause})")).unwrap_or_default();
+            if self.planner.policy.switched_off(Switch::UserGrants).is_some() {
+                return format!("{name} {state}: {stopped}. Only your administrator can approve it");
+            }
             let in_conversation = matches!(self.owner, Owner::Plugin(_)) && flags.is_empty();
             let or = if in_conversation {
                 format!("type `/skillcage-approve {name}`, or ")
@@ -152,8 +186,7 @@ impl<'a> Gate<'a> {
                 String::new()
             };
             format!(
-                "{name} {state}: {}. To start them, {or}run `skillcage approve {path}{flags}`",
-                stopped.join(", ")
+                "{name} {state}: {stopped}. To start them, {or}run `skillcage approve {path}{flags}`"
             )
         });
         let notice = notice.or_else(|| parts.iter().find_map(|part| self.on_download(part)));
@@ -258,7 +291,9 @@ pub(super) fn admit_plugin(
         };
         let gate = Gate::of(planner, Owner::Skill(&skill), prefix)?;
         let hooks = hooks_of(&skill);
-        if hooks.iter().all(|hook| gate.lacking(hook).is_none()) {
+        if planner.policy.mode() == Mode::Report
+            || hooks.iter().all(|hook| gate.lacking(hook).is_none())
+        {
             needs_prefix = true;
             continue;
         }

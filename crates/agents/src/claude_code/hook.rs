@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::Deserialize;
 use serde_json::Value;
-use skillcage_engine::base::real_path;
+use skillcage_engine::base::agents::CLAUDE_CODE;
+use skillcage_engine::base::{InputError, real_path};
 use skillcage_engine::skill::{Plugin, discover_all, discover_nested};
 use skillcage_engine::{
     Answer, Arguments, Engine, Error, Launcher, Overrides, Owner, Person, Places, Question, Skill,
@@ -25,6 +26,7 @@ use super::reply::{Message, Reply, receive, send};
 use crate::answer::{explained, render};
 use crate::attribution::skills_read_by;
 use crate::commands::{self, Client};
+use crate::executable::PROTOCOL;
 use crate::runtime::until_signalled;
 use crate::session::{Route, Session};
 use crate::tools::{self, ToolRuling};
@@ -32,10 +34,16 @@ use crate::tools::{self, ToolRuling};
 /// The client's own limit for a command in the background.
 const BACKGROUND_SECONDS: f64 = 24.0 * 60.0 * 60.0;
 
+/// The same for any other command.
+const FOREGROUND_TIME: std::time::Duration = std::time::Duration::from_secs(120);
+
 /// One request of the mod.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Request {
+    /// The mod of release 0.1 names none.
+    #[serde(default)]
+    protocol: u32,
     session: String,
     /// The session that this one was forked from.
     parent: Option<String>,
@@ -72,6 +80,8 @@ enum Event {
         path: String,
         arguments: String,
     },
+    /// A session begins.
+    Start,
     /// The user has said this.
     Message {
         text: String,
@@ -102,7 +112,7 @@ enum Stage {
     Call,
     /// The client may yet refuse it.
     Check,
-    /// The user has let it run despite a warning.
+    /// It runs as without skillcage: a command that has passed, or a call that the user has allowed despite a warning.
     Run,
 }
 
@@ -140,6 +150,10 @@ async fn message(
     mut places: Places,
     request: Request,
 ) -> Result<Message, Error> {
+    if request.protocol != PROTOCOL {
+        let advice = "is from a release that this program cannot work with; run `skillcage install claude-code`, or have its managed files deployed again";
+        return Err(InputError::in_file("the mod", advice).into());
+    }
     places.env.insert("CLAUDE_SESSION_ID".into(), request.session.clone());
     if let Some(root) = &request.session_root {
         places = places.in_session_at(root)?;
@@ -149,13 +163,17 @@ async fn message(
         Overrides { timeout_seconds: timeout_of(&request.event), ..Overrides::default() };
     let person = request.has_person.then(|| Arc::new(ThroughMod::default()) as Arc<dyn Person>);
     let engine = Engine::new(launcher, places, &overrides)?;
-    let engine = engine.defusing_mentions().advising_approvals().asking(person);
+    let engine = engine
+        .defusing_mentions()
+        .advising_approvals()
+        .asking(person)
+        .with_clients_timeout(FOREGROUND_TIME);
+    engine.set_agent(CLAUDE_CODE.name);
+    engine.set_conversation(&request.session);
     let (reply, needs_prefix) = reply(&engine, &request).await?;
-    Ok(Message {
-        reply,
-        active: Some(Session::read(&engine.places, &request.session)?.names()),
-        prefix: needs_prefix.then(|| prefix::link(&engine.places)).transpose()?,
-    })
+    let active = Session::read(&engine.places, &request.session)?.names();
+    let prefix = needs_prefix.then(|| prefix::link(&engine.places)).transpose()?;
+    Ok(Message { prefix, ..Message::new(reply, active, &engine.policy) })
 }
 
 /// The reply, and whether hooks or servers may start after it.
@@ -188,6 +206,7 @@ async fn reply(engine: &Engine, request: &Request) -> Result<(Reply, bool), Erro
                 text: until_signalled(engine, render(engine, &skill, &arguments)).await.0?,
             }
         }
+        Event::Start => Reply::Pass,
         Event::Message { text } => {
             Session::hear_message(places, session, text).map(|()| Reply::Pass)?
         }
@@ -212,7 +231,11 @@ async fn reply_to_tool(
     client: Client<'_>,
 ) -> Result<Reply, Error> {
     let places = &engine.places;
-    if ["Bash", "Grep", "Read"].contains(&tool) {
+    if tool == "Bash" && stage == Stage::Run {
+        return engine
+            .record_passed(tool, input["command"].as_str().unwrap_or_default())
+            .map(|()| Reply::Pass);
+    } else if ["Bash", "Grep", "Read"].contains(&tool) {
         for skill in skills_read_by(input, engine) {
             Session::activate(places, session, Owner::Skill(&skill), Route::Read)?;
         }

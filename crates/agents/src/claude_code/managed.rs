@@ -4,14 +4,14 @@
 //! mod counts as one if those settings enable it from a marketplace that they declare.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use skillcage_engine::base::InputError;
 use skillcage_engine::{Places, Planner};
 
-use super::mod_files::{mod_dir, mod_files};
+use super::mod_files::{mod_dir, mod_files_calling};
 use super::settings::SHELL_OFF;
+use crate::executable::works_with_this_program;
 
 pub(super) const MOD_ID: &str = "skillcage@skillcage";
 pub(super) const SHUTS_OUT_USER_MODS: &str =
@@ -24,20 +24,26 @@ pub(super) fn settings_file(engine: &Planner) -> Option<&PathBuf> {
 }
 
 /// The mod, and the marketplace that lists it.
-pub(super) fn marketplace(places: &Places) -> Result<Vec<(PathBuf, String)>, InputError> {
+fn marketplace(executable: &Path, places: &Places) -> Vec<(PathBuf, String)> {
     let root = places.managed_dir();
     let listing = json!({
         "name": "skillcage",
         "owner": {"name": "skillcage"},
         "plugins": [{"name": "skillcage", "source": mod_dir(".".as_ref())}],
     });
-    let mut files = mod_files(&mod_dir(&root))?;
+    let mut files = mod_files_calling(&mod_dir(&root), executable);
     files.push((root.join(".claude-plugin/marketplace.json"), format!("{listing:#}\n")));
-    Ok(files)
+    files
 }
 
-/// Each file with its text.
-pub fn files(places: &Places) -> Result<BTreeMap<PathBuf, String>, InputError> {
+/// Whether what is deployed, by whichever release, works with this program.
+pub(super) fn is_working(places: &Places) -> bool {
+    marketplace(Path::new(""), places).iter().all(|(path, _)| path.exists())
+        && works_with_this_program(&mod_dir(&places.managed_dir()).join("hooks/register.ts"))
+}
+
+/// Each file with its text. They start `executable`.
+pub fn files(executable: &Path, places: &Places) -> BTreeMap<PathBuf, String> {
     let source = json!({"source": "directory", "path": places.managed_dir()});
     let settings = json!({
         SHELL_OFF: true,
@@ -45,7 +51,7 @@ pub fn files(places: &Places) -> Result<BTreeMap<PathBuf, String>, InputError> {
         "enabledPlugins": {MOD_ID: true},
         "extraKnownMarketplaces": {"skillcage": {"source": source}},
     });
-    let mut files: BTreeMap<_, _> = marketplace(places)?.into_iter().collect();
+    let mut files: BTreeMap<_, _> = marketplace(executable, places).into_iter().collect();
     files.insert(
         places.managed_claude_dir().join("managed-settings.d/skillcage.json"),
         format!("{settings:#}\n"),
@@ -54,5 +60,5 @@ pub fn files(places: &Places) -> Result<BTreeMap<PathBuf, String>, InputError> {
         places.managed_dir().join("policy.d/claude-code.yaml"),
         "version: 1\ndelegated: true\n".into(),
     );
-    Ok(files)
+    files
 }

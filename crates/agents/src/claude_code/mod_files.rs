@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use skillcage_engine::base::InputError;
 
+use crate::executable;
+
 const MOD_FILES: [(&str, &str); 3] = [
     (
         ".claude-plugin/plugin.json",
@@ -15,12 +17,14 @@ const MOD_FILES: [(&str, &str); 3] = [
 
 /// The mod's files, made to call this executable.
 pub(super) fn mod_files(dir: &Path) -> Result<Vec<(PathBuf, String)>, InputError> {
-    let own = std::env::current_exe().and_then(|path| Ok(serde_json::to_string(&path)?));
-    let own = own.map_err(|error| InputError::in_file("this program", error))?;
-    Ok(MOD_FILES
+    Ok(mod_files_calling(dir, &executable::current()?))
+}
+
+pub(super) fn mod_files_calling(dir: &Path, program: &Path) -> Vec<(PathBuf, String)> {
+    MOD_FILES
         .iter()
-        .map(|(name, text)| (dir.join(name), text.replace("\"@SKILLCAGE@\"", &own)))
-        .collect())
+        .map(|(name, text)| (dir.join(name), executable::filled_in(text, program)))
+        .collect()
 }
 
 pub(super) fn mod_dir(above: &Path) -> PathBuf {

@@ -4,8 +4,9 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use serde_json::Value;
-use skillcage_engine::base::{InputError, make_private_dir, real_path};
-use skillcage_engine::policy::Request;
+use skillcage_engine::base::agents::CLAUDE_CODE;
+use skillcage_engine::base::{InputError, real_path};
+use skillcage_engine::policy::{Mode, Request};
 use skillcage_engine::skill::{Candidate, Part, PartKind, discover_in_plugin};
 use skillcage_engine::{
     Action, Error, Places, Plan, Planner, ScriptCall, Skill, Subject, stored_glob,
@@ -35,7 +36,8 @@ impl Started {
     /// What the client gets of a hook's output. Words for the model make their author active.
     pub fn answer(&self, places: &Places, output: Vec<u8>, status: u8) -> Result<Vec<u8>, Error> {
         let input = &self.parsed_input;
-        let answer = input.without_decisions(output);
+        let answer =
+            if self.plan.unconfined().is_some() { output } else { input.without_decisions(output) };
         if input.gives_words(&answer, status) {
             Session::activate(places, &input.session_id, self.cause.owner(), Route::Read)?;
         }
@@ -52,19 +54,7 @@ pub fn is_this_process() -> bool {
 
 /// The value of the prefix: a link to this program, made or mended if need be.
 pub(super) fn link(places: &Places) -> Result<PathBuf, InputError> {
-    let path = places.state_dir().join(PROGRAM_NAME);
-    let mend = || {
-        let own = std::env::current_exe()?;
-        if !path.read_link().is_ok_and(|target| target == own) {
-            let draft = path.with_extension(std::process::id().to_string());
-            make_private_dir(&places.state_dir())?;
-            std::os::unix::fs::symlink(own, &draft)?;
-            std::fs::rename(draft, &path)?;
-        }
-        std::io::Result::Ok(())
-    };
-    mend().map_err(|error| InputError::in_file(&path, error))?;
-    Ok(path)
+    crate::executable::link_at(places.state_dir().join(PROGRAM_NAME))
 }
 
 /// Whether it is one of the model's Bash calls, which the mod has judged already.
@@ -115,6 +105,7 @@ fn has_hook(parts: &[Part], command: &str) -> bool {
 
 /// `None` for the user's own hooks and servers, which skillcage leaves alone.
 pub fn start(planner: &Planner, command: &str) -> Result<Option<Started>, Error> {
+    planner.set_agent(CLAUDE_CODE.name);
     let places = &planner.places;
     let root = places.env.get("CLAUDE_PLUGIN_ROOT").map(|root| real_path(root.as_ref()));
     let mut cause = match &root {
@@ -124,7 +115,7 @@ pub fn start(planner: &Planner, command: &str) -> Result<Option<Started>, Error>
             .find(|agent| has_hook(&agent.hooks(), command))
         {
             Some(agent) => Cause::Skill(Box::new(agent)),
-            None => return Ok(None),
+            None => return planner.record_passed("hook", command).map(|()| None),
         },
     };
     let parts = cause.owner().plugin().map(|plugin| plugin.parts()).unwrap_or_default();
@@ -139,7 +130,7 @@ pub fn start(planner: &Planner, command: &str) -> Result<Option<Started>, Error>
             .map_or(cause, |skill| Cause::Skill(Box::new(skill)));
     }
     let owner = cause.owner();
-    if root.is_some() && !is_approved(planner, owner) {
+    if root.is_some() && !is_approved(planner, owner) && planner.policy.mode() == Mode::Enforce {
         let advice = "is not approved as it is now, so its hooks and servers do not run; see `skillcage approve`";
         return Err(InputError::in_file(owner.path(), advice).into());
     }
@@ -185,6 +176,7 @@ pub fn start(planner: &Planner, command: &str) -> Result<Option<Started>, Error>
     let input = servers.is_empty().then(read_input).transpose()?;
     let parsed_input: HookInput =
         input.as_ref().and_then(|input| serde_json::from_slice(input).ok()).unwrap_or_default();
+    planner.set_conversation(&parsed_input.session_id);
     if passed.grants().named.contains("transcript") {
         let transcript = parsed_input.transcript_path.as_deref().map(real_path);
         more.read.extend(transcript.map(|path| stored_glob(&path, places)));

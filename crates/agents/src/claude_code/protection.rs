@@ -13,6 +13,7 @@ use super::managed;
 use super::mod_files::{mod_dir, mod_files};
 use super::plugins::{self, Starter};
 use super::settings::{PLUGIN_DIRS, SHELL_OFF};
+use crate::protection::Protection;
 
 const USER_MOD_ID: &str = "skillcage@inline";
 
@@ -26,7 +27,7 @@ struct Settings<'a> {
 }
 
 /// `None` if skillcage is not installed in Claude Code.
-pub fn checks(planner: &Planner) -> Option<Vec<Capability>> {
+pub fn check(planner: &Planner) -> Option<Protection> {
     let paths = planner
         .policy
         .files
@@ -76,7 +77,8 @@ pub fn checks(planner: &Planner) -> Option<Vec<Capability>> {
     let check = |found, remedy| Capability { name: "claude code", found, remedy };
     let failed = |(fault, remedy)| check(format!("not protected: {fault}"), Some(remedy));
     let verdict = faults.is_empty().then(|| check(found, None));
-    Some(verdict.into_iter().chain(faults.into_iter().map(failed)).chain(stopped).collect())
+    let checks = verdict.into_iter().chain(faults.into_iter().map(failed)).chain(stopped).collect();
+    Some(Protection { is_managed: settings.is_deployed(), checks })
 }
 
 impl Settings<'_> {
@@ -112,21 +114,23 @@ impl Settings<'_> {
         if !(is_deployed || is_listed || managed_dir.exists() || user_dir.exists()) {
             return None;
         }
-        let (dir, expected, reinstall) = match is_deployed {
-            true => (managed_dir.display(), managed::marketplace(places), managed::REMEDY),
-            false => {
-                (user_dir.display(), mod_files(&user_dir), "run `skillcage install claude-code`")
-            }
-        };
         let is_current = |(path, text): &(PathBuf, String)| {
             std::fs::read_to_string(path).is_ok_and(|found| found == *text)
+        };
+        let (dir, is_working, reinstall) = match is_deployed {
+            true => (managed_dir.display(), managed::is_working(places), managed::REMEDY),
+            false => {
+                let is_current =
+                    mod_files(&user_dir).is_ok_and(|files| files.iter().all(is_current));
+                (user_dir.display(), is_current, "run `skillcage install claude-code`")
+            }
         };
         let mut faults = Vec::new();
         if !is_deployed && managed::settings_file(self.planner).is_some() {
             faults.push((managed::SHUTS_OUT_USER_MODS.to_owned(), managed::REMEDY));
         } else if !is_deployed && !is_listed {
             faults.push((format!("no user setting lists {dir} in {PLUGIN_DIRS}"), reinstall));
-        } else if !expected.is_ok_and(|files| files.iter().all(is_current)) {
+        } else if !is_working {
             faults.push((
                 format!("{dir} is missing, edited, or made for another skillcage"),
                 reinstall,

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use skillcage_engine::policy::{Mode, Policy};
 use skillcage_engine::{Question, defuse_mentions};
 
 use crate::answer::CallResult;
@@ -76,14 +77,33 @@ pub(super) struct Message {
     /// The names of the active skills and plugins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub active: Option<Vec<String>>,
+    /// What the status line says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<String>,
+    /// Whether a command must not run while skillcage fails, even if it has nothing to do with skills.
+    #[serde(rename = "confinesAll", skip_serializing_if = "Option::is_none")]
+    pub confines_all: Option<bool>,
     /// The program through which the client must start hooks and servers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prefix: Option<PathBuf>,
 }
 
+impl Message {
+    pub(super) fn new(reply: Reply, active: Vec<String>, policy: &Policy) -> Self {
+        let state = match policy.mode() {
+            Mode::Report => "report mode, NOT confining".to_owned(),
+            Mode::Enforce if !active.is_empty() => format!("on, confining {}", active.join(", ")),
+            Mode::Enforce if policy.confines_all() => "on, confining every command".into(),
+            Mode::Enforce => "on".into(),
+        };
+        let confines_all = Some(policy.confines_all() && policy.mode() == Mode::Enforce);
+        Self { active: Some(active), state: Some(state), confines_all, ..reply.into() }
+    }
+}
+
 impl From<Reply> for Message {
     fn from(reply: Reply) -> Self {
-        Self { reply, active: None, prefix: None }
+        Self { reply, active: None, state: None, confines_all: None, prefix: None }
     }
 }
 

@@ -104,6 +104,7 @@ impl Server {
                 let engine = Engine::new(launcher, Places::current()?, &overrides)?
                     .advising_approvals()
                     .asking(person);
+                engine.set_agent("mcp");
                 let work = job(Catalogue { engine: &engine, loaded: &loaded });
                 block_on(engine.until(async { drop(cancelled.await) }, work))
                     .map_err(|error| Refusal(error.to_string()))?

@@ -13,6 +13,7 @@ use crate::active::Active;
 use crate::answer::explained;
 use crate::attribution::{Cause, skills_read_by};
 use crate::commands::{Client, Ruling, judge};
+use crate::executable;
 use crate::session::{DONE, Route, Session};
 use crate::tools::{self, ToolRuling};
 
@@ -28,6 +29,11 @@ pub struct Event {
     parents: Vec<String>,
     cwd: PathBuf,
     prompt: Option<String>,
+    /// OpenCode's plugin has just been loaded, and wants the path of a shell.
+    #[serde(default)]
+    is_start: bool,
+    /// Only that plugin names one.
+    protocol: Option<u32>,
     #[serde(default)]
     tool_name: String,
     #[serde(default)]
@@ -46,10 +52,19 @@ enum Verdict {
 
 /// The reply for the agent, or why the call is refused.
 pub fn respond(agent: Agent, places: &Places, event: &Event) -> Result<Value, String> {
+    if event.protocol.is_some_and(|protocol| protocol != executable::PROTOCOL) {
+        return Err("skillcage: the plugin is from a release that this program cannot work with; see `skillcage doctor`".into());
+    } else if event.is_start {
+        let shell = executable::link_at(places.data_dir().join("opencode/bash"));
+        return Ok(json!({"shell": shell.map_err(|error| error.to_string())?}));
+    }
     let verdict = || {
         let places = Places::new(&event.cwd, &places.home, places.env.clone())?;
         let policy = read_policy(&places, &Overrides::default())?;
-        decide(&Planner::new(places, policy), event)
+        let planner = Planner::new(places, policy);
+        planner.set_agent(agent.name());
+        planner.set_conversation(&event.session_id);
+        decide(&planner, agent, event)
     };
     let command = match verdict().map_err(|error| explained(&error))? {
         Verdict::Exclude(files) if agent == Agent::OpenCode => return Ok(json!({"hidden": files})),
@@ -69,7 +84,7 @@ pub fn respond(agent: Agent, places: &Places, event: &Event) -> Result<Value, St
     })
 }
 
-fn decide(planner: &Planner, event: &Event) -> Result<Verdict, Error> {
+fn decide(planner: &Planner, agent: Agent, event: &Event) -> Result<Verdict, Error> {
     let (places, id, input) = (&planner.places, &event.session_id, &event.tool_input);
     Session::inherit(places, id, &event.parents)?;
     if let Some(prompt) = &event.prompt {
@@ -83,7 +98,7 @@ fn decide(planner: &Planner, event: &Event) -> Result<Verdict, Error> {
     }
     let active = Session::read(places, id)?.active(planner)?;
     match input["command"].as_str().filter(|_| SHELL_TOOLS.contains(&&*event.tool_name)) {
-        Some(line) => decide_on_command(planner, &active, event, line),
+        Some(line) => decide_on_command(planner, &active, (agent, event), line),
         None => decide_on_tool(planner, &active, event),
     }
 }
@@ -124,7 +139,7 @@ fn decide_on_tool(planner: &Planner, active: &Active, event: &Event) -> Result<V
 fn decide_on_command(
     planner: &Planner,
     active: &Active,
-    event: &Event,
+    (agent, event): (Agent, &Event),
     line: &str,
 ) -> Result<Verdict, Error> {
     let (places, input) = (&planner.places, &event.tool_input);
@@ -140,12 +155,14 @@ fn decide_on_command(
         &dir.as_ref().map_or(line.to_owned(), |dir| format!("cd {} || exit\n{line}", quoted(dir)));
     let back = dir.map(|_| format!("cd {} && ", quoted(&places.cwd))).unwrap_or_default();
     Ok(match judge(planner, active, line, Client::default())? {
-        Ruling::Pass => Verdict::Pass,
+        Ruling::Pass => planner.record_passed(&event.tool_name, line).map(|()| Verdict::Pass)?,
         Ruling::Deny(reason) => Verdict::Refuse(reason),
         Ruling::NeedsPerson { reason, .. } => {
             Verdict::Refuse(format!("{reason}, so only the user can run it"))
         }
-        Ruling::Confine(_) => Verdict::Rewrite(back + &confined_command(&event.session_id, line)?),
+        Ruling::Confine(_) => {
+            Verdict::Rewrite(back + &confined_command(agent, &event.session_id, line)?)
+        }
     })
 }
 
@@ -169,10 +186,9 @@ fn patched_files(input: &Value) -> impl Iterator<Item = &str> {
 }
 
 /// By an absolute path, since an agent's shell may reset `PATH`.
-fn confined_command(session: &str, line: &str) -> Result<String, InputError> {
-    let own =
-        std::env::current_exe().map_err(|error| InputError::in_file("this program", error))?;
-    let words = [&*own.to_string_lossy(), "confine", session, "-c", line];
+fn confined_command(agent: Agent, session: &str, line: &str) -> Result<String, InputError> {
+    let own = executable::current()?;
+    let words = [&*own.to_string_lossy(), "confine", session, "--agent", agent.name(), "-c", line];
     shlex::try_join(words).map_err(|error| InputError::in_file("the command", error))
 }
 

@@ -1,6 +1,6 @@
 //! Puts the hook into an agent's configuration, and takes it out again.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 // Unlike JSON's, this map keeps the order of the user's keys.
 use serde_yaml::{Mapping, Value};
@@ -9,18 +9,41 @@ use skillcage_engine::base::{InputError, SourceFile};
 use skillcage_engine::sandbox::Capability;
 use skillcage_engine::{Places, replace_file};
 
-use super::Agent;
+use super::{Agent, managed};
+use crate::executable;
+use crate::protection::Protection;
 
-const OPENCODE_PLUGIN: &str = include_str!("../../../../integrations/opencode/skillcage.js");
+pub(super) const OPENCODE_PLUGIN: &str =
+    include_str!("../../../../integrations/opencode/skillcage.js");
 /// Gemini CLI lets a call through at any other status than this.
 const FAIL_CLOSED: &str = " || exit 2";
+
+pub(super) fn hook_ending(agent: Agent) -> String {
+    format!(" hook {}{FAIL_CLOSED}", agent.name())
+}
+
+pub(super) fn hook_command(agent: Agent, executable: &Path) -> String {
+    format!(
+        "{}{}",
+        shlex::try_quote(&executable.to_string_lossy()).unwrap_or_default(),
+        hook_ending(agent)
+    )
+}
+
+/// That before a tool call, and that before a prompt.
+pub(super) fn hook_events(agent: Agent) -> [&'static str; 2] {
+    if agent == Agent::Codex {
+        ["PreToolUse", "UserPromptSubmit"]
+    } else {
+        ["BeforeTool", "BeforeAgent"]
+    }
+}
 
 /// The one file that connects an agent to skillcage.
 pub struct Connection {
     agent: Agent,
     /// As it is now. Empty if there is none.
     pub file: SourceFile,
-    shell: PathBuf,
     executable: PathBuf,
 }
 
@@ -35,28 +58,15 @@ impl Connection {
         let path =
             places.dir_of(&paths).join(paths.hook_settings.unwrap_or("plugins/skillcage.js"));
         let file = SourceFile::read_optional(&path)?.unwrap_or(SourceFile::new(path, ""));
-        let executable =
-            std::env::current_exe().map_err(|error| InputError::in_file("this program", error))?;
-        Ok(Self { agent, file, shell: places.data_dir().join("opencode/bash"), executable })
-    }
-
-    fn hook_ending(&self) -> String {
-        format!(" hook {}{FAIL_CLOSED}", self.agent.name())
+        Ok(Self { agent, file, executable: executable::current()? })
     }
 
     /// The file's text with skillcage in it.
     pub fn connected(&self) -> Result<String, InputError> {
-        let quoted = |path: &PathBuf| serde_json::json!(path.to_string_lossy()).to_string();
         if self.agent == Agent::OpenCode {
-            return Ok(OPENCODE_PLUGIN
-                .replace("\"@SKILLCAGE@\"", &quoted(&self.executable))
-                .replace("\"@SHELL@\"", &quoted(&self.shell)));
+            return Ok(executable::filled_in(OPENCODE_PLUGIN, &self.executable));
         }
-        let command = format!(
-            "{}{}",
-            shlex::try_quote(&self.executable.to_string_lossy()).unwrap_or_default(),
-            self.hook_ending()
-        );
+        let command = hook_command(self.agent, &self.executable);
         let group = serde_json::json!({"hooks": [{"type": "command", "command": command}]});
         self.with_group(serde_yaml::to_value(group).ok())
     }
@@ -76,11 +86,7 @@ impl Connection {
             .or_insert(Mapping::new().into())
             .as_mapping_mut()
             .ok_or_else(malformed)?;
-        for event in if self.agent == Agent::Codex {
-            ["PreToolUse", "UserPromptSubmit"]
-        } else {
-            ["BeforeTool", "BeforeAgent"]
-        } {
+        for event in hook_events(self.agent) {
             let groups = hooks
                 .entry(event.into())
                 .or_insert(Value::Sequence(Vec::new()))
@@ -89,7 +95,7 @@ impl Connection {
             let is_own = |known: &Value| {
                 known["hooks"][0]["command"]
                     .as_str()
-                    .is_some_and(|command| command.ends_with(&self.hook_ending()))
+                    .is_some_and(|command| command.ends_with(&hook_ending(self.agent)))
             };
             groups.retain(|known| !is_own(known) || Some(known) == group.as_ref());
             groups.extend(group.clone().filter(|group| !groups.contains(group)));
@@ -109,17 +115,6 @@ impl Connection {
 
     /// Gives the file this text, which is one of the two above.
     pub fn write(&self, text: &str) -> Result<(), InputError> {
-        if self.agent == Agent::OpenCode {
-            let _ = std::fs::remove_file(&self.shell);
-            let link = || {
-                std::fs::create_dir_all(self.shell.with_file_name(""))
-                    .and_then(|()| std::os::unix::fs::symlink(&self.executable, &self.shell))
-            };
-            (!text.is_empty())
-                .then(link)
-                .transpose()
-                .map_err(|error| InputError::in_file(&self.shell, error))?;
-        }
         match text.is_empty() {
             true => std::fs::remove_file(self.file.path())
                 .map_err(|error| InputError::in_file(self.file.path(), error)),
@@ -130,19 +125,22 @@ impl Connection {
     /// Whether the file is as [`Self::connected`] has it.
     pub fn is_current(&self) -> bool {
         self.connected().is_ok_and(|text| text == self.file.text())
-            && (self.agent != Agent::OpenCode || self.shell.exists())
     }
 }
 
 /// For `doctor`. `None` if skillcage is not installed in that agent.
-pub fn check(agent: Agent, places: &Places) -> Option<Capability> {
-    let connection = Connection::find(agent, places).ok()?;
+pub fn check(agent: Agent, places: &Places) -> Option<Protection> {
+    let (connection, deployed) =
+        (Connection::find(agent, places).ok(), managed::is_working(agent, places));
     let text = |path: PathBuf| {
         SourceFile::read(&path)
             .map(|file| file.text().replace([' ', '\n', '\t'], ""))
             .unwrap_or_default()
     };
-    if connection.disconnected().is_ok_and(|without| without == connection.file.text()) {
+    let is_connected =
+        |own: &Connection| !own.disconnected().is_ok_and(|without| without == own.file.text());
+    let connection = connection.filter(|own| deployed.is_none() && is_connected(own));
+    if connection.is_none() && deployed.is_none() {
         return None;
     }
     let switches_hooks_off = |dir: &PathBuf| {
@@ -153,13 +151,17 @@ pub fn check(agent: Agent, places: &Places) -> Option<Capability> {
             || settings["hooksConfig"]["disabled"].to_string().contains(" hook gemini")
     };
     let fault = match agent {
-        _ if !connection.is_current() => Some((
+        _ if deployed == Some(false) => {
+            Some(("its managed files do not start this program", managed::REMEDY))
+        }
+        _ if connection.as_ref().is_some_and(|own| !own.is_current()) => Some((
             "its hook is edited, or made for another skillcage",
             "run `skillcage install` for it again",
         )),
         Agent::Codex
-            if !text(connection.file.path().with_file_name("config.toml"))
-                .contains("trusted_hash") =>
+            if connection.is_some_and(|own| {
+                !text(own.file.path().with_file_name("config.toml")).contains("trusted_hash")
+            }) =>
         {
             Some((
                 "Codex skips a hook until you have trusted it",
@@ -175,5 +177,6 @@ pub fn check(agent: Agent, places: &Places) -> Option<Capability> {
         .map_or("protected; skills' commands go through skillcage".into(), |(fault, _)| {
             format!("not protected: {fault}")
         });
-    Some(Capability { name: agent.name(), found, remedy: fault.map(|(_, remedy)| remedy) })
+    let check = Capability { name: agent.name(), found, remedy: fault.map(|(_, remedy)| remedy) };
+    Some(Protection { is_managed: deployed.is_some(), checks: vec![check] })
 }

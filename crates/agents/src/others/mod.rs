@@ -3,5 +3,6 @@
 mod agent;
 pub mod hook;
 pub mod install;
+pub mod managed;
 
 pub use agent::Agent;

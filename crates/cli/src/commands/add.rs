@@ -92,6 +92,7 @@ fn install(
     if report.diff.is_none() {
         pin.grants = approving.given_grants();
     }
+    approving.engine.check_approving(&pin)?;
     if !approving.ask(verb, report, &pin)? {
         return Ok(FAILED);
     }

@@ -9,6 +9,8 @@ use std::time::{Duration, SystemTime};
 use skillcage_engine::{Engine, Launcher, Lock, LockTrust, Pin, timestamp};
 use skillcage_review::{Checker, Level, Report, Reviewed, ShownFinding, Texts};
 
+use skillcage_engine::policy::Switch;
+
 use crate::args::{ApprovalFlags, Approve};
 use crate::status::{FAILED, FINE, Failure};
 use crate::terminal;
@@ -119,6 +121,13 @@ pub(super) fn store(
 ) -> Result<LockTrust, Failure> {
     Texts::of(root)?.keep(&pin, &engine.places)?;
     let trust = engine.approve(layer, pin)?;
+    if let Some(setting) =
+        engine.policy.switched_off(Switch::UserGrants).filter(|_| layer != Layer::Managed)
+    {
+        terminal::warning(&format!(
+            "this approval does not count here, since {setting} leaves approvals to the administrator"
+        ));
+    }
     let _ = engine.compile_helpers(root).inspect_err(|error| terminal::warning(&error.to_string()));
     Ok(trust)
 }

@@ -4,17 +4,21 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 use skillcage_engine::skill::InputError;
-use skillcage_engine::{AuditLog, Places};
+use skillcage_engine::{AuditLog, Overrides, Places, Planner, read_policy};
+use skillcage_review::Usage;
 
-use crate::args::{Audit, AuditAction, Format};
+use crate::args::{Audit, AuditAction, Format, Logs};
 use crate::status::{FAILED, FINE, Failure};
 use crate::terminal;
 
 pub fn run(args: &Audit) -> Result<u8, Failure> {
-    let log = AuditLog::new(Places::current()?.state_dir(), None);
+    let log = AuditLog::new(Places::current()?.state_dir());
     match &args.action {
         Some(AuditAction::Verify(output)) => return verify(&log, output.format),
         Some(AuditAction::Reset(consent)) => return reset(&log, *consent),
+        Some(AuditAction::Summary(logs)) => return summary(logs),
+        Some(AuditAction::Suggest(logs)) => return suggest(logs),
+        Some(AuditAction::Send) => return send(),
         None => {}
     }
     let since = args.since.as_deref().map(start_time).transpose()?.unwrap_or_default();
@@ -90,6 +94,18 @@ fn text(value: &Value) -> String {
     }
 }
 
+/// One field of a `need` record, after a semicolon unless it is empty.
+fn needed(field: &Value) -> String {
+    let flags = serde_json::from_value::<skillcage_engine::policy::Request>(field.clone())
+        .ok()
+        .filter(|_| field.is_object());
+    let words = flags.map_or_else(
+        || text(field),
+        |flags| if flags == Default::default() { String::new() } else { flags.to_string() },
+    );
+    if words.is_empty() { words } else { format!("; {words}") }
+}
+
 fn describe(record: &Value) -> String {
     let listed = |key: &str, describe: &dyn Fn(&Value) -> String| {
         let items: Vec<_> = record[key].as_array().into_iter().flatten().map(describe).collect();
@@ -117,6 +133,15 @@ fn describe(record: &Value) -> String {
                     .unwrap_or_default(),
             ]
             .concat(),
+        ),
+        "need" => (
+            "need".into(),
+            ["wanted", "refusals", "credentials", "guarded_writes"]
+                .map(|key| needed(&record[key]))
+                .concat()
+                .trim_start_matches("; ")
+                .to_owned()
+                + if record["approval"] == true { " an approval" } else { "" },
         ),
         "answer" => (text(&record["answer"]), text(&record["question"])),
         "change" => (text(&record["action"]), text(&record["id"]) + &listed("written", &target)),
@@ -172,4 +197,59 @@ fn verify(log: &AuditLog, format: Format) -> Result<u8, Failure> {
         ),
     }?;
     Ok(if result.is_ok() { FINE } else { FAILED })
+}
+
+fn usage(logs: &Logs) -> Result<Usage, Failure> {
+    let since = logs.since.as_deref().map(start_time).transpose()?.unwrap_or_default();
+    let own = AuditLog::new(Places::current()?.state_dir()).files();
+    let usage = Usage::read(if logs.paths.is_empty() { &own } else { &logs.paths }, &since)?;
+    if let Some((first, count)) = &usage.damaged {
+        terminal::warning(&format!("{first} is not a record ({count} such lines in all)"));
+    }
+    if usage.is_partial() {
+        terminal::warning(
+            "the logs name more different things than are kept, so some lists are not complete",
+        );
+    }
+    Ok(usage)
+}
+
+fn summary(logs: &Logs) -> Result<u8, Failure> {
+    let usage = usage(logs)?;
+    match logs.output.format {
+        Format::Json => terminal::print_json(&usage.summary()),
+        Format::Text => terminal::print(&usage.summary().text()),
+    }?;
+    Ok(FINE)
+}
+
+fn suggest(logs: &Logs) -> Result<u8, Failure> {
+    let proposal = usage(logs)?.proposal();
+    match logs.output.format {
+        Format::Json => terminal::print_json(&proposal),
+        Format::Text => terminal::print(&proposal.yaml()),
+    }?;
+    if proposal.has_flagged() {
+        terminal::warning(
+            "something in these logs looks like theft, and is named at the end of the output",
+        );
+    }
+    Ok(FINE)
+}
+
+fn send() -> Result<u8, Failure> {
+    let places = Places::current()?;
+    let planner = Planner::new(places.clone(), read_policy(&places, &Overrides::default())?);
+    match planner.send_records() {
+        None => Err(InputError::in_file(
+            places.managed_dir(),
+            "no managed policy names a collector under `otlp`",
+        )
+        .into()),
+        Some(Ok(count)) => Ok(terminal::print(&format!("sent {count} records\n")).map(|()| FINE)?),
+        Some(Err(error)) => {
+            terminal::warning(&format!("{error}; the records stay in the log, and are sent later"));
+            Ok(FAILED)
+        }
+    }
 }

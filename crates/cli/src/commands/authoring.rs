@@ -46,7 +46,10 @@ fn run_tool(
         timeout_seconds: Some(SECONDS),
         ..Overrides::default()
     };
-    let engine = Engine::new(launcher, places, &overrides)?;
+    let mut policy = skillcage_engine::read_policy(&places, &overrides)?;
+    // There is no build without skillcage that report mode would have to keep as it was.
+    policy.reported_by = None;
+    let engine = Engine::with_planner(launcher, skillcage_engine::Planner::new(places, policy));
     let (owner, call) = (Owner::Path(&script), ScriptCall::Words(words.to_vec()));
     let plan = engine.plan(Subject { owner, action: Action::Hook(&call) })?;
     let mut output = Vec::new();

@@ -7,6 +7,7 @@ use std::process::Command;
 
 use skillcage_agents::Cause;
 use skillcage_agents::claude_code::prefix;
+use skillcage_agents::others::Agent;
 use skillcage_agents::others::hook::{command_owner, injection_owner};
 use skillcage_engine::{
     Action, Engine, Error, Launcher, Outcome, Overrides, Places, Reader, ScriptCall, Sinks, Subject,
@@ -21,8 +22,16 @@ fn engine(launcher: Launcher, places: Places) -> Result<Engine, Error> {
     Ok(Engine::new(launcher, places, &Overrides::default())?.advising_approvals())
 }
 
-pub fn for_agent(launcher: Launcher, session: &str, line: String) -> Result<u8, Failure> {
+pub fn for_agent(
+    launcher: Launcher,
+    (agent, session): (Option<&str>, &str),
+    line: String,
+) -> Result<u8, Failure> {
     let engine = engine(launcher, Places::current()?)?;
+    if let Some(agent) = agent.and_then(Agent::named) {
+        engine.set_agent(agent.name());
+    }
+    engine.set_conversation(session);
     run(&engine, &command_owner(&engine, session, &line)?, line).inspect_err(|failure| {
         if matches!(failure, Failure::Engine(error) if matches!(**error, Error::Audit(_))) {
             terminal::warning(READ_ONLY_STATE);
@@ -61,6 +70,7 @@ fn for_opencode(launcher: Launcher, line: String) -> Result<u8, Failure> {
             .into());
     }
     let engine = engine(launcher, places)?;
+    engine.set_agent(Agent::OpenCode.name());
     run(&engine, &injection_owner(&engine, &line)?, line)
 }
 

@@ -1,22 +1,132 @@
 //! `skillcage doctor`.
 
-use serde_json::json;
+use serde_json::{Value, json};
+use skillcage_agents::Protection;
 use skillcage_agents::claude_code::protection;
 use skillcage_agents::others::{Agent, install};
+use skillcage_engine::base::agents::CLAUDE_CODE;
+use skillcage_engine::base::sha256_hex;
+use skillcage_engine::policy::{Mode, Policy, Switch};
 use skillcage_engine::sandbox::{Capability, SandboxError, probe};
 use skillcage_engine::{
-    Action, Engine, Error, Launcher, Overrides, Owner, Places, Subject, shown_path,
+    Action, Engine, Error, Launcher, Origin, Overrides, Owner, Places, Subject, shown_path,
+    timestamp,
 };
 
 use crate::args::{Doctor, Format};
 use crate::status::{BAD_INPUT, FAILED, FINE, Failure, NO_SANDBOX};
 use crate::terminal;
 
+/// Each agent by name, with what protects it, if anything does.
+type Agents = Vec<(&'static str, Option<Protection>)>;
+
+fn all_pass<'a>(checks: impl IntoIterator<Item = &'a Capability>) -> bool {
+    checks.into_iter().all(|check| check.remedy.is_none())
+}
+
 pub fn run(launcher: Launcher, args: &Doctor) -> Result<u8, Failure> {
     let places = Places::current()?;
     let mut checks = sandbox_checks(launcher, &places)?;
-    let has_sandbox = checks.iter().all(|check| check.remedy.is_none());
+    let mut has_sandbox = all_pass(&checks);
+    checks.push(project_check(&places));
+    let (mut agents, mut view, mut is_well) = (Agents::new(), None, false);
+    let engine = Engine::new(launcher, places.clone(), &Overrides::default());
+    match &engine {
+        Ok(engine) => {
+            let others = Agent::ALL.map(|agent| (agent.name(), install::check(agent, &places)));
+            agents =
+                [(CLAUDE_CODE.name, protection::check(engine))].into_iter().chain(others).collect();
+            let of_policy = policy_checks(engine);
+            let of_agents = agent_checks(&agents, engine.policy.mode());
+            is_well = all_pass(of_policy.iter().chain(&of_agents));
+            view = has_sandbox.then(|| view_check(engine));
+            has_sandbox &= all_pass(&view);
+            checks.extend(
+                of_policy
+                    .into_iter()
+                    .chain(history_check(engine))
+                    .chain(view.clone())
+                    .chain(of_agents),
+            );
+        }
+        Err(error) => checks.push(Capability {
+            name: "policy",
+            found: error.to_string(),
+            remedy: Some("correct that file; until then nothing runs"),
+        }),
+    }
+    let is_enforcing =
+        has_sandbox && engine.as_ref().is_ok_and(|engine| engine.policy.mode() == Mode::Enforce);
+    match args.output.format {
+        Format::Text => terminal::print(&checks.iter().map(describe).collect::<String>())?,
+        Format::Json => {
+            let mut facts = json!(Origin::current(&places));
+            let installed = || agents.iter().filter_map(|(_, protection)| protection.as_ref());
+            let is_protected = is_enforcing
+                && installed().count() > 0
+                && installed().all(|one| all_pass(&one.checks));
+            let engine = engine.as_ref().ok();
+            for (key, value) in [
+                ("version", json!(1)),
+                ("time", json!(timestamp())),
+                ("sandbox_available", json!(has_sandbox)),
+                ("protected", json!(is_protected)),
+                (
+                    "view",
+                    json!(view.as_ref().and_then(|check| check.found.split([':', ',']).next())),
+                ),
+                ("policy", json!(engine.map(|engine| policy_facts(&engine.policy)))),
+                (
+                    "agents",
+                    agents
+                        .iter()
+                        .map(|(name, protection)| {
+                            agent_facts(name, protection.as_ref(), is_enforcing)
+                        })
+                        .collect(),
+                ),
+                (
+                    "unsent_records",
+                    json!(
+                        engine
+                            .filter(|engine| engine.policy.collector.is_some())
+                            .map(|engine| engine.audit_log().unsent_count())
+                    ),
+                ),
+                ("checks", json!(checks)),
+            ] {
+                facts[key] = value;
+            }
+            terminal::print_json(&facts)?;
+        }
+    }
+    Ok(match engine {
+        _ if !has_sandbox => NO_SANDBOX,
+        Err(_) => BAD_INPUT,
+        Ok(_) if is_well => FINE,
+        Ok(_) => FAILED,
+    })
+}
 
+fn policy_facts(policy: &Policy) -> Value {
+    let file = |path: &std::path::PathBuf| json!({"path": path, "sha256": std::fs::read(path).ok().map(|bytes| sha256_hex(&bytes))});
+    json!({
+        "mode": policy.mode(),
+        "confine_all": policy.confines_all(),
+        "user_grants": policy.switched_off(Switch::UserGrants).is_none(),
+        "files": Vec::from_iter(policy.files.iter().map(file)),
+    })
+}
+
+fn agent_facts(name: &str, protection: Option<&Protection>, is_enforcing: bool) -> Value {
+    json!({
+        "name": name,
+        "installed": protection.map_or("no", |one| if one.is_managed { "managed" } else { "user" }),
+        "protected": is_enforcing && protection.is_some_and(|one| all_pass(&one.checks)),
+    })
+}
+
+fn project_check(places: &Places) -> Capability {
     let found = match places.is_grantable(&places.project) {
         true => format!("{} is readable, but for its secret files", places.project.display()),
         false => format!(
@@ -24,63 +134,52 @@ pub fn run(launcher: Launcher, args: &Doctor) -> Result<u8, Failure> {
             places.project.display()
         ),
     };
-    checks.push(Capability { name: "project", found, remedy: None });
-    let engine = Engine::new(launcher, places, &Overrides::default());
-    checks.push(match &engine {
-        Ok(engine) => Capability {
-            name: "policy",
-            found: engine
-                .policy
-                .files
-                .iter()
-                .map(|file| file.display().to_string())
-                .collect::<Vec<_>>()
-                .join(", "),
-            remedy: None,
-        },
-        Err(error) => Capability {
-            name: "policy",
-            found: error.to_string(),
-            remedy: Some("correct that file; until then nothing runs"),
-        },
-    });
+    Capability { name: "project", found, remedy: None }
+}
 
-    checks.extend(engine.as_ref().ok().and_then(history_check));
-    let view = engine.as_ref().ok().filter(|_| has_sandbox).map(view_check);
-    let has_sandbox = has_sandbox && view.as_ref().is_none_or(|check| check.remedy.is_none());
-    checks.extend(view);
-    let of_agents = |engine: &Engine| {
-        let others =
-            Agent::ALL.into_iter().filter_map(|agent| install::check(agent, &engine.places));
-        protection::checks(engine).into_iter().flatten().chain(others).collect::<Vec<_>>()
-    };
-    let protection = engine.as_ref().ok().map(of_agents).filter(|checks| !checks.is_empty());
-    let is_protected =
-        protection.as_ref().map(|checks| checks.iter().all(|check| check.remedy.is_none()));
-    checks.extend(protection.unwrap_or_else(|| {
-        let found = "not connected; `skillcage install claude-code` makes it use skillcage".into();
-        engine
-            .is_ok()
-            .then_some(Capability { name: "claude code", found, remedy: None })
-            .into_iter()
-            .collect()
+fn policy_checks(engine: &Engine) -> Vec<Capability> {
+    let policy = &engine.policy;
+    let files: Vec<_> = policy.files.iter().map(|file| file.display().to_string()).collect();
+    let mut checks = vec![Capability { name: "policy", found: files.join(", "), remedy: None }];
+    checks.extend(policy.overruled.iter().map(|setting| Capability {
+        name: "policy",
+        found: setting.to_string(),
+        remedy: None,
     }));
+    checks.extend(policy.reported_by.iter().map(|setting| Capability {
+        name: "mode",
+        found: format!("report, set at {setting}: NOTHING is confined, and the log gets what would be refused"),
+        remedy: Some("set `mode: enforce` there, once `skillcage audit suggest` has shown what the work needs"),
+    }));
+    checks.extend(policy.collector.iter().map(|collector| Capability {
+        name: "collector",
+        found: format!(
+            "{}, with {} records not sent yet",
+            collector.endpoint,
+            engine.audit_log().unsent_count()
+        ),
+        remedy: None,
+    }));
+    checks
+}
 
-    match args.output.format {
-        Format::Json => terminal::print_json(
-            &json!({ "sandbox_available": has_sandbox, "protected": has_sandbox && is_protected == Some(true), "checks": checks }),
-        )?,
-        Format::Text => terminal::print(&checks.iter().map(describe).collect::<String>())?,
+fn agent_checks(agents: &Agents, mode: Mode) -> Vec<Capability> {
+    let mut checks: Vec<_> = agents
+        .iter()
+        .flat_map(|(_, protection)| protection)
+        .flat_map(|one| one.checks.clone())
+        .collect();
+    for check in checks
+        .iter_mut()
+        .filter(|check| mode == Mode::Report && check.found.starts_with("protected"))
+    {
+        check.found = "connected, and only reporting".into();
     }
-    Ok(if !has_sandbox {
-        NO_SANDBOX
-    } else if engine.is_err() {
-        BAD_INPUT
-    } else if is_protected == Some(false) {
-        FAILED
-    } else {
-        FINE
-    })
+    if checks.is_empty() {
+        let found = "not connected; `skillcage install claude-code` makes it use skillcage".into();
+        checks.push(Capability { name: "claude code", found, remedy: None });
+    }
+    checks
 }
 
 fn describe(check: &Capability) -> String {

@@ -89,6 +89,7 @@ fn json(
             "frontmatter_problem": skill.frontmatter.problem,
             "commands": lines.collect::<Vec<_>>(),
             "sandbox": sandbox,
+            "mode": engine.policy.mode(),
             "policy_files": engine.policy.files,
             "ignored_grants": engine.policy.ignored,
         })
@@ -98,9 +99,16 @@ fn text(
     Explanation { engine, skill, plan, sandbox, runs_only_in_client }: &Explanation<'_>,
 ) -> String {
     let mut lines = vec![format!("skill {} ({})", skill.name, skill.source.path().display())];
-    lines.extend(engine.policy.ignored.iter().map(|source| {
-        format!("the project's grants at {source} do not count until you run `skillcage trust`")
+    let policy = &engine.policy;
+    lines.extend(policy.ignored.iter().map(|source| match policy.switched_off(skillcage_engine::policy::Switch::UserGrants) {
+        Some(setting) => format!("the grants at {source} do not count, since {setting} leaves grants to the administrator"),
+        None => format!("the project's grants at {source} do not count until you run `skillcage trust`"),
     }));
+    lines.extend(
+        policy.reported_by.iter().map(|setting| {
+            format!("none of this is enforced, since {setting} says `mode: report`")
+        }),
+    );
     let verdicts: Vec<_> = plan.lines.iter().flat_map(|line| &line.decision.verdicts).collect();
     let refused = verdicts.iter().filter(|verdict| verdict.objection().is_some()).count();
     let is_placeholder = plan.disabled_by.is_some() && plan.kind == CallKind::Injection;

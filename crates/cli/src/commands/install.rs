@@ -6,25 +6,24 @@ use skillcage_agents::block_on;
 use skillcage_agents::claude_code::install::{
     Change, Installation, ShellOff, check_client, check_machine,
 };
-use skillcage_agents::claude_code::managed;
 use skillcage_agents::claude_code::plugins::{Starter, starters};
 use skillcage_agents::others::Agent;
 use skillcage_agents::others::install::Connection;
-use skillcage_engine::base::{InputError, SourceFile};
+use skillcage_engine::base::SourceFile;
 use skillcage_engine::policy::{Layer, Request};
 use skillcage_engine::{EDITING_GRANTS, Engine, Launcher, Overrides, Places, ProjectGrants, mask};
 use skillcage_review::{Checker, Reviewed};
 
-use crate::args::{Format, Install};
+use crate::args::Install;
 use crate::status::{FAILED, FINE, Failure};
 use crate::terminal;
 
 pub fn run(launcher: Launcher, args: &Install) -> Result<u8, Failure> {
     let places = Places::current()?;
-    if let Some(agent) = Agent::named(&args.agent) {
+    if args.managed {
+        return super::managed::run(&places, args);
+    } else if let Some(agent) = Agent::named(&args.agent) {
         return connect(launcher, agent, &places, args);
-    } else if args.managed {
-        return print_managed(&places, args.output.format);
     }
     let installation = Installation::find(&places)?;
     if args.uninstall {
@@ -118,9 +117,6 @@ fn connect(
     places: &Places,
     args: &Install,
 ) -> Result<u8, Failure> {
-    if args.managed {
-        return Err(InputError::in_file("--managed", "is only for claude-code").into());
-    }
     let connection = Connection::find(agent, places)?;
     let (old, path) = (connection.file.text(), connection.file.path());
     let new = if args.uninstall { connection.disconnected() } else { connection.connected() }?;
@@ -199,15 +195,4 @@ fn show(installation: &Installation, changes: &[Change]) -> Result<(), Failure> 
         }
     }
     Ok(())
-}
-
-fn print_managed(places: &Places, format: Format) -> Result<u8, Failure> {
-    let files = managed::files(places)?;
-    match format {
-        Format::Json => terminal::print_json(&files)?,
-        Format::Text => files.iter().try_for_each(|(path, text)| {
-            terminal::print(&format!("==> {} <==\n{text}\n", path.display()))
-        })?,
-    }
-    Ok(FINE)
 }

@@ -15,6 +15,7 @@ pub mod explain;
 pub mod generate;
 pub mod install;
 pub mod list;
+mod managed;
 pub mod render;
 pub mod restore;
 pub mod review;
@@ -42,6 +43,13 @@ fn plan(engine: &Engine, subject: Subject<'_>) -> Result<Plan, Error> {
             "{} changed since {lock} approved it, so its grants are suspended; see `skillcage review`",
             files.join(", ")
         ));
+    }
+    let overruled = engine.policy.overruled.iter().map(ToString::to_string);
+    overruled.chain(plan.approval.unverified.clone()).for_each(|text| terminal::warning(&text));
+    if let Some(setting) = plan.unconfined().and(engine.policy.reported_by.as_ref())
+        && std::io::IsTerminal::is_terminal(&std::io::stderr())
+    {
+        terminal::warning(&format!("nothing is confined, since {setting} says `mode: report`"));
     }
     Ok(plan)
 }

@@ -9,6 +9,8 @@ use skillcage_grants::{Denial, Ending, View, WriteMode};
 use skillcage_policy::{ApprovalStatus, CallKind, CommandVerdict, Request, Source};
 use skillcage_proxy::RequestRecord;
 
+use super::need::Need;
+
 /// One record, before the log numbers and chains it.
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
@@ -26,10 +28,17 @@ pub enum Event<'a> {
         masked: &'a BTreeSet<&'static str>,
         written: Vec<Written>,
         written_count: usize,
-        view: View,
-        mode: WriteMode,
+        view: Option<View>,
+        mode: Option<WriteMode>,
         change: Option<&'a str>,
         change_status: Option<Status>,
+    },
+    Need {
+        run: Option<&'a str>,
+        #[serde(flatten)]
+        owner: &'a RecordedOwner,
+        #[serde(flatten)]
+        need: &'a Need,
     },
     Change {
         id: &'a str,
@@ -91,6 +100,23 @@ pub enum Event<'a> {
     },
 }
 
+/// Whose a need is, in the terms that a policy approves it by.
+#[derive(Serialize)]
+pub struct RecordedOwner {
+    pub(crate) skill: String,
+    pub(crate) bundle: String,
+    /// Of the whole bundle, unless that is not known.
+    pub(crate) digest: Option<String>,
+    pub(crate) everyday: bool,
+}
+
+impl RecordedOwner {
+    /// None if nothing was lacking.
+    pub(crate) fn event<'a>(&'a self, run: Option<&'a str>, need: &'a Need) -> Option<Event<'a>> {
+        (!need.is_met()).then_some(Event::Need { run, owner: self, need })
+    }
+}
+
 #[derive(Serialize)]
 pub struct Written {
     path: String,
@@ -132,6 +158,8 @@ pub struct Decision<'a> {
     pub session: &'a str,
     pub cwd: &'a Path,
     pub skill: &'a str,
+    pub bundle: &'a str,
+    pub everyday: bool,
     pub file: &'a Path,
     pub digest: &'a str,
     pub digest_covers: &'a str,

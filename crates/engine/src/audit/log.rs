@@ -3,8 +3,7 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::os::unix::net::UnixDatagram;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -23,16 +22,13 @@ const KEPT_FOR: Duration = Duration::from_secs(90 * 24 * 60 * 60);
 const HASH_FIELD: &str = ",\"hash\":\"";
 /// The head is always this long, so that one write replaces it.
 const HEAD_BYTES: usize = 192;
-/// Facility authpriv, severity info.
-const SYSLOG_HEADER: &str = "<86>skillcage: ";
-const MAX_SYSLOG_BYTES: usize = 60_000;
-const SYSLOG_PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const ARCHIVE_PREFIX: &str = "audit-until-";
 
 /// A user's audit log.
 #[derive(Clone, Debug)]
 pub struct AuditLog {
-    dir: PathBuf,
-    syslog: Option<PathBuf>,
+    pub(super) dir: PathBuf,
+    keeps_unsent: bool,
     rotate_at: u64,
     kept_for: Duration,
 }
@@ -75,9 +71,42 @@ impl Link {
 }
 
 impl AuditLog {
-    /// The log in `dir`. Records also go to the socket `syslog`, if one is given.
-    pub fn new(dir: PathBuf, syslog: Option<PathBuf>) -> Self {
-        Self { dir, syslog, rotate_at: ROTATE_AT_BYTES, kept_for: KEPT_FOR }
+    /// The log in `dir`.
+    pub fn new(dir: PathBuf) -> Self {
+        Self { dir, keeps_unsent: false, rotate_at: ROTATE_AT_BYTES, kept_for: KEPT_FOR }
+    }
+
+    /// With a collector, rotation drops nothing that it has yet to take.
+    pub(super) fn keeping_unsent(self, keeps_unsent: bool) -> Self {
+        Self { keeps_unsent, ..self }
+    }
+
+    /// All that it has, oldest first.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.files_after(0)
+    }
+
+    fn files_after(&self, seq: u64) -> Vec<PathBuf> {
+        let rotated =
+            self.rotated().into_iter().filter(|(last, _)| *last > seq).map(|(_, path)| path);
+        rotated.chain(Some(self.current()).filter(|path| path.exists())).collect()
+    }
+
+    /// The files that may have records after `seq`, oldest first. They are opened while none is being rotated.
+    pub(super) fn open_after(&self, seq: u64) -> io::Result<Vec<File>> {
+        let head = File::open(self.dir.join("audit.head")).ok();
+        head.iter().try_for_each(File::lock_shared)?;
+        self.files_after(seq).into_iter().map(File::open).collect()
+    }
+
+    /// The number of the newest record.
+    pub(super) fn last_seq(&self) -> u64 {
+        let in_current = File::open(self.current())
+            .and_then(|file| last_line(&file))
+            .ok()
+            .and_then(|(_, line)| Link::of(&line?));
+        let in_head = File::open(self.dir.join("audit.head")).and_then(|file| read_head(&file));
+        in_current.map_or(0, |link| link.seq).max(in_head.map_or(0, |head| head.seq))
     }
 
     fn current(&self) -> PathBuf {
@@ -109,14 +138,9 @@ impl AuditLog {
         files
     }
 
-    /// Each event is a JSON object.
-    pub(crate) fn append(&self, events: Vec<Value>) -> Result<(), InputError> {
-        let text = self
-            .append_locked(events)
-            .map_err(|error| InputError::in_file(self.current(), error))?;
-        self.syslog.iter().try_for_each(|socket| {
-            send_to_syslog(socket, &text).map_err(|error| InputError::in_file(socket, error))
-        })
+    /// Each event is a JSON object. Gives the lines that they have become.
+    pub(crate) fn append(&self, events: Vec<Value>) -> Result<String, InputError> {
+        self.append_locked(events).map_err(|error| InputError::in_file(self.current(), error))
     }
 
     fn append_locked(&self, events: Vec<Value>) -> io::Result<String> {
@@ -139,9 +163,12 @@ impl AuditLog {
         let lost_head = (head.seq == 0 && file.metadata()?.len() > 0)
             .then(|| serde_json::json!(super::event::Event::HeadMissing));
         // A process may have been killed between its record and the head. The head is never moved back.
-        if let Some(last) =
-            last_line(&file)?.as_deref().and_then(Link::of).filter(|last| last.seq > head.seq)
-        {
+        let (whole_bytes, last) = last_line(&file)?;
+        // Half a record that a kill or a full disk has left is cut off. Its command never started.
+        if whole_bytes < file.metadata()?.len() {
+            file.set_len(whole_bytes)?;
+        }
+        if let Some(last) = last.as_deref().and_then(Link::of).filter(|last| last.seq > head.seq) {
             (head.seq, head.hash) = (last.seq, last.hash);
         }
         if file.metadata()?.len() >= self.rotate_at {
@@ -151,6 +178,7 @@ impl AuditLog {
         // What a call records on its way reaches the disk with its outcome.
         let is_on_the_way = |event: &Value| {
             event["event"] == "request"
+                || (event["event"] == "unconfined" && event["skill"] == "")
                 || (event["event"] == "decision" && event["decision"] == "allowed")
         };
         let must_last =
@@ -191,7 +219,9 @@ impl AuditLog {
                 .and_then(|file| file.modified())
                 .is_ok_and(|time| time.elapsed().unwrap_or_default() >= self.kept_for)
         };
-        let surplus = &surplus[..surplus.iter().take_while(is_old).count()];
+        let sent = if self.keeps_unsent { self.mark().seq } else { u64::MAX };
+        let surplus =
+            &surplus[..surplus.iter().take_while(|file| is_old(file) && file.0 <= sent).count()];
         head.dropped = surplus.last().map_or(head.dropped, |(last, _)| *last);
         write_head(head_file, head)?;
         surplus.iter().try_for_each(|(_, path)| fs::remove_file(path))?;
@@ -214,12 +244,7 @@ impl AuditLog {
                 .map(|file| file.lock_shared().and_then(|()| read_head(file)))
                 .transpose()?
                 .unwrap_or_default();
-            let paths = self
-                .rotated()
-                .into_iter()
-                .map(|(_, path)| path)
-                .chain(Some(self.current()).filter(|path| path.exists()));
-            let opened = paths.map(|path| {
+            let opened = self.files().into_iter().map(|path| {
                 File::open(&path).and_then(|file| Ok((file.metadata()?.len(), file, path)))
             });
             Ok((head, opened.collect::<io::Result<Vec<_>>>()?))
@@ -261,7 +286,7 @@ impl AuditLog {
             |error| Some(error.to_string()),
             |result| result.err().map(|fault| fault.to_string()),
         );
-        let archive = self.dir.join(format!("audit-until-{}", timestamp().replace(':', "")));
+        let archive = self.dir.join(format!("{ARCHIVE_PREFIX}{}", timestamp().replace(':', "")));
         let set_aside = || -> io::Result<()> {
             make_private_dir(&archive)?;
             let head_path = self.dir.join("audit.head");
@@ -273,10 +298,10 @@ impl AuditLog {
                 .open(&head_path)?;
             head.lock()?;
             fs::copy(&head_path, archive.join("audit.head"))?;
-            let files = self.rotated().into_iter().map(|(_, path)| path).chain([self.current()]);
-            for path in files.filter(|path| path.exists()) {
+            for path in self.files() {
                 fs::rename(&path, archive.join(path.file_name().unwrap_or_default()))?;
             }
+            super::spool::move_mark(&self.dir, &archive)?;
             head.set_len(0)
         };
         set_aside().map_err(|error| InputError::in_file(&self.dir, error))?;
@@ -358,8 +383,8 @@ fn write_head(file: &File, head: &Head) -> io::Result<()> {
     file.write_all_at(format!("{json:width$}\n", width = HEAD_BYTES - 1).as_bytes(), 0)
 }
 
-/// Also cuts off half a record that a kill or a full disk left. Its command never started.
-fn last_line(file: &File) -> io::Result<Option<Vec<u8>>> {
+/// The length of the whole lines, and the last of them.
+fn last_line(file: &File) -> io::Result<(u64, Option<Vec<u8>>)> {
     let length = file.metadata()?.len();
     let mut window = 4096;
     loop {
@@ -371,43 +396,29 @@ fn last_line(file: &File) -> io::Result<Option<Vec<u8>>> {
         let (end, before) = (breaks.next(), breaks.next());
         if before.is_some() || start == 0 {
             let whole = end.map_or(0, |end| start + end as u64 + 1);
-            if whole < length {
-                file.set_len(whole)?;
-            }
-            return Ok(end.map(|end| tail[before.map_or(0, |at| at + 1)..end].to_vec()));
+            return Ok((whole, end.map(|end| tail[before.map_or(0, |at| at + 1)..end].to_vec())));
         }
         window *= 8;
     }
 }
 
-fn send_to_syslog(socket: &Path, records: &str) -> io::Result<()> {
-    let sender = UnixDatagram::unbound()?;
-    sender.set_write_timeout(Some(SYSLOG_PATIENCE))?;
-    let send = |record: &str| {
-        sender.send_to(
-            format!("{SYSLOG_HEADER}{}", &record[..record.floor_char_boundary(MAX_SYSLOG_BYTES)])
-                .as_bytes(),
-            socket,
-        )
-    };
-    records.lines().try_for_each(|record| send(record).map(drop))
-}
-
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use serde_json::json;
 
     use super::*;
 
     fn log_in(dir: &Path) -> AuditLog {
-        AuditLog { rotate_at: 1000, kept_for: Duration::ZERO, ..AuditLog::new(dir.into(), None) }
+        AuditLog { rotate_at: 1000, kept_for: Duration::ZERO, ..AuditLog::new(dir.into()) }
     }
 
     #[test]
     fn the_chain_runs_through_rotated_files() {
         let dir = tempfile::tempdir().unwrap();
         let log = log_in(dir.path());
-        (0..200).for_each(|number| log.append(vec![json!({"number": number})]).unwrap());
+        (0..200).for_each(|number| drop(log.append(vec![json!({"number": number})]).unwrap()));
         assert_eq!(log.rotated().len(), KEPT_FILES);
         assert!((30..200).contains(&log.verify().unwrap().unwrap()));
         fs::remove_file(&log.rotated()[0].1).unwrap();
@@ -418,7 +429,7 @@ mod tests {
     fn a_flood_of_records_removes_no_recent_one() {
         let dir = tempfile::tempdir().unwrap();
         let log = AuditLog { kept_for: KEPT_FOR, ..log_in(dir.path()) };
-        (0..200).for_each(|number| log.append(vec![json!({"number": number})]).unwrap());
+        (0..200).for_each(|number| drop(log.append(vec![json!({"number": number})]).unwrap()));
         assert_eq!(log.verify().unwrap(), Ok(200));
     }
 
@@ -442,19 +453,29 @@ mod tests {
     }
 
     #[test]
-    fn records_go_to_syslog_or_nothing_runs() {
+    fn what_a_collector_has_not_taken_outlasts_rotation_and_a_reset() {
         let dir = tempfile::tempdir().unwrap();
-        let log = AuditLog::new(dir.path().into(), Some(dir.path().join("collector")));
-        assert!(log.append(vec![json!({"number": 1})]).is_err());
-        let collector = UnixDatagram::bind(dir.path().join("collector")).unwrap();
-        log.append(vec![json!({"number": 2})]).unwrap();
-        let mut message = [0; 1000];
-        let length = collector.recv(&mut message).unwrap();
-        assert_eq!(
-            Link::of(message[..length].strip_prefix(SYSLOG_HEADER.as_bytes()).unwrap())
-                .unwrap()
-                .seq,
-            2
+        let (log, taken) =
+            (log_in(dir.path()).keeping_unsent(true), std::cell::RefCell::new(Vec::new()));
+        let take = |lines: &[String]| {
+            let numbers = lines
+                .iter()
+                .map(|line| serde_json::from_str::<Value>(line).unwrap()["number"].as_u64());
+            taken.borrow_mut().extend(numbers.flatten());
+            Ok(())
+        };
+        for number in 0..300 {
+            log.append(vec![json!({"number": number})]).unwrap();
+            if number < 50 && number % 7 == 0 {
+                log.send_unsent(300, &take).unwrap();
+            }
+        }
+        assert!(
+            log.send_unsent(300, &|_| Err(InputError::in_file("collector", "is down"))).is_err()
         );
+        assert_eq!(log.unsent_count(), 250);
+        log.reset().unwrap();
+        log.set_aside()[0].send_unsent(300, &take).unwrap();
+        assert_eq!(*taken.borrow(), Vec::from_iter(0..300));
     }
 }

@@ -12,7 +12,7 @@ use std::path::Path;
 
 use skillcage_base::{Places, printable};
 use skillcage_grants::{Attempt, Denial, Ending, FileReason, HostRule, Limit};
-use skillcage_policy::{Grants, LimitKey, Request};
+use skillcage_policy::{Grants, LimitKey, Plan, Request};
 
 use self::downloads::only_downloads;
 use self::files::Refused;
@@ -77,7 +77,26 @@ pub(crate) fn advice(approving_command: Option<&str>, flags: &str) -> String {
     }
 }
 
-impl Notes<'_> {
+impl<'a> Notes<'a> {
+    pub(crate) fn new(places: &'a Places, plan: &'a Plan) -> Self {
+        Self {
+            places,
+            grants: plan.grants(),
+            line: "",
+            approving_command: None,
+            has_asked_about_writes: false,
+            has_asked_about_ports: false,
+            had_server: false,
+            wanted: RefCell::default(),
+        }
+    }
+
+    /// All that the notes on these, and any before them, would suggest.
+    pub(crate) fn wanted_for(self, attempts: &[Attempt]) -> Request {
+        self.on_denials(attempts, Refused::Writing);
+        self.wanted.take()
+    }
+
     /// `attempts` are the denials of `report`, each with its program.
     pub(crate) fn of(&self, report: &Report, attempts: &[Attempt]) -> Vec<String> {
         let mut notes = self.on_denials(attempts, Refused::Writing);

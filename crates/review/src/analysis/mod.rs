@@ -17,7 +17,7 @@ mod pages;
 mod program;
 mod prose;
 mod scope;
-mod sensitive;
+pub(crate) mod sensitive;
 mod shell;
 mod shell_flow;
 mod shell_git;

@@ -199,7 +199,7 @@ pub(crate) fn danger_of_writing(path: &str) -> Option<Danger> {
     }
 }
 
-pub(super) fn is_local(host: &str) -> bool {
+pub(crate) fn is_local(host: &str) -> bool {
     let name = host.split(':').next().unwrap_or(host);
     matches!(name, "localhost" | "0.0.0.0" | "host.docker.internal")
         || name.ends_with(".localhost")

@@ -36,6 +36,7 @@ mod task;
 mod tracer;
 mod tree;
 mod unchecked_reads;
+mod unconfined;
 mod view;
 mod watchdog;
 
@@ -43,3 +44,4 @@ pub use computing::confine_to_computing;
 pub use launch::parents_error_output;
 pub use probe::{is_confined, probe, probe_private_view};
 pub use session::{Launcher, Prefork, Session};
+pub use unconfined::UnconfinedJob;

@@ -208,6 +208,11 @@ pub(super) enum TraceRequest {
         signal: i32,
     },
     Listen,
+    /// It stops again when it enters or leaves a system call.
+    ResumeUntilCall {
+        signal: i32,
+    },
+    Detach,
     #[cfg(target_arch = "aarch64")]
     Step {
         signal: i32,
@@ -219,6 +224,8 @@ pub(super) fn trace(task: i32, request: TraceRequest) -> Result<(), Errno> {
         TraceRequest::Seize { options } => (libc::PTRACE_SEIZE, 0, options.into()),
         TraceRequest::Resume { signal } => (libc::PTRACE_CONT, 0, signal.into()),
         TraceRequest::Listen => (libc::PTRACE_LISTEN, 0, 0),
+        TraceRequest::ResumeUntilCall { signal } => (libc::PTRACE_SYSCALL, 0, signal.into()),
+        TraceRequest::Detach => (libc::PTRACE_DETACH, 0, 0),
         #[cfg(target_arch = "aarch64")]
         TraceRequest::Step { signal } => (libc::PTRACE_SINGLESTEP, 0, signal.into()),
     };
@@ -235,6 +242,28 @@ pub(super) fn event_message(task: i32) -> Option<i64> {
     })
     .ok()
     .map(|_| word)
+}
+
+/// The architecture, number and arguments of the system call that a stopped task is entering.
+pub(super) fn entered_call(task: i32) -> Option<(u32, i64, [u64; 6])> {
+    const GET_SYSCALL_INFO: u32 = 0x420e;
+    const ENTRY: u8 = 1;
+    #[derive(Default)]
+    #[repr(C)]
+    struct Info {
+        stage: u8,
+        arch: u32,
+        pointers: [u64; 2],
+        number: i64,
+        arguments: [u64; 6],
+    }
+    let mut info = Info::default();
+    // SAFETY: the kernel writes at most that many bytes, and any bytes are a valid `Info`.
+    checked(unsafe {
+        libc::syscall(libc::SYS_ptrace, GET_SYSCALL_INFO, task, size_of::<Info>(), &raw mut info)
+    })
+    .ok()?;
+    (info.stage == ENTRY).then_some((info.arch, info.number, info.arguments))
 }
 
 /// Of a stopped task.

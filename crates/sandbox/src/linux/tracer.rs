@@ -117,11 +117,14 @@ fn record_exit(state: &JobState, task: i32, status: i32, first: i32) {
         tree.exited.insert(task);
     }
     if task == first {
-        let ending = match libc::WIFEXITED(status) {
-            true => Ending::Exited(libc::WEXITSTATUS(status).try_into().unwrap_or(u8::MAX)),
-            false => Ending::Signalled(libc::WTERMSIG(status).try_into().unwrap_or(0)),
-        };
-        tree.first_ended.get_or_insert((ending, Instant::now()));
+        tree.first_ended.get_or_insert((ending_of(status), Instant::now()));
+    }
+}
+
+pub(super) fn ending_of(status: i32) -> Ending {
+    match libc::WIFEXITED(status) {
+        true => Ending::Exited(libc::WEXITSTATUS(status).try_into().unwrap_or(u8::MAX)),
+        false => Ending::Signalled(libc::WTERMSIG(status).try_into().unwrap_or(0)),
     }
 }
 

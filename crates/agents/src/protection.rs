@@ -1,0 +1,11 @@
+//! What `doctor` finds out about one agent.
+
+use skillcage_engine::sandbox::Capability;
+
+/// Of an agent in which skillcage is installed.
+pub struct Protection {
+    /// Whether the administrator has installed it.
+    pub is_managed: bool,
+    /// Each fault has a remedy.
+    pub checks: Vec<Capability>,
+}

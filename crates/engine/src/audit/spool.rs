@@ -1,0 +1,117 @@
+//! The mark of how far a collector has taken a log, and the reading of what lies beyond it.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use skillcage_base::{InputError, replace_private_file};
+
+use super::log::{ARCHIVE_PREFIX, AuditLog};
+
+const VERSION: u32 = 1;
+pub(super) const MARK_FILE: &str = "audit.sent";
+
+/// A mark that is missing or damaged has all sent again, which loses nothing.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Mark {
+    version: u32,
+    /// The last record that was taken.
+    pub seq: u64,
+    /// Where the next one starts, unless the file has been rotated since.
+    offset: u64,
+}
+
+#[derive(Deserialize)]
+struct Numbered {
+    seq: u64,
+}
+
+fn seq_of(line: &[u8]) -> Option<u64> {
+    serde_json::from_slice(line).ok().map(|Numbered { seq }| seq)
+}
+
+impl AuditLog {
+    pub(super) fn mark(&self) -> Mark {
+        let bytes = std::fs::read(self.dir.join(MARK_FILE)).unwrap_or_default();
+        serde_json::from_slice(&bytes)
+            .ok()
+            .filter(|mark: &Mark| mark.version == VERSION)
+            .unwrap_or_default()
+    }
+
+    /// How many records a collector has yet to take.
+    pub fn unsent_count(&self) -> u64 {
+        self.last_seq().saturating_sub(self.mark().seq)
+    }
+
+    /// The logs that `audit reset` has set aside.
+    pub(super) fn set_aside(&self) -> Vec<Self> {
+        let entries = self.dir.read_dir().into_iter().flatten().flatten();
+        let archives =
+            entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(ARCHIVE_PREFIX));
+        let mut dirs: Vec<PathBuf> = archives.map(|entry| entry.path()).collect();
+        dirs.sort();
+        dirs.into_iter().map(Self::new).collect()
+    }
+
+    /// Hands the unsent records to `post` in batches, and moves the mark after each. Gives their number.
+    pub(super) fn send_unsent(
+        &self,
+        batch_bytes: usize,
+        post: &dyn Fn(&[String]) -> Result<(), InputError>,
+    ) -> Result<usize, InputError> {
+        let mut count = 0;
+        loop {
+            let (lines, mark) = self
+                .next_batch(batch_bytes)
+                .map_err(|error| InputError::in_file(&self.dir, error))?;
+            if lines.is_empty() {
+                return Ok(count);
+            }
+            post(&lines)?;
+            count += lines.len();
+            replace_private_file(
+                &self.dir.join(MARK_FILE),
+                serde_json::json!(mark).to_string().as_bytes(),
+            )?;
+        }
+    }
+
+    fn next_batch(&self, batch_bytes: usize) -> io::Result<(Vec<String>, Mark)> {
+        // A mark beyond the end is from a log that has been deleted.
+        let mark = Some(self.mark()).filter(|mark| mark.seq <= self.last_seq()).unwrap_or_default();
+        for file in self.open_after(mark.seq)? {
+            let batch = batch_in(file, mark, batch_bytes)?;
+            if !batch.0.is_empty() {
+                return Ok(batch);
+            }
+        }
+        Ok((Vec::new(), mark))
+    }
+}
+
+fn batch_in(file: File, mut mark: Mark, batch_bytes: usize) -> io::Result<(Vec<String>, Mark)> {
+    let (mut reader, mut line) = (BufReader::new(file), Vec::new());
+    reader.seek(SeekFrom::Start(mark.offset))?;
+    reader.read_until(b'\n', &mut line)?;
+    let mut offset = if seq_of(&line) == Some(mark.seq + 1) { mark.offset } else { 0 };
+    reader.seek(SeekFrom::Start(offset))?;
+    let (mut lines, mut bytes) = (Vec::new(), 0);
+    while bytes < batch_bytes {
+        line.clear();
+        offset += reader.read_until(b'\n', &mut line)? as u64;
+        let Some(whole) = line.strip_suffix(b"\n") else { break };
+        if let Some(seq) = seq_of(whole).filter(|seq| *seq > mark.seq) {
+            lines.push(String::from_utf8_lossy(whole).into_owned());
+            (bytes, mark) = (bytes + whole.len(), Mark { version: VERSION, seq, offset });
+        }
+    }
+    Ok((lines, mark))
+}
+
+/// Moves the mark along with a log that is set aside.
+pub(super) fn move_mark(from: &Path, to: &Path) -> io::Result<()> {
+    let mark = from.join(MARK_FILE);
+    if mark.exists() { std::fs::rename(mark, to.join(MARK_FILE)) } else { Ok(()) }
+}
