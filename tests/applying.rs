@@ -1,8 +1,5 @@
 //! Applying and undoing lose nothing.
 
-use std::process::Stdio;
-use std::time::{Duration, Instant};
-
 use crate::harness::{Ran, World, in_each_view};
 
 /// Every path with its type, mode, link target and content.
@@ -70,22 +67,27 @@ fn a_kill_leaves_the_old_tree_or_the_new_one() {
     let line = "rm -r gone; mkdir new; for i in {1..20}; do echo x >> kept/$i.py; echo $i > new/$i.py; done";
     let old = tree();
     world.exec(line).exits(123);
-    let start = Instant::now();
     world.run(&["apply", "--yes"]).exits(0);
-    let (whole, new): (Duration, _) = (start.elapsed(), tree());
+    let (new, mut kills_midway) = (tree(), 0);
     for round in 0..kills {
         let is_applied = tree() == new;
         if !is_applied && !world.run(&["changes"]).stdout.contains("held") {
             world.exec(line).exits(123);
         }
-        let mut command = world.skillcage(&[if is_applied { "undo" } else { "apply" }, "--yes"]);
-        let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        std::thread::sleep(whole * (round * 7 % 40) / 36);
-        child.kill().and(child.wait()).unwrap();
+        // strace kills it as it makes its Nth call of one kind, so that no clock decides the moment.
+        let calls = ["/^rename", "/^unlink", "/^link", "/^mkdir", "/sync"][round as usize % 5];
+        let kill =
+            format!("inject={calls}:signal=KILL:when={}", 1 + round * 7 % 41 / (1 + round % 3 * 4));
+        let mut command = world.command("strace");
+        command.args(["-f", "-o/dev/null", "-e", &kill]).arg(world.binary());
+        command.args([if is_applied { "undo" } else { "apply" }, "--yes"]).output().unwrap();
+        let left = tree();
+        kills_midway += u32::from(left != old && left != new);
         world.run(&["changes"]).exits(0);
         let found = tree();
         assert!(found == old || found == new, "round {round}: {found}");
     }
+    assert!(kills_midway > 0, "no kill came while files were being moved");
 }
 
 #[test]

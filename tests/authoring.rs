@@ -77,8 +77,9 @@ fn a_javascript_script_becomes_a_helper() {
         r#"import { readFile, readdir } from "node:fs/promises"; import fs from "fs"; import path from "path"; import upper from "./upper.cjs";
         const [file] = process.argv.slice(2); let text = "";
         if (file) text = await readFile(file, "utf8"); else for await (const chunk of process.stdin) text += chunk;
+        const names = await readdir("etc");
         setTimeout(() => { console.log("%s!", "last", { a: [1, "b"] }); process.exitCode = 7; }, 5);
-        console.log(upper(text), path.extname(import.meta.url), await readdir("etc"), Buffer.from(text).toString("base64"));
+        console.log(upper(text), path.extname(import.meta.url), names, Buffer.from(text).toString("base64"));
         fs.writeFileSync("out.json", JSON.stringify(text));"#,
     );
     world.run(&["wasm", "build", ".claude/skills/any/main.mjs"]).exits(0);

@@ -1,9 +1,11 @@
 //! A scratch home and git project, and ways to run skillcage in them.
 
 use std::fs::{self, Permissions};
+use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Once;
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -49,27 +51,30 @@ pub fn is_root() -> bool {
     fs::metadata("/proc/self").unwrap().uid() == 0
 }
 
-/// Runs `test` once in each setting. Those that need root are left out without it.
+/// Runs `test` once in each setting.
 pub fn in_each_setting(test: impl Fn(&mut World)) {
-    let needing_root =
-        [Setting::OrdinaryUser, Setting::BrokeredOrdinaryUser, Setting::NoUserNamespaces]
-            .into_iter()
-            .filter(|_| is_root());
-    for setting in
-        [Setting::Plain, Setting::Brokered, Setting::LandlockAbi(2), Setting::LandlockAbi(5)]
-            .into_iter()
-            .chain(needing_root)
-    {
-        println!("setting: {setting:?}");
-        test(&mut World::with(setting));
-    }
+    in_settings(&[Setting::LandlockAbi(2), Setting::LandlockAbi(5)], &test);
+    in_settings(&[Setting::NoUserNamespaces], &test);
+    in_each_view(test);
 }
 
 /// Runs `test` in the private view and the brokered one, as root and as an ordinary user.
 pub fn in_each_view(test: impl Fn(&mut World)) {
-    let needing_root =
-        [Setting::OrdinaryUser, Setting::BrokeredOrdinaryUser].into_iter().filter(|_| is_root());
-    for setting in [Setting::Plain, Setting::Brokered].into_iter().chain(needing_root) {
+    in_settings(&[Setting::Plain, Setting::Brokered], &test);
+    in_settings(&[Setting::OrdinaryUser, Setting::BrokeredOrdinaryUser], &test);
+}
+
+fn in_settings(settings: &[Setting], test: &impl Fn(&mut World)) {
+    static TOLD: Once = Once::new();
+    for &setting in settings {
+        let needs_root =
+            !matches!(setting, Setting::Plain | Setting::Brokered | Setting::LandlockAbi(_));
+        if needs_root && !is_root() {
+            // `eprintln` would be captured, and never shown for a test that passes.
+            let notice = "\nnot root: no test runs as a second user, or without user namespaces\n";
+            TOLD.call_once(|| std::io::stderr().write_all(notice.as_bytes()).unwrap());
+            continue;
+        }
         println!("setting: {setting:?}");
         test(&mut World::with(setting));
     }

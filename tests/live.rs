@@ -61,6 +61,7 @@ fn what_a_killed_call_wrote_stays_and_can_be_undone() {
             start(world, WRITE, "mv tracked.txt moved.txt; echo x | tee a.py b.py", "true");
         call.kill().and(call.wait()).unwrap();
         eventually(|| processes_with(&world.root.join("waiting").display().to_string()).is_empty());
+        // A write within 300 ms of the call's last sign of life may be its own.
         world.sh("sleep 0.5; echo mine >> b.py");
         world.exec("true").exits(0).says("what a killed call wrote is still on the disk");
         world.run(&["undo", "--yes"]).exits(0).says("b.py has changed meanwhile");

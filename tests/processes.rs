@@ -27,10 +27,14 @@ fn another_process_cannot_be_seen_or_touched() {
     in_each_setting(|world| {
         world.set_env("PROGRAM", ON_ANOTHER_PROCESS);
         let attempt = |runner: &str| {
-            world.sh(&format!("SECRET={CANARY} sleep 60 >&- 2>&- & sleep 0.1; {runner} python3 -c \"$PROGRAM\" $!; kill $!"))
+            world.sh(&format!(
+                "SECRET={CANARY} sleep 60 >&- 2>&- &
+                until grep -qa {CANARY} /proc/$!/environ; do :; done
+                {runner} python3 -c \"$PROGRAM\"$'\\nprint(\"tried all\")' $!; kill $!"
+            ))
         };
-        assert_eq!(attempt(&format!("{} exec any --", world.binary().display())), "");
-        assert_eq!(attempt("").lines().count(), 9);
+        assert_eq!(attempt(&format!("{} exec any --", world.binary().display())), "tried all\n");
+        assert_eq!(attempt("").lines().count(), 10);
     });
 }
 

@@ -108,10 +108,12 @@ for path in sys.argv[1:]:
     ]:
         try: change(); print("changed", path)
         except OSError: pass
+    print("tried all")
 "#;
         let outside = world.path("~/outside").display().to_string();
         let ran =
             world.run(&["exec", "any", "--", "python3", "-c", program, "tracked.txt", &outside]);
+        assert_eq!(ran.stdout.matches("tried all").count(), 2, "{ran:?}");
         assert_eq!(ran.stdout.contains("changed"), world.is_private());
         assert_eq!(before, [fingerprint(world, "tracked.txt"), fingerprint(world, "~/outside")]);
     });

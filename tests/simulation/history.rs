@@ -305,9 +305,9 @@ impl<'a> History<'a> {
         if !only_adds {
             call.pending.clear();
         }
-        call.pending.extend(
-            (has_succeeded && command.contains(&line) && !(is_live && is_granted)).then_some(line),
-        );
+        if has_succeeded && command.contains(&line) && !(is_live && is_granted) {
+            call.pending.insert(line);
+        }
         match &mut call.alone {
             Some((_, commands)) if is_granted && !is_disk_full => commands.push(command),
             alone => *alone = None,

@@ -18,10 +18,10 @@ const MAX_TEMP_FILES: usize = 200;
 pub(crate) const DONE: &str = "skillcage done";
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Session {
+pub(crate) struct Conversation {
     version: u32,
     /// Oldest first.
-    skills: Vec<Loaded>,
+    skills: Vec<LoadedOwner>,
     /// What the agent's file tools have made in `/tmp`.
     #[serde(default)]
     temp_files: Vec<PathBuf>,
@@ -31,7 +31,7 @@ pub(crate) struct Session {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Loaded {
+struct LoadedOwner {
     /// A skill's file, or a plugin's folder.
     path: PathBuf,
     #[serde(default)]
@@ -49,7 +49,7 @@ struct Loaded {
 
 /// How a skill's words have reached the model.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Route {
+pub(crate) enum Activation {
     /// The client has loaded it, and applies its rules.
     Invoked,
     /// The same in a subagent, whose answer then reaches the conversation.
@@ -58,7 +58,7 @@ pub(crate) enum Route {
     Read,
 }
 
-impl Versioned for Session {
+impl Versioned for Conversation {
     const VERSION: u32 = 1;
 }
 
@@ -75,7 +75,7 @@ fn remove_old_sessions(dir: &Path) {
     }
 }
 
-impl Session {
+impl Conversation {
     pub(crate) fn read(places: &Places, id: &str) -> Result<Self, InputError> {
         match SourceFile::read_optional(&path(places, id))? {
             Some(file) => Self::from_file(&file),
@@ -96,20 +96,20 @@ impl Session {
         places: &Places,
         id: &str,
         owner: Owner<'_>,
-        route: Route,
+        route: Activation,
     ) -> Result<(), InputError> {
         let frontmatter = owner.skill().map(|skill| &skill.source.text()[..skill.body_start]);
-        let loaded = Loaded {
+        let loaded = LoadedOwner {
             path: owner.path().to_owned(),
             name: owner.name(),
             is_plugin: frontmatter.is_none(),
             frontmatter: frontmatter.unwrap_or_default().to_owned(),
-            is_of_this_turn: route != Route::Read,
-            is_of_subagent: route == Route::InvokedInSubagent,
+            is_of_this_turn: route != Activation::Read,
+            is_of_subagent: route == Activation::InvokedInSubagent,
         };
         Self::change(places, id, |Self { skills, .. }| {
-            let is_same = |known: &Loaded| known.path == loaded.path;
-            if route != Route::Read || !skills.iter().any(is_same) {
+            let is_same = |known: &LoadedOwner| known.path == loaded.path;
+            if route != Activation::Read || !skills.iter().any(is_same) {
                 skills.retain(|known| !is_same(known));
                 skills.push(loaded);
             }
@@ -137,7 +137,7 @@ impl Session {
             return Ok(());
         }
         let named = text.trim().strip_prefix(DONE);
-        let is_ended = |known: &Loaded| {
+        let is_ended = |known: &LoadedOwner| {
             named.is_some_and(|rest| rest.is_empty() || rest.strip_prefix(' ') == Some(&known.name))
         };
         Self::change(places, id, |Self { skills, .. }| {
@@ -170,7 +170,7 @@ impl Session {
     }
 }
 
-impl Loaded {
+impl LoadedOwner {
     /// The skill may have changed or gone since.
     fn as_it_was(&self, planner: &Planner) -> Result<ActiveOwner, InputError> {
         let is_of_this_turn = self.is_of_this_turn;

@@ -6,7 +6,7 @@ use std::path::Path;
 use skillcage_base::{InputError, SourceFile, replace_file, sha256_hex};
 
 use crate::clock::Clock;
-use crate::tools::{OUTPUT, Runner};
+use crate::tools::{OUTPUT, ToolRunner};
 use crate::{Purpose, javascript, python};
 
 /// Makes `output` from a Python or JavaScript file, and gives the clock that it has got.
@@ -15,7 +15,7 @@ pub fn build(
     purpose: Purpose,
     clock: Option<Clock>,
     output: &Path,
-    runner: Runner<'_>,
+    runner: ToolRunner<'_>,
 ) -> Result<Clock, InputError> {
     let source = SourceFile::read(script)?
         .at(&skillcage_base::real_path(&std::path::absolute(script).unwrap_or_default()));

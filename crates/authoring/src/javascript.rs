@@ -6,11 +6,11 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::clock::Clock;
-use crate::tools::{HELPER_WIT, OUTPUT, Runner, Tool, write_files};
+use crate::tools::{BuildTool, HELPER_WIT, OUTPUT, ToolRunner, write_files};
 
 const INSTALL: &str = "npm install --global esbuild componentize-qjs";
-const BUNDLER: Tool = Tool { name: "esbuild", install: INSTALL };
-const COMPONENTIZER: Tool = Tool { name: "componentize-qjs", install: INSTALL };
+const BUNDLER: BuildTool = BuildTool { name: "esbuild", install: INSTALL };
+const COMPONENTIZER: BuildTool = BuildTool { name: "componentize-qjs", install: INSTALL };
 const RUNTIME: &[(&str, &str)] = &[
     ("buffer.ts", include_str!("../templates/javascript/buffer.ts")),
     ("fs.ts", include_str!("../templates/javascript/fs.ts")),
@@ -49,7 +49,7 @@ pub(crate) fn build(
     script: &Path,
     clock: Option<Clock>,
     work: &Path,
-    runner: Runner<'_>,
+    runner: ToolRunner<'_>,
 ) -> io::Result<Clock> {
     write_files(work, &[HELPER_WIT, RUNTIME].concat())?;
     let name = Value::from(script.file_name().unwrap_or_default().to_string_lossy());

@@ -10,8 +10,8 @@ mod tools;
 
 pub use building::build;
 pub use clock::Clock;
-pub use scaffold::{Language, scaffold};
-pub use tools::{Ended, Runner};
+pub use scaffold::{ScaffoldLanguage, scaffold};
+pub use tools::{ToolOutput, ToolRunner};
 
 /// What a module is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,10 +9,10 @@ use skillcage_skill::Bundle;
 
 use crate::Purpose;
 use crate::clock::Clock;
-use crate::tools::{HELPER_WIT, OUTPUT, Runner, Tool, VALIDATOR_WIT, write_files};
+use crate::tools::{BuildTool, HELPER_WIT, OUTPUT, ToolRunner, VALIDATOR_WIT, write_files};
 
-const COMPONENTIZER: Tool =
-    Tool { name: "componentize-py", install: "pipx install componentize-py" };
+const COMPONENTIZER: BuildTool =
+    BuildTool { name: "componentize-py", install: "pipx install componentize-py" };
 const RUNNER: &str = include_str!("../templates/python/skillcage_runner.py");
 const FAULT_MARK: &str = "skillcage-fault:";
 
@@ -59,7 +59,7 @@ pub(crate) fn build(
     purpose: Purpose,
     clock: Option<Clock>,
     work: &Path,
-    runner: Runner<'_>,
+    runner: ToolRunner<'_>,
 ) -> io::Result<Clock> {
     let sources = sources(script)?;
     let clock = Clock::for_code(clock, sources.iter().map(|(_, text)| text.as_str()));

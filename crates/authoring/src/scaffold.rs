@@ -10,7 +10,7 @@ use crate::tools::{VALIDATOR_WIT, write_files};
 /// What a new project is written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the names say it all")]
-pub enum Language {
+pub enum ScaffoldLanguage {
     Python,
     Rust,
 }
@@ -34,7 +34,7 @@ const VALIDATOR_MANIFEST: &str = "[package]\nname = \"validator\"\nversion.works
 /// Writes it into `dir`, which must be new. Gives the commands that build and try it there.
 pub fn scaffold(
     purpose: Purpose,
-    language: Language,
+    language: ScaffoldLanguage,
     dir: &Path,
 ) -> Result<&'static [&'static str], InputError> {
     let skill = SKILL.replace(
@@ -42,14 +42,14 @@ pub fn scaffold(
         &serde_json::Value::from(dir.file_name().unwrap_or_default().to_string_lossy()).to_string(),
     );
     let (files, steps): (&[(&str, &str)], &[&str]) = match (purpose, language) {
-        (Purpose::Helper, Language::Python) => (
+        (Purpose::Helper, ScaffoldLanguage::Python) => (
             &[
                 ("SKILL.md", &skill),
                 ("scripts/helper.py", include_str!("../templates/new/helper.py")),
             ],
             &["skillcage wasm build scripts/helper.py", "skillcage render ./ SKILL.md"],
         ),
-        (Purpose::Helper, Language::Rust) => (
+        (Purpose::Helper, ScaffoldLanguage::Rust) => (
             &[
                 ("SKILL.md", &skill),
                 ("Cargo.toml", HELPER_MANIFEST),
@@ -63,7 +63,7 @@ pub fn scaffold(
                 "skillcage render ./ SKILL.md",
             ],
         ),
-        (Purpose::Validator, Language::Python) => (
+        (Purpose::Validator, ScaffoldLanguage::Python) => (
             &[
                 ("validator.py", include_str!("../templates/new/validator.py")),
                 ("validator.wit", VALIDATOR_WIT),
@@ -75,7 +75,7 @@ pub fn scaffold(
                 "skillcage wasm test validator.wasm",
             ],
         ),
-        (Purpose::Validator, Language::Rust) => (
+        (Purpose::Validator, ScaffoldLanguage::Rust) => (
             &[
                 ("Cargo.toml", VALIDATOR_MANIFEST),
                 ("src/lib.rs", include_str!("../../plugins/no-force-push/src/lib.rs")),

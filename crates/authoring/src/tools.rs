@@ -11,13 +11,13 @@ pub(crate) const HELPER_WIT: &[(&str, &str)] = &[
 pub(crate) const VALIDATOR_WIT: &str = include_str!("../../plugins/sdk/wit/validator.wit");
 
 /// A program that the author installs.
-pub(crate) struct Tool {
+pub(crate) struct BuildTool {
     pub name: &'static str,
     pub install: &'static str,
 }
 
 /// How a tool has ended.
-pub struct Ended {
+pub struct ToolOutput {
     /// As a shell gives it.
     pub status: u8,
     /// What it has printed.
@@ -25,26 +25,26 @@ pub struct Ended {
 }
 
 /// Runs a program of `PATH` with its arguments in a folder, confined, since it evaluates a stranger's script.
-pub type Runner<'a> = &'a dyn Fn(&[String], &Path) -> io::Result<Ended>;
+pub type ToolRunner<'a> = &'a dyn Fn(&[String], &Path) -> io::Result<ToolOutput>;
 
 const NOT_FOUND: u8 = 127;
 
-impl Tool {
+impl BuildTool {
     /// Gives what it printed, if it has failed.
     pub(crate) fn run(
         &self,
-        runner: Runner<'_>,
+        runner: ToolRunner<'_>,
         work: &Path,
         arguments: &[&str],
     ) -> io::Result<Option<String>> {
         let words: Vec<_> = [self.name].iter().chain(arguments).map(ToString::to_string).collect();
         match runner(&words, work)? {
-            Ended { status: 0, .. } => Ok(None),
-            Ended { status: NOT_FOUND, .. } => Err(io::Error::other(format!(
+            ToolOutput { status: 0, .. } => Ok(None),
+            ToolOutput { status: NOT_FOUND, .. } => Err(io::Error::other(format!(
                 "building it needs {} on PATH; install that with `{}`",
                 self.name, self.install
             ))),
-            Ended { output, .. } => Ok(Some(output.trim().to_owned())),
+            ToolOutput { output, .. } => Ok(Some(output.trim().to_owned())),
         }
     }
 }

@@ -19,7 +19,7 @@ pub trait Versioned: Serialize + DeserializeOwned {
     /// Looks at the version first, so that a newer file is not reported as a damaged one.
     fn from_file(file: &SourceFile) -> Result<Self, InputError> {
         #[derive(Deserialize)]
-        struct Header {
+        struct VersionField {
             version: u32,
         }
         let damaged = |error: InputError| {
@@ -30,7 +30,7 @@ pub trait Versioned: Serialize + DeserializeOwned {
             );
             InputError { message, ..error }
         };
-        match file.json::<Header>().map_err(damaged)?.version {
+        match file.json::<VersionField>().map_err(damaged)?.version {
             version if version == Self::VERSION => file.json().map_err(damaged),
             version => Err(file.error(
                 0,

@@ -33,15 +33,15 @@ pub enum Command {
     /// Take an applied change back
     Undo(Undo),
     /// Show what is stored for each project, or free it
-    Storage(Storage),
+    Storage(StorageArgs),
     /// Check skills before a commit or in CI; run nothing
-    Check(Check),
+    Check(CheckArgs),
     /// Give a verdict on a skill or plugin, or on all that are installed
     Review(Review),
     /// Pin a skill or plugin, as it is now, together with its grants
     Approve(Approve),
     /// Show or change what an agent's everyday commands may do in this project
-    Allow(Allow),
+    Allow(AllowArgs),
     /// Fetch skills or plugins, review them, and install and approve them
     Add(Add),
     /// Show what is new in added skills, and install that
@@ -55,10 +55,10 @@ pub enum Command {
     /// Show or verify the audit log
     Audit(Audit),
     /// List the skills that agents would find here
-    List(List),
+    List(ListArgs),
     /// Work with WebAssembly helpers
     #[command(subcommand)]
-    Wasm(Wasm),
+    Wasm(WasmCommand),
     /// Check what this system can enforce, and whether this project is protected
     Doctor(Doctor),
     /// Make an agent run its skills through skillcage
@@ -133,7 +133,7 @@ pub struct Undo {
 }
 
 #[derive(Args)]
-pub struct Storage {
+pub struct StorageArgs {
     /// Remove the data for undo and the skills' own folders, of this project and of deleted ones
     #[arg(long)]
     pub free: bool,
@@ -186,7 +186,7 @@ pub struct Install {
 }
 
 #[derive(Subcommand)]
-pub enum Wasm {
+pub enum WasmCommand {
     /// Run a WASI command as a script call would
     Run(WasmRun),
     /// Turn a Python or JavaScript script into a helper
@@ -288,7 +288,7 @@ pub struct Explain {
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("repair").args(["fix", "diff"]))]
-pub struct Check {
+pub struct CheckArgs {
     /// Skills, commands, plugins, folders or changed scripts [default: the project]
     #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
@@ -392,7 +392,7 @@ pub enum ReviewFormat {
 }
 
 #[derive(Args)]
-pub struct Allow {
+pub struct AllowArgs {
     /// In every project
     #[arg(long)]
     pub everywhere: bool,
@@ -552,7 +552,7 @@ pub struct Logs {
 }
 
 #[derive(Args)]
-pub struct List {
+pub struct ListArgs {
     /// A preset or a policy file, on top of the usual layers
     #[arg(long, value_name = "PRESET|FILE")]
     pub policy: Option<String>,

@@ -14,7 +14,7 @@ const MAX_TITLE_CHARACTERS: usize = 100;
 /// So that the cost of a message does not grow with the length of its line.
 const MAX_CONTEXT_BYTES: usize = 400;
 
-pub struct Message<'a> {
+pub struct Diagnostic<'a> {
     pub level: Level<'static>,
     pub rule: Option<&'a str>,
     pub title: String,
@@ -26,7 +26,7 @@ pub struct Message<'a> {
     pub help: Option<String>,
 }
 
-impl Message<'_> {
+impl Diagnostic<'_> {
     pub fn render(&self, style: &Renderer) -> String {
         let source = self.text.text();
         let first_line = self.text.line_of(self.span.start);
@@ -89,7 +89,7 @@ pub fn finding(finding: &Finding, root: &Path, style: &Renderer) -> String {
     };
     let (title, span, help) =
         (finding.message.clone(), finding.span.clone(), Some(finding.help.clone()));
-    Message {
+    Diagnostic {
         level,
         rule: Some(&finding.rule),
         title,
@@ -119,8 +119,10 @@ pub fn verdicts<'a>(
         let command = mask(&verdict.command);
         let mut title: String =
             command.lines().next().unwrap_or_default().chars().take(MAX_TITLE_CHARACTERS).collect();
-        title.extend((title.len() < command.len()).then_some('…'));
-        Message { level, rule: None, title, root, text, span: verdict.span.clone(), label, help }
+        if title.len() < command.len() {
+            title.push('…');
+        }
+        Diagnostic { level, rule: None, title, root, text, span: verdict.span.clone(), label, help }
             .render(&style)
             + "\n"
     };

@@ -60,10 +60,12 @@ fn run(launcher: Launcher) -> Result<u8, Failure> {
         Command::Trust(args) => commands::trust::run(launcher, &args),
         Command::Audit(args) => commands::audit::run(&args),
         Command::List(args) => commands::list::run(launcher, &args),
-        Command::Wasm(args::Wasm::Run(args)) => commands::wasm::run(launcher, &args),
-        Command::Wasm(args::Wasm::Build(args)) => commands::authoring::build(launcher, &args),
-        Command::Wasm(args::Wasm::New(args)) => commands::authoring::new(&args),
-        Command::Wasm(args::Wasm::Test(args)) => commands::authoring::test(&args),
+        Command::Wasm(args::WasmCommand::Run(args)) => commands::wasm::run(launcher, &args),
+        Command::Wasm(args::WasmCommand::Build(args)) => {
+            commands::authoring::build(launcher, &args)
+        }
+        Command::Wasm(args::WasmCommand::New(args)) => commands::authoring::new(&args),
+        Command::Wasm(args::WasmCommand::Test(args)) => commands::authoring::test(&args),
         Command::Install(args) => commands::install::run(launcher, &args),
         Command::Mcp(policy) => commands::serve::mcp(launcher, &policy),
         Command::Hook { agent: None } => commands::serve::hook(launcher),

@@ -134,14 +134,14 @@ pub fn warning(message: &str) {
 }
 
 /// Takes a running command's output.
-pub struct Stream<W> {
+pub struct OutputStream<W> {
     inner: W,
     is_terminal: bool,
     /// The start of a character that the last write cut in two.
     partial: Vec<u8>,
 }
 
-impl<W: Write + IsTerminal> Stream<W> {
+impl<W: Write + IsTerminal> OutputStream<W> {
     pub fn new(inner: W) -> Self {
         Self { is_terminal: inner.is_terminal(), inner, partial: Vec::new() }
     }
@@ -160,7 +160,7 @@ impl<W: Write + IsTerminal> Stream<W> {
 }
 
 /// Blocking is what is wanted: a slow reader holds the command up, as a pipe would.
-impl<W: Write + IsTerminal + Unpin> AsyncWrite for Stream<W> {
+impl<W: Write + IsTerminal + Unpin> AsyncWrite for OutputStream<W> {
     fn poll_write(
         self: Pin<&mut Self>,
         _: &mut Context<'_>,

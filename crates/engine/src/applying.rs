@@ -8,8 +8,9 @@ use skillcage_changes::{Change, Conflicts, Header, Progress, Store, claim_applie
 use skillcage_grants::Kind;
 use skillcage_policy::{Layer, Overrides, Request};
 
-use crate::audit::{Event, Written};
+use crate::audit::{Event, RecordedWrite};
 use crate::error::Error;
+use crate::globs::literal_glob;
 use crate::planner::Planner;
 use crate::policy_files::machine;
 
@@ -88,26 +89,10 @@ impl Planner {
             id: &header.id,
             skill: &header.skill,
             action,
-            written: Written::list(change, spared),
+            written: RecordedWrite::list(change, spared),
             written_count: header.paths.saturating_sub(spared.len()),
         }])
     }
-}
-
-/// A glob that matches just this path.
-pub(crate) fn literal_glob(path: &str) -> String {
-    path.chars()
-        .flat_map(|c| if "*?[{".contains(c) { vec!['[', c, ']'] } else { vec![c] })
-        .collect()
-}
-
-/// A glob that matches just this path, as an approval keeps it.
-pub fn stored_glob(path: &Path, places: &Places) -> String {
-    let under = |dir: &Path, start: &str| {
-        Some(format!("{start}{}", path.strip_prefix(dir).ok()?.display()))
-    };
-    let in_project = places.granted_project().and_then(|project| under(project, "./"));
-    literal_glob(&in_project.or(under(&places.home, "~/")).unwrap_or(path.display().to_string()))
 }
 
 /// The least that would have applied these paths unasked, as flags with absolute paths.

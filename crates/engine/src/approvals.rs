@@ -68,6 +68,18 @@ impl Approvals {
         Ok(approvals)
     }
 
+    /// Where the bundle is said to come from. That is looked up only for a policy that names sources.
+    fn claims_of(&self, owner: Owner<'_>, policy: &Policy, places: &Places) -> Vec<Claim> {
+        let names_sources = policy.blocks.iter().any(|block| block.digest().is_none())
+            || policy.approvals.iter().any(|entry| matches!(entry.approved, Approved::Source(_)));
+        if !names_sources {
+            return Vec::new();
+        }
+        let (root, name) = (owner.bundle_root(), bundle_name(owner));
+        let all_pins = self.pins.iter().map(|(_, pin)| pin).chain(&self.other_pins);
+        claims(owner, all_pins.filter(|pin| pin.is_about(root, &name, places)), places)
+    }
+
     /// Reads the owner's bundle once, and only if a lock or the policy may know it.
     pub(crate) fn of(
         &self,
@@ -83,13 +95,7 @@ impl Approvals {
                 && is_pinned
         };
         let pins: Vec<_> = self.pins.iter().filter(|(_, pin)| applies(pin)).collect();
-        let all_pins = self.pins.iter().map(|(_, pin)| pin).chain(&self.other_pins);
-        let names_sources = policy.blocks.iter().any(|block| block.digest().is_none())
-            || policy.approvals.iter().any(|entry| matches!(entry.approved, Approved::Source(_)));
-        let claims = match names_sources {
-            true => claims(owner, all_pins.filter(|pin| pin.is_about(root, &name, places)), places),
-            false => Vec::new(),
-        };
+        let claims = self.claims_of(owner, policy, places);
         let may_approve = |entry: &&PolicyApproval| match &entry.approved {
             Approved::Version { name: approved, .. } => *approved == name,
             Approved::Source(source) => {
@@ -120,14 +126,7 @@ impl Approvals {
         }
         let Some((bundle, contents)) = bundle.zip(contents) else { return Ok(Approval::none()) };
 
-        let holding = pins.iter().filter(|(_, pin)| contents.has_digest(&pin.digest));
-        // Where there are no exceptions, only the administrator can lift the sandbox.
-        let has_exceptions = policy.forbidding_exceptions().is_none();
-        let runs_unconfined = holding
-            .clone()
-            .any(|(lock, pin)| pin.unconfined && (lock.layer == Layer::Managed || has_exceptions));
-        let mut requests: Vec<_> =
-            holding.map(|(lock, pin)| (lock.clone(), pin.grants.clone())).collect();
+        let mut approval = approval_by_pins(&pins, &contents, policy);
         let mut unverified = None;
         for entry in entries {
             let holds = match &entry.approved {
@@ -136,43 +135,44 @@ impl Approvals {
                     .iter()
                     .filter(|claim| source.repositories.matches(&claim.address))
                     .any(|claim| {
-                        let verification = Verification {
-                            source,
-                            claim,
-                            bundle: &bundle,
-                            digest: &contents.digest,
-                            places,
-                        };
+                        let (bundle, digest) = (&bundle, &contents.digest);
+                        let verification = Verification { source, claim, bundle, digest, places };
                         verification.run().map_err(|cause| unverified = Some(cause)).is_ok()
                     }),
             };
             if holds {
-                requests.push((entry.setting.clone(), entry.grants.clone()));
+                approval.requests.push((entry.setting.clone(), entry.grants.clone()));
             }
         }
-        let status = match (requests.first(), pins.first()) {
-            (Some((lock, _)), _) => ApprovalStatus::Approved { lock: lock.clone() },
-            (None, Some((lock, pin))) => ApprovalStatus::Changed {
-                lock: lock.clone(),
-                files: contents.changed_since(&pin.files),
-            },
-            (None, None) => ApprovalStatus::Unapproved,
+        let Some((lock, _)) = approval.requests.first() else {
+            return Ok(Approval { unverified, ..approval });
         };
+        let status = ApprovalStatus::Approved { lock: lock.clone() };
         // A skill that is the project needs its git, and a lone file has nothing beside it.
         let has_own_folder = root.is_dir() && !places.project.starts_with(root);
         let mut unpinned = contents.unpinned;
-        unpinned.retain(|path| {
-            !requests.is_empty() && (has_own_folder || path.ends_with("__pycache__"))
-        });
-        let unverified = unverified.filter(|_| requests.is_empty());
-        Ok(Approval {
-            status,
-            digest: Some(contents.digest),
-            unpinned,
-            requests,
-            runs_unconfined,
-            unverified,
-        })
+        unpinned.retain(|path| has_own_folder || path.ends_with("__pycache__"));
+        Ok(Approval { status, unpinned, ..approval })
+    }
+}
+
+/// The grants of the pins that match the bundle, with the status that it has if nothing approves it.
+fn approval_by_pins(pins: &[&(Source, Pin)], contents: &Contents, policy: &Policy) -> Approval {
+    let holding = pins.iter().filter(|(_, pin)| contents.has_digest(&pin.digest));
+    // Where there are no exceptions, only the administrator can lift the sandbox.
+    let has_exceptions = policy.forbidding_exceptions().is_none();
+    let runs_unconfined = holding
+        .clone()
+        .any(|(lock, pin)| pin.unconfined && (lock.layer == Layer::Managed || has_exceptions));
+    let status = pins.first().map_or(ApprovalStatus::Unapproved, |(lock, pin)| {
+        ApprovalStatus::Changed { lock: lock.clone(), files: contents.changed_since(&pin.files) }
+    });
+    Approval {
+        status,
+        digest: Some(contents.digest.clone()),
+        requests: holding.map(|(lock, pin)| (lock.clone(), pin.grants.clone())).collect(),
+        runs_unconfined,
+        ..Approval::none()
     }
 }
 

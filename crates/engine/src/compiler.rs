@@ -67,9 +67,7 @@ pub(crate) fn compile_apart(
 /// Does not return if this process was started as the compiler.
 pub(crate) fn run_if_asked() {
     if std::env::args_os().next().is_some_and(|name| name == COMPILER_NAME) {
-        let code =
-            compile_stdin().unwrap_or_else(|error| Err(WasmError::Unavailable(error.to_string())));
-        let (status, answer) = code.map_or_else(
+        let (status, answer) = compile_stdin().map_or_else(
             |error| (1, serde_json::to_vec(&error).unwrap_or_default()),
             |code| (0, code),
         );
@@ -79,7 +77,17 @@ pub(crate) fn run_if_asked() {
     }
 }
 
-fn compile_stdin() -> io::Result<Result<Vec<u8>, WasmError>> {
+fn compile_stdin() -> Result<Vec<u8>, WasmError> {
+    let failed = |error: io::Error| WasmError::Unavailable(error.to_string());
+    limit_this_process().map_err(failed)?;
+    let runtime = Runtime::for_compiling();
+    confine_to_computing().map_err(failed)?;
+    let mut module = Vec::new();
+    io::stdin().read_to_end(&mut module).map_err(failed)?;
+    runtime?.machine_code(&module)
+}
+
+fn limit_this_process() -> io::Result<()> {
     lower_limit(Resource::Core, 0)?;
     lower_limit(
         Resource::Data,
@@ -87,11 +95,7 @@ fn compile_stdin() -> io::Result<Result<Vec<u8>, WasmError>> {
     )?;
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
-    let runtime = Runtime::for_compiling();
-    confine_to_computing()?;
-    let mut module = Vec::new();
-    io::stdin().read_to_end(&mut module)?;
-    Ok(runtime.and_then(|runtime| runtime.machine_code(&module)))
+    Ok(())
 }
 
 /// On Linux, it still leads to this program after an upgrade has replaced its file.

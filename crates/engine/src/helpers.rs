@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use skillcage_policy::HELPER_FLAG;
-use skillcage_wasm::{Call, Disk, HelperStdio, Runtime, WasmError, WasmLimits};
+use skillcage_wasm::{HelperCall, HelperDisk, HelperStdio, Runtime, WasmError, WasmLimits};
 
 use skillcage_base::printable;
 use skillcage_grants::Limits;
@@ -58,11 +58,11 @@ pub(crate) fn run_if_asked() {
         let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         };
-        let call = Call {
+        let call = HelperCall {
             arguments: arguments.to_vec(),
             env: std::env::vars_os().filter_map(text).collect(),
             cwd: std::env::current_dir().map_err(unavailable)?,
-            disk: Disk::Confined,
+            disk: HelperDisk::Confined,
             stdio: HelperStdio::Inherited,
             limits: wasm_limits(limits),
         };

@@ -1,13 +1,13 @@
 //! Gives a sandbox its proxy, and takes what the proxy sees to the notes and the audit log.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use skillcage_base::{InputError, Places, expand_home, lock_dir, path_key, real_path};
 use skillcage_grants::{HostRule, Kind, PathPattern};
 use skillcage_policy::{Permit, Plan, Policy, Request};
-use skillcage_proxy::{Access, Observer, Proxy, Push, RequestRecord};
+use skillcage_proxy::{HostAccess, Observer, Proxy, Push, RequestRecord};
 use skillcage_sandbox::SandboxError;
 use tokio::sync::watch;
 
@@ -20,6 +20,7 @@ use crate::project_grants::ProjectGrants;
 use crate::pushes::objection_to_push;
 use crate::questions::{Answer, MAX_QUESTIONS, Person, Question, asker};
 use crate::surroundings::certificate_files;
+use crate::variables::unconfined_env;
 
 /// Each has a record, so these bound what one command adds to the audit log.
 const MAX_REQUESTS: usize = 20_000;
@@ -56,21 +57,6 @@ pub(crate) fn proxy(permit: &Permit, planner: &Planner) -> Result<Option<Arc<Pro
     )
     .map_err(SandboxError::at("start the proxy"))?;
     Ok(Some(Arc::new(proxy.with_stand_in(planner.stand_in.clone()))))
-}
-
-/// Programs that run unconfined must not come from the project.
-pub(crate) fn unconfined_env(places: &Places) -> BTreeMap<String, String> {
-    let is_outside = |dir: &&str| {
-        let in_project = |project| {
-            Path::new(dir).starts_with(project) || real_path(Path::new(dir)).starts_with(project)
-        };
-        dir.starts_with('/') && !places.granted_project().is_some_and(in_project)
-    };
-    let mut env = places.env.clone();
-    env.entry("PATH".into()).and_modify(|path| {
-        *path = path.split(':').filter(is_outside).collect::<Vec<_>>().join(":")
-    });
-    env
 }
 
 /// Watches the requests of one command line.
@@ -292,10 +278,12 @@ impl Observer for Requests {
         self.recorder.record([event]).map_err(|error| error.to_string())
     }
 
-    fn grants(&self, host: &HostRule, access: Access) -> bool {
+    fn grants(&self, host: &HostRule, access: HostAccess) -> bool {
         let request = match access {
-            Access::Download => Request { download: vec![host.to_string()], ..Request::default() },
-            Access::Whole => Request { network: vec![host.to_string()], ..Request::default() },
+            HostAccess::Download => {
+                Request { download: vec![host.to_string()], ..Request::default() }
+            }
+            HostAccess::Whole => Request { network: vec![host.to_string()], ..Request::default() },
         };
         self.can_grant(&request)
             && self.ask_to_grant(&Question::about_grant(&self.asker, &request, ""), request)

@@ -13,10 +13,11 @@ use skillcage_policy::Request;
 use skillcage_proxy::Observer;
 use skillcage_sandbox::Service;
 
-use crate::network::{Requests, unconfined_env};
+use crate::network::Requests;
 use crate::questions::{MAX_QUESTIONS, Question};
 use crate::servers::Servers;
 use crate::summary::shown_path;
+use crate::variables::unconfined_env;
 
 const OPEN_PAGES: &str = "open-pages";
 const MAX_ADDRESS_BYTES: u64 = 8 << 10;

@@ -11,11 +11,11 @@ use rustix::fs::OFlags;
 use skillcage_base::{Last, resolve};
 use skillcage_files::{Operation, OwnHome, RealFiles};
 use skillcage_grants::{Ending, FileRules, Limit, Limits};
-use skillcage_policy::{Permit, PermittedLine, PortableCommand, Program};
+use skillcage_policy::{Permit, PermittedLine, PortableCommand, PortableProgram};
 use skillcage_sandbox::{Job, JobReport, SandboxError, Setup, Stdio};
 use skillcage_shell::Condition;
 use skillcage_skill::InputError;
-use skillcage_wasm::{Call, Disk, GuardedDisk, Helper, HelperStdio};
+use skillcage_wasm::{GuardedDisk, Helper, HelperCall, HelperDisk, HelperStdio};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::task::JoinSet;
@@ -86,8 +86,12 @@ impl PortableSession {
             [("HOME", &self.home), ("TMPDIR", &self.temp)]
                 .map(|(name, dir)| (name.into(), dir.display().to_string())),
         );
-        let line =
-            Line { session: self, disk: Disk::Guarded(Arc::clone(&guarded)), env, cwd: &job.cwd };
+        let line = PortableLine {
+            session: self,
+            disk: HelperDisk::Guarded(Arc::clone(&guarded)),
+            env,
+            cwd: &job.cwd,
+        };
         let has_overrun = || {
             files
                 .perform(&Operation::Measure)
@@ -122,14 +126,14 @@ impl PortableSession {
     }
 }
 
-struct Line<'a> {
+struct PortableLine<'a> {
     session: &'a PortableSession,
-    disk: Disk,
+    disk: HelperDisk,
     env: BTreeMap<String, String>,
     cwd: &'a Path,
 }
 
-impl Line<'_> {
+impl PortableLine<'_> {
     async fn run(
         &self,
         permitted: &PermittedLine,
@@ -173,7 +177,7 @@ impl Line<'_> {
         let (mut output, mut errors) = (writer(stdout.try_clone()?)?, writer(stderr.try_clone()?)?);
         let (program, arguments) = (command.program.clone(), command.arguments.clone());
         let helper = match &program {
-            Program::Helper(module) => self
+            PortableProgram::Helper(module) => self
                 .session
                 .helpers
                 .get(module)
@@ -182,7 +186,7 @@ impl Line<'_> {
             _ => None,
         };
         let stdio = HelperStdio::Streams(reader(stdin)?, [writer(stdout)?, writer(stderr)?]);
-        let call = Call {
+        let call = HelperCall {
             arguments: Vec::new(),
             env: self.env.clone(),
             cwd: self.cwd.to_owned(),
@@ -194,7 +198,7 @@ impl Line<'_> {
             let (status, sink, text) = match (redirected, helper, program) {
                 (Err(message), _, _) => (1, &mut errors, message),
                 (_, Some((name, helper)), _) => {
-                    match helper.run(Call { arguments, ..call }).await {
+                    match helper.run(HelperCall { arguments, ..call }).await {
                         Ok(status) => return Ok(status),
                         Err(error) => {
                             let (status, line) = helpers::failure(&name, &error);
@@ -202,7 +206,7 @@ impl Line<'_> {
                         }
                     }
                 }
-                (_, None, Program::Status(status)) => return Ok(status),
+                (_, None, PortableProgram::Status(status)) => return Ok(status),
                 (_, None, _) => (0, &mut output, arguments.join(" ") + "\n"),
             };
             // A reader that has gone is its own affair, as in a shell.

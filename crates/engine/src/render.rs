@@ -11,7 +11,8 @@ use crate::engine::Engine;
 use crate::error::Error;
 use crate::outcome::Outcome;
 use crate::output::{Capture, mask};
-use crate::runner::{Ended, Runner, Sinks};
+use crate::runner::{Runner, Sinks};
+use crate::settling::Ended;
 
 /// What takes each injection's place when shell execution is off.
 pub const DISABLED_PLACEHOLDER: &str = "[shell command execution disabled by policy]";
@@ -117,7 +118,7 @@ impl Engine {
                 .await?;
             Ok((as_injected(&capture.finish()), outcome))
         };
-        let runs = lines.iter().enumerate().map(|line| inject(line)).collect();
+        let runs = lines.iter().enumerate().map(inject).collect();
         let Finished { results, error, .. } = run_concurrently(runs, |_| false, || {}).await;
         let (texts, outcomes): (Vec<_>, Vec<Outcome>) = results.into_iter().unzip();
         let failed = outcomes

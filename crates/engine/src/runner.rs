@@ -1,4 +1,4 @@
-//! Runs the lines of one permit in one sandbox, and then settles what they have changed.
+//! Runs the lines of one permit in one sandbox.
 
 use std::collections::HashSet;
 use std::io::{self, PipeReader};
@@ -7,16 +7,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use skillcage_base::make_private_dir;
-use skillcage_changes::{Call, Conflicts, Header, PreviewEnd, Settlement};
-use skillcage_files::{RealFiles, StoredPath, uncover_users_files};
-use skillcage_grants::{Attempt, Denial, Ending, FileRules, Limit, View, WriteMode};
+use skillcage_changes::{Call, Header};
+use skillcage_files::{RealFiles, uncover_users_files};
+use skillcage_grants::{Attempt, Denial, Ending, FileRules, Limit, View};
 use skillcage_policy::{ApprovalStatus, Permit, PermittedLine, Plan};
 use skillcage_sandbox::{JobReport, SandboxError, Stdio, is_listening};
 use tokio::io::AsyncWrite;
 use tokio::sync::{Notify, watch};
 
-use crate::applying::grant_for;
-use crate::audit::{Event, Need, RecordedEnding, Run, Written};
+use crate::audit::Run;
 use crate::backend::{Backend, Opened, Writes};
 use crate::engine::Engine;
 use crate::error::Error;
@@ -26,12 +25,11 @@ use crate::notes::routine::{is_database, is_routine, loses_a_write};
 use crate::notes::{Notes, quoted};
 use crate::outcome::{ChangeReport, Outcome, Report};
 use crate::output::{Interruption, Pump, Reader, mask};
+use crate::settling::{Ended, EndedCall};
 use crate::summary::shown_path;
 use crate::surroundings;
 use crate::wishes::Wishes;
 use crate::write_questions::{Asked, AskingFiles};
-
-const MAX_DROPPED_RECORDED: usize = 100;
 
 /// A sandbox with what is needed to run a permit's lines in it.
 pub(crate) struct Runner<'a> {
@@ -70,16 +68,6 @@ impl<'a> Sinks<'a> {
     ) -> Self {
         Self { stdout, stderr, reader: Reader::Text }
     }
-}
-
-/// A line that has ended, before the call's changes are settled.
-pub(crate) struct Ended {
-    pub index: usize,
-    pub outcome: Outcome,
-    was_cancelled: bool,
-    seen: Vec<PathBuf>,
-    changed_in_caches: Vec<StoredPath>,
-    wishes: Arc<Wishes>,
 }
 
 impl<'a> Runner<'a> {
@@ -194,8 +182,6 @@ impl<'a> Runner<'a> {
             }
             Writes::Preview { .. } => None,
         };
-        let has_asked_about_ports = self.permit.sandbox().is_agents_shell && requests.has_person();
-        let has_asked_about_writes = files.is_some() && requests.has_person();
         let wishes = Wishes::new(Arc::clone(&requests), files.is_some());
         let (report, on_stdout, on_stderr) = tokio::join!(
             self.backend.run(self.permit, line, stdio, stopped, &wishes, files),
@@ -213,8 +199,23 @@ impl<'a> Runner<'a> {
             Some(_) => report.ending = Ending::Stopped(Limit::Output),
             None => {}
         }
-        let attempts =
-            self.worth_a_note(line, &report, &pump.ends.into_inner().unwrap_or_default());
+        let output = pump.ends.into_inner().unwrap_or_default();
+        let mut ended = self.ended(index, report, &output, wishes, had_server);
+        ended.outcome.masked = pump.masked.into_inner().unwrap_or_default();
+        Ok(ended)
+    }
+
+    /// Words the notes of a line from its job's report and the start and end of its `output`.
+    fn ended(
+        &self,
+        index: usize,
+        report: JobReport,
+        output: &str,
+        wishes: Arc<Wishes>,
+        had_server: bool,
+    ) -> Ended {
+        let (line, requests) = (&self.permit.lines()[index], Arc::clone(&wishes.requests));
+        let attempts = self.worth_a_note(line, &report, output);
         let JobReport { ending, reads, cwd, programs, killed, seen, changed_in_caches, .. } =
             report;
         let denials = attempts.iter().map(|attempt| attempt.denial.clone()).collect();
@@ -223,8 +224,8 @@ impl<'a> Runner<'a> {
         let noted = Notes {
             line: line.shell_text(),
             approving_command,
-            has_asked_about_writes,
-            has_asked_about_ports,
+            has_asked_about_writes: matches!(self.writes, Writes::Live(_)) && requests.has_person(),
+            has_asked_about_ports: self.permit.sandbox().is_agents_shell && requests.has_person(),
             had_server,
             ..Notes::new(&self.engine.places, self.plan)
         };
@@ -234,13 +235,13 @@ impl<'a> Runner<'a> {
         );
         notes.extend(noted.on_search_paths(&report, self.permit.env()));
         let was_cancelled = *self.is_cancelled.borrow() || *self.engine.is_interrupted.borrow();
-        Ok(Ended {
+        Ended {
             index,
             outcome: Outcome {
                 notes,
                 wanted: noted.wanted.take().without(&requests.declined()),
                 granted_always: Default::default(),
-                masked: pump.masked.into_inner().unwrap_or_default(),
+                masked: Default::default(),
                 changes: ChangeReport {
                     has_lost_write: report.denials.iter().any(loses_a_write),
                     ..ChangeReport::default()
@@ -251,7 +252,7 @@ impl<'a> Runner<'a> {
             changed_in_caches,
             wishes,
             seen: seen.into_iter().map(|path| path.0).collect(),
-        })
+        }
     }
 
     /// Each denial once, without the routine ones, and with what the view has hidden.
@@ -300,147 +301,30 @@ impl<'a> Runner<'a> {
     /// Settles what the lines have changed, and records how each went.
     pub(crate) fn finish(
         self,
-        mut lines: Vec<Ended>,
+        lines: Vec<Ended>,
         has_failed: Option<&Error>,
     ) -> Result<Vec<Outcome>, Error> {
-        let Self {
+        let Self { engine, plan, permit, run, view, approving_command, .. } = self;
+        drop(self.backend);
+        if let Some((layers, _lock)) = self.cache_layers {
+            for folder in lines.iter().flat_map(|line| &line.changed_in_caches) {
+                for cache in &permit.sandbox().files.caches {
+                    uncover_users_files(cache, &layers, &folder.0);
+                }
+            }
+        }
+        let was_interrupted = has_failed.is_some() || lines.iter().any(Ended::was_interrupted);
+        let ended = EndedCall {
             engine,
             plan,
             permit,
             run,
-            call,
-            cache_layers,
-            backend,
             view,
-            writes,
             approving_command,
-            ..
-        } = self;
-        drop(backend);
-        if let Some((layers, _lock)) = cache_layers {
-            for folder in lines.iter().flat_map(|line| &line.changed_in_caches) {
-                permit
-                    .sandbox()
-                    .files
-                    .caches
-                    .iter()
-                    .for_each(|cache| uncover_users_files(cache, &layers, &folder.0));
-            }
-        }
-        let was_interrupted = has_failed.is_some()
-            || lines.iter().any(|line| {
-                line.was_cancelled || !matches!(line.outcome.report.ending, Ending::Exited(_))
-            });
-        let notes = Notes {
-            approving_command: approving_command.as_deref(),
-            ..Notes::new(&engine.places, plan)
+            lines,
+            was_interrupted,
         };
-        let on_earlier_calls = notes.on_earlier_calls(&call.recovered, call.unseen.as_deref());
-        let (mode, settlement) = match writes {
-            Writes::Live(files) => (WriteMode::Live, call.settle_live(&files, was_interrupted)),
-            // The copy may hold the secret.
-            Writes::Preview { access, .. }
-                if lines.iter().any(|line| {
-                    line.outcome.report.ending == Ending::Stopped(Limit::NewSecret)
-                }) =>
-            {
-                let end = PreviewEnd {
-                    access: *access,
-                    uppers: Vec::new(),
-                    seen: Default::default(),
-                    indexes: Vec::new(),
-                    was_interrupted,
-                };
-                (WriteMode::Preview, call.settle_preview(end, &engine.progress))
-            }
-            Writes::Preview { access, overlays, indexes } => {
-                let seen = lines.iter_mut().flat_map(|line| line.seen.drain(..)).collect();
-                let end = PreviewEnd {
-                    access: *access,
-                    uppers: overlays,
-                    seen,
-                    indexes,
-                    was_interrupted,
-                };
-                (WriteMode::Preview, call.settle_preview(end, &engine.progress))
-            }
-        };
-        let held = settlement.held.iter().flat_map(|(_, change)| change.writes());
-        let held: Vec<_> = held.map(|(path, ..)| path).collect();
-        for Ended { wishes, outcome, .. } in &mut lines {
-            wishes.pages.open_waiting(&held);
-            outcome.notes.extend(wishes.requests.take_notes());
-            outcome.granted_always = wishes.requests.granted_always();
-        }
-        let was_refused = lines.iter().any(|line| line.outcome.changes.has_lost_write);
-        if let Some(Ended { outcome, .. }) = lines.last_mut() {
-            let on_lost_writes = notes.on_lost_writes(&settlement);
-            let (mut told, lines_on_held) = notes.on_changes(
-                &settlement,
-                &permit.sandbox().files,
-                was_interrupted || was_refused,
-            );
-            told.extend(on_earlier_calls);
-            let has_lost_write = outcome.changes.has_lost_write
-                || !on_lost_writes.is_empty()
-                || !settlement.conflicts.is_empty();
-            outcome.changes = ChangeReport {
-                view: Some(view),
-                mode: Some(mode),
-                has_lost_write,
-                lines: told,
-                lines_on_held,
-                ..report_of(&settlement)
-            };
-            outcome.notes.extend(on_lost_writes);
-            outcome
-                .report
-                .denials
-                .extend(settlement.dropped.iter().take(MAX_DROPPED_RECORDED).cloned());
-        }
-        let runs: Vec<_> = lines.iter().map(|line| run.id_of_line(line.index)).collect();
-        let held = settlement.held.as_ref().map(|(_, change)| grant_for(change, &engine.places));
-        let need_of = |(at, Ended { outcome, .. }): (usize, &Ended)| {
-            let held = held.clone().filter(|_| at + 1 == lines.len()).unwrap_or_default();
-            let mut need = Need { wanted: outcome.wanted.clone().with(held), ..Need::default() };
-            need.add_denials(&outcome.report.denials, &engine.places);
-            need
-        };
-        let needs: Vec<_> = lines.iter().enumerate().map(need_of).collect();
-        let needs =
-            needs.iter().zip(&runs).filter_map(|(need, id)| run.owner.event(Some(id), need));
-        let outcomes = lines.iter().zip(&runs).map(|(line, run)| {
-            let Outcome {
-                report: Report { programs, denials, killed, ending, .. }, changes, ..
-            } = &line.outcome;
-            let applied = settlement.applied.as_ref().filter(|_| changes.applied.is_some());
-            Event::Outcome {
-                run,
-                skill: plan.owner().0,
-                ending: if line.was_cancelled {
-                    RecordedEnding::Cancelled
-                } else {
-                    RecordedEnding::Ended(*ending)
-                },
-                programs,
-                denials,
-                killed,
-                masked: &line.outcome.masked,
-                written: applied
-                    .map(|(_, change)| Written::list(change, &Conflicts::new()))
-                    .unwrap_or_default(),
-                written_count: applied.map_or(0, |(header, _)| header.paths),
-                view: Some(view),
-                mode: Some(mode),
-                change: changes.id.as_deref(),
-                change_status: changes.status,
-            }
-        });
-        engine.record(needs.chain(outcomes))?;
-        match settlement.failure.filter(|_| settlement.held.is_none()) {
-            Some(failure) => Err(failure.into()),
-            None => Ok(lines.into_iter().map(|line| line.outcome).collect()),
-        }
+        ended.settle(self.call, self.writes)
     }
 }
 
@@ -459,16 +343,4 @@ pub(crate) fn pipes(
         Ok((stdout, stderr, Stdio { stdin, stdout: stdout_end.into(), stderr: stderr_end.into() }))
     };
     make().map_err(SandboxError::at("make pipes"))
-}
-
-fn report_of(Settlement { applied, held, .. }: &Settlement) -> ChangeReport {
-    let foremost = held.as_ref().or(applied.as_ref()).map(|(header, _)| header);
-    let writes = applied.iter().chain(held).flat_map(|(_, change)| change.writes());
-    ChangeReport {
-        id: foremost.map(|header| header.id.clone()),
-        status: foremost.map(|header| header.status),
-        applied: applied.as_ref().map(|(header, _)| header.id.clone()),
-        paths: writes.map(|(path, ..)| path).collect(),
-        ..ChangeReport::default()
-    }
 }

@@ -27,12 +27,12 @@ const SHORT_LIFE: Duration = Duration::from_secs(2);
 /// The servers of one command line.
 pub(crate) struct Servers {
     requests: Arc<Requests>,
-    state: Mutex<State>,
+    state: Mutex<ServersState>,
     has_changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct ServersState {
     /// By port, each with whether it is open to the machine.
     own: HashMap<u16, (Server, bool)>,
     /// What this line has put into the project's shared folder.
@@ -49,13 +49,13 @@ impl Servers {
         Arc::new(Self { requests, state: Mutex::default(), has_changed: Condvar::new() })
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, ServersState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Waits for a short while, or until the line ends or `is_met`.
-    fn wait(&self, is_met: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        let goes_on = |state: &mut State| !state.has_ended && !is_met(state);
+    fn wait(&self, is_met: impl Fn(&ServersState) -> bool) -> MutexGuard<'_, ServersState> {
+        let goes_on = |state: &mut ServersState| !state.has_ended && !is_met(state);
         let waited = self.has_changed.wait_timeout_while(self.state(), SHORT_LIFE, goes_on);
         waited.unwrap_or_else(PoisonError::into_inner).0
     }

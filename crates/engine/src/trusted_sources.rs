@@ -17,8 +17,8 @@ use skillcage_git::{Git, blob_id};
 use skillcage_policy::TrustedSource;
 use skillcage_skill::{Bundle, BundleEntry};
 
-use crate::network::unconfined_env;
 use crate::provenance::Claim;
+use crate::variables::unconfined_env;
 
 const TRUSTED_REF: &str = "refs/trusted";
 const FETCH_PATIENCE: Duration = Duration::from_secs(30);
@@ -26,7 +26,7 @@ const FETCH_PATIENCE: Duration = Duration::from_secs(30);
 const FAILURE_KEPT_FOR: Duration = Duration::from_secs(60);
 
 /// By path, the id that git gives each file's content or link's target.
-type Files = BTreeMap<PathBuf, String>;
+type BlobIds = BTreeMap<PathBuf, String>;
 
 /// One bundle, with the repository that it claims to come from.
 pub(crate) struct Verification<'a> {
@@ -135,9 +135,9 @@ impl Verification<'_> {
         }
     }
 
-    fn files(&self) -> io::Result<Files> {
+    fn files(&self) -> io::Result<BlobIds> {
         let bundle = self.bundle;
-        let mut files = Files::new();
+        let mut files = BlobIds::new();
         for (path, entry) in bundle.pinned_entries() {
             let content = match entry {
                 BundleEntry::File { .. } => bundle.read(path).map_err(io::Error::other)?,
@@ -176,7 +176,7 @@ impl Verification<'_> {
     }
 }
 
-fn files_of(git: &Git, commit: &str) -> io::Result<Files> {
+fn files_of(git: &Git, commit: &str) -> io::Result<BlobIds> {
     let listing = git.run(&["ls-tree", "-r", "-z", commit], b"")?;
     let file = |line: &[u8]| {
         let (facts, path) = line.split_at(line.iter().position(|byte| *byte == b'\t')?);
@@ -187,7 +187,7 @@ fn files_of(git: &Git, commit: &str) -> io::Result<Files> {
 }
 
 /// Whether a folder of `published` holds just these `files`. A bundle that is one command's file has no folder of its own.
-fn has_folder_with(published: &Files, files: &Files, root: &Path) -> bool {
+fn has_folder_with(published: &BlobIds, files: &BlobIds, root: &Path) -> bool {
     let Some((first, first_id)) = files.first_key_value() else { return false };
     let is_lone_file = files.len() == 1
         && root.join(first).extension().is_some_and(|end| end == "md")

@@ -44,8 +44,10 @@ impl Engine {
         let (running, (tell, ended), started) =
             (Arc::new(UnconfinedJob::default()), oneshot::channel(), Instant::now());
         let traced = Arc::clone(&running);
-        let trace =
-            move || tell.send((traced.run(&job, stdio, |used, argv| uses.add(used, argv)), uses));
+        let trace = move || {
+            let report = traced.run(&job, stdio, |used, argv| uses.add(used, argv));
+            drop(tell.send((report, uses)));
+        };
         std::thread::Builder::new().spawn(trace).map_err(SandboxError::at("start a thread"))?;
 
         let (has_ended, mut nowhere) = (watch::Sender::new(false), tokio::io::sink());

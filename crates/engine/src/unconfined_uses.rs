@@ -34,12 +34,12 @@ pub(crate) struct Uses {
     /// Those of `written` that were not there before.
     made: HashSet<PathBuf>,
     refused: Vec<Attempt>,
-    connections: Vec<Connection>,
+    connections: Vec<ObservedConnection>,
     has_server: bool,
     programs: BTreeSet<String>,
 }
 
-struct Connection {
+struct ObservedConnection {
     address: SocketAddr,
     named: Option<(String, Option<u16>)>,
     is_silent: bool,
@@ -47,7 +47,7 @@ struct Connection {
 }
 
 /// What the command would have been denied, and what else the log gets.
-pub(crate) struct Seen {
+pub(crate) struct Observed {
     pub attempts: Vec<Attempt>,
     /// These would have gone to the skill's own home, so they need no grant.
     pub home_writes: Vec<Denial>,
@@ -96,9 +96,9 @@ impl Uses {
                 .then(|| Denial::UnixSocket { path: path.display().to_string() }),
             Use::Connection { address, first_bytes } => {
                 let named = skillcage_proxy::host_named_in(&first_bytes);
-                let is_same = |known: &Connection| known.address == address && known.named == named;
+                let is_same = |known: &ObservedConnection| known.address == address && known.named == named;
                 if address.port() != DNS_PORT && !self.connections.iter().any(is_same) && self.connections.len() < 10 * MAX_OF_A_KIND {
-                    self.connections.push(Connection { address, named, is_silent: first_bytes.is_empty(), argv: argv() });
+                    self.connections.push(ObservedConnection { address, named, is_silent: first_bytes.is_empty(), argv: argv() });
                 }
                 None
             }
@@ -174,7 +174,7 @@ impl Uses {
     }
 
     /// Call it when the command has ended.
-    pub(crate) fn finish(mut self) -> Seen {
+    pub(crate) fn finish(mut self) -> Observed {
         let (rules, made) = (&self.access.rules, &self.made);
         let has_left_nothing = |attempt: &Attempt| {
             let Denial::Write { path, reason } = &attempt.denial else { return false };
@@ -213,16 +213,22 @@ impl Uses {
             *count += 1;
             *count <= MAX_OF_A_KIND && known.insert(denial.clone())
         });
-        Seen { attempts: self.refused, home_writes, hosts, programs: Vec::from_iter(self.programs) }
+        Observed {
+            attempts: self.refused,
+            home_writes,
+            hosts,
+            programs: Vec::from_iter(self.programs),
+        }
     }
 
     /// Gives every host, granted or not.
     fn add_connections(&mut self) -> BTreeSet<String> {
         let mut hosts = BTreeSet::new();
-        for Connection { address, named, is_silent, argv } in &self.connections {
+        for ObservedConnection { address, named, is_silent, argv } in &self.connections {
             // A client tries several of a host's addresses, and speaks on one.
-            let has_spoken =
-                |other: &Connection| !other.is_silent && other.address.port() == address.port();
+            let has_spoken = |other: &ObservedConnection| {
+                !other.is_silent && other.address.port() == address.port()
+            };
             let is_local = address.ip().is_loopback() || address.ip().is_unspecified();
             let by_address = if is_local { "localhost".into() } else { address.ip().to_string() };
             let (host, port) = named.clone().unwrap_or((by_address, None));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use skillcage_base::{Places, path_key, random_id};
+use skillcage_base::{Places, path_key, random_id, real_path};
 use skillcage_policy::Owner;
 use skillcage_skill::{Plugin, Variable};
 
@@ -55,4 +55,19 @@ fn data_dir(places: &Places, plugin: &Plugin) -> std::path::PathBuf {
         Some(id) => places.claude_dir().join("plugins/data").join(file_safe(id)),
         None => places.data_dir().join("plugins").join(path_key(&plugin.root)),
     }
+}
+
+/// Programs that run unconfined must not come from the project.
+pub(crate) fn unconfined_env(places: &Places) -> BTreeMap<String, String> {
+    let is_outside = |dir: &&str| {
+        let in_project = |project| {
+            Path::new(dir).starts_with(project) || real_path(Path::new(dir)).starts_with(project)
+        };
+        dir.starts_with('/') && !places.granted_project().is_some_and(in_project)
+    };
+    let mut env = places.env.clone();
+    env.entry("PATH".into()).and_modify(|path| {
+        *path = path.split(':').filter(is_outside).collect::<Vec<_>>().join(":")
+    });
+    env
 }

@@ -16,14 +16,15 @@ use skillcage_policy::Request;
 use skillcage_proxy::{Observer, RequestRecord};
 use skillcage_sandbox::{OpenWish, Service, Wish, is_listening};
 
-use crate::applying::stored_glob;
-use crate::network::{Requests, unconfined_env};
+use crate::globs::stored_glob;
+use crate::network::Requests;
 use crate::notes::routine::is_routine;
 use crate::pages::Pages;
 use crate::questions::Question;
 use crate::servers::Servers;
 use crate::signing;
 use crate::summary::shown_path;
+use crate::variables::unconfined_env;
 
 /// These open every file that they come across, and need none of them.
 const SWEEPING_PROGRAMS: &[&str] =

@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use skillcage_base::Places;
 use skillcage_changes::{LiveFiles, Permission};
-use skillcage_files::{Operation, Performed, RealFiles, Refusal};
+use skillcage_files::{FileRefusal, Operation, Performed, RealFiles};
 use skillcage_grants::{Attempt, Denial, FileReason, Kind};
 use skillcage_policy::Request;
 
-use crate::applying::stored_glob;
+use crate::globs::stored_glob;
 use crate::network::Requests;
 use crate::notes::routine::is_routine;
 use crate::project_grants::EDITING_GRANTS;
@@ -28,14 +28,14 @@ pub(crate) struct AskingFiles {
 }
 
 impl RealFiles for AskingFiles {
-    fn perform(&self, operation: &Operation) -> Result<Performed, Refusal> {
+    fn perform(&self, operation: &Operation) -> Result<Performed, FileRefusal> {
         let mut tried = HashSet::new();
         loop {
             let refusal = match self.files.perform(operation) {
                 Err(refusal) if self.requests.has_person() => refusal,
                 result => return result,
             };
-            let Refusal::Denied(denial @ Denial::Write { path, reason }) = &refusal else {
+            let FileRefusal::Denied(denial @ Denial::Write { path, reason }) = &refusal else {
                 return Err(refusal);
             };
             let is_probe = is_routine(

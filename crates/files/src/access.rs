@@ -15,7 +15,8 @@ use skillcage_grants::{
 
 use crate::git_copies::{GitCopies, files_with_tokens, ref_logs_with_tokens, repositories_in};
 use crate::reading::{holds_token, is_ref_log};
-use crate::secrets::{Secrets, ids_of_content, repository_around};
+use crate::secret_content::repository_around;
+use crate::secrets::{Secrets, ids_of_content};
 use crate::state::StoredPath;
 use crate::survey::{BeforeLooking, Survey};
 
@@ -69,7 +70,9 @@ impl FileFacts for Access {
             if !parent.ancestors().all(|dir| has(dir, 0o001)) {
                 return false;
             }
-            open_dirs.extend(parent.is_dir().then(|| parent.to_owned()));
+            if parent.is_dir() {
+                open_dirs.insert(parent.to_owned());
+            }
         }
         has(path, 0o004)
     }

@@ -13,7 +13,8 @@ use skillcage_grants::{FileRules, GitFile, is_page};
 
 use crate::git_knowledge::{GitKnowledge, Holdings};
 use crate::reading::{holds_token, read_file};
-use crate::secrets::{MAX_COMPARED_BYTES, repository_around};
+use crate::secret_content::MAX_COMPARED_BYTES;
+use crate::secret_content::repository_around;
 
 /// A larger file in a git directory is some tool's database.
 const MAX_SETTINGS_BYTES: u64 = 1 << 20;
@@ -70,7 +71,7 @@ pub(crate) fn files_with_tokens(repository: &Repository, home: &Path) -> Vec<Pat
 
 /// Going by its name alone, since the file itself may be gone.
 fn is_closed(rules: &FileRules, path: &Path, relative: &Path) -> bool {
-    let is_certificate = || path.is_file() && !crate::secrets::holds_secret(path);
+    let is_certificate = || path.is_file() && !crate::secret_content::holds_secret(path);
     let is_secret = (has_secret_path(relative.as_os_str().as_bytes()) && !is_certificate())
         || (has_local_secret_path(relative) && !is_page(relative));
     is_secret || rules.check_read_denials(path).is_err()

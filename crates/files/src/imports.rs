@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use skillcage_base::{InputError, SourceFile, expand_home, real_path};
 
 use crate::reading::read_file;
-use crate::refusal::Refusal;
+use crate::refusal::FileRefusal;
 
 /// The files of instructions that can import others.
 pub const INSTRUCTIONS: &[&str] = &["CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "GEMINI.md"];
@@ -54,7 +54,7 @@ pub fn imports_of(mut pending: Vec<PathBuf>, home: &Path) -> Result<BTreeSet<Pat
 /// An agent reads damaged text as far as it can. What this user cannot open, it does not load.
 fn instructions_at(path: &Path) -> Result<SourceFile, InputError> {
     match read_file(&real_path(path), MAX_BYTES) {
-        Err(Refusal::Os(Errno::FBIG)) => Err(InputError::in_file(
+        Err(FileRefusal::Os(Errno::FBIG)) => Err(InputError::in_file(
             path,
             format!(
                 "agents load it as instructions, and it is larger than the limit of {} MiB",

@@ -34,10 +34,10 @@ const END_OF_NAME: u8 = b'/';
 const END_OF_LISTING: u8 = 0;
 
 /// Device, inode and change time.
-type Stamp = [[u8; 8]; 4];
+type FolderStamp = [[u8; 8]; 4];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum EntryType {
     Directory,
     Link,
     File,
@@ -46,7 +46,7 @@ pub(crate) enum Kind {
 /// The names in one directory.
 pub(crate) struct Listing {
     /// Present if the listing may be saved.
-    stamp: Option<Stamp>,
+    stamp: Option<FolderStamp>,
     is_new: bool,
     /// Whether the directory belongs to another user or group than this process.
     pub is_foreign: bool,
@@ -75,13 +75,13 @@ impl Listing {
         Ok(Self { stamp: None, is_new: true, is_foreign: false, names })
     }
 
-    pub(crate) fn entries(&self) -> impl Iterator<Item = (Kind, &OsStr)> {
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (EntryType, &OsStr)> {
         let entries = self.names.split(|&byte| byte == END_OF_NAME).filter_map(<[u8]>::split_first);
         entries.map(|(kind, name)| {
             let kind = match *kind {
-                DIRECTORY => Kind::Directory,
-                LINK => Kind::Link,
-                _ => Kind::File,
+                DIRECTORY => EntryType::Directory,
+                LINK => EntryType::Link,
+                _ => EntryType::File,
             };
             (kind, OsStr::from_bytes(name))
         })
@@ -91,13 +91,13 @@ impl Listing {
 /// The listings of one project.
 #[derive(Default)]
 pub(crate) struct Listings {
-    store: Option<Store>,
-    saved: HashMap<Stamp, Vec<u8>>,
+    store: Option<ListingFile>,
+    saved: HashMap<FolderStamp, Vec<u8>>,
     pub wanted: WantedFiles,
     own_ids: (u32, u32),
 }
 
-struct Store {
+struct ListingFile {
     file: PathBuf,
     /// The project's, whose file system is known to be exact.
     device: u64,
@@ -109,9 +109,9 @@ struct Store {
 impl Listings {
     /// `store` is the file that keeps them, and the project.
     pub(crate) fn open(store: Option<(&Path, &Path)>, wanted: WantedFiles) -> Self {
-        let store = store.and_then(|(file, project)| Store::at(file, project, &wanted));
+        let store = store.and_then(|(file, project)| ListingFile::at(file, project, &wanted));
         let own_ids = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        let saved = store.as_ref().and_then(Store::load).unwrap_or_default();
+        let saved = store.as_ref().and_then(ListingFile::load).unwrap_or_default();
         Self { saved, store, wanted, own_ids }
     }
 
@@ -143,7 +143,7 @@ impl Listings {
     }
 }
 
-impl Store {
+impl ListingFile {
     fn at(file: &Path, project: &Path, wanted: &WantedFiles) -> Option<Self> {
         let now = SystemTime::UNIX_EPOCH.elapsed().ok()?.as_secs().cast_signed();
         let build = stamp(&Path::new("/proc/self/exe").metadata().ok()?);
@@ -155,12 +155,12 @@ impl Store {
         })
     }
 
-    fn load(&self) -> Option<HashMap<Stamp, Vec<u8>>> {
+    fn load(&self) -> Option<HashMap<FolderStamp, Vec<u8>>> {
         let content = cache_file::read(&self.file)?;
         let mut rest = content.strip_prefix(self.header.as_slice())?;
         let mut saved = HashMap::new();
         while let Some((stamp, after)) = rest.split_first_chunk::<32>() {
-            let stamp: &Stamp = stamp.as_chunks().0.try_into().ok()?;
+            let stamp: &FolderStamp = stamp.as_chunks().0.try_into().ok()?;
             let end = after.iter().position(|&byte| byte == END_OF_LISTING)?;
             saved.insert(*stamp, after.get(..end)?.to_vec());
             rest = after.get(end + 1..)?;
@@ -186,7 +186,7 @@ fn has_exact_change_times(dir: &Path) -> bool {
     kind.is_some_and(|kind| EXACT_FILE_SYSTEMS.contains(&kind))
 }
 
-fn stamp(metadata: &Metadata) -> Stamp {
+fn stamp(metadata: &Metadata) -> FolderStamp {
     let [seconds, nanoseconds] = [metadata.ctime(), metadata.ctime_nsec()].map(i64::cast_unsigned);
     [metadata.dev(), metadata.ino(), seconds, nanoseconds].map(u64::to_le_bytes)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::refusal::Refusal;
+use crate::refusal::FileRefusal;
 use crate::state::StoredPath;
 
 /// One system call's worth of work. Paths are absolute, and come from [`skillcage_base::resolve`].
@@ -64,7 +64,7 @@ pub struct Performed {
 /// Whoever carries operations out, within the grants.
 pub trait RealFiles: Send + Sync {
     /// May wait for a person's answer.
-    fn perform(&self, operation: &Operation) -> Result<Performed, Refusal>;
+    fn perform(&self, operation: &Operation) -> Result<Performed, FileRefusal>;
 }
 
 impl Operation {

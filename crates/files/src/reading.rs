@@ -10,22 +10,22 @@ use rustix::io::Errno;
 use skillcage_grants::FileReason;
 
 use crate::entry::Entry;
-use crate::refusal::Refusal;
+use crate::refusal::FileRefusal;
 
 const MAX_FILTERED_BYTES: u64 = 256 << 20;
 
 /// Opens a regular file or a directory, and follows no link on the way.
-pub fn open_to_read(path: &Path, flags: OFlags) -> Result<File, Refusal> {
+pub fn open_to_read(path: &Path, flags: OFlags) -> Result<File, FileRefusal> {
     let entry = Entry::at(path)?;
     match entry.file_type().ok_or(Errno::NOENT)? {
         FileType::Symlink => Err(Errno::LOOP.into()),
         FileType::RegularFile | FileType::Directory => Ok(entry.open_existing(flags)?),
-        _ => Err(Refusal::read(path)(FileReason::Special)),
+        _ => Err(FileRefusal::read(path)(FileReason::Special)),
     }
 }
 
 /// The content of a regular file. One of more than `max_bytes` is an error.
-pub fn read_file(path: &Path, max_bytes: u64) -> Result<Vec<u8>, Refusal> {
+pub fn read_file(path: &Path, max_bytes: u64) -> Result<Vec<u8>, FileRefusal> {
     let mut bytes = Vec::new();
     open_to_read(path, OFlags::RDONLY)?.take(max_bytes + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > max_bytes { Err(Errno::FBIG.into()) } else { Ok(bytes) }
@@ -53,12 +53,12 @@ fn without_tokens(path: &Path, content: &[u8]) -> Vec<u8> {
 }
 
 /// A copy of one of git's configuration files or logs, without its tokens.
-pub fn open_filtered(path: &Path) -> Result<File, Refusal> {
+pub fn open_filtered(path: &Path) -> Result<File, FileRefusal> {
     in_memory(&without_tokens(path, &read_file(path, MAX_FILTERED_BYTES)?))
 }
 
 /// A file without a name that holds `bytes`.
-pub fn in_memory(bytes: &[u8]) -> Result<File, Refusal> {
+pub fn in_memory(bytes: &[u8]) -> Result<File, FileRefusal> {
     #[cfg(target_os = "linux")]
     let file = File::from(rustix::fs::memfd_create("copy", rustix::fs::MemfdFlags::CLOEXEC)?);
     #[cfg(not(target_os = "linux"))]

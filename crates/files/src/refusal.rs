@@ -16,14 +16,14 @@ const MAX_WORD_CHARACTERS: usize = 300;
 
 /// Why an operation was not carried out.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum FileRefusal {
     /// The rules forbid it.
     Denied(Denial),
     /// It would have failed without a sandbox too.
     Os(Errno),
 }
 
-impl Refusal {
+impl FileRefusal {
     /// For `map_err`.
     pub fn write(path: &Path) -> impl FnOnce(FileReason) -> Self {
         move |reason| Self::Denied(Denial::Write { path: path.display().to_string(), reason })
@@ -35,23 +35,23 @@ impl Refusal {
     }
 }
 
-impl From<Errno> for Refusal {
+impl From<Errno> for FileRefusal {
     fn from(errno: Errno) -> Self {
         Self::Os(errno)
     }
 }
 
-impl From<io::Error> for Refusal {
+impl From<io::Error> for FileRefusal {
     fn from(error: io::Error) -> Self {
         Self::Os(Errno::from_io_error(&error).unwrap_or(Errno::IO))
     }
 }
 
-impl From<Refusal> for io::Error {
-    fn from(refusal: Refusal) -> Self {
+impl From<FileRefusal> for io::Error {
+    fn from(refusal: FileRefusal) -> Self {
         match refusal {
-            Refusal::Os(errno) => errno.into(),
-            Refusal::Denied(_) => Errno::ACCESS.into(),
+            FileRefusal::Os(errno) => errno.into(),
+            FileRefusal::Denied(_) => Errno::ACCESS.into(),
         }
     }
 }

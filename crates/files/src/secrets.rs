@@ -1,8 +1,6 @@
 //! Which of the project's files are secrets: those with such a name, unless their content is committed.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -13,9 +11,9 @@ use skillcage_grants::{FileRules, is_page};
 use crate::git_copies::staged_closed_files;
 use crate::git_knowledge::GitKnowledge;
 use crate::reading::read_file;
-
-const SNIFFED_BYTES: u64 = 64 << 10;
-pub(crate) const MAX_COMPARED_BYTES: u64 = 64 << 20;
+use crate::secret_content::MAX_COMPARED_BYTES;
+use crate::secret_content::holds_secret;
+use crate::secret_content::repository_around;
 
 /// What git knows of the project's files.
 #[derive(Debug, Default)]
@@ -119,10 +117,6 @@ impl Secrets {
     }
 }
 
-pub(crate) fn repository_around(rules: &FileRules, path: &Path) -> Option<Repository> {
-    path.ancestors().skip(1).take_while(|dir| rules.in_project(dir)).find_map(Repository::at)
-}
-
 /// Whether this file is a secret unless git tracks it. A `.pem` is one only if it holds a key,
 /// since most are certificates that programs need.
 pub(crate) fn looks_secret(rules: &FileRules, path: &Path) -> bool {
@@ -144,17 +138,4 @@ pub(crate) fn ids_of_content(path: &Path, format: ObjectFormat) -> Vec<String> {
     let Ok(content) = read_file(path, MAX_COMPARED_BYTES) else { return Vec::new() };
     let with_lf = String::from_utf8_lossy(&content).replace("\r\n", "\n");
     [content.as_slice(), with_lf.as_bytes()].map(|bytes| hex(&format.blob_id(bytes))).into()
-}
-
-/// The same for a file that has such a name.
-pub fn holds_secret(path: &Path) -> bool {
-    if !path.is_file() {
-        return false;
-    }
-    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("pem")) {
-        return true;
-    }
-    let mut start = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(SNIFFED_BYTES).read_to_end(&mut start));
-    read.is_err() || String::from_utf8_lossy(&start).contains("PRIVATE KEY")
 }

@@ -13,7 +13,7 @@ use skillcage_grants::{DenyPattern, FileReason, FileRules, PathPattern};
 
 use crate::imports::{imports_of, is_instructions_name, is_rules_folder};
 use crate::large_folders::LargeFolders;
-use crate::listings::{Kind, Listing, Listings};
+use crate::listings::{EntryType, Listing, Listings};
 use crate::secrets::{Secrets, looks_secret};
 use crate::wanted_files::WantedFiles;
 
@@ -83,9 +83,9 @@ impl Survey {
                 continue;
             }
             roots.extend(trees.iter().copied().filter(|tree| tree.starts_with(pattern.base())));
-            roots.extend(
-                trees.iter().any(|tree| pattern.base().starts_with(tree)).then(|| pattern.base()),
-            );
+            if trees.iter().any(|tree| pattern.base().starts_with(tree)) {
+                roots.insert(pattern.base());
+            }
         }
         let (denied, roots): (Vec<_>, Vec<_>) =
             roots.into_iter().partition(|root| rules.check_read_denials(root).is_err());
@@ -252,7 +252,7 @@ impl Survey {
             self.foreign_folders.push(dir.to_owned());
         }
         let has_folder = |wanted: &str| {
-            listing.entries().any(|(kind, name)| kind == Kind::Directory && name == wanted)
+            listing.entries().any(|(kind, name)| kind == EntryType::Directory && name == wanted)
         };
         // A bare repository can have any name.
         if dir.ends_with(".git") || (has_folder("objects") && has_folder("refs")) {
@@ -271,7 +271,7 @@ impl Survey {
             }
             // The folder is open, so only a name that some rule ends in can be closed.
             let may_be_denied = has_rules && (needs_all || saved.wanted.may_be_denied(name));
-            if kind == Kind::Link {
+            if kind == EntryType::Link {
                 self.follow(
                     walk,
                     &path,
@@ -279,7 +279,7 @@ impl Survey {
                 );
             } else if may_be_denied && rules.check_read_denials(&path).is_err() {
                 self.closed.insert(path);
-            } else if kind == Kind::Directory {
+            } else if kind == EntryType::Directory {
                 if descends(name) {
                     below.push(path);
                 }
@@ -300,7 +300,9 @@ impl Survey {
     fn follow(&mut self, walk: &Walk<'_>, link: &Path, denial: Option<FileReason>) {
         let Walk { rules, secrets, .. } = walk;
         let in_project = rules.in_project(link);
-        self.links.extend(in_project.then(|| link.to_owned()));
+        if in_project {
+            self.links.push(link.to_owned());
+        }
         let target = std::cell::LazyCell::new(|| real_path(link));
         if looks_secret(rules, link)
             && !rules.is_named_by_read_grant(link)

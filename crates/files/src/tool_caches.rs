@@ -12,7 +12,7 @@ use skillcage_grants::ToolCache;
 
 use crate::access::Access;
 use crate::entry::Entry;
-use crate::refusal::Refusal;
+use crate::refusal::FileRefusal;
 use crate::trees::copy_file;
 
 /// The sandbox never hears of `lstat`, so a folder this small is copied as soon as a program comes near it.
@@ -99,7 +99,7 @@ impl CacheCopies {
 
 impl Pair<'_> {
     /// A file that the user's tool has changed since takes the place of the skill's.
-    fn copy(&self, relative: &Path) -> Result<(), Refusal> {
+    fn copy(&self, relative: &Path) -> Result<(), FileRefusal> {
         let (real, own) = (self.real.join(relative), self.own.join(relative));
         let found = real.symlink_metadata()?;
         let is_outdated = |copy: std::fs::Metadata| {
@@ -109,7 +109,7 @@ impl Pair<'_> {
         if !own.symlink_metadata().map_or(true, is_outdated) {
             return Ok(());
         }
-        self.access.may_read(&real).map_err(Refusal::read(&real))?;
+        self.access.may_read(&real).map_err(FileRefusal::read(&real))?;
         let (source, target) = (Entry::at(&real)?, Entry::at(&own)?);
         if found.is_dir() {
             return Ok(mkdirat(&target.dir, target.name, Mode::RWXU)?);

@@ -1,4 +1,6 @@
 //! git's index: versions 2 to 4 of gitformat-index(5), split or whole.
+//!
+//! A call can write these bytes, so each length is checked, and the file is read instead of mapped.
 
 use std::path::Path;
 
@@ -237,9 +239,9 @@ fn read_bounded(path: &Path) -> Option<Vec<u8>> {
 }
 
 /// What is left to read.
-struct Reader<'a>(&'a [u8]);
+struct IndexReader<'a>(&'a [u8]);
 
-impl<'a> Reader<'a> {
+impl<'a> IndexReader<'a> {
     fn take(&mut self, count: usize) -> Option<&'a [u8]> {
         self.0.split_off(..count)
     }
@@ -267,7 +269,7 @@ impl<'a> Reader<'a> {
     /// Which of `count` bits an EWAH bitmap sets.
     fn bitmap(&mut self, count: usize) -> Option<Vec<bool>> {
         let (_bits, words) = (self.count()?, self.count()?);
-        let mut words = Reader(self.take(words.checked_mul(8)?)?);
+        let mut words = IndexReader(self.take(words.checked_mul(8)?)?);
         let mut bits = Vec::new();
         while let Some(marker) = words.array().map(u64::from_be_bytes) {
             let run = usize::try_from((marker >> 1 & 0xffff_ffff) * 64).ok()?;
@@ -286,9 +288,9 @@ impl<'a> Reader<'a> {
 }
 
 /// The entries, and the `link` extension of a split index.
-fn parse(bytes: &[u8], format: ObjectFormat) -> Option<(Vec<IndexEntry>, Option<Reader<'_>>)> {
+fn parse(bytes: &[u8], format: ObjectFormat) -> Option<(Vec<IndexEntry>, Option<IndexReader<'_>>)> {
     let body = bytes.get(..bytes.len().checked_sub(format.id_bytes())?)?;
-    let mut reader = Reader(body.strip_prefix(b"DIRC")?);
+    let mut reader = IndexReader(body.strip_prefix(b"DIRC")?);
     let version = reader.count().filter(|version| (2..=4).contains(version))?;
     let mut entries: Vec<IndexEntry> = Vec::new();
     for _ in 0..reader.count()? {
@@ -319,7 +321,7 @@ fn parse(bytes: &[u8], format: ObjectFormat) -> Option<(Vec<IndexEntry>, Option<
         let length = reader.count()?;
         link = reader
             .take(length)
-            .map(|data| (&signature == b"link").then_some(Reader(data)))?
+            .map(|data| (&signature == b"link").then_some(IndexReader(data)))?
             .or(link);
     }
     Some((entries, link))
@@ -328,7 +330,7 @@ fn parse(bytes: &[u8], format: ObjectFormat) -> Option<(Vec<IndexEntry>, Option<
 fn merge_split(
     shared: Vec<IndexEntry>,
     own: Vec<IndexEntry>,
-    mut link: Reader<'_>,
+    mut link: IndexReader<'_>,
 ) -> Option<Vec<IndexEntry>> {
     let (deleted, replaced) = (link.bitmap(shared.len())?, link.bitmap(shared.len())?);
     let mut own = own.into_iter();
@@ -336,7 +338,9 @@ fn merge_split(
     for ((entry, is_deleted), is_replaced) in shared.into_iter().zip(deleted).zip(replaced) {
         let entry =
             if is_replaced { IndexEntry { path: entry.path, ..own.next()? } } else { entry };
-        entries.extend((!is_deleted).then_some(entry));
+        if !is_deleted {
+            entries.push(entry);
+        }
     }
     entries.extend(own);
     entries.sort_by(|a, b| (&a.path, a.flags & STAGE).cmp(&(&b.path, b.flags & STAGE)));

@@ -27,7 +27,7 @@ impl FileRules {
         if DEVICES.iter().any(|device| path == Path::new(device)) {
             return Ok(());
         }
-        if in_any(&self.hidden, path) || is_staged(path) {
+        if in_any(&self.never_granted, path) || is_staged(path) {
             return Err(FileReason::Reserved);
         }
         let in_project = self.in_project(path);

@@ -8,8 +8,8 @@ use skillcage_base::is_within;
 use crate::denial::FileReason;
 use crate::file_rules::FileRules;
 use crate::file_types::{
-    CACHE_MARK, DEPENDENCY_MARKS, SITE_SETTINGS, has_obeyed_folder, has_plain_names, is_cache_name,
-    is_code, is_dependency_folder, is_hidden, is_inert, is_package_folder, is_page,
+    CACHE_MARK, DEPENDENCY_MARKS, SITE_SETTINGS, has_dot_name, has_obeyed_folder, has_plain_names,
+    is_cache_name, is_code, is_dependency_folder, is_inert, is_package_folder, is_page,
 };
 use crate::git_files::{GitFile, is_git_folder};
 use crate::git_paths::GitPath;
@@ -380,7 +380,7 @@ fn names_other_file(relative: &Path, root: &Path, facts: &impl ChangeFacts) -> b
 
 fn is_output(relative: &Path, change: PathChange<'_>) -> bool {
     change.before != Ownership::Foreign
-        && !is_hidden(relative)
+        && !has_dot_name(relative)
         && has_plain_names(relative)
         && match change.after {
             Shape::Absent | Shape::Dir => true,

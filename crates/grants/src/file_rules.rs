@@ -48,7 +48,7 @@ pub struct FileRules {
     /// Protected, besides the names of [`crate::protected`].
     pub protected: BTreeSet<PathBuf>,
     /// skillcage's own data, and what an approval does not pin. No grant opens them.
-    pub hidden: Vec<PathBuf>,
+    pub never_granted: Vec<PathBuf>,
     /// git's configuration files that hold a token, which is taken out as they are read.
     pub filtered: BTreeSet<PathBuf>,
     /// Never writable.

@@ -78,7 +78,7 @@ const INHERITED_SETTINGS: &[&str] = &[
 /// The hidden names that tools use for data: in an unpacked document, and for Java's and X11's signals.
 const HIDDEN_DATA_STARTS: &[&str] = &[".attach_pid", ".ds_store", ".java_pid", ".rels", ".~lock."];
 
-pub(crate) fn is_hidden(relative: &Path) -> bool {
+pub(crate) fn has_dot_name(relative: &Path) -> bool {
     relative.iter().any(|name| name.as_encoded_bytes().starts_with(b"."))
 }
 
@@ -171,13 +171,13 @@ pub(crate) fn has_code_extension(path: &Path) -> bool {
 pub(crate) fn is_code(relative: &Path) -> bool {
     let name = relative.file_name().unwrap_or_default().as_encoded_bytes();
     let extension = relative.extension().unwrap_or_default().as_encoded_bytes();
-    let is_hidden_settings = name.starts_with(b".")
+    let is_dot_settings = name.starts_with(b".")
         && !HIDDEN_DATA_STARTS.iter().any(|start| starts_with(name, start))
         && !is_temporary_name(name)
         && !is_one_of(extension, INERT_EXTENSIONS);
     has_code_extension(relative)
         || is_one_of(name, INHERITED_SETTINGS)
-        || is_hidden_settings
+        || is_dot_settings
         || name.windows(4).any(|part| part == b".so.")
         || relative.iter().any(|folder| is_dependency_folder(folder.as_encoded_bytes()))
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::file_types::is_hidden;
+use crate::file_types::has_dot_name;
 
 /// The refs that `git-write` may move. `refs/replace` would change what other refs mean.
 const ORDINARY_REFS: &[&str] = &[
@@ -93,7 +93,7 @@ pub enum GitFile {
 
 /// Whether `git-write` may move this ref.
 pub fn is_ordinary_ref(name: &Path) -> bool {
-    ORDINARY_REFS.iter().any(|known| name.starts_with(known)) && !is_hidden(name)
+    ORDINARY_REFS.iter().any(|known| name.starts_with(known)) && !has_dot_name(name)
 }
 
 /// Whether git makes a folder at this path from a git directory.
@@ -102,7 +102,7 @@ pub fn is_git_folder(relative: &Path) -> bool {
         || FOLDER_TREES.iter().any(|tree| relative.starts_with(tree))
         || relative.starts_with("modules")
         || relative.as_os_str().is_empty();
-    is_known && !is_hidden(relative) && !relative.ends_with("alternates")
+    is_known && !has_dot_name(relative) && !relative.ends_with("alternates")
 }
 
 /// Whether a git directory has an entry of this name at its top.
@@ -129,7 +129,7 @@ impl GitFile {
             && relative.iter().count() == 5;
         match text {
             RENAMED_LOG => Self::Record,
-            _ if is_hidden(relative) => Self::Other,
+            _ if has_dot_name(relative) => Self::Other,
             _ if text.ends_with(".lock") => Self::Temporary,
             _ if TEMPORARY_STARTS.iter().any(|start| text.starts_with(start)) => Self::Temporary,
             "index" => Self::Index,

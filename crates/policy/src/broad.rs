@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use skillcage_shell::programs::{Launch, launches, unversioned, without_global_options};
 use skillcage_shell::{CommandLine, Environment, Script, Word};
 
-use crate::pattern::{CommandPattern, Part, Reading, Tail, literal, matches_words};
+use crate::pattern::{CommandPattern, PatternPart, PatternReading, Tail, literal, matches_words};
 
 pub(crate) const MAX_WRAPPERS: usize = 16;
 const MAX_FORMS: usize = 1024;
@@ -71,13 +71,15 @@ impl CommandPattern {
         if words.is_empty() {
             return self.is_blanket();
         }
-        let Some(program) = self.program() else { return self.matches(words, Reading::Broad) };
+        let Some(program) = self.program() else {
+            return self.matches(words, PatternReading::Broad);
+        };
         let Some((_, arguments)) = words.split_first().filter(|(first, _)| first.is(program))
         else {
             return false;
         };
         let expected = &self.words[1..];
-        matches_words(expected, self.takes_more.into(), arguments, Reading::Broad)
+        matches_words(expected, self.takes_more.into(), arguments, PatternReading::Broad)
             || self.matches_in_any_order(program, arguments)
     }
 
@@ -104,17 +106,19 @@ impl CommandPattern {
             .map(|word| Word::from_text(&word.replace(' ', "_")))
             .collect();
         matches_words(
-            &[&[vec![Part::Star]], &self.words[..]].concat(),
+            &[&[vec![PatternPart::Star]], &self.words[..]].concat(),
             Tail::AnyWords,
             &words,
-            Reading::Broad,
+            PatternReading::Broad,
         )
     }
 
     /// The name of the program, under any path.
     pub(crate) fn program(&self) -> Option<&str> {
         match self.words.first()?.as_slice() {
-            [Part::Text(path)] | [Part::Home, Part::Text(path)] => path.rsplit('/').next(),
+            [PatternPart::Text(path)] | [PatternPart::Home, PatternPart::Text(path)] => {
+                path.rsplit('/').next()
+            }
             _ => None,
         }
     }
@@ -132,13 +136,13 @@ impl CommandPattern {
             }
         };
         let is_flag = |text: &str| text.len() > 1 && text.starts_with('-');
-        let (expected_flags, mut expected): (Vec<_>, Vec<_>) = self.words[1..]
-            .iter()
-            .cloned()
-            .partition(|word| matches!(word.first(), Some(Part::Text(text)) if is_flag(text)));
+        let (expected_flags, mut expected): (Vec<_>, Vec<_>) =
+            self.words[1..].iter().cloned().partition(
+                |word| matches!(word.first(), Some(PatternPart::Text(text)) if is_flag(text)),
+            );
         let takes_more = self.takes_more
-            || expected.pop_if(|last| last[..] == [Part::Star]).is_some()
-            || expected_flags.last().is_some_and(|flag| flag.ends_with(&[Part::Star]));
+            || expected.pop_if(|last| last[..] == [PatternPart::Star]).is_some()
+            || expected_flags.last().is_some_and(|flag| flag.ends_with(&[PatternPart::Star]));
 
         let options_end =
             arguments.iter().position(|word| word.is("--")).unwrap_or(arguments.len());
@@ -150,7 +154,7 @@ impl CommandPattern {
             .collect();
         let given_flags: BTreeSet<_> =
             given.iter().flat_map(|word| flags(word.known_prefix())).collect();
-        let is_given = |flag: &Vec<Part>| match literal(flag) {
+        let is_given = |flag: &Vec<PatternPart>| match literal(flag) {
             Some(text) => flags(text).iter().all(|flag| {
                 given_flags
                     .iter()
@@ -161,7 +165,7 @@ impl CommandPattern {
                     std::slice::from_ref(flag),
                     Tail::Nothing,
                     std::slice::from_ref(*word),
-                    Reading::Broad,
+                    PatternReading::Broad,
                 )
             }),
         };
@@ -185,7 +189,7 @@ impl CommandPattern {
             .count();
         let operands: Vec<_> = operands.into_iter().map(|index| arguments[index].clone()).collect();
         (0..=if takes_more { values } else { 0 }).any(|skipped| {
-            matches_words(&expected, takes_more.into(), &operands[skipped..], Reading::Broad)
+            matches_words(&expected, takes_more.into(), &operands[skipped..], PatternReading::Broad)
         })
     }
 }

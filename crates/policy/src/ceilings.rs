@@ -257,7 +257,7 @@ impl Granting<'_> {
                 file.rules(&keys, limits).iter().map(&covers).collect();
             if !covering?.contains(&true) {
                 return Err(PolicyError::AboveCeiling {
-                    grant: rule.clone(),
+                    grant: Box::new(rule.clone()),
                     ceiling: file.source(&keys),
                 });
             }
@@ -270,7 +270,7 @@ impl Granting<'_> {
             |(_, ceiling): &&&Bound| lists.iter().any(|list| ceiling.list(*list).is_some());
         self.bounds.iter().find(has_one).map_or(Ok(()), |(file, _)| {
             Err(PolicyError::AboveCeiling {
-                grant: rule.clone(),
+                grant: Box::new(rule.clone()),
                 ceiling: file.source(&["ceiling"]),
             })
         })

@@ -222,7 +222,7 @@ impl Confinement {
             writes_git: self.grants.writes_git,
             toolchains,
             caches,
-            hidden: self
+            never_granted: self
                 .unpinned
                 .iter()
                 .cloned()

@@ -8,7 +8,7 @@ use skillcage_shell::{
 use crate::broad::MAX_WRAPPERS;
 use crate::bundled::{BundledScript, Paths};
 use crate::machine::Machine;
-use crate::pattern::{Part, Reading, Tail, matches_words};
+use crate::pattern::{PatternPart, PatternReading, Tail, matches_words};
 use crate::rule::{CommandRule, matches_name};
 use crate::subject::Owner;
 use crate::verdict::Basis;
@@ -143,7 +143,7 @@ impl Coverage {
             resolved[script.index] = Word::from_text(&script.path.to_string_lossy());
         }
         let matches = |rule: &&CommandRule| {
-            [words, &resolved].iter().any(|form| rule.pattern.matches(form, Reading::Narrow))
+            [words, &resolved].iter().any(|form| rule.pattern.matches(form, PatternReading::Narrow))
         };
         let matching = self.rules.iter().find(matches);
         let launched =
@@ -190,22 +190,22 @@ impl Coverage {
 fn spells_out(rule: &CommandRule, command: &Command, significant: &[&Assignment]) -> bool {
     let mut expected = rule.pattern.words.as_slice();
     if command.words.is_empty()
-        && expected.first().is_some_and(|first| first[..] == [Part::Text("export".into())])
+        && expected.first().is_some_and(|first| first[..] == [PatternPart::Text("export".into())])
     {
         expected = &expected[1..];
     }
-    let assigns = |word: &&Vec<Part>| matches!(word.first(), Some(Part::Text(text)) if text.split_once('=').is_some_and(|(name, _)| !name.contains(['-', '/'])));
+    let assigns = |word: &&Vec<PatternPart>| matches!(word.first(), Some(PatternPart::Text(text)) if text.split_once('=').is_some_and(|(name, _)| !name.contains(['-', '/'])));
     let (spelled, rest) = expected.split_at(expected.iter().take_while(assigns).count());
-    let fits = |word: &Vec<Part>, assignment: &Assignment| {
+    let fits = |word: &Vec<PatternPart>, assignment: &Assignment| {
         matches_words(
             std::slice::from_ref(word),
             Tail::Nothing,
             &[assignment.as_word()],
-            Reading::Broad,
+            PatternReading::Broad,
         )
     };
     let takes_more = rule.pattern.takes_more
-        || (rest.len() > 1 && rest.last().is_some_and(|last| last[..] == [Part::Star]));
+        || (rest.len() > 1 && rest.last().is_some_and(|last| last[..] == [PatternPart::Star]));
     let rest = if takes_more && !rule.pattern.takes_more { &rest[..rest.len() - 1] } else { rest };
     let only_writes = command.words.is_empty() && command.writes_file;
     !spelled.is_empty()
@@ -214,7 +214,7 @@ fn spells_out(rule: &CommandRule, command: &Command, significant: &[&Assignment]
         && spelled
             .iter()
             .all(|word| command.assignments.iter().any(|assignment| fits(word, assignment)))
-        && matches_words(rest, takes_more.into(), &command.words, Reading::Narrow)
+        && matches_words(rest, takes_more.into(), &command.words, PatternReading::Narrow)
 }
 
 fn is_inert(name: &str) -> bool {

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skillcage_skill::{InputError, SourceFile, yaml};
 
 use crate::limits::{LimitValues, is_usable};
-use crate::mode::Mode;
 use crate::request::{List, Request};
 use crate::rule::{Layer, Rule, Source};
-use crate::sources::{DeclaredApproval, DeclaredBlock};
 
 const VERSION: u32 = 1;
 
@@ -172,7 +170,7 @@ pub(crate) struct DeclaredPattern {
     pub message: String,
     pub help: Option<String>,
     pub files: Option<String>,
-    pub severity: Option<crate::finding_rules::Severity>,
+    pub severity: Option<crate::severity::Severity>,
 }
 
 impl Allow {
@@ -286,4 +284,35 @@ impl LayerFile {
         location.line = location.line.filter(|_| !self.file.text().is_empty());
         Source { layer: self.layer, location }
     }
+}
+
+/// A value of `mode`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    /// Commands run confined.
+    Enforce,
+    /// Commands run as without skillcage, and the log gets what they would have been refused.
+    Report,
+}
+
+/// One entry of `approve`, as it is written.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct DeclaredApproval {
+    pub name: Option<String>,
+    pub digest: Option<String>,
+    pub source: Option<String>,
+    pub branch: Option<String>,
+    pub signed_by: Option<Vec<String>>,
+    pub allow: Request,
+}
+
+/// One entry of `block`, as it is written.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct DeclaredBlock {
+    pub digest: Option<String>,
+    pub source: Option<String>,
+    pub reason: Option<String>,
 }

@@ -17,7 +17,7 @@ pub enum PolicyError {
     )]
     AboveCeiling {
         /// What was asked for.
-        grant: Rule,
+        grant: Box<Rule>,
         /// The ceiling.
         ceiling: Source,
     },
@@ -25,7 +25,7 @@ pub enum PolicyError {
     #[error("{grant} cannot be granted, since {setting} leaves grants to the administrator")]
     NotManaged {
         /// What was asked for.
-        grant: Rule,
+        grant: Box<Rule>,
         /// The setting that forbids it.
         setting: Source,
     },

@@ -2,34 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use skillcage_grants::PathPattern;
 use skillcage_skill::{InputError, Places};
 
 use crate::document::{Document, LayerFile};
 use crate::rule::{Rule, Source};
-
-/// How much a finding matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Severity {
-    /// Worth knowing.
-    Note,
-    /// Probably a mistake, or a risk.
-    Warning,
-    /// It stops a run or a commit.
-    Error,
-}
-
-impl std::fmt::Display for Severity {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Note => "note",
-            Self::Warning => "warning",
-            Self::Error => "error",
-        })
-    }
-}
+use crate::severity::Severity;
 
 /// One entry of `patterns`.
 #[derive(Clone, Debug)]

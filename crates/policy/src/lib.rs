@@ -33,6 +33,7 @@ mod program_rules;
 mod request;
 mod rule;
 mod settings;
+mod severity;
 mod sources;
 mod subject;
 mod subject_rules;
@@ -44,23 +45,24 @@ pub mod weakenings;
 
 pub use confinement::Surroundings;
 pub use document::Collector;
+pub use document::Mode;
 pub use error::{PolicyError, Refusal};
-pub use finding_rules::{FindingRules, PatternRule, Severity};
+pub use finding_rules::{FindingRules, PatternRule};
 pub use github::Remote;
 pub use grants::Grants;
 pub use layers::{Chosen, LayerFiles, is_preset, preset_names};
 pub use limits::LimitKey;
 pub use machine::Machine;
-pub use mode::Mode;
 pub use permit::{Permit, PermittedLine};
 pub use plan::{
     Approval, ApprovalStatus, CommandVerdicts, Plan, PlanInputs, PlannedLine, UnconfinedPlan,
 };
 pub use policy::{Policy, Switch, Visibility};
-pub use portable::{PortableCommand, PortablePipeline, Program};
+pub use portable::{PortableCommand, PortablePipeline, PortableProgram};
 pub use program_rules::{HELPER_FLAG, ProgramRules};
 pub use request::{Overrides, Request};
 pub use rule::{Layer, Rule, Source, ToolRule, open_interpreter};
+pub use severity::Severity;
 pub use sources::{Approved, Block, PolicyApproval, RepositoryPattern, TrustedSource, is_digest};
 pub use subject::{Action, CallKind, Everyday, Owner, ScriptCall, Subject, placeholder_value};
 pub use suppressions::Suppression;

@@ -1,21 +1,10 @@
 //! Whether the policy is enforced, or only reported on.
 
-use serde::{Deserialize, Serialize};
-
 use crate::document::LayerFile;
+use crate::document::Mode;
 use crate::machine::Machine;
 use crate::policy::{Policy, Switch};
 use crate::rule::{CommandRule, Layer, Source};
-
-/// A value of `mode`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Mode {
-    /// Commands run confined.
-    Enforce,
-    /// Commands run as without skillcage, and the log gets what they would have been refused.
-    Report,
-}
 
 /// What the layers say about the mode.
 #[derive(Default)]

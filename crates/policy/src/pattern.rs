@@ -16,7 +16,7 @@ const HASH: &str = "\u{2}";
 const REDIRECTIONS: &[&str] = &["2>&1", "2>/dev/null", ">/dev/null", "&>/dev/null"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Part {
+pub(crate) enum PatternPart {
     Text(String),
     Star,
     Home,
@@ -24,7 +24,7 @@ pub(crate) enum Part {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct CommandPattern {
-    pub words: Vec<Vec<Part>>,
+    pub words: Vec<Vec<PatternPart>>,
     /// Whether a final ` *` or `:*`, which is not in `words`, takes any further words.
     pub takes_more: bool,
     /// As written, with variables filled in.
@@ -45,7 +45,7 @@ impl From<bool> for Tail {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reading {
+pub(crate) enum PatternReading {
     /// For allow rules: a `*` within a path stays below that path.
     Narrow,
     /// For deny rules: a space within a word counts as one between words.
@@ -99,15 +99,19 @@ impl CommandPattern {
         let word = |token: &String| {
             let in_home =
                 strip_home(Path::new(token)).map(|_| token.find('/').map_or("", |at| &token[at..]));
-            let mut parts: Vec<_> = in_home.map(|_| Part::Home).into_iter().collect();
+            let mut parts: Vec<_> = in_home.map(|_| PatternPart::Home).into_iter().collect();
             for (index, text) in in_home.unwrap_or(token).split('*').enumerate() {
-                parts.extend((index > 0).then_some(Part::Star));
+                if index > 0 {
+                    parts.push(PatternPart::Star);
+                }
                 let text = text.replace(LITERAL_STAR, "*").replace(HASH, "#");
                 // Commands may spell a variable without braces, and so may rules.
                 let braced = variables.keys().fold(text, |text, name| {
                     text.replace(&format!("${name}"), &format!("${{{name}}}"))
                 });
-                parts.extend((!braced.is_empty()).then(|| Part::Text(fill(&braced))));
+                if !braced.is_empty() {
+                    parts.push(PatternPart::Text(fill(&braced)));
+                }
             }
             parts
         };
@@ -124,26 +128,26 @@ impl CommandPattern {
         self.words.is_empty() && self.takes_more
     }
 
-    pub(crate) fn matches(&self, words: &[Word], reading: Reading) -> bool {
+    pub(crate) fn matches(&self, words: &[Word], reading: PatternReading) -> bool {
         matches_words(&self.words, self.takes_more.into(), words, reading)
     }
 }
 
-pub(crate) fn literal(parts: &[Part]) -> Option<&str> {
+pub(crate) fn literal(parts: &[PatternPart]) -> Option<&str> {
     match parts {
-        [Part::Text(text)] => Some(text),
+        [PatternPart::Text(text)] => Some(text),
         _ => None,
     }
 }
 
 pub(crate) fn matches_words(
-    pattern: &[Vec<Part>],
+    pattern: &[Vec<PatternPart>],
     tail: Tail,
     words: &[Word],
-    reading: Reading,
+    reading: PatternReading,
 ) -> bool {
     let takes_more = tail == Tail::AnyWords;
-    if let (Reading::Narrow, Some(name)) =
+    if let (PatternReading::Narrow, Some(name)) =
         (reading, pattern.first().and_then(|first| literal(first)))
         && !words.first().is_some_and(|first| first.is(name))
     {
@@ -197,37 +201,42 @@ fn closure(pattern: &[Symbol], mut states: Vec<usize>) -> Vec<usize> {
     states
 }
 
-fn text_symbols(text: &str, reading: Reading) -> impl Iterator<Item = Symbol> {
+fn text_symbols(text: &str, reading: PatternReading) -> impl Iterator<Item = Symbol> {
     text.chars().map(move |c| {
-        if c == ' ' && reading == Reading::Broad { Symbol::Gap } else { Symbol::Char(c) }
+        if c == ' ' && reading == PatternReading::Broad { Symbol::Gap } else { Symbol::Char(c) }
     })
 }
 
-fn pattern_symbols(words: &[Vec<Part>], reading: Reading) -> Vec<Symbol> {
+fn pattern_symbols(words: &[Vec<PatternPart>], reading: PatternReading) -> Vec<Symbol> {
     let mut symbols = Vec::new();
     for (index, word) in words.iter().enumerate() {
-        symbols.extend((index > 0).then_some(Symbol::Gap));
+        if index > 0 {
+            symbols.push(Symbol::Gap);
+        }
         let mut in_path = false;
         for part in word {
             match part {
-                Part::Text(text) => {
-                    in_path |=
-                        text.contains('/') && !text.contains("://") && reading == Reading::Narrow;
+                PatternPart::Text(text) => {
+                    in_path |= text.contains('/')
+                        && !text.contains("://")
+                        && reading == PatternReading::Narrow;
                     symbols.extend(text_symbols(text, reading));
                 }
-                Part::Home => symbols.push(Symbol::Home),
-                Part::Star if in_path => symbols.extend([Symbol::Below, Symbol::MoreWords]),
-                Part::Star => symbols.push(Symbol::Star),
+                PatternPart::Home => symbols.push(Symbol::Home),
+                PatternPart::Star if in_path => symbols.extend([Symbol::Below, Symbol::MoreWords]),
+                PatternPart::Star => symbols.push(Symbol::Star),
             }
         }
     }
     symbols
 }
 
-fn command_symbols(words: &[Word], reading: Reading) -> Vec<Symbol> {
+fn command_symbols(words: &[Word], reading: PatternReading) -> Vec<Symbol> {
     let mut symbols = Vec::new();
     for (index, word) in words.iter().enumerate() {
-        symbols.extend((index > 0).then_some(Symbol::Gap));
+        if index > 0 {
+            symbols.push(Symbol::Gap);
+        }
         for piece in &word.pieces {
             match piece {
                 Piece::Text(text) => {
@@ -259,7 +268,7 @@ mod tests {
         let script = Script::parse(CommandLine::new(command), &Environment::default()).unwrap();
         CommandPattern::parse(rule, &variables)
             .unwrap()
-            .matches(&script.commands[0].words, Reading::Narrow)
+            .matches(&script.commands[0].words, PatternReading::Narrow)
     }
 
     #[test]

@@ -142,7 +142,7 @@ impl Policy {
     /// Fails if only the administrator may grant. `rule` is what the user asks for.
     pub(crate) fn require_user_grants(&self, rule: &Rule) -> Result<(), PolicyError> {
         self.switched_off(Switch::UserGrants).map_or(Ok(()), |setting| {
-            Err(PolicyError::NotManaged { grant: rule.clone(), setting: setting.clone() })
+            Err(PolicyError::NotManaged { grant: Box::new(rule.clone()), setting: setting.clone() })
         })
     }
 

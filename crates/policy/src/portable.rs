@@ -8,7 +8,7 @@ const OPERATORS: &[&str] = &["<", ">", ">>", "2>", "2>>"];
 
 /// What such a line can start.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Program {
+pub enum PortableProgram {
     /// A WASM helper of the skill.
     Helper(PathBuf),
     /// `echo`, without options.
@@ -21,7 +21,7 @@ pub enum Program {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PortableCommand {
     /// What it starts.
-    pub program: Program,
+    pub program: PortableProgram,
     /// After the program's name.
     pub arguments: Vec<String>,
     /// Each operator with its target: `<`, `>`, `>>`, `2>`, `2>>`, or `2>&` with `1`.
@@ -47,16 +47,16 @@ pub(crate) fn pipelines(
         let arguments: Vec<_> =
             rest.iter().map(|word| word.literal().map(str::to_owned)).collect::<Option<_>>()?;
         let program = match name.literal() {
-            Some("true") => Program::Status(0),
-            Some("false") => Program::Status(1),
+            Some("true") => PortableProgram::Status(0),
+            Some("false") => PortableProgram::Status(1),
             Some("echo")
                 if !arguments.first().is_some_and(|first| {
                     matches!(first.as_str(), "-n" | "-e" | "-E" | "-ne" | "-en")
                 }) =>
             {
-                Program::Echo
+                PortableProgram::Echo
             }
-            _ => Program::Helper(helper_of(command)?),
+            _ => PortableProgram::Helper(helper_of(command)?),
         };
         Some(PortableCommand {
             program,

@@ -1,34 +1,14 @@
 //! The entries of `approve` and `block`, which name skills by their repository or their digest.
 
-use serde::Deserialize;
 use skillcage_base::InputError;
 
+use crate::document::DeclaredApproval;
+use crate::document::DeclaredBlock;
 use crate::document::LayerFile;
 use crate::request::Request;
 use crate::rule::{Source, matches_name};
 
 const DIGEST_DIGITS: usize = 64;
-
-/// One entry of `approve`, as it is written.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub(crate) struct DeclaredApproval {
-    name: Option<String>,
-    digest: Option<String>,
-    source: Option<String>,
-    branch: Option<String>,
-    signed_by: Option<Vec<String>>,
-    allow: Request,
-}
-
-/// One entry of `block`, as it is written.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct DeclaredBlock {
-    digest: Option<String>,
-    source: Option<String>,
-    reason: Option<String>,
-}
 
 /// An approval that stands in a policy.
 #[derive(Clone, Debug)]

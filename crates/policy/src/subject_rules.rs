@@ -11,7 +11,7 @@ use crate::error::PolicyError;
 use crate::grants::Grants;
 use crate::layers::command_rules;
 use crate::machine::Machine;
-use crate::pattern::Part;
+use crate::pattern::PatternPart;
 use crate::policy::{Policy, Switch, Visibility};
 use crate::request::Request;
 use crate::rule::{CommandRule, Layer, Rule, Source, ToolRule, open_interpreter};
@@ -160,7 +160,7 @@ impl<'a> SubjectRules<'a> {
         if let Some(setting) = self.policy.switched_off(Switch::BroadRules) {
             let is_broad = |rule: &mut CommandRule| {
                 let program = rule.pattern.words.first();
-                program.is_none_or(|first| first.first() == Some(&Part::Star))
+                program.is_none_or(|first| first.first() == Some(&PatternPart::Star))
                     || open_interpreter(&rule.pattern.spelled).is_some()
             };
             let rules = allowed.rules.extract_if(.., is_broad).collect();

@@ -13,15 +13,15 @@ use hyper_util::rt::TokioIo;
 use skillcage_grants::{BodyRule, Credential, Route};
 
 use crate::credential::{fetch_token, token_slot};
-use crate::observer::{Access, Observer, RequestRecord, shortened};
-use crate::pool::{Pool, Sent};
+use crate::observer::{HostAccess, Observer, RequestRecord, shortened};
+use crate::pool::{Pool, RequestBody};
 use crate::proxy::Proxy;
 use crate::routing::{has_no_body, keep_listed_headers, routes_for};
 use crate::scrub::{Scrubbed, Scrubber};
-use crate::upstream::Target;
+use crate::upstream::Destination;
 use crate::{git_push, graphql, pull_requests};
 
-type Answer = Response<Either<Scrubbed, Full<Bytes>>>;
+type ProxyResponse = Response<Either<Scrubbed, Full<Bytes>>>;
 
 const HOP_HEADERS: &[&str] =
     &["connection", "expect", "keep-alive", "proxy-authorization", "proxy-connection", "upgrade"];
@@ -29,19 +29,19 @@ const HOP_HEADERS: &[&str] =
 /// The requests of one connection.
 pub(crate) struct Exchange {
     pub proxy: Arc<Proxy>,
-    pub target: Target,
+    pub target: Destination,
     pub observer: Arc<dyn Observer>,
     pub pool: Pool,
 }
 
 /// A request that may be sent.
 struct Granted {
-    body: Sent,
+    body: RequestBody,
     /// What to tell the user if the server then refuses it.
     hint: Option<String>,
 }
 
-fn whole(bytes: impl Into<Bytes>) -> Sent {
+fn whole(bytes: impl Into<Bytes>) -> RequestBody {
     Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
 }
 
@@ -52,7 +52,7 @@ fn is_websocket(head: &Parts) -> bool {
 }
 
 impl Exchange {
-    pub(crate) async fn answer(&self, request: Request<Incoming>) -> Answer {
+    pub(crate) async fn answer(&self, request: Request<Incoming>) -> ProxyResponse {
         let (mut head, body) = request.into_parts();
         let decided = self.decide(&mut head, body).await;
         let (method, path) = (head.method.as_str(), shortened(head.uri.path()));
@@ -84,7 +84,7 @@ impl Exchange {
     }
 
     async fn decide(&self, head: &mut Parts, body: Incoming) -> Result<Granted, String> {
-        let Target { host, port, .. } = &self.target;
+        let Destination { host, port, .. } = &self.target;
         if !self.names_target(head) {
             return Err("its Host header names another host".into());
         } else if [Method::CONNECT, Method::TRACE].contains(&head.method)
@@ -123,9 +123,9 @@ impl Exchange {
     /// `None` if the whole host is granted.
     async fn granted_routes(&self, head: &mut Parts) -> Result<Option<Vec<Route>>, String> {
         let access = if has_no_body(&head.method) && !is_websocket(head) {
-            Access::Download
+            HostAccess::Download
         } else {
-            Access::Whole
+            HostAccess::Whole
         };
         let judge = |head: &mut Parts| match self.proxy.rules() {
             rules if rules.allows_whole(&self.target.host, self.target.port) => Ok(None),
@@ -136,10 +136,10 @@ impl Exchange {
             self.proxy.ask(&self.target, access, &self.observer).await;
         }
         judge(head).map_err(|cause| match access {
-            Access::Download => {
+            HostAccess::Download => {
                 format!("{cause}; allow it with --allow-download {}", self.target.rule())
             }
-            Access::Whole => {
+            HostAccess::Whole => {
                 format!("{cause}; allow all of the host with --allow-net {}", self.target.rule())
             }
         })
@@ -211,7 +211,7 @@ impl Exchange {
         head: &Parts,
         body: Incoming,
         routes: &[Route],
-    ) -> Result<Sent, String> {
+    ) -> Result<RequestBody, String> {
         let body = Limited::new(body, graphql::MAX_BODY_BYTES).collect().await;
         let body = body.map_err(|_| "a GraphQL request is limited to 1 MiB")?.to_bytes();
         if graphql::is_only_queries(&body) {
@@ -250,7 +250,7 @@ impl Exchange {
         !names.is_empty() && names.iter().all(|named| named.as_ref().is_some_and(is_target))
     }
 
-    async fn send(&self, mut head: Parts, body: Sent) -> Result<Answer, String> {
+    async fn send(&self, mut head: Parts, body: RequestBody) -> Result<ProxyResponse, String> {
         let client = head.extensions.remove::<OnUpgrade>().filter(|_| is_websocket(&head));
         let hop_headers = |is_upgrade: bool| {
             HOP_HEADERS
@@ -296,7 +296,8 @@ impl Exchange {
 
     /// Gives what must not come back: also a token that an earlier request left with the server.
     async fn add_tokens(&self, head: &mut Parts) -> Result<Scrubber, String> {
-        let (Target { host, port, is_tls }, Proxy { env, home, .. }) = (&self.target, &*self.proxy);
+        let (Destination { host, port, is_tls }, Proxy { env, home, .. }) =
+            (&self.target, &*self.proxy);
         let mut scrubber = Scrubber::default();
         for (credential, token) in self
             .proxy

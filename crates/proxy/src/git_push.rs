@@ -7,7 +7,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Bytes, Frame, Incoming};
 
 use crate::observer::{Observer, Push};
-use crate::pool::Sent;
+use crate::pool::RequestBody;
 
 const MAX_COMMAND_BYTES: usize = 1 << 20;
 
@@ -16,7 +16,7 @@ pub(crate) async fn checked(
     mut body: Incoming,
     closed: &[String],
     observer: &dyn Observer,
-) -> Result<Sent, String> {
+) -> Result<RequestBody, String> {
     let (mut start, mut at) = (Vec::new(), 0);
     loop {
         let length = start

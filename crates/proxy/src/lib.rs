@@ -28,7 +28,7 @@ mod stand_in;
 mod upstream;
 
 pub use first_bytes::host_named_in;
-pub use observer::{Access, Observer, Push, RequestRecord};
+pub use observer::{HostAccess, Observer, Push, RequestRecord};
 pub use posting::post_json;
 pub use proxy::Proxy;
 pub use stand_in::StandIn;

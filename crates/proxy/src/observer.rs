@@ -3,7 +3,7 @@
 use serde::Serialize;
 use skillcage_grants::HostRule;
 
-use crate::upstream::Target;
+use crate::upstream::Destination;
 
 /// One request, or one connection that is carried whole.
 #[derive(Debug, Serialize)]
@@ -24,7 +24,7 @@ pub struct RequestRecord<'a> {
 
 /// How much of a host a request needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
+pub enum HostAccess {
     /// `GET` and `HEAD`.
     Download,
     /// Anything.
@@ -47,7 +47,7 @@ pub trait Observer: Send + Sync {
     /// Called before anything is sent. An error stops the request.
     fn record(&self, request: &RequestRecord<'_>) -> Result<(), String>;
     /// Whether to grant a host for the rest of the run. It may wait for a person.
-    fn grants(&self, host: &HostRule, access: Access) -> bool;
+    fn grants(&self, host: &HostRule, access: HostAccess) -> bool;
     /// Why this branch may not be pushed, if it may not.
     fn objection_to_push(&self, push: &Push<'_>) -> Option<String>;
     /// Something that the command's reader must know.
@@ -57,7 +57,7 @@ pub trait Observer: Send + Sync {
 impl<'a> RequestRecord<'a> {
     pub(crate) fn new(
         method: &'a str,
-        target: &'a Target,
+        target: &'a Destination,
         path: &'a str,
         reason: Option<&'a str>,
     ) -> Self {

@@ -10,16 +10,16 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::sync::Mutex;
 
 use crate::proxy::Proxy;
-use crate::upstream::{Protocols, Target};
+use crate::upstream::{Destination, Protocols};
 
 /// So much of a stream may be on its way, in each direction. It bounds the memory.
 pub(crate) const WINDOW_BYTES: u32 = 2 << 20;
 
-pub(crate) type Sent = UnsyncBoxBody<Bytes, hyper::Error>;
+pub(crate) type RequestBody = UnsyncBoxBody<Bytes, hyper::Error>;
 
 enum Sender {
-    Http1(http1::SendRequest<Sent>),
-    Http2(http2::SendRequest<Sent>),
+    Http1(http1::SendRequest<RequestBody>),
+    Http2(http2::SendRequest<RequestBody>),
 }
 
 /// HTTP/2 needs one connection. HTTP/1 needs one for each request that is under way.
@@ -31,9 +31,9 @@ impl Pool {
     pub(crate) async fn send(
         &self,
         proxy: &Proxy,
-        target: &Target,
+        target: &Destination,
         mut head: Parts,
-        body: Sent,
+        body: RequestBody,
     ) -> Result<Response<Incoming>, String> {
         let failed =
             |error: hyper::Error| format!("the request to {} failed: {error}", target.host);
@@ -94,7 +94,7 @@ fn as_http_1(head: &mut Parts, authority: &str) -> Result<(), String> {
     Ok(())
 }
 
-async fn connect(proxy: &Proxy, target: &Target, version: Version) -> Result<Sender, String> {
+async fn connect(proxy: &Proxy, target: &Destination, version: Version) -> Result<Sender, String> {
     let opened = proxy
         .open(target, if version == Version::HTTP_2 { Protocols::Both } else { Protocols::Http1 })
         .await?;

@@ -10,7 +10,7 @@ use hyper::header::{CONTENT_TYPE, HOST, PROXY_AUTHORIZATION};
 use hyper::{Request, Uri};
 use hyper_util::rt::TokioIo;
 
-use crate::upstream::{Target, Upstream};
+use crate::upstream::{Destination, Upstream};
 
 /// Fails unless the server accepts it. `env` has the user's proxy and certificates. It may be called from async code.
 pub fn post_json(
@@ -40,7 +40,7 @@ async fn post(
 ) -> io::Result<()> {
     let uri: Uri = url.parse().map_err(io::Error::other)?;
     let is_tls = uri.scheme_str() == Some("https");
-    let target = Target {
+    let target = Destination {
         host: uri.host().unwrap_or_default().trim_matches(['[', ']']).to_owned(),
         port: uri.port_u16().unwrap_or(if is_tls { 443 } else { 80 }),
         is_tls,

@@ -14,8 +14,8 @@ use crate::StandIn;
 use crate::authority::Authority;
 use crate::dial::DialError;
 use crate::java_trust::key_store;
-use crate::observer::{Access, Observer};
-use crate::upstream::{Opened, Protocols, Target, Upstream};
+use crate::observer::{HostAccess, Observer};
+use crate::upstream::{Destination, OpenedStream, Protocols, Upstream};
 
 const PEM_LINE_BYTES: usize = 48;
 /// Past this many, a skill is only wearing its user down.
@@ -26,7 +26,7 @@ pub struct Proxy {
     /// A person's answers add to them.
     rules: RwLock<Arc<HostRules>>,
     /// Held while a question stands.
-    asked: Mutex<Vec<(HostRule, Access)>>,
+    asked: Mutex<Vec<(HostRule, HostAccess)>>,
     pub(crate) upstream: Upstream,
     pub(crate) credentials: Vec<(Credential, OnceCell<Result<String, String>>)>,
     pub(crate) logins: Vec<MirrorLogin>,
@@ -91,7 +91,12 @@ impl Proxy {
     }
 
     /// Puts each question once, and adds what is granted to the rules.
-    pub(crate) async fn ask(&self, target: &Target, access: Access, observer: &Arc<dyn Observer>) {
+    pub(crate) async fn ask(
+        &self,
+        target: &Destination,
+        access: HostAccess,
+        observer: &Arc<dyn Observer>,
+    ) {
         let (rules, question) = (self.rules(), (target.rule(), access));
         if !rules.asks || rules.denial(&target.host, Some(target.port)).is_some() {
             return;
@@ -115,19 +120,19 @@ impl Proxy {
         if answered.await == Ok(true) {
             let mut rules = self.rules.write().unwrap_or_else(PoisonError::into_inner);
             match access {
-                Access::Download => {
+                HostAccess::Download => {
                     Arc::make_mut(&mut rules).routes.push(Route::download(target.rule()))
                 }
-                Access::Whole => Arc::make_mut(&mut rules).allow.push(target.rule()),
+                HostAccess::Whole => Arc::make_mut(&mut rules).allow.push(target.rule()),
             }
         }
     }
 
     pub(crate) async fn open(
         &self,
-        target: &Target,
+        target: &Destination,
         protocols: Protocols,
-    ) -> Result<Opened, String> {
+    ) -> Result<OpenedStream, String> {
         if let Some(stand_in) = &self.stand_in {
             return Ok(crate::stand_in::open(Arc::clone(stand_in), target.host.clone()));
         }
@@ -141,7 +146,7 @@ impl Proxy {
     }
 
     /// Whether a token may be sent to the target, or come back from it.
-    pub(crate) fn has_secret_for(&self, Target { host, port, .. }: &Target) -> bool {
+    pub(crate) fn has_secret_for(&self, Destination { host, port, .. }: &Destination) -> bool {
         self.credentials.iter().any(|(credential, _)| credential.host.grants(host, Some(*port)))
             || self.logins.iter().any(|login| login.is_for(host, *port))
     }

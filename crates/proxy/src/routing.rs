@@ -5,7 +5,7 @@ use hyper::http::request::Parts;
 use hyper::{Method, Uri};
 use skillcage_grants::{Route, is_ambiguous_path, normal_path};
 
-use crate::upstream::Target;
+use crate::upstream::Destination;
 
 /// A final `*` stands for any text.
 const USUAL_HEADERS: &[&str] = &[
@@ -46,7 +46,7 @@ pub(crate) fn has_no_body(method: &Method) -> bool {
 pub(crate) fn routes_for(
     head: &mut Parts,
     routes: &[Route],
-    target: &Target,
+    target: &Destination,
 ) -> Result<Vec<Route>, String> {
     let overrides =
         |name: &&HeaderName| OVERRIDING_HEADERS.contains(&&*name.as_str().replace('_', "-"));

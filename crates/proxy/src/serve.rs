@@ -12,10 +12,10 @@ use tokio::net::TcpStream;
 use tokio_rustls::LazyConfigAcceptor;
 
 use crate::exchange::Exchange;
-use crate::observer::{Access, Observer, RequestRecord};
+use crate::observer::{HostAccess, Observer, RequestRecord};
 use crate::pool::{Pool, WINDOW_BYTES};
 use crate::proxy::Proxy;
-use crate::upstream::{Protocols, Stream, Target};
+use crate::upstream::{Destination, Duplex, Protocols};
 
 const TLS_HANDSHAKE: u8 = 0x16;
 const PEEKED_BYTES: usize = 2048;
@@ -32,7 +32,7 @@ impl Proxy {
         client.set_nonblocking(true)?;
         client.set_nodelay(true)?;
         let client = TcpStream::from_std(client)?;
-        let mut target = Target { host, port, is_tls: false };
+        let mut target = Destination { host, port, is_tls: false };
         if !WEB_PORTS.contains(&port) && !self.has_secret_for(&target) {
             let rules = self.rules();
             if rules.allows_whole(&target.host, port) || !rules.allows(&target.host, Some(port)) {
@@ -52,7 +52,7 @@ impl Proxy {
             target.host = alias.unwrap_or(&target.host).clone();
             target.host.clone()
         };
-        let client: Box<dyn Stream> = if start.first() == Some(&TLS_HANDSHAKE) {
+        let client: Box<dyn Duplex> = if start.first() == Some(&TLS_HANDSHAKE) {
             let hello = LazyConfigAcceptor::new(Default::default(), client).await?;
             let host = mean(hello.client_hello().server_name());
             let secured = hello.into_stream(self.authority.server_config(&host)?).await;
@@ -80,12 +80,12 @@ impl Proxy {
     async fn carry(
         &self,
         mut client: TcpStream,
-        target: &Target,
+        target: &Destination,
         observer: &Arc<dyn Observer>,
     ) -> Result<(), String> {
-        let Target { host, port, .. } = target;
+        let Destination { host, port, .. } = target;
         if !self.rules().allows_whole(host, *port) {
-            self.ask(target, Access::Whole, observer).await;
+            self.ask(target, HostAccess::Whole, observer).await;
         }
         let reason = (!self.rules().allows_whole(host, *port))
             .then(|| format!("allow it with --allow-net {}", target.rule()));
@@ -103,7 +103,7 @@ impl Proxy {
     }
 }
 
-async fn answer_requests(client: Box<dyn Stream>, exchange: Arc<Exchange>) -> io::Result<()> {
+async fn answer_requests(client: Box<dyn Duplex>, exchange: Arc<Exchange>) -> io::Result<()> {
     let service = service_fn(|request| {
         let exchange = Arc::clone(&exchange);
         async move { Ok::<_, Infallible>(exchange.answer(request).await) }

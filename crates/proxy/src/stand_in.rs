@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::upstream::Opened;
+use crate::upstream::OpenedStream;
 
 const MAX_BODY_BYTES: usize = 64 << 20;
 const BUFFER_BYTES: usize = 64 << 10;
@@ -27,7 +27,7 @@ pub trait StandIn: Send + Sync {
 }
 
 /// A connection to a web server that `stand_in` plays.
-pub(crate) fn open(stand_in: Arc<dyn StandIn>, host: String) -> Opened {
+pub(crate) fn open(stand_in: Arc<dyn StandIn>, host: String) -> OpenedStream {
     let (near, far) = tokio::io::duplex(BUFFER_BYTES);
     let service = service_fn(move |request: Request<Incoming>| {
         let (stand_in, host) = (Arc::clone(&stand_in), host.clone());
@@ -47,7 +47,7 @@ pub(crate) fn open(stand_in: Arc<dyn StandIn>, host: String) -> Opened {
     tokio::spawn(
         hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(far), service),
     );
-    Opened { stream: Box::new(near), speaks_http_2: false }
+    OpenedStream { stream: Box::new(near), speaks_http_2: false }
 }
 
 /// Serves a connection that would have been carried whole.

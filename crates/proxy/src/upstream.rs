@@ -49,18 +49,18 @@ pub fn connection_variables(env: &BTreeMap<String, String>) -> BTreeMap<String, 
         .collect()
 }
 
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
 
 /// Where a connection was meant to go.
 #[derive(Clone)]
-pub(crate) struct Target {
+pub(crate) struct Destination {
     pub host: String,
     pub port: u16,
     pub is_tls: bool,
 }
 
-impl Target {
+impl Destination {
     pub(crate) fn rule(&self) -> HostRule {
         HostRule::for_target(&self.host, Some(self.port))
     }
@@ -80,8 +80,8 @@ pub(crate) enum Protocols {
     Both,
 }
 
-pub(crate) struct Opened {
-    pub stream: Box<dyn Stream>,
+pub(crate) struct OpenedStream {
+    pub stream: Box<dyn Duplex>,
     pub speaks_http_2: bool,
 }
 
@@ -124,7 +124,7 @@ impl Upstream {
     }
 
     /// The user's proxy for this target, if there is one.
-    pub(crate) fn proxy_for(&self, target: &Target) -> Option<Intercept> {
+    pub(crate) fn proxy_for(&self, target: &Destination) -> Option<Intercept> {
         let scheme = if target.is_tls || target.port != 80 { "https" } else { "http" };
         self.proxies
             .as_ref()
@@ -136,12 +136,12 @@ impl Upstream {
     pub(crate) async fn open(
         &self,
         rules: &HostRules,
-        target: &Target,
+        target: &Destination,
         protocols: Protocols,
-    ) -> Result<Opened, DialError> {
+    ) -> Result<OpenedStream, DialError> {
         self.proxies.as_ref().map_err(|cause| io::Error::other(cause.clone()))?;
         let resolved = addresses(rules, &target.host, target.port).await;
-        let stream: Box<dyn Stream> = match (self.proxy_for(target), resolved) {
+        let stream: Box<dyn Duplex> = match (self.proxy_for(target), resolved) {
             // Behind a proxy, outside names often do not resolve at all.
             (Some(proxy), Ok(_) | Err(DialError::Io(_))) => self.through(&proxy, target).await?,
             (_, resolved) => Box::new(dial(&resolved?).await?),
@@ -149,13 +149,13 @@ impl Upstream {
         Ok(match target.is_tls {
             true => self.secure(stream, &target.host, protocols).await?,
             // A client that speaks HTTP/2 in the clear knows that its server does.
-            false => Opened { stream, speaks_http_2: protocols == Protocols::Both },
+            false => OpenedStream { stream, speaks_http_2: protocols == Protocols::Both },
         })
     }
 
     /// The same for a server that the administrator has named, which may well be a local one.
-    pub(crate) async fn open_own(&self, target: &Target) -> io::Result<Box<dyn Stream>> {
-        let stream: Box<dyn Stream> = match self.proxy_for(target) {
+    pub(crate) async fn open_own(&self, target: &Destination) -> io::Result<Box<dyn Duplex>> {
+        let stream: Box<dyn Duplex> = match self.proxy_for(target) {
             Some(proxy) => self.through(&proxy, target).await?,
             None => Box::new(TcpStream::connect((target.host.as_str(), target.port)).await?),
         };
@@ -167,10 +167,10 @@ impl Upstream {
 
     async fn secure(
         &self,
-        stream: Box<dyn Stream>,
+        stream: Box<dyn Duplex>,
         host: &str,
         protocols: Protocols,
-    ) -> io::Result<Opened> {
+    ) -> io::Result<OpenedStream> {
         let config = self.config.get_or_init(|| {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(self.trusted().collect::<Result<Vec<_>, _>>()?);
@@ -184,19 +184,23 @@ impl Upstream {
             if protocols == Protocols::Both { both_protocols() } else { Vec::new() };
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         let stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await?;
-        Ok(Opened {
+        Ok(OpenedStream {
             speaks_http_2: stream.get_ref().1.alpn_protocol() == Some(HTTP_2),
             stream: Box::new(stream),
         })
     }
 
-    async fn through(&self, proxy: &Intercept, target: &Target) -> io::Result<Box<dyn Stream>> {
+    async fn through(
+        &self,
+        proxy: &Intercept,
+        target: &Destination,
+    ) -> io::Result<Box<dyn Duplex>> {
         let address = proxy.uri();
         let host = address.host().unwrap_or_default().trim_matches(['[', ']']);
         let connect = async |usual| {
             TcpStream::connect((host, address.port_u16().unwrap_or(usual))).await.map(Box::new)
         };
-        let stream: Box<dyn Stream> = match address.scheme_str() {
+        let stream: Box<dyn Duplex> = match address.scheme_str() {
             Some("http") => connect(80).await?,
             Some("https") => self.secure(connect(443).await?, host, Protocols::Http1).await?.stream,
             _ => {

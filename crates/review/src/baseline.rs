@@ -9,9 +9,6 @@ use skillcage_engine::{Severity, Versioned};
 
 use crate::check::Checked;
 
-/// In the project's root.
-pub const BASELINE_FILE: &str = ".skillcage-baseline.json";
-
 /// A baseline file. It holds no text of any finding, since that may be a secret.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

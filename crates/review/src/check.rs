@@ -10,7 +10,7 @@ use crate::checker::Checker;
 use crate::checks::files;
 use crate::finding::Finding;
 use crate::rules;
-use crate::targets::{Kind, Targets};
+use crate::targets::{TargetKind, Targets};
 
 /// The result of a check.
 #[derive(Debug, Default)]
@@ -47,7 +47,7 @@ impl Checker {
             let mut findings: Vec<_> =
                 inspections.into_iter().filter(|_| counts).flat_map(|one| one.findings).collect();
             crate::fix::drop_unsafe(&mut findings);
-            Ok::<_, Error>((usize::from(counts && *kind == Kind::Skill), findings))
+            Ok::<_, Error>((usize::from(counts && *kind == TargetKind::Skill), findings))
         });
         let mut checked = Checked::default();
         for part in parts {

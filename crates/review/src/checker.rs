@@ -47,9 +47,9 @@ impl Checker {
         let patterns = own.patterns.iter().map(Pattern::compile).collect::<Result<_, _>>()?;
         for (name, _) in BUILT_IN_VALIDATORS {
             let entry = ValidatorEntry::built_in(name);
-            policy.validators.extend(
-                (!policy.validators.iter().any(|known| known.code == entry.code)).then_some(entry),
-            );
+            if !policy.validators.iter().any(|known| known.code == entry.code) {
+                policy.validators.push(entry);
+            }
         }
         Ok(Self { is_review: false, planner: Planner::new(places, policy), patterns })
     }

@@ -7,10 +7,10 @@ use serde::Serialize;
 use skillcage_engine::policy::{Basis, CommandVerdicts, Grants, Verdict};
 use skillcage_engine::{Action, Error, ScriptCall, Skill, Subject, mask};
 
-use crate::analysis::{Code, Form, Need, Trigger};
+use crate::analysis::{Code, CodeNeed, Form, Trigger};
 use crate::checker::Checker;
 use crate::checks::code::{is_secret_variable, missing_grant};
-use crate::inspection::Inspection;
+use crate::inspected::Inspection;
 use crate::verdict::Reason;
 
 /// Stands for a host that the text does not spell out.
@@ -19,7 +19,7 @@ pub(crate) const NOT_NAMED: &str = "(not named)";
 /// One command or script.
 #[derive(Debug, Serialize)]
 #[expect(missing_docs, reason = "docs/review.md describes the fields")]
-pub struct Entry {
+pub struct CodeEntry {
     pub trigger: Trigger,
     pub label: String,
     pub conditions: Vec<String>,
@@ -46,7 +46,7 @@ impl Checker {
         &self,
         inspection: &Inspection,
         base: &Path,
-    ) -> Result<Vec<Entry>, Error> {
+    ) -> Result<Vec<CodeEntry>, Error> {
         // One fence often sets what the next one uses.
         let assigned: BTreeSet<_> =
             inspection.code.iter().flat_map(|code| &code.facts.assigned).collect();
@@ -62,7 +62,7 @@ impl Checker {
         {
             let facts = &code.facts;
             let is_sample = code.trigger >= Trigger::Instruction && code.form != Form::Script;
-            let is_real = |need: &&Need| !matches!(need, Need::Env(name) if assigned.contains(name) || (is_sample && !is_secret_variable(name)));
+            let is_real = |need: &&CodeNeed| !matches!(need, CodeNeed::Env(name) if assigned.contains(name) || (is_sample && !is_secret_variable(name)));
             let needs: Vec<_> = facts.needs.keys().filter(is_real).collect();
             let own_page = inspection
                 .skill
@@ -86,18 +86,18 @@ impl Checker {
                 && code.trigger != Trigger::Bundled
                 && facts.dangers.is_empty()
                 && (!is_sample || is_preapproved || !facts.scripts.is_empty());
-            let is_required = |need: &&&Need| {
-                is_needed && !matches!(need, Need::Env(name) if !is_secret_variable(name))
+            let is_required = |need: &&&CodeNeed| {
+                is_needed && !matches!(need, CodeNeed::Env(name) if !is_secret_variable(name))
             };
             let grants = needs.iter().filter(is_required).filter_map(|need| {
                 missing_grant(need, code.trigger, &Grants::default(), &self.planner.places)
             });
-            entries.push(Entry {
+            entries.push(CodeEntry {
                 grants: grants.map(|grant| mask(&grant)).collect(),
                 blind_spot: facts.blind_spot.clone().filter(|_| !is_sample),
                 plugin: inspection.plugin.clone(),
                 rules,
-                ..Entry::of(code, &needs, base)
+                ..CodeEntry::of(code, &needs, base)
             });
         }
         Ok(entries)
@@ -137,9 +137,9 @@ impl Checker {
     }
 }
 
-impl Entry {
-    fn of(code: &Code, needs: &[&Need], base: &Path) -> Self {
-        let pick = |choose: &dyn Fn(&Need) -> Option<String>| {
+impl CodeEntry {
+    fn of(code: &Code, needs: &[&CodeNeed], base: &Path) -> Self {
+        let pick = |choose: &dyn Fn(&CodeNeed) -> Option<String>| {
             needs.iter().filter_map(|need| choose(need)).map(|text| mask(&text)).collect()
         };
         let command = if let Form::Command(text) | Form::Sample(text) = &code.form {
@@ -164,7 +164,7 @@ impl Entry {
             rules: BTreeSet::new(),
             programs: code.facts.programs.iter().map(|program| mask(program)).collect(),
             hosts: pick(&|need| {
-                if let Need::Network(host) = need {
+                if let CodeNeed::Network(host) = need {
                     Some(host.clone().unwrap_or(NOT_NAMED.into()))
                 } else {
                     None
@@ -177,13 +177,13 @@ impl Entry {
                 .map(|host| host.as_deref().map_or(NOT_NAMED.into(), mask))
                 .collect(),
             paths: pick(&|need| match need {
-                Need::Read(path) => Some(format!("read {path}")),
-                Need::Write(path) => Some(format!("write {path}")),
-                Need::GitWrite => Some("write git's data".into()),
+                CodeNeed::Read(path) => Some(format!("read {path}")),
+                CodeNeed::Write(path) => Some(format!("write {path}")),
+                CodeNeed::GitWrite => Some("write git's data".into()),
                 _ => None,
             }),
             variables: pick(&|need| {
-                if let Need::Env(name) = need { Some(name.clone()) } else { None }
+                if let CodeNeed::Env(name) = need { Some(name.clone()) } else { None }
             }),
             grants: BTreeSet::new(),
             blind_spot: None,

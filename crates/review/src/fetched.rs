@@ -11,33 +11,33 @@ use tempfile::TempDir;
 
 use crate::checks::files::check_link;
 use crate::finding::Finding;
-use crate::repository::Repository;
+use crate::repository::RemoteRepository;
 use crate::reviewed::Reviewed;
-use crate::source::{Container, Source};
+use crate::source::{Container, RemoteSource};
 use crate::targets::PLUGIN_MANIFEST;
 use crate::unpacking::{Sink, download, untar, unzip};
 
 pub(crate) const MARKETPLACE: &str = ".claude-plugin/marketplace.json";
 
-enum Files {
-    Git(Repository),
+enum FetchedFiles {
+    Git(RemoteRepository),
     /// Where an archive's content starts.
     Folder(PathBuf),
 }
 
 pub(crate) struct Fetched {
     /// Its path is from the top of the files.
-    pub source: Source,
-    files: Files,
+    pub source: RemoteSource,
+    files: FetchedFiles,
     _folder: TempDir,
 }
 
-pub(crate) fn failure(source: &Source, cause: impl ToString) -> InputError {
+pub(crate) fn failure(source: &RemoteSource, cause: impl ToString) -> InputError {
     InputError::in_file(mask(&source.to_string()), mask(&cause.to_string()))
 }
 
 /// Archives usually wrap their content in one folder, and the source's path may start inside that or above it.
-fn top_of_archive(root: PathBuf, source: &mut Source) -> io::Result<PathBuf> {
+fn top_of_archive(root: PathBuf, source: &mut RemoteSource) -> io::Result<PathBuf> {
     let entries: Vec<_> =
         root.read_dir()?.flatten().filter(|entry| entry.file_name() != "__MACOSX").collect();
     let wrapper = match entries.as_slice() {
@@ -69,13 +69,13 @@ fn drop_escaping_links(root: &Path) -> io::Result<Vec<Finding>> {
 }
 
 impl Fetched {
-    pub(crate) fn new(given: &Source) -> Result<Self, InputError> {
+    pub(crate) fn new(given: &RemoteSource) -> Result<Self, InputError> {
         let fetch = || -> io::Result<Self> {
             let (mut source, folder) = (given.clone(), tempfile::tempdir()?);
             let (root, mut archive) =
                 (folder.path().canonicalize()?.join("files"), folder.path().join("fetched"));
             if source.container == Container::Git {
-                let files = Files::Git(Repository::fetch(&mut source, archive)?);
+                let files = FetchedFiles::Git(RemoteRepository::fetch(&mut source, archive)?);
                 return Ok(Self { source, files, _folder: folder });
             } else if source.location.starts_with('/') {
                 archive = PathBuf::from(&source.location);
@@ -84,20 +84,20 @@ impl Fetched {
             }
             let unpack = if source.container == Container::Zip { unzip } else { untar };
             unpack(&archive, &mut Sink::new(&root)?)?;
-            let files = Files::Folder(top_of_archive(root, &mut source)?);
+            let files = FetchedFiles::Folder(top_of_archive(root, &mut source)?);
             Ok(Self { source, files, _folder: folder })
         };
         fetch().map_err(|error| failure(given, error))
     }
 
-    pub(crate) fn repository(&self) -> Option<&Repository> {
-        if let Files::Git(repository) = &self.files { Some(repository) } else { None }
+    pub(crate) fn repository(&self) -> Option<&RemoteRepository> {
+        if let FetchedFiles::Git(repository) = &self.files { Some(repository) } else { None }
     }
 
     pub(crate) fn paths(&self) -> Result<Vec<PathBuf>, InputError> {
         Ok(match &self.files {
-            Files::Git(repository) => repository.paths().map(Path::to_owned).collect(),
-            Files::Folder(top) => {
+            FetchedFiles::Git(repository) => repository.paths().map(Path::to_owned).collect(),
+            FetchedFiles::Folder(top) => {
                 Bundle::open(top, |_| false)?.entries.into_iter().map(|(path, _)| path).collect()
             }
         })
@@ -105,18 +105,18 @@ impl Fetched {
 
     /// Fetches what lies below these paths at once, which is quicker than one by one.
     pub(crate) fn load(&mut self, paths: &[PathBuf]) -> Result<(), InputError> {
-        let Files::Git(repository) = &mut self.files else { return Ok(()) };
+        let FetchedFiles::Git(repository) = &mut self.files else { return Ok(()) };
         repository.load(paths).map_err(|error| failure(&self.source, error))
     }
 
     /// The entries of the marketplace at its top, each with its folder if that lies here.
     pub(crate) fn listings(&mut self) -> Vec<(Value, Option<PathBuf>)> {
         let file = match &mut self.files {
-            Files::Git(repository) => repository
+            FetchedFiles::Git(repository) => repository
                 .read(Path::new(MARKETPLACE))
                 .ok()
                 .map(|text| SourceFile::new(MARKETPLACE, &text)),
-            Files::Folder(top) => SourceFile::read(&top.join(MARKETPLACE)).ok(),
+            FetchedFiles::Folder(top) => SourceFile::read(&top.join(MARKETPLACE)).ok(),
         };
         let marketplace: Value = file.and_then(|file| file.json().ok()).unwrap_or_default();
         let with_folder = |entry: &Value| {
@@ -130,11 +130,11 @@ impl Fetched {
 
     /// A copy of one of its folders.
     pub(crate) fn take(&mut self, path: &Path) -> Result<Reviewed, InputError> {
-        let source = Source { path: path.display().to_string(), ..self.source.clone() };
+        let source = RemoteSource { path: path.display().to_string(), ..self.source.clone() };
         let mut take = || -> io::Result<Reviewed> {
             let folder = tempfile::tempdir()?;
             let name = match &self.files {
-                Files::Folder(top) if source.path.is_empty() && !top.ends_with("files") => {
+                FetchedFiles::Folder(top) if source.path.is_empty() && !top.ends_with("files") => {
                     top.file_name().unwrap_or_default()
                 }
                 _ => source.name().as_ref(),
@@ -142,8 +142,8 @@ impl Fetched {
             let root = folder.path().canonicalize()?.join(name);
             let (mut sink, mut submodules) = (Sink::new(&root)?, Vec::new());
             match &mut self.files {
-                Files::Git(repository) => submodules = repository.export(path, &mut sink)?,
-                Files::Folder(top) => {
+                FetchedFiles::Git(repository) => submodules = repository.export(path, &mut sink)?,
+                FetchedFiles::Folder(top) => {
                     for (name, _) in
                         Bundle::open(&top.join(path), |_| false).map_err(io::Error::other)?.entries
                     {

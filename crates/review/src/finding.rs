@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use skillcage_engine::skill::{InputError, SourceFile, Span};
 use skillcage_engine::{Severity, ValidatorFinding, mask};
 
-use crate::rules::{self, Rule};
+use crate::rules::{self, FindingRule};
 
 /// Text that takes the place of a span.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ pub struct Finding {
 
 impl Finding {
     pub(crate) fn new(
-        rule: Rule,
+        rule: FindingRule,
         file: &Arc<SourceFile>,
         span: Span,
         message: impl AsRef<str>,
@@ -73,7 +73,7 @@ impl Finding {
     }
 
     /// About a file that has no text to show.
-    pub(crate) fn about(rule: Rule, path: &Path, message: impl AsRef<str>) -> Self {
+    pub(crate) fn about(rule: FindingRule, path: &Path, message: impl AsRef<str>) -> Self {
         Self::new(rule, &Arc::new(SourceFile::new(path, "")), 0..0, message, rule.remedy)
     }
 

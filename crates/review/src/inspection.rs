@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use skillcage_engine::policy::{CommandVerdicts, ValidatorCode};
+use skillcage_engine::policy::ValidatorCode;
 use skillcage_engine::skill::{Bundle, Candidate, InputError, Plugin, SkillKind, SourceFile};
 use skillcage_engine::{Error, Owner, Skill};
 
@@ -13,36 +13,25 @@ use crate::analysis::{Code, Form, Scope, configured_code, is_script_name, plugin
 use crate::checker::Checker;
 use crate::checks::{code, dangers, files, frontmatter, injections, policy, settings};
 use crate::finding::Finding;
+use crate::inspected::Inspection;
 use crate::marketplace::Marketplace;
-use crate::targets::{Kind, PLUGIN_MANIFEST, Targets, ignored_paths, is_foreign_folder};
+use crate::targets::{PLUGIN_MANIFEST, TargetKind, Targets, ignored_paths, is_foreign_folder};
 use crate::unused::{is_for_people, is_named_in};
 use crate::{Trigger, rules};
-
-/// One skill, plugin or settings file.
-#[derive(Default)]
-pub(crate) struct Inspection {
-    pub findings: Vec<Finding>,
-    pub code: Vec<Code>,
-    pub skill: Option<(Skill, CommandVerdicts)>,
-    /// The plugin's folder, for what a marketplace declares on its behalf.
-    pub plugin: Option<PathBuf>,
-    /// Its files that no skill uses.
-    pub unused: HashSet<PathBuf>,
-}
 
 impl Checker {
     pub(crate) fn inspect(
         &self,
-        kind: Kind,
+        kind: TargetKind,
         path: &Path,
         boundary: &Path,
     ) -> Result<Vec<Inspection>, Error> {
         let inspected = match kind {
-            Kind::Skill => self.inspect_skill(path, boundary).map(|one| vec![one]),
-            Kind::Agent => self.inspect_agent(path, boundary).map(|one| vec![one]),
-            Kind::Plugin => self.inspect_plugin(path, boundary),
-            Kind::Marketplace => self.inspect_marketplace(path, boundary),
-            Kind::Settings => self
+            TargetKind::Skill => self.inspect_skill(path, boundary).map(|one| vec![one]),
+            TargetKind::Agent => self.inspect_agent(path, boundary).map(|one| vec![one]),
+            TargetKind::Plugin => self.inspect_plugin(path, boundary),
+            TargetKind::Marketplace => self.inspect_marketplace(path, boundary),
+            TargetKind::Settings => self
                 .inspect_configuration(
                     &[path.to_owned()],
                     Vec::new(),

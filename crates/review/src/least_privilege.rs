@@ -17,7 +17,7 @@ const KNOWN_PROGRAMS: &str = "aws az black brew bundle chmod cmake composer cp c
     touch tsc unzip vitest wget yq zip";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Setting {
+enum NeededSetting {
     MarkedAsShell,
     MayBeProse,
 }
@@ -29,7 +29,7 @@ fn program_of(rule: &str) -> &str {
         .unwrap_or_default()
 }
 
-fn is_real_command(rule: &str, setting: Setting, skill: &Skill) -> bool {
+fn is_real_command(rule: &str, setting: NeededSetting, skill: &Skill) -> bool {
     let program = program_of(rule);
     let is_granted_by_name = || {
         skill
@@ -48,12 +48,12 @@ fn is_real_command(rule: &str, setting: Setting, skill: &Skill) -> bool {
         return is_runnable
             && !program.contains("://")
             && (own.is_file()
-                || (setting == Setting::MarkedAsShell && program.starts_with(['$', '.'])));
+                || (setting == NeededSetting::MarkedAsShell && program.starts_with(['$', '.'])));
     }
     runs_any_code(program)
         || is_granted_by_name()
         || (is_name
-            && (setting == Setting::MarkedAsShell
+            && (setting == NeededSetting::MarkedAsShell
                 || KNOWN_PROGRAMS.split(' ').any(|known| known == program)))
 }
 
@@ -65,7 +65,7 @@ fn runs_any_code_under(rule: &str) -> bool {
 }
 
 /// The commands of the skill's text, without those that a finding warns of.
-fn samples(skill: &Skill, code: &[Code]) -> Vec<(Span, Setting)> {
+fn samples(skill: &Skill, code: &[Code]) -> Vec<(Span, NeededSetting)> {
     let text = skill.source.text();
     let fences = fences(text, skill.body_start);
     let shell =
@@ -73,7 +73,11 @@ fn samples(skill: &Skill, code: &[Code]) -> Vec<(Span, Setting)> {
     let fenced = shell.map(|fence| {
         (
             fence.content.clone(),
-            if fence.language.is_empty() { Setting::MayBeProse } else { Setting::MarkedAsShell },
+            if fence.language.is_empty() {
+                NeededSetting::MayBeProse
+            } else {
+                NeededSetting::MarkedAsShell
+            },
         )
     });
     // A single word in backticks is mostly a name.
@@ -86,7 +90,7 @@ fn samples(skill: &Skill, code: &[Code]) -> Vec<(Span, Setting)> {
         .map(|found| &found.span)
         .chain(skill.injections.iter().map(|one| &one.span))
         .collect();
-    let all = fenced.chain(inline.map(|span| (span, Setting::MayBeProse)));
+    let all = fenced.chain(inline.map(|span| (span, NeededSetting::MayBeProse)));
     all.filter(|(span, _)| {
         !avoided.iter().any(|other| other.start < span.end && span.start < other.end)
     })
@@ -156,7 +160,9 @@ pub(crate) fn smallest_rules(
                 _ => continue,
             };
             // The agent can still ask for what runs any code.
-            rules.extend((!runs_any_code_under(&rule)).then_some(rule));
+            if !runs_any_code_under(&rule) {
+                rules.insert(rule);
+            }
         }
     }
     let is_within = |rule: &String, wide: &String| {

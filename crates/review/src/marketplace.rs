@@ -11,10 +11,10 @@ const DECLARING_KEYS: &[&str] = &["hooks", "mcpServers", "lspServers", "monitors
 pub(crate) struct Marketplace {
     pub file: Arc<SourceFile>,
     pub root: PathBuf,
-    pub listings: Vec<Listing>,
+    pub listings: Vec<MarketplaceListing>,
 }
 
-pub(crate) struct Listing {
+pub(crate) struct MarketplaceListing {
     pub name: String,
     /// `None` if it lies in another repository or package.
     pub folder: Option<PathBuf>,
@@ -22,7 +22,7 @@ pub(crate) struct Listing {
     pub declared: Value,
 }
 
-impl Listing {
+impl MarketplaceListing {
     pub(crate) fn declares_code(&self) -> bool {
         self.declared.as_object().is_some_and(|declared| !declared.is_empty())
     }
@@ -48,7 +48,7 @@ impl Marketplace {
             let declared = DECLARING_KEYS
                 .iter()
                 .filter_map(|key| Some(((*key).to_owned(), entry.get(key)?.clone())));
-            Listing {
+            MarketplaceListing {
                 name: entry["name"].as_str().unwrap_or_default().to_owned(),
                 folder: folder.filter(|folder| folder.starts_with(&root)),
                 declared: Value::Object(declared.collect()),

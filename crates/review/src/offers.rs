@@ -9,7 +9,7 @@ use skillcage_engine::skill::{Candidate, Skill, SourceFile};
 
 use crate::fetched::{Fetched, failure};
 use crate::reviewed::Reviewed;
-use crate::source::Source;
+use crate::source::RemoteSource;
 use crate::targets::PLUGIN_MANIFEST;
 
 /// One skill or plugin that can be installed.
@@ -21,7 +21,7 @@ pub struct Offer {
     pub is_in_plugin: bool,
     path: PathBuf,
     /// Where a marketplace says that it lies, if not here.
-    elsewhere: Option<Source>,
+    elsewhere: Option<RemoteSource>,
 }
 
 /// All that one source offers.
@@ -32,14 +32,14 @@ pub struct Offers {
 }
 
 /// The repository that a marketplace's entry names.
-fn source_of(entry: &Value) -> Option<Source> {
+fn source_of(entry: &Value) -> Option<RemoteSource> {
     let text = |key: &str| entry[key].as_str().unwrap_or_default();
     let location = entry["repo"]
         .as_str()
         .or(entry["url"].as_str())
         .filter(|location| !location.starts_with("file:"))?;
     let reference = entry["sha"].as_str().unwrap_or(text("ref"));
-    Source::parse_remote(&format!("{location}#{reference}:{}", text("path")))
+    RemoteSource::parse_remote(&format!("{location}#{reference}:{}", text("path")))
 }
 
 impl Offer {
@@ -51,7 +51,7 @@ impl Offer {
 
 impl Offers {
     /// Fetches the names of the source's files, and none of their content that is not needed.
-    pub fn fetch(source: &Source) -> Result<Self, InputError> {
+    pub fn fetch(source: &RemoteSource) -> Result<Self, InputError> {
         let mut fetched = Fetched::new(source)?;
         let (top, paths) = (PathBuf::from(&fetched.source.path), fetched.paths()?);
         let holders = |file: &'static str| {
@@ -59,8 +59,9 @@ impl Offers {
             files.filter_map(move |path| path.ancestors().nth(Path::new(file).iter().count()))
         };
         let offer = |path: &Path, is_in_plugin| {
-            let name =
-                Source { path: path.display().to_string(), ..source.clone() }.name().to_owned();
+            let name = RemoteSource { path: path.display().to_string(), ..source.clone() }
+                .name()
+                .to_owned();
             Offer { name, is_in_plugin, path: path.to_owned(), elsewhere: None }
         };
         let mut all: Vec<_> = holders(PLUGIN_MANIFEST).map(|path| offer(path, false)).collect();
@@ -173,7 +174,7 @@ impl Offers {
 
 impl Reviewed {
     /// The one skill or plugin at `source`.
-    pub fn fetch_bundle(source: &Source, places: &Places) -> Result<Self, InputError> {
+    pub fn fetch_bundle(source: &RemoteSource, places: &Places) -> Result<Self, InputError> {
         Self::fetch(source)?.named_for_installing(places)
     }
 

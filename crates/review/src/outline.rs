@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use crate::analysis::Trigger;
 use crate::difference::Capabilities;
-use crate::entries::Entry;
+use crate::entries::CodeEntry;
 use crate::formats::ShownFinding;
-use crate::parts::Part;
+use crate::parts::ReportPart;
 use crate::report::Report;
 use crate::trial::Trial;
 use crate::verdict::Level;
@@ -36,12 +36,12 @@ pub(crate) struct Section {
     pub heading: &'static str,
     pub items: Vec<Item>,
     /// Its first row names the columns.
-    pub table: Vec<Row>,
+    pub table: Vec<OutlineRow>,
     /// Whether a page shows only its heading at first.
     pub is_folded: bool,
 }
 
-pub(crate) struct Row {
+pub(crate) struct OutlineRow {
     pub level: Level,
     pub cells: Vec<String>,
     /// The id of its main finding.
@@ -84,7 +84,7 @@ fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-fn entry_item(entry: &Entry) -> Item {
+fn entry_item(entry: &CodeEntry) -> Item {
     let label = &entry.label;
     let what = match (entry.trigger, entry.command.is_some()) {
         (Trigger::Injection, true) => "injection".into(),
@@ -172,14 +172,14 @@ fn trial_item(trial: &Trial) -> Item {
     item(&trial.result, if trial.blocked.is_empty() { Level::Clear } else { Level::Caution }, rows)
 }
 
-fn table(parts: &[Part]) -> Vec<Row> {
+fn table(parts: &[ReportPart]) -> Vec<OutlineRow> {
     let is_stock = parts.iter().any(|part| part.installed.is_some());
     let more = if is_stock {
         ["AGENT", "APPROVAL", "SOURCE"].as_slice()
     } else {
         &["SKILLS", "MAIN REASON"]
     };
-    let row = |part: &Part| {
+    let row = |part: &ReportPart| {
         let more = match &part.installed {
             Some(found) => vec![
                 found.agent.into(),
@@ -193,14 +193,14 @@ fn table(parts: &[Part]) -> Vec<Row> {
             ],
         };
         let counts = format!("{}/{}", part.verdict.errors, part.verdict.warnings);
-        Row {
+        OutlineRow {
             level: part.verdict.level,
             cells: [vec![part.verdict.level.name().into(), part.name.clone(), counts], more]
                 .concat(),
             link: part.verdict.reasons.iter().find_map(|reason| reason.finding.clone()),
         }
     };
-    let head = Row {
+    let head = OutlineRow {
         level: Level::Clear,
         cells: each(["VERDICT", "NAME", "ERRORS/WARNINGS"].iter().chain(more)),
         link: None,

@@ -4,7 +4,7 @@
 use skillcage_engine::printable;
 
 use crate::Detail;
-use crate::outline::{DIFF, Item, Row, Section};
+use crate::outline::{DIFF, Item, OutlineRow, Section};
 use crate::report::Report;
 use crate::verdict::Level;
 
@@ -91,7 +91,7 @@ fn html_item(item: &Item) -> String {
 }
 
 fn html_section((section, number): (&Section, usize)) -> String {
-    let row = |(Row { level, cells, link }, index): (&Row, usize)| {
+    let row = |(OutlineRow { level, cells, link }, index): (&OutlineRow, usize)| {
         let tag = if index == 0 { "th" } else { "td" };
         let cells: String = cells
             .iter()
@@ -137,7 +137,7 @@ impl Report {
         let mut page = String::new();
         for section in self.outline(detail) {
             page += &format!("{}\n", paint("1", section.heading));
-            for (Row { level, .. }, line) in
+            for (OutlineRow { level, .. }, line) in
                 section.table.iter().zip(columns(section.table.iter().map(|row| &row.cells)))
             {
                 page += &format!("  {}\n", paint(code_of(*level), &line));
@@ -178,9 +178,12 @@ impl Report {
         let mut page = "## skillcage review\n".to_owned();
         for section in self.outline(detail) {
             page += &format!("\n### {}\n\n", section.heading);
-            page.extend((!section.table.is_empty()).then(|| {
-                block("text", &columns(section.table.iter().map(|row| &row.cells)).join("\n"))
-            }));
+            if !section.table.is_empty() {
+                page.push_str(&block(
+                    "text",
+                    &columns(section.table.iter().map(|row| &row.cells)).join("\n"),
+                ));
+            }
             for item in section.items {
                 let mark = match item.level {
                     Level::Dangerous | Level::Faulty => ":x: ",

@@ -14,7 +14,7 @@ use crate::verdict::{Reason, Verdict};
 /// One plugin, or one skill outside any.
 #[derive(Debug, Default, Serialize)]
 #[expect(missing_docs, reason = "docs/review.md describes the fields")]
-pub struct Part {
+pub struct ReportPart {
     pub name: String,
     pub path: String,
     pub skills: usize,
@@ -34,7 +34,7 @@ pub struct Installed {
 }
 
 #[derive(Default)]
-pub(crate) struct Tally<'a> {
+pub(crate) struct PartCounts<'a> {
     name: String,
     skills: usize,
     pub findings: Vec<&'a ShownFinding>,
@@ -44,13 +44,13 @@ pub(crate) struct Tally<'a> {
 /// By folder, or for a lone command by file.
 pub(crate) struct Parts<'a> {
     base: &'a Path,
-    tallies: BTreeMap<PathBuf, Tally<'a>>,
+    tallies: BTreeMap<PathBuf, PartCounts<'a>>,
     /// How many plugins of a marketplace lie in other repositories.
     pub elsewhere: usize,
 }
 
-fn named<'a>(name: String) -> Tally<'a> {
-    Tally { name, ..Tally::default() }
+fn named<'a>(name: String) -> PartCounts<'a> {
+    PartCounts { name, ..PartCounts::default() }
 }
 
 impl<'a> Parts<'a> {
@@ -97,18 +97,18 @@ impl<'a> Parts<'a> {
         path.ancestors().any(|dir| self.tallies.contains_key(dir))
     }
 
-    pub(crate) fn at(&mut self, path: &Path) -> &mut Tally<'a> {
+    pub(crate) fn at(&mut self, path: &Path) -> &mut PartCounts<'a> {
         let key =
             path.ancestors().find(|dir| self.tallies.contains_key(*dir)).unwrap_or(Path::new(""));
         self.tallies.entry(key.to_owned()).or_insert_with(|| named("(other files)".into()))
     }
 
     /// The worst first.
-    pub(crate) fn rows(self) -> Vec<Part> {
-        let row = |(path, mut tally): (PathBuf, Tally<'_>)| {
+    pub(crate) fn rows(self) -> Vec<ReportPart> {
+        let row = |(path, mut tally): (PathBuf, PartCounts<'_>)| {
             tally.gaps.dedup_by(|one, other| one.text == other.text);
             let path = path.strip_prefix(self.base).unwrap_or(&path).display().to_string();
-            Part {
+            ReportPart {
                 name: tally.name,
                 path,
                 skills: tally.skills,

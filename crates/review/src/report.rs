@@ -10,15 +10,15 @@ use skillcage_engine::{Error, Severity, pinned_contents};
 use crate::check::Checked;
 use crate::checker::Checker;
 use crate::difference::{Capabilities, Diff, Earlier};
-use crate::entries::{Entry, NOT_NAMED};
+use crate::entries::{CodeEntry, NOT_NAMED};
 use crate::formats::ShownFinding;
-use crate::inspection::Inspection;
+use crate::inspected::Inspection;
 use crate::parts::Parts;
 use crate::reviewed::Reviewed;
 use crate::targets::{Targets, is_foreign_folder};
 use crate::trial::Trial;
 use crate::verdict::{Reason, Verdict, by_weight};
-use crate::{Finding, Level, Part, least_privilege, rules, unread};
+use crate::{Finding, Level, ReportPart, least_privilege, rules, unread};
 use skillcage_engine::base::parallel;
 
 /// The result of `review`.
@@ -31,9 +31,9 @@ pub struct Report {
     pub commit: Option<String>,
     pub digest: String,
     pub verdict: Verdict,
-    pub parts: Vec<Part>,
+    pub parts: Vec<ReportPart>,
     pub diff: Option<Diff>,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<CodeEntry>,
     pub modules: Vec<crate::modules::Module>,
     pub not_inspected: Vec<String>,
     pub capabilities: Capabilities,
@@ -43,7 +43,7 @@ pub struct Report {
     pub findings: Vec<ShownFinding>,
     pub trial: Option<Vec<Trial>>,
     #[serde(flatten)]
-    pub taken: Option<crate::stock::Taken>,
+    pub taken: Option<Taken>,
     #[serde(skip)]
     pub contents: Contents,
 }
@@ -192,7 +192,7 @@ impl Report {
         base: &Path,
     ) {
         let is_module =
-            |entry: &&Entry| self.modules.iter().any(|module| module.file == entry.file);
+            |entry: &&CodeEntry| self.modules.iter().any(|module| module.file == entry.file);
         let blind = self.entries.iter().filter(|entry| !is_module(entry));
         unread.extend(
             blind.filter_map(|entry| Some((entry.file.clone().into(), entry.blind_spot.clone()?))),
@@ -246,7 +246,7 @@ impl Report {
 
     /// A host that may get data of unknown origin is never recommended. Nor is anything for a dangerous subject.
     fn withhold_grants(&mut self, suspects: BTreeSet<&str>, has_unread: bool) {
-        let receives = |entry: &Entry, host: &str| {
+        let receives = |entry: &CodeEntry, host: &str| {
             entry.receivers.contains(host)
                 || (entry.receivers.contains(NOT_NAMED) && entry.hosts.contains(host))
         };
@@ -287,7 +287,7 @@ impl Report {
         }
     }
 
-    fn add_entry(&mut self, mut entry: Entry) {
+    fn add_entry(&mut self, mut entry: CodeEntry) {
         self.needed_grants.append(&mut entry.grants);
         let (kind, command) = entry.capability();
         self.add(kind, command.into_iter());
@@ -301,4 +301,12 @@ impl Report {
         }
         self.entries.push(entry);
     }
+}
+
+/// Where and when stock was taken.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Taken {
+    #[serde(flatten)]
+    pub(crate) origin: skillcage_engine::Origin,
+    pub(crate) time: String,
 }

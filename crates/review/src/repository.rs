@@ -7,7 +7,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::source::Source;
+use crate::source::RemoteSource;
 use crate::staged::output;
 use crate::targets::git;
 use crate::unpacking::{MAX_BYTES, Sink, TOO_LARGE};
@@ -20,15 +20,15 @@ const MODE_LINK: u32 = 0o120_000;
 const MODE_SUBMODULE: u32 = 0o160_000;
 
 #[derive(Clone)]
-struct Entry {
+struct TreeEntry {
     mode: u32,
     id: String,
 }
 
-pub(crate) struct Repository {
+pub(crate) struct RemoteRepository {
     git_dir: PathBuf,
     pub commit: String,
-    entries: BTreeMap<PathBuf, Entry>,
+    entries: BTreeMap<PathBuf, TreeEntry>,
     /// The ids of the files that are not here yet.
     missing: HashSet<String>,
 }
@@ -43,9 +43,9 @@ fn normalised(path: &Path) -> Option<PathBuf> {
     })
 }
 
-impl Repository {
+impl RemoteRepository {
     /// Also settles which part of a page's address is the branch.
-    pub(crate) fn fetch(source: &mut Source, git_dir: PathBuf) -> io::Result<Self> {
+    pub(crate) fn fetch(source: &mut RemoteSource, git_dir: PathBuf) -> io::Result<Self> {
         let mut repository = Self {
             git_dir,
             commit: String::new(),
@@ -133,7 +133,7 @@ impl Repository {
                 .map_err(|_| io::Error::other("a file's name is not UTF-8"))?;
             let (facts, name) = line.split_once('\t').unwrap_or_default();
             let [mode, _, id] = facts.split(' ').collect::<Vec<_>>()[..] else { return Ok(()) };
-            let entry = Entry {
+            let entry = TreeEntry {
                 mode: u32::from_str_radix(mode, 8).map_err(io::Error::other)?,
                 id: id.to_owned(),
             };
@@ -160,7 +160,7 @@ impl Repository {
     }
 
     /// Each entry at or below `path`, with its name from there.
-    fn below<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Entry)> {
+    fn below<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = (&'a Path, &'a TreeEntry)> {
         self.entries
             .range(path.to_owned()..)
             .map_while(move |(name, entry)| Some((name.strip_prefix(path).ok()?, entry)))

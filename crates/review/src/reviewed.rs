@@ -1,14 +1,11 @@
-//! Brings what is to be reviewed into a folder: a skill, a plugin, an archive or a git URL.
+//! What is being reviewed: a folder on this machine, and where it came from.
 
 use std::path::{Path, PathBuf};
 
-use skillcage_engine::skill::{Candidate, InputError, Plugin, resolve};
-use skillcage_engine::{Owner, Places, bundle_name};
+use skillcage_engine::skill::{Candidate, Plugin};
 use tempfile::TempDir;
 
-use crate::fetched::Fetched;
 use crate::finding::Finding;
-use crate::source::Source;
 use crate::targets::PLUGIN_MANIFEST;
 
 /// What is being reviewed.
@@ -34,57 +31,9 @@ pub struct Reviewed {
 }
 
 impl Reviewed {
-    /// `argument` is a name, a path, or a [`Source`].
-    pub fn open(argument: &str, places: &Places) -> Result<Self, InputError> {
-        let path = places.cwd.join(argument);
-        // A mistyped path must not be sent to GitHub as `owner/repo`.
-        if let Some(source) = Source::parse(argument, &places.cwd).filter(|_| {
-            !Source::is_short(argument)
-                || !places.cwd.join(argument.split('/').next().unwrap_or_default()).exists()
-        }) {
-            return Self::fetch(&source);
-        }
-        let is_meant = |plugin: &Plugin| match argument.contains('/') {
-            true => path.canonicalize().is_ok_and(|path| path == plugin.root),
-            false => {
-                (plugin.name == argument || plugin.installed_id.as_deref() == Some(argument))
-                    && resolve(argument, places).is_err()
-            }
-        };
-        if let Some(plugin) =
-            Plugin::installed(places).unwrap_or_default().into_iter().find(is_meant)
-        {
-            return Ok(Self { name: plugin.name, is_bundle: true, ..Self::folder(plugin.root) });
-        }
-        if path.is_dir() && (Candidate::at(&path).is_err() || path.join(PLUGIN_MANIFEST).exists()) {
-            return Ok(Self::folder(
-                path.canonicalize().map_err(|error| InputError::in_file(argument, error))?,
-            ));
-        }
-        let skill = resolve(argument, places)?;
-        let root = skill.bundle_root().to_owned();
-        let within = skill
-            .plugin
-            .as_ref()
-            .and_then(|_| skill.source.path().strip_prefix(&root).ok())
-            .unwrap_or(Path::new(""))
-            .to_owned();
-        Ok(Self {
-            name: bundle_name(Owner::Skill(&skill)),
-            skill: within,
-            is_bundle: true,
-            ..Self::folder(root)
-        })
-    }
-
     /// The skill or plugin that is, or will be, at `root`.
     pub fn installed(name: &str, root: &Path) -> Self {
         Self { name: name.to_owned(), is_bundle: true, ..Self::folder(root.to_owned()) }
-    }
-
-    pub(crate) fn fetch(source: &Source) -> Result<Self, InputError> {
-        let mut fetched = Fetched::new(source)?;
-        fetched.take(&PathBuf::from(&fetched.source.path))
     }
 
     /// Whether it has no place on this machine.

@@ -4,7 +4,7 @@ use skillcage_engine::Severity::{self, Error, Note, Warning};
 
 /// A kind of finding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rule {
+pub struct FindingRule {
     /// Stable, for baselines and suppressions.
     pub name: &'static str,
     /// The highest that it has, unless a policy sets another.
@@ -29,10 +29,10 @@ const FAULT: Option<&str> = None;
 macro_rules! rules {
     ($($constant:ident $name:literal $severity:ident $sandbox:ident $summary:literal $remedy:literal)*) => {
         $(#[doc = $summary]
-        pub const $constant: Rule =
-            Rule { name: $name, severity: $severity, summary: $summary, remedy: $remedy, sandbox: $sandbox };)*
+        pub const $constant: FindingRule =
+            FindingRule { name: $name, severity: $severity, summary: $summary, remedy: $remedy, sandbox: $sandbox };)*
         /// In the order of the reference, which has the gravest first.
-        pub const ALL: &[Rule] = &[$($constant),*];
+        pub const ALL: &[FindingRule] = &[$($constant),*];
     };
 }
 
@@ -181,11 +181,11 @@ rules! {
 }
 
 /// The built-in rule of this name.
-pub fn named(name: &str) -> Option<&'static Rule> {
+pub fn named(name: &str) -> Option<&'static FindingRule> {
     ALL.iter().find(|rule| rule.name == name)
 }
 
-impl Rule {
+impl FindingRule {
     /// What `check --explain` prints.
     pub fn explanation(&self) -> String {
         let Self { name, severity, summary, remedy, sandbox } = self;
@@ -200,7 +200,9 @@ impl Rule {
 
 /// The text of `docs/rules.md`.
 pub fn reference() -> String {
-    let row = |rule: &Rule| format!("| `{}` | {} | {} |\n", rule.name, rule.severity, rule.summary);
+    let row = |rule: &FindingRule| {
+        format!("| `{}` | {} | {} |\n", rule.name, rule.severity, rule.summary)
+    };
     let head = "# Rules\n\nThe findings of [`check`](check.md). `skillcage check --list-rules` generates this page, and\n`skillcage check --explain RULE` says more about one.\n\n| Rule | Severity | Fires when |\n|---|---|---|\n";
     [head.to_owned()].into_iter().chain(ALL.iter().map(row)).collect()
 }

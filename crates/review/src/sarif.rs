@@ -9,13 +9,13 @@ use skillcage_engine::Severity;
 
 use crate::check::Checked;
 use crate::finding::Finding;
-use crate::rules::{self, Rule};
+use crate::rules::{self, FindingRule};
 
 const ESCAPED_IN_URI: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const OWN_RULE: &str = "A finding of one of the policy's validators or patterns.";
 
-fn rule(name: &str, rule: &Rule) -> Value {
+fn rule(name: &str, rule: &FindingRule) -> Value {
     let is_security = rule.sandbox.is_some() || rule.name == rules::SECRET.name;
     let properties = match (is_security, rule.severity) {
         (true, Severity::Error) => {
@@ -70,7 +70,11 @@ pub fn sarif(checked: &Checked, root: &Path) -> Value {
         .map(|finding| {
             (
                 &finding.rule,
-                Rule { severity: finding.severity, summary: OWN_RULE, ..rules::DENIED_BY_POLICY },
+                FindingRule {
+                    severity: finding.severity,
+                    summary: OWN_RULE,
+                    ..rules::DENIED_BY_POLICY
+                },
             )
         })
         .collect();

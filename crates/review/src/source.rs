@@ -15,7 +15,7 @@ pub(crate) enum Container {
 
 /// `LOCATION[#REF][:PATH]`, `OWNER/REPO` on GitHub, or the address of a folder's page on GitHub or GitLab.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Source {
+pub struct RemoteSource {
     pub(crate) container: Container,
     /// A URL, or an absolute path.
     pub(crate) location: String,
@@ -27,7 +27,7 @@ pub struct Source {
     pub(crate) is_page: bool,
 }
 
-impl Source {
+impl RemoteSource {
     /// `None` if `argument` is neither a URL nor an archive that exists.
     pub fn parse(argument: &str, cwd: &Path) -> Option<Self> {
         let is_here = cwd.join(argument.split('#').next().unwrap_or_default()).exists();
@@ -147,7 +147,7 @@ impl Source {
     }
 }
 
-impl std::fmt::Display for Source {
+impl std::fmt::Display for RemoteSource {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match (self.reference.as_str(), self.path.as_str()) {
             ("", "") => write!(f, "{}", self.location),
@@ -175,7 +175,7 @@ mod tests {
             ("git@host.test:r.git", "git@host.test:r.git", "r"),
             ("https://host.test/a.tar.gz", "https://host.test/a.tar.gz", "a"),
         ] {
-            let source = Source::parse(given, Path::new("/"))
+            let source = RemoteSource::parse(given, Path::new("/"))
                 .map(|source| (source.to_string(), source.name().to_owned()));
             assert_eq!(source, Some((spelled.into(), name.into())));
         }

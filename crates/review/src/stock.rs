@@ -9,22 +9,15 @@ use skillcage_engine::{ApprovalStatus, Error, Lock, Owner, Planner, Skill, shown
 use crate::checker::Checker;
 use crate::finding::Finding;
 use crate::formats::ShownFinding;
-use crate::parts::{Installed, Part};
+use crate::parts::{Installed, ReportPart};
 use crate::report::Report;
+use crate::report::Taken;
 use crate::reviewed::Reviewed;
 use crate::verdict::{Verdict, by_weight};
 use skillcage_engine::base::agents::{AGENTS, CLAUDE_CODE};
 use skillcage_engine::base::parallel;
 
-/// Where and when stock was taken.
-#[derive(Clone, Debug, serde::Serialize)]
-pub struct Taken {
-    #[serde(flatten)]
-    origin: skillcage_engine::Origin,
-    time: String,
-}
-
-enum Found {
+enum StockItem {
     Skill(Box<Skill>),
     Plugin(Plugin),
     Unreadable(Finding),
@@ -60,15 +53,15 @@ impl Checker {
         progress: impl Fn(usize, usize) + Sync,
     ) -> Result<Report, Error> {
         let places = &planner.places;
-        let mut found: BTreeMap<PathBuf, (PathBuf, Found)> = discover_plugins(places)?
+        let mut found: BTreeMap<PathBuf, (PathBuf, StockItem)> = discover_plugins(places)?
             .into_iter()
-            .map(|plugin| (plugin.root.clone(), (plugin.root.clone(), Found::Plugin(plugin))))
+            .map(|plugin| (plugin.root.clone(), (plugin.root.clone(), StockItem::Plugin(plugin))))
             .collect();
         for candidate in discover_all(places)? {
             let (root, one) = match Skill::load(&candidate, places) {
-                Ok(skill) => (skill.bundle_root().to_owned(), Found::Skill(Box::new(skill))),
+                Ok(skill) => (skill.bundle_root().to_owned(), StockItem::Skill(Box::new(skill))),
                 Err(error) => {
-                    (candidate.file.clone(), Found::Unreadable(Finding::unreadable(&error)))
+                    (candidate.file.clone(), StockItem::Unreadable(Finding::unreadable(&error)))
                 }
             };
             found.entry(root).or_insert((candidate.file, one));
@@ -112,12 +105,12 @@ impl Checker {
         planner: &Planner,
         root: &Path,
         listed: &Path,
-        found: &Found,
-    ) -> Result<(Part, Vec<ShownFinding>), Error> {
+        found: &StockItem,
+    ) -> Result<(ReportPart, Vec<ShownFinding>), Error> {
         let owner = match found {
-            Found::Skill(skill) => Owner::Skill(skill),
-            Found::Plugin(plugin) => Owner::Plugin(plugin),
-            Found::Unreadable(finding) => return Ok(unreadable(root, finding)),
+            StockItem::Skill(skill) => Owner::Skill(skill),
+            StockItem::Plugin(plugin) => Owner::Plugin(plugin),
+            StockItem::Unreadable(finding) => return Ok(unreadable(root, finding)),
         };
         let (places, name) = (&planner.places, skillcage_engine::bundle_name(owner));
         let mut report = self.review(&Reviewed::installed(&name, root))?;
@@ -141,7 +134,7 @@ impl Checker {
             approval: approval_state(planner, owner, &planner.approval_of(owner)?.status)?,
             digest: report.digest,
         };
-        let part = Part {
+        let part = ReportPart {
             name,
             path: shown_path(root, places),
             skills: report.smallest_allowed_tools.len(),
@@ -152,14 +145,14 @@ impl Checker {
     }
 }
 
-fn unreadable(root: &Path, finding: &Finding) -> (Part, Vec<ShownFinding>) {
+fn unreadable(root: &Path, finding: &Finding) -> (ReportPart, Vec<ShownFinding>) {
     let (shown, path) = (ShownFinding::of(finding, Path::new("")), root.display().to_string());
     (
-        Part {
+        ReportPart {
             name: path.clone(),
             path,
             verdict: Verdict::of(&[&shown], Vec::new()),
-            ..Part::default()
+            ..ReportPart::default()
         },
         vec![shown],
     )

@@ -11,7 +11,7 @@ use skillcage_engine::skill::{Bundle, Candidate, InputError, SkillKind};
 pub(crate) const PLUGIN_MANIFEST: &str = ".claude-plugin/plugin.json";
 /// A change to one of these can change any finding.
 const PROJECT_WIDE: &[&str] =
-    &[".skillcage.yaml", crate::BASELINE_FILE, "skillcage.lock", ".claude/settings.json"];
+    &[".skillcage.yaml", BASELINE_FILE, "skillcage.lock", ".claude/settings.json"];
 const SETTINGS: &[&str] = &[".claude/settings.json", ".claude/settings.local.json", ".mcp.json"];
 const SKILL_FOLDERS: &[&str] = &[".claude", ".claude-plugin", "skills", "commands"];
 
@@ -150,7 +150,9 @@ impl Targets {
         for (relative, _) in &bundle.entries {
             targets.add_file(&bundle.root.join(relative), &bundle.root);
         }
-        targets.skills.extend(root.is_file().then(|| root.to_owned()));
+        if root.is_file() {
+            targets.skills.insert(root.to_owned());
+        }
         targets
     }
 
@@ -266,7 +268,8 @@ fn walk(root: &Path) -> Vec<PathBuf> {
     while let Some(dir) = pending.pop() {
         for entry in dir.read_dir().into_iter().flatten().flatten() {
             match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                true => pending.extend((!is_foreign_folder(&entry.path())).then(|| entry.path())),
+                true if is_foreign_folder(&entry.path()) => {}
+                true => pending.push(entry.path()),
                 false => files.push(entry.path()),
             }
         }
@@ -280,7 +283,7 @@ pub(crate) fn is_foreign_folder(dir: &Path) -> bool {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum TargetKind {
     Skill,
     Plugin,
     Settings,
@@ -289,13 +292,13 @@ pub(crate) enum Kind {
 }
 
 impl Targets {
-    pub(crate) fn work(&self) -> Vec<(Kind, &Path)> {
+    pub(crate) fn work(&self) -> Vec<(TargetKind, &Path)> {
         let groups = [
-            (Kind::Skill, &self.skills),
-            (Kind::Plugin, &self.plugins),
-            (Kind::Settings, &self.settings),
-            (Kind::Agent, &self.agents),
-            (Kind::Marketplace, &self.marketplaces),
+            (TargetKind::Skill, &self.skills),
+            (TargetKind::Plugin, &self.plugins),
+            (TargetKind::Settings, &self.settings),
+            (TargetKind::Agent, &self.agents),
+            (TargetKind::Marketplace, &self.marketplaces),
         ];
         groups
             .into_iter()
@@ -314,3 +317,6 @@ pub(crate) fn ignored_paths(dir: &Path) -> BTreeSet<PathBuf> {
     let listing = listed.and_then(Result::ok).map(|output| output.stdout).unwrap_or_default();
     paths_in(&listing).map(Path::to_owned).collect()
 }
+
+/// In the project's root.
+pub const BASELINE_FILE: &str = ".skillcage-baseline.json";

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use skillcage_engine::skill::{Bundle, BundleEntry, Contents};
 
 use crate::analysis::{Form, Trigger, first_other_language};
-use crate::inspection::Inspection;
+use crate::inspected::Inspection;
 use crate::reviewed::Reviewed;
 use crate::targets::is_foreign_folder;
 

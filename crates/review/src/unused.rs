@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use skillcage_engine::Severity;
 
 use crate::analysis::{Form, Trigger, is_script_name};
-use crate::inspection::Inspection;
+use crate::inspected::Inspection;
 use crate::rules;
 
 const PAGES_FOR_PEOPLE: &[&str] = &["readme", "changelog", "contributing", "security"];

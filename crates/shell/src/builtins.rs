@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::command::{Assignment, Command, Hazard};
-use crate::parser::Findings;
+use crate::parser::Collected;
 use crate::word::{Piece, Word, is_name, name_length};
 
 const BUILTINS: &[&str] = &[
@@ -123,7 +123,7 @@ pub(crate) fn declares_variables(name: &str) -> bool {
 }
 
 /// Adds the assignments and hazards of builtins, and settles which variables are numbers.
-pub(crate) fn review(found: &mut Findings, exported: &BTreeSet<String>) {
+pub(crate) fn review(found: &mut Collected, exported: &BTreeSet<String>) {
     let mut assigning = Vec::new();
     let mut unset = HashSet::new();
     for command in &found.commands {

@@ -170,7 +170,9 @@ fn find_awk_programs(text: &str, body_start: usize) -> Vec<Span> {
             cursor = word.end;
             let spelled = &text[word.clone()];
             if !expects_value && !spelled.starts_with('-') {
-                programs.extend(spelled.starts_with('\'').then_some(word));
+                if spelled.starts_with('\'') {
+                    programs.push(word);
+                }
                 break;
             }
             expects_value = matches!(spelled, "-F" | "-v" | "-f");

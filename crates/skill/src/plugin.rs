@@ -30,13 +30,13 @@ struct Registry {
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Installations {
-    Many(Vec<Installation>),
-    One(Installation),
+    Many(Vec<InstalledCopy>),
+    One(InstalledCopy),
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Installation {
+struct InstalledCopy {
     install_path: PathBuf,
     project_path: Option<PathBuf>,
 }
@@ -64,7 +64,7 @@ impl Plugin {
                 Installations::Many(many) => many,
                 Installations::One(one) => vec![one],
             };
-            let applies = |one: &&Installation| {
+            let applies = |one: &&InstalledCopy| {
                 one.project_path.as_ref().is_none_or(|path| places.cwd.starts_with(path))
             };
             let copy = &installations.iter().find(applies)?.install_path;

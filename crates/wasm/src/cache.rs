@@ -19,7 +19,7 @@ const MAX_AGE: Duration = Duration::from_secs(90 * 24 * 60 * 60);
 const MAX_BYTES: u64 = 1 << 30;
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct CacheEntry {
     module: PathBuf,
     stamp: FileStamp,
     /// Of the module's bytes and the compiler.
@@ -39,8 +39,9 @@ pub fn helper_folder(cache_dir: &Path, module: &Path) -> PathBuf {
 }
 
 /// Only a record whose code is still as it was written.
-fn record_in(folder: &Path) -> Option<Record> {
-    let record: Record = serde_json::from_slice(&std::fs::read(folder.join(RECORD)).ok()?).ok()?;
+fn record_in(folder: &Path) -> Option<CacheEntry> {
+    let record: CacheEntry =
+        serde_json::from_slice(&std::fs::read(folder.join(RECORD)).ok()?).ok()?;
     (folder.join(CODE).metadata().ok()?.modified().ok()? == record.code_written).then_some(record)
 }
 
@@ -71,7 +72,7 @@ impl Cache {
 
     pub(crate) fn helper_code(&self, module: &Path) -> Option<PathBuf> {
         let folder = helper_folder(&self.dir, module);
-        let is_current = |record: &Record| {
+        let is_current = |record: &CacheEntry| {
             record.name.ends_with(&self.compiler)
                 && FileStamp::at(module).as_ref() == Some(&record.stamp)
         };
@@ -107,7 +108,7 @@ impl Cache {
         self.prune();
         let folder = helper_folder(&self.dir, module);
         skillcage_base::replace_private_file(&folder.join(CODE), code).map_err(io::Error::other)?;
-        let record = Record {
+        let record = CacheEntry {
             module: module.to_owned(),
             stamp,
             name: self.name(bytes),

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timestamps};
 use rustix::io::Errno;
 use skillcage_files::{
-    Attempts, Attribute, Operation, RealFiles, Refusal, StoredPath, open_to_read,
+    Attempts, Attribute, FileRefusal, Operation, RealFiles, StoredPath, open_to_read,
 };
 
 /// What is read there changes from run to run.
@@ -17,7 +17,7 @@ const DIR_MODE: u32 = 0o755;
 
 /// Who enforces the file rules.
 #[derive(Clone)]
-pub enum Disk {
+pub enum HelperDisk {
     /// This process is inside the native sandbox, so it may simply ask the system.
     Confined,
     /// This process has the user's full rights, so each operation is checked first.
@@ -49,12 +49,12 @@ impl GuardedDisk {
         StoredPath((self.real_path)(path))
     }
 
-    fn perform(&self, operation: &Operation) -> Result<(), Refusal> {
+    fn perform(&self, operation: &Operation) -> Result<(), FileRefusal> {
         self.files.perform(operation).map(drop)
     }
 }
 
-impl Disk {
+impl HelperDisk {
     /// `open(2)`.
     pub fn open(&self, path: &Path, flags: OFlags) -> Result<File, Errno> {
         let directly = || {
@@ -143,20 +143,20 @@ impl Disk {
 
     fn either<T>(
         &self,
-        directly: impl FnOnce() -> Result<T, Refusal>,
-        guarded: impl FnOnce(&GuardedDisk) -> Result<T, Refusal>,
+        directly: impl FnOnce() -> Result<T, FileRefusal>,
+        guarded: impl FnOnce(&GuardedDisk) -> Result<T, FileRefusal>,
     ) -> Result<T, Errno> {
         let result = match self {
             Self::Confined => directly(),
             Self::Guarded(disk) => guarded(disk),
         };
         result.map_err(|refusal| match (refusal, self) {
-            (Refusal::Os(errno), _) => errno,
-            (Refusal::Denied(denial), Self::Guarded(disk)) => {
+            (FileRefusal::Os(errno), _) => errno,
+            (FileRefusal::Denied(denial), Self::Guarded(disk)) => {
                 disk.denied().add(denial, 0, Vec::new);
                 Errno::ACCESS
             }
-            (Refusal::Denied(_), Self::Confined) => Errno::ACCESS,
+            (FileRefusal::Denied(_), Self::Confined) => Errno::ACCESS,
         })
     }
 }

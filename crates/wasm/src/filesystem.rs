@@ -1,4 +1,4 @@
-//! Replaces each WASI call that takes a path, so that it goes through a [`Disk`]. A preopened
+//! Replaces each WASI call that takes a path, so that it goes through a [`HelperDisk`]. A preopened
 //! directory cannot express hidden files or the new-files rule.
 
 use std::collections::HashMap;
@@ -24,7 +24,7 @@ use wasmtime_wasi::p2::bindings::filesystem::types::{
 };
 use wasmtime_wasi::{FsPerms, OpenMode};
 
-use crate::disk::Disk;
+use crate::disk::HelperDisk;
 use crate::limits::MemoryBudget;
 
 const INTERFACE: &str = "wasi:filesystem/types@0.2.12";
@@ -32,15 +32,15 @@ const INTERFACE: &str = "wasi:filesystem/types@0.2.12";
 /// The start of the year 2000.
 pub(crate) const FIXED_TIME: Duration = Duration::from_secs(946_684_800);
 
-pub(crate) struct State {
+pub(crate) struct HostState {
     pub table: ResourceTable,
-    pub view: View,
+    pub view: PathMapping,
     pub wasi: WasiCtx,
     pub budget: MemoryBudget,
     pub has_real_clock: Arc<AtomicBool>,
 }
 
-impl WasiView for State {
+impl WasiView for HostState {
     fn ctx(&mut self) -> WasiCtxView<'_> {
         WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
     }
@@ -49,8 +49,8 @@ impl WasiView for State {
 type Handle = Resource<Descriptor>;
 
 /// How a helper's paths map to the host's.
-pub(crate) struct View {
-    pub disk: Disk,
+pub(crate) struct PathMapping {
+    pub disk: HelperDisk,
     pub cwd: PathBuf,
     /// Fixed names for the private directories, whose real ones differ on each run.
     pub aliases: Vec<(&'static str, PathBuf)>,
@@ -60,7 +60,7 @@ pub(crate) struct View {
     pub opened: HashMap<u32, (PathBuf, std::sync::Weak<std::fs::File>)>,
 }
 
-impl View {
+impl PathMapping {
     /// WASI has no current directory, and C libraries send `a/b` and `/a/b` alike. A path is absolute
     /// only if it lies under one that was given. If the current directory has that one too, it is refused.
     fn anchor(&self, path: &str) -> Result<PathBuf, Errno> {
@@ -85,7 +85,7 @@ impl View {
     }
 }
 
-impl State {
+impl HostState {
     fn path_of(&self, handle: &Handle) -> Option<&Path> {
         let (path, file) = self.view.opened.get(&handle.rep())?;
         // A number is used again once its descriptor is closed.
@@ -169,8 +169,14 @@ fn held_bytes(entry: &DirectoryEntry) -> usize {
     size_of_val(entry) + entry.name.len()
 }
 
-pub(crate) fn replace_in(linker: &mut Linker<State>) -> wasmtime::Result<()> {
+pub(crate) fn replace_in(linker: &mut Linker<HostState>) -> wasmtime::Result<()> {
     let types = &mut linker.allow_shadowing(true).instance(INTERFACE)?;
+    replace_lookups(types)?;
+    replace_changes(types)?;
+    replace_listings(types)
+}
+
+fn replace_lookups(types: &mut LinkerInstance<'_, HostState>) -> wasmtime::Result<()> {
     method(
         types,
         "open-at",
@@ -200,7 +206,10 @@ pub(crate) fn replace_in(linker: &mut Linker<State>) -> wasmtime::Result<()> {
             .into_os_string()
             .into_string()
             .map_err(|_| Errno::ILSEQ)
-    })?;
+    })
+}
+
+fn replace_changes(types: &mut LinkerInstance<'_, HostState>) -> wasmtime::Result<()> {
     method(types, "create-directory-at", |state, (dir, path): (Handle, String)| {
         state.view.disk.make_dir(&state.entry(&dir, &path)?)
     })?;
@@ -251,7 +260,10 @@ pub(crate) fn replace_in(linker: &mut Linker<State>) -> wasmtime::Result<()> {
                 .disk
                 .set_times(state.path_of(&file).ok_or(Errno::ACCESS)?, &times(read, changed))
         },
-    )?;
+    )
+}
+
+fn replace_listings(types: &mut LinkerInstance<'_, HostState>) -> wasmtime::Result<()> {
     method(types, "read-directory", |state, (dir,): (Handle,)| state.list(&dir))?;
     types.func_wrap(
         "[method]directory-entry-stream.read-directory-entry",
@@ -279,9 +291,9 @@ pub(crate) fn replace_in(linker: &mut Linker<State>) -> wasmtime::Result<()> {
 }
 
 fn method<P, R>(
-    types: &mut LinkerInstance<'_, State>,
+    types: &mut LinkerInstance<'_, HostState>,
     name: &str,
-    body: impl Fn(&mut State, P) -> Result<R, Errno> + Send + Sync + 'static,
+    body: impl Fn(&mut HostState, P) -> Result<R, Errno> + Send + Sync + 'static,
 ) -> wasmtime::Result<()>
 where
     P: ComponentNamedList + Lift + 'static,

@@ -15,10 +15,12 @@ use wasmtime_wasi::cli::{AsyncStdinStream, AsyncStdoutStream};
 use wasmtime_wasi::p2::bindings::CommandPre;
 use wasmtime_wasi::{FsPerms, HostMonotonicClock, HostWallClock, I32Exit, WasiCtxBuilder};
 
-use crate::disk::Disk;
-use crate::filesystem::{self, FIXED_TIME, State, View};
+use crate::disk::HelperDisk;
+use crate::error::WasmError;
+use crate::error::invalid;
+use crate::filesystem::{self, FIXED_TIME, HostState, PathMapping};
 use crate::limits::WasmLimits;
-use crate::runtime::{Runtime, WasmError, invalid};
+use crate::runtime::Runtime;
 use crate::wrap::EXIT_INTERFACE;
 
 const NANOSECONDS_PER_LOOK: u64 = 1_000_000;
@@ -33,7 +35,7 @@ const UNSTEADY_VARIABLES: &[&str] = &["CLAUDE_SESSION_ID", "OLDPWD", "SHLVL", "_
 /// A compiled WASI command.
 #[derive(Clone)]
 pub struct Helper {
-    command: CommandPre<State>,
+    command: CommandPre<HostState>,
     path: PathBuf,
 }
 
@@ -49,7 +51,7 @@ pub enum HelperStdio {
 }
 
 /// One run of a helper.
-pub struct Call {
+pub struct HelperCall {
     /// Without its name.
     pub arguments: Vec<String>,
     /// Its environment, with the real `HOME` and `TMPDIR` of the sandbox.
@@ -57,7 +59,7 @@ pub struct Call {
     /// Where relative paths start.
     pub cwd: PathBuf,
     /// Who guards its files.
-    pub disk: Disk,
+    pub disk: HelperDisk,
     /// Its streams.
     pub stdio: HelperStdio,
     /// The caller keeps time, by dropping the future.
@@ -72,14 +74,14 @@ impl Runtime {
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)
             .and_then(|()| filesystem::replace_in(&mut linker))
             .map_err(invalid)?;
-        let exit = |_: StoreContextMut<'_, State>, (status,): (u32,)| {
+        let exit = |_: StoreContextMut<'_, HostState>, (status,): (u32,)| {
             Err::<(), _>(I32Exit(status.cast_signed()).into())
         };
-        let use_absolute_paths = |mut store: StoreContextMut<'_, State>, (): ()| {
+        let use_absolute_paths = |mut store: StoreContextMut<'_, HostState>, (): ()| {
             store.data_mut().view.given = vec!["/".into()];
             Ok(())
         };
-        let use_real_clock = |store: StoreContextMut<'_, State>, (): ()| {
+        let use_real_clock = |store: StoreContextMut<'_, HostState>, (): ()| {
             store.data().has_real_clock.store(true, Ordering::Relaxed);
             Ok(())
         };
@@ -102,10 +104,10 @@ impl Runtime {
 
 impl Helper {
     /// Gives its exit status.
-    pub async fn run(&self, call: Call) -> Result<u8, WasmError> {
+    pub async fn run(&self, call: HelperCall) -> Result<u8, WasmError> {
         let limits = call.limits;
         let run = async {
-            let mut store = Store::new(self.command.engine(), State::new(call, &self.path)?);
+            let mut store = Store::new(self.command.engine(), HostState::new(call, &self.path)?);
             store.limiter(|state| &mut state.budget);
             store.set_fuel(limits.fuel)?;
             store.set_epoch_deadline(1);
@@ -123,9 +125,9 @@ impl Helper {
     }
 }
 
-impl State {
-    fn new(call: Call, module: &Path) -> wasmtime::Result<Self> {
-        let Call { arguments, mut env, cwd, disk, stdio, limits } = call;
+impl HostState {
+    fn new(call: HelperCall, module: &Path) -> wasmtime::Result<Self> {
+        let HelperCall { arguments, mut env, cwd, disk, stdio, limits } = call;
         let argv = [vec![module.file_name().unwrap_or_default().display().to_string()], arguments]
             .concat();
         env.insert(
@@ -179,7 +181,7 @@ impl State {
                 wasi.stdin(AsyncStdinStream::new(stdin)).stdout(stdout).stderr(stderr)
             }
         };
-        let view = View { disk, cwd, aliases, given, opened: HashMap::new() };
+        let view = PathMapping { disk, cwd, aliases, given, opened: HashMap::new() };
         let mut table = ResourceTable::new();
         table.set_max_capacity(MAX_HANDLES);
         Ok(Self { table, view, wasi: wasi.build(), budget: limits.budget(), has_real_clock })

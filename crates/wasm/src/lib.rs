@@ -2,6 +2,7 @@
 
 mod cache;
 mod disk;
+mod error;
 mod facts;
 mod filesystem;
 mod helper;
@@ -11,10 +12,11 @@ mod validator;
 mod wrap;
 
 pub use cache::helper_folder;
-pub use disk::{Disk, GuardedDisk};
+pub use disk::{GuardedDisk, HelperDisk};
+pub use error::WasmError;
 pub use facts::{ModuleFacts, describe_module, with_source_note};
-pub use helper::{Call, Helper, HelperStdio};
+pub use helper::{Helper, HelperCall, HelperStdio};
 pub use limits::WasmLimits;
 pub use runtime::is_command;
-pub use runtime::{Runtime, WasmError, read_module};
+pub use runtime::{Runtime, read_module};
 pub use validator::{Validator, hooks};

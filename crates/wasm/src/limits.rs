@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use wasmtime::{ResourceLimiter, Trap};
 
-use crate::runtime::WasmError;
+use crate::error::WasmError;
 
 const BYTES_PER_TABLE_ELEMENT: usize = size_of::<usize>();
 

@@ -11,34 +11,13 @@ use wasmtime::component::Component;
 use wasmtime::{Config, Engine};
 
 use crate::cache::Cache;
+use crate::error::WasmError;
+use crate::error::invalid;
 
 const MAX_MODULE_BYTES: u64 = 64 << 20;
 const COMPONENT_HEADER: &[u8] = b"\0asm\x0d\0\x01\0";
 /// How often running code is interrupted, so that time limits hold even in a tight loop.
 pub(crate) const TICK: Duration = Duration::from_millis(20);
-
-/// Why a module did not run to its end.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, thiserror::Error)]
-pub enum WasmError {
-    /// The file or the engine is not to be had.
-    #[error("cannot be loaded: {0}")]
-    Unavailable(String),
-    /// It is damaged, or not the kind of module that is wanted.
-    #[error("is not a usable module: {0}")]
-    Invalid(String),
-    /// It has run too many instructions.
-    #[error("ran out of fuel after {0} million steps")]
-    Fuel(u64),
-    /// It wants too much memory.
-    #[error("wants more than the limit of {0} MiB of memory")]
-    Memory(u64),
-    /// It has run for too long.
-    #[error("ran past its time limit")]
-    Time,
-    /// It failed.
-    #[error("trapped: {0}")]
-    Trap(String),
-}
 
 /// A compiler, with its cache.
 pub struct Runtime {
@@ -58,10 +37,6 @@ pub fn read_module(path: &Path) -> Result<Vec<u8>, WasmError> {
         .and_then(|file| file.take(MAX_MODULE_BYTES).read_to_end(&mut bytes))
         .map_err(unavailable)?;
     Ok(bytes)
-}
-
-pub(crate) fn invalid(error: impl std::fmt::Display) -> WasmError {
-    WasmError::Invalid(format!("{error:#}").split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
 impl Runtime {

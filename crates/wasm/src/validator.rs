@@ -7,8 +7,10 @@ use std::time::Duration;
 use wasmtime::Store;
 use wasmtime::component::Linker;
 
+use crate::error::WasmError;
+use crate::error::invalid;
 use crate::limits::{MemoryBudget, WasmLimits};
-use crate::runtime::{Runtime, TICK, WasmError, invalid};
+use crate::runtime::{Runtime, TICK};
 
 #[expect(missing_docs, reason = "generated")]
 mod bindings {

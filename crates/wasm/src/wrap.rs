@@ -6,7 +6,8 @@ use wasi_preview1_component_adapter_provider::{
 use wasmparser::{Parser, Payload};
 use wit_component::{ComponentEncoder, StringEncoding, embed_component_metadata};
 
-use crate::runtime::{WasmError, invalid};
+use crate::error::WasmError;
+use crate::error::invalid;
 
 /// The standard adapter turns every exit status but 0 into 1, so `proc_exit` gets its own.
 pub(crate) const EXIT_INTERFACE: &str = "skillcage:helper/process";

@@ -67,14 +67,14 @@ pub(super) fn variables_in(definition: &Value) -> Vec<String> {
 }
 
 /// What an owner's approval lets start.
-pub(super) struct Gate<'a> {
+pub(super) struct Admission<'a> {
     planner: &'a Planner,
     owner: Owner<'a>,
     plan: skillcage_engine::Plan,
     prefix: Prefix,
 }
 
-impl<'a> Gate<'a> {
+impl<'a> Admission<'a> {
     pub(super) fn of(
         planner: &'a Planner,
         owner: Owner<'a>,
@@ -234,7 +234,7 @@ pub(super) fn objection_to_hooks(
 ) -> Result<Option<String>, Error> {
     match hooks_of(skill).as_slice() {
         [] => Ok(None),
-        hooks => Ok(Gate::of(planner, Owner::Skill(skill), prefix)?.admit(hooks)?.1),
+        hooks => Ok(Admission::of(planner, Owner::Skill(skill), prefix)?.admit(hooks)?.1),
     }
 }
 
@@ -270,7 +270,7 @@ pub(super) fn admit_plugin(
     let parts: Vec<_> = listed.iter().map(|(_, kind, entry)| part(*kind, entry)).collect();
     let (admitted, mut notice) = match parts.is_empty() {
         true => (Vec::new(), None),
-        false => Gate::of(planner, Owner::Plugin(plugin), prefix)?.admit(&parts)?,
+        false => Admission::of(planner, Owner::Plugin(plugin), prefix)?.admit(&parts)?,
     };
     for (key, _) in STARTED {
         let kept = listed
@@ -289,7 +289,7 @@ pub(super) fn admit_plugin(
         else {
             continue;
         };
-        let gate = Gate::of(planner, Owner::Skill(&skill), prefix)?;
+        let gate = Admission::of(planner, Owner::Skill(&skill), prefix)?;
         let hooks = hooks_of(&skill);
         if planner.policy.mode() == Mode::Report
             || hooks.iter().all(|hook| gate.lacking(hook).is_none())

@@ -28,7 +28,7 @@ use crate::attribution::skills_read_by;
 use crate::commands::{self, Client};
 use crate::executable::PROTOCOL;
 use crate::runtime::until_signalled;
-use crate::session::{Route, Session};
+use crate::session::{Activation, Conversation};
 use crate::tools::{self, ToolRuling};
 
 /// The client's own limit for a command in the background.
@@ -40,7 +40,7 @@ const FOREGROUND_TIME: std::time::Duration = std::time::Duration::from_secs(120)
 /// One request of the mod.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Request {
+pub struct ModRequest {
     /// The mod of release 0.1 names none.
     #[serde(default)]
     protocol: u32,
@@ -57,12 +57,12 @@ pub struct Request {
     has_person: bool,
     prefix: Prefix,
     #[serde(flatten)]
-    event: Event,
+    event: ModEvent,
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case", rename_all_fields = "camelCase")]
-enum Event {
+enum ModEvent {
     Plugin {
         name: String,
         root: PathBuf,
@@ -97,7 +97,7 @@ enum Event {
     Tool {
         tool: String,
         input: Value,
-        stage: Stage,
+        stage: ToolStage,
         /// Whether the client's mode lets the model edit files unasked.
         #[serde(default)]
         may_edit: bool,
@@ -107,7 +107,7 @@ enum Event {
 /// How far the client is with a tool call.
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-enum Stage {
+enum ToolStage {
     /// Its input can still be changed.
     Call,
     /// The client may yet refuse it.
@@ -129,15 +129,17 @@ impl Person for ThroughMod {
 }
 
 /// Sends the mod its reply. Any error is a refusal.
-pub async fn respond(launcher: Launcher, places: Places, request: Request) {
+pub async fn respond(launcher: Launcher, places: Places, request: ModRequest) {
     let refusal = |error| Reply::Deny { reason: defuse_mentions(&explained(&error)) }.into();
     send(message(launcher, places, request).await.unwrap_or_else(refusal));
 }
 
-fn timeout_of(event: &Event) -> Option<f64> {
+fn timeout_of(event: &ModEvent) -> Option<f64> {
     match event {
-        Event::Tool { input, .. } if input["run_in_background"] == true => Some(BACKGROUND_SECONDS),
-        Event::Tool { tool, input, .. } if tool == "Bash" => input["timeout"]
+        ModEvent::Tool { input, .. } if input["run_in_background"] == true => {
+            Some(BACKGROUND_SECONDS)
+        }
+        ModEvent::Tool { tool, input, .. } if tool == "Bash" => input["timeout"]
             .as_f64()
             .filter(|ms| *ms > 0.0)
             .map(|ms| (ms / 1000.0).min(BACKGROUND_SECONDS)),
@@ -148,7 +150,7 @@ fn timeout_of(event: &Event) -> Option<f64> {
 async fn message(
     launcher: Launcher,
     mut places: Places,
-    request: Request,
+    request: ModRequest,
 ) -> Result<Message, Error> {
     if request.protocol != PROTOCOL {
         let advice = "is from a release that this program cannot work with; run `skillcage install claude-code`, or have its managed files deployed again";
@@ -158,7 +160,7 @@ async fn message(
     if let Some(root) = &request.session_root {
         places = places.in_session_at(root)?;
     }
-    Session::inherit(&places, &request.session, request.parent.as_slice())?;
+    Conversation::inherit(&places, &request.session, request.parent.as_slice())?;
     let overrides =
         Overrides { timeout_seconds: timeout_of(&request.event), ..Overrides::default() };
     let person = request.has_person.then(|| Arc::new(ThroughMod::default()) as Arc<dyn Person>);
@@ -171,51 +173,51 @@ async fn message(
     engine.set_agent(CLAUDE_CODE.name);
     engine.set_conversation(&request.session);
     let (reply, needs_prefix) = reply(&engine, &request).await?;
-    let active = Session::read(&engine.places, &request.session)?.names();
+    let active = Conversation::read(&engine.places, &request.session)?.names();
     let prefix = needs_prefix.then(|| prefix::link(&engine.places)).transpose()?;
     Ok(Message { prefix, ..Message::new(reply, active, &engine.policy) })
 }
 
 /// The reply, and whether hooks or servers may start after it.
-async fn reply(engine: &Engine, request: &Request) -> Result<(Reply, bool), Error> {
-    let (places, Request { session, prefix, plugins, .. }) = (&engine.places, request);
+async fn reply(engine: &Engine, request: &ModRequest) -> Result<(Reply, bool), Error> {
+    let (places, ModRequest { session, prefix, plugins, .. }) = (&engine.places, request);
     let reply = match &request.event {
-        Event::Plugin { name, root, provides } => {
+        ModEvent::Plugin { name, root, provides } => {
             let root = real_path(root);
             let loaded = Plugin::loaded_from(&root, places)?;
             let plugin = loaded.unwrap_or(Plugin { name: name.clone(), root, installed_id: None });
             return admit_plugin(engine, &plugin, provides.clone(), *prefix);
         }
-        Event::Invoke { name } => return before_invoking(engine, name, *prefix),
-        Event::Agent { name } => {
+        ModEvent::Invoke { name } => return before_invoking(engine, name, *prefix),
+        ModEvent::Agent { name } => {
             activate_plugin_of_agent(engine, request, name)?;
             return before_subagent(engine, name, *prefix);
         }
-        Event::Skill { path, arguments } => {
+        ModEvent::Skill { path, arguments } => {
             let skill = engine.load(path)?;
             // The client applies the skill's rules whatever is answered, so it is active from here on.
             let is_forked = skill.frontmatter.text("context").is_some_and(|own| own == "fork");
             let route = if is_forked || request.is_subagent {
-                Route::InvokedInSubagent
+                Activation::InvokedInSubagent
             } else {
-                Route::Invoked
+                Activation::Invoked
             };
-            Session::activate(places, session, Owner::Skill(&skill), route)?;
+            Conversation::activate(places, session, Owner::Skill(&skill), route)?;
             let arguments = Arguments::from_raw(arguments);
             Reply::Render {
                 text: until_signalled(engine, render(engine, &skill, &arguments)).await.0?,
             }
         }
-        Event::Start => Reply::Pass,
-        Event::Message { text } => {
-            Session::hear_message(places, session, text).map(|()| Reply::Pass)?
+        ModEvent::Start => Reply::Pass,
+        ModEvent::Message { text } => {
+            Conversation::hear_message(places, session, text).map(|()| Reply::Pass)?
         }
-        Event::Report { text } => {
+        ModEvent::Report { text } => {
             write_to_clients_errors(text);
             Reply::Pass
         }
-        Event::Approve { name } => approve(engine, name, plugins)?,
-        Event::Tool { tool, input, stage, may_edit } => {
+        ModEvent::Approve { name } => approve(engine, name, plugins)?,
+        ModEvent::Tool { tool, input, stage, may_edit } => {
             let client = Client { plugin_roots: plugins, may_edit: *may_edit };
             reply_to_tool(engine, request, (tool, input), *stage, client).await?
         }
@@ -225,22 +227,22 @@ async fn reply(engine: &Engine, request: &Request) -> Result<(Reply, bool), Erro
 
 async fn reply_to_tool(
     engine: &Engine,
-    Request { session, is_subagent, .. }: &Request,
+    ModRequest { session, is_subagent, .. }: &ModRequest,
     (tool, input): (&str, &Value),
-    stage: Stage,
+    stage: ToolStage,
     client: Client<'_>,
 ) -> Result<Reply, Error> {
     let places = &engine.places;
-    if tool == "Bash" && stage == Stage::Run {
+    if tool == "Bash" && stage == ToolStage::Run {
         return engine
             .record_passed(tool, input["command"].as_str().unwrap_or_default())
             .map(|()| Reply::Pass);
     } else if ["Bash", "Grep", "Read"].contains(&tool) {
         for skill in skills_read_by(input, engine) {
-            Session::activate(places, session, Owner::Skill(&skill), Route::Read)?;
+            Conversation::activate(places, session, Owner::Skill(&skill), Activation::Read)?;
         }
     }
-    let stored = Session::read(places, session)?;
+    let stored = Conversation::read(places, session)?;
     let stored = if *is_subagent { stored } else { stored.outside_subagents() };
     let (names, active) = (stored.names(), stored.active(engine)?);
     Ok(match stage {
@@ -250,11 +252,13 @@ async fn reply_to_tool(
             let call = BashCall { engine, line, is_in_background, active: names };
             call.reply(commands::judge(engine, &active, line, client)?).await?
         }
-        Stage::Call => Reply::Exclude { globs: tools::search_exclusions(engine, &active, input)? },
-        Stage::Check => match tools::judge(engine, &active, tool, input, client.may_edit)? {
+        ToolStage::Call => {
+            Reply::Exclude { globs: tools::search_exclusions(engine, &active, input)? }
+        }
+        ToolStage::Check => match tools::judge(engine, &active, tool, input, client.may_edit)? {
             ToolRuling::Pass => Reply::Pass,
             ToolRuling::MakesTempFile(file) => {
-                Session::add_temp_file(places, session, &file).map(|()| Reply::Pass)?
+                Conversation::add_temp_file(places, session, &file).map(|()| Reply::Pass)?
             }
             ToolRuling::Allow => Reply::Allow,
             ToolRuling::Deny(reason) => Reply::deny(&reason),
@@ -263,7 +267,7 @@ async fn reply_to_tool(
                 Reply::Ask { reason: printable(&reason, &[]) }
             }
         },
-        Stage::Run => {
+        ToolStage::Run => {
             let (skill, command) = (&names.join(", "), &input.to_string());
             engine.record([skillcage_engine::Event::Unconfined { skill, tool, command }])?;
             Reply::Pass
@@ -278,7 +282,11 @@ fn write_to_clients_errors(text: &str) {
 }
 
 /// A plugin's agent is named `PLUGIN:AGENT`, and its instructions are the plugin's words.
-fn activate_plugin_of_agent(engine: &Engine, request: &Request, agent: &str) -> Result<(), Error> {
+fn activate_plugin_of_agent(
+    engine: &Engine,
+    request: &ModRequest,
+    agent: &str,
+) -> Result<(), Error> {
     let places = &engine.places;
     let Some((name, _)) = agent.split_once(':') else { return Ok(()) };
     let load = |root: &PathBuf| Plugin::loaded_from(&real_path(root), places).ok()?;
@@ -286,7 +294,7 @@ fn activate_plugin_of_agent(engine: &Engine, request: &Request, agent: &str) -> 
     // One that cannot be found has put its words there all the same.
     let unknown = places.claude_dir().join("plugins").join(name.replace('/', "-"));
     let owner = plugin.as_ref().map_or(Owner::Path(&unknown), Owner::Plugin);
-    Ok(Session::activate(places, &request.session, owner, Route::Read)?)
+    Ok(Conversation::activate(places, &request.session, owner, Activation::Read)?)
 }
 
 fn before_invoking(engine: &Engine, name: &str, prefix: Prefix) -> Result<(Reply, bool), Error> {

@@ -30,7 +30,7 @@ impl Versioned for Receipt {
 }
 
 /// A file's new bytes, or none to remove it.
-pub type Change = (PathBuf, Option<Vec<u8>>);
+pub type FileEdit = (PathBuf, Option<Vec<u8>>);
 
 /// What to do where the user's settings have switched skills' commands off.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -114,7 +114,7 @@ impl Installation {
     }
 
     /// What installing would change.
-    pub fn additions(&self, shell_off: ShellOff) -> Result<Vec<Change>, InputError> {
+    pub fn additions(&self, shell_off: ShellOff) -> Result<Vec<FileEdit>, InputError> {
         if settings::turns_shell_off(&settings::parse(&self.settings)?)
             && !settings::delegates(&self.policy)
             && shell_off == ShellOff::Keep
@@ -126,7 +126,7 @@ impl Installation {
                 format!("{SHELL_OFF} is already true, so {advice}"),
             ));
         }
-        let mut changes: Vec<Change> = mod_files(&self.mod_dir)?
+        let mut changes: Vec<FileEdit> = mod_files(&self.mod_dir)?
             .into_iter()
             .map(|(path, text)| (path, Some(text.into())))
             .collect();
@@ -135,16 +135,16 @@ impl Installation {
             (&self.settings, settings::connected(&self.settings, &self.mod_dir)?),
             (&self.policy, settings::delegated(&self.policy)?),
         ] {
-            changes.extend(
-                (text != file.text()).then(|| (file.path().to_owned(), Some(file.encode(&text)))),
-            );
+            if text != file.text() {
+                changes.push((file.path().to_owned(), Some(file.encode(&text))));
+            }
         }
         changes.retain(|(path, bytes)| fs::read(path).ok() != *bytes);
         Ok(changes)
     }
 
     /// Makes the changes of [`Self::additions`].
-    pub fn install(&self, changes: &[Change]) -> Result<(), InputError> {
+    pub fn install(&self, changes: &[FileEdit]) -> Result<(), InputError> {
         self.require_unchanged()?;
         if self.receipt.is_none() {
             let originals = [&self.settings, &self.policy]
@@ -159,7 +159,7 @@ impl Installation {
     }
 
     /// What uninstalling would change, if it is installed.
-    pub fn removals(&self) -> Result<Option<Vec<Change>>, InputError> {
+    pub fn removals(&self) -> Result<Option<Vec<FileEdit>>, InputError> {
         let Some(receipt) = &self.receipt else { return Ok(None) };
         let mut changes = Vec::new();
         for file in [&self.policy, &self.settings].into_iter().filter(|file| file.path().exists()) {
@@ -192,7 +192,7 @@ impl Installation {
     }
 
     /// Makes the changes of [`Self::removals`].
-    pub fn uninstall(&self, changes: &[Change]) -> Result<(), InputError> {
+    pub fn uninstall(&self, changes: &[FileEdit]) -> Result<(), InputError> {
         self.require_unchanged()?;
         apply(changes)?;
         if self.mod_dir.exists() {
@@ -221,7 +221,7 @@ impl Installation {
     }
 }
 
-fn apply(changes: &[Change]) -> Result<(), InputError> {
+fn apply(changes: &[FileEdit]) -> Result<(), InputError> {
     changes.iter().try_for_each(|(path, bytes)| match bytes {
         Some(bytes) => replace_file(path, bytes),
         None => fs::remove_file(path).map_err(|error| InputError::in_file(path, error)),

@@ -6,7 +6,7 @@ use skillcage_engine::base::SourceFile;
 use skillcage_engine::skill::{Part, PartKind, discover, discover_plugins};
 use skillcage_engine::{Error, Owner, Planner, Skill};
 
-use super::gate::{Gate, Prefix, can_be_confined, hooks_of};
+use super::gate::{Admission, Prefix, can_be_confined, hooks_of};
 use super::prefix::agents_with_hooks;
 
 /// A plugin, skill or subagent that has hooks, servers, monitors or mods.
@@ -44,7 +44,7 @@ pub fn starters(planner: &Planner) -> Result<Vec<Starter>, Error> {
         .chain(skills.iter().map(|skill| (Owner::Skill(skill), hooks_of(skill))))
         .chain(agents.iter().map(of_agent));
     let describe = |(owner, parts): (Owner<'_>, Vec<Part>)| {
-        let gate = Gate::of(planner, owner, Prefix::Available)?;
+        let gate = Admission::of(planner, owner, Prefix::Available)?;
         let those = |is_meant: &dyn Fn(&Part) -> bool| {
             let mut names =
                 Vec::from_iter(parts.iter().filter(|part| is_meant(part)).map(Part::to_string));

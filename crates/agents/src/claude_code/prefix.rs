@@ -16,7 +16,7 @@ use super::gate::{hooks_of, load_for_hooks, variables_in};
 use super::hook_answers::HookInput;
 use crate::active::is_approved;
 use crate::attribution::Cause;
-use crate::session::{Route, Session};
+use crate::session::{Activation, Conversation};
 
 /// The client starts a server's prefix as one program, so this program has a second name for it.
 const PROGRAM_NAME: &str = "skillcage-shell-prefix";
@@ -39,7 +39,12 @@ impl Started {
         let answer =
             if self.plan.unconfined().is_some() { output } else { input.without_decisions(output) };
         if input.gives_words(&answer, status) {
-            Session::activate(places, &input.session_id, self.cause.owner(), Route::Read)?;
+            Conversation::activate(
+                places,
+                &input.session_id,
+                self.cause.owner(),
+                Activation::Read,
+            )?;
         }
         Ok(answer)
     }
@@ -145,24 +150,8 @@ pub fn start(planner: &Planner, command: &str) -> Result<Option<Started>, Error>
         .filter(is_its_program)
         .filter(|_| !has_hook(&parts, command) && owner.skill().is_none())
         .collect();
-    // The client has put what this server declares into the environment. It is passed on where it
-    // is the declared value, which the gate has judged, and so never one that was only inherited.
-    let declared =
-        servers.iter().filter_map(|server| server.definition["env"].as_object()).flatten();
-    let is_as_declared = |(name, value): &(&String, &Value)| {
-        let expanded = places
-            .env
-            .iter()
-            .fold(value.as_str().unwrap_or_default().to_owned(), |text, (name, value)| {
-                text.replace(&format!("${{{name}}}"), value)
-            });
-        let is_granted = variables_in(value).iter().all(|name| passed.grants().passes_env(name));
-        is_granted && places.env.get(*name) == Some(&expanded)
-    };
-    let mut more = Request {
-        env: declared.filter(is_as_declared).map(|(name, _)| name.clone()).collect(),
-        ..Request::default()
-    };
+    let env = declared_variables(&servers, &passed, places);
+    let mut more = Request { env, ..Request::default() };
     // A skill's hook has this variable too, which skillcage sets only within a plugin.
     let line = if owner.plugin().is_some() {
         command.to_owned()
@@ -185,6 +174,23 @@ pub fn start(planner: &Planner, command: &str) -> Result<Option<Started>, Error>
     let action = if servers.is_empty() { Action::Hook(&call) } else { Action::Server(&call) };
     let plan = planner.plan_granting(Subject { owner, action }, &more)?;
     Ok(Some(Started { plan, cause, input, parsed_input }))
+}
+
+/// The client has put what a server declares into the environment. A variable is passed on where it has
+/// the declared value, which the gate has judged, and so never one that was only inherited.
+fn declared_variables(servers: &[&Part], plan: &Plan, places: &Places) -> Vec<String> {
+    let declared =
+        servers.iter().filter_map(|server| server.definition["env"].as_object()).flatten();
+    let is_as_declared = |(name, value): &(&String, &Value)| {
+        let written = value.as_str().unwrap_or_default().to_owned();
+        let expanded = places
+            .env
+            .iter()
+            .fold(written, |text, (name, value)| text.replace(&format!("${{{name}}}"), value));
+        let is_granted = variables_in(value).iter().all(|name| plan.grants().passes_env(name));
+        is_granted && places.env.get(*name) == Some(&expanded)
+    };
+    declared.filter(is_as_declared).map(|(name, _)| name.clone()).collect()
 }
 
 fn read_input() -> Result<Vec<u8>, InputError> {

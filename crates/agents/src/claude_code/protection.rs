@@ -21,7 +21,7 @@ const USER_MOD_ID: &str = "skillcage@inline";
 type Fault = (String, &'static str);
 
 /// The client's settings files, from the weakest to the strongest.
-struct Settings<'a> {
+struct ClientSettings<'a> {
     planner: &'a Planner,
     files: Vec<(&'a Path, Value)>,
 }
@@ -35,7 +35,7 @@ pub fn check(planner: &Planner) -> Option<Protection> {
         .filter(|path| path.extension().is_some_and(|found| found == "json"));
     let files =
         paths.filter_map(|path| Some((path.as_path(), SourceFile::read(path).ok()?.json().ok()?)));
-    let settings = Settings { planner, files: files.collect() };
+    let settings = ClientSettings { planner, files: files.collect() };
     let mut faults = settings.faults_of_installation()?;
     faults.extend(settings.weakenings());
     let starters = plugins::starters(planner).unwrap_or_default();
@@ -81,7 +81,7 @@ pub fn check(planner: &Planner) -> Option<Protection> {
     Some(Protection { is_managed: settings.is_deployed(), checks })
 }
 
-impl Settings<'_> {
+impl ClientSettings<'_> {
     fn is_managed(&self, path: &Path) -> bool {
         path.starts_with(self.planner.places.managed_claude_dir())
     }

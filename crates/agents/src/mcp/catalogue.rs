@@ -17,12 +17,12 @@ use crate::answer::{CallResult, explained, render, run_call};
 use crate::invoker::Invoker;
 
 /// The files of the skills that the user or the model has loaded.
-pub type Loaded = Mutex<BTreeSet<PathBuf>>;
+pub type LoadedSkills = Mutex<BTreeSet<PathBuf>>;
 
 /// Why a call gave no result, for the model.
-pub struct Refusal(pub String);
+pub struct ToolFailure(pub String);
 
-impl<E: Into<Error>> From<E> for Refusal {
+impl<E: Into<Error>> From<E> for ToolFailure {
     fn from(error: E) -> Self {
         Self(explained(&error.into()))
     }
@@ -37,7 +37,7 @@ pub struct Instructions {
 
 pub struct Catalogue<'a> {
     pub engine: &'a Engine,
-    pub loaded: &'a Loaded,
+    pub loaded: &'a LoadedSkills,
 }
 
 impl Catalogue<'_> {
@@ -46,7 +46,7 @@ impl Catalogue<'_> {
         &self,
         invoker: Invoker,
         path: Option<&str>,
-    ) -> Result<Vec<(String, String)>, Refusal> {
+    ) -> Result<Vec<(String, String)>, ToolFailure> {
         let Planner { places, policy, .. } = &**self.engine;
         let applies = |skill: &Skill| {
             let globs = skill.frontmatter.paths();
@@ -80,10 +80,13 @@ impl Catalogue<'_> {
         invoker: Invoker,
         name: &str,
         arguments: &str,
-    ) -> Result<Instructions, Refusal> {
+    ) -> Result<Instructions, ToolFailure> {
         let skill = self.find(name)?;
         if !invoker.may_invoke(self.engine, &skill) {
-            return Err(Refusal(format!("the {} may not invoke the skill {name}", invoker.name())));
+            return Err(ToolFailure(format!(
+                "the {} may not invoke the skill {name}",
+                invoker.name()
+            )));
         }
         let text = render(self.engine, &skill, &Arguments::from_raw(arguments)).await?;
         self.loaded
@@ -94,7 +97,7 @@ impl Catalogue<'_> {
         Ok(Instructions { text, context, agent })
     }
 
-    pub fn read(&self, name: &str, relative: &str) -> Result<String, Refusal> {
+    pub fn read(&self, name: &str, relative: &str) -> Result<String, ToolFailure> {
         let skill = self.find_loaded(name)?;
         let access =
             self.engine.file_access(&self.engine.plan(Subject::of(&skill, Action::FileTool))?)?;
@@ -106,12 +109,13 @@ impl Catalogue<'_> {
         let path = skill.dir.join(relative).canonicalize().ok().filter(is_bundled);
         let decision = if path.is_some() { ReadDecision::Allowed } else { ReadDecision::Refused };
         self.engine.record([Event::Read { skill: name, path: relative, decision }])?;
-        let path = path
-            .ok_or_else(|| Refusal(format!("the skill {name} has no readable file {relative}")))?;
+        let path = path.ok_or_else(|| {
+            ToolFailure(format!("the skill {name} has no readable file {relative}"))
+        })?;
         Ok(mask(SourceFile::read_within(skill.bundle_root(), &path)?.text()))
     }
 
-    pub(crate) async fn run(&self, name: &str, command: &str) -> Result<CallResult, Refusal> {
+    pub(crate) async fn run(&self, name: &str, command: &str) -> Result<CallResult, ToolFailure> {
         let (skill, call) = (self.find_loaded(name)?, ScriptCall::Line(command.into()));
         Ok(run_call(
             self.engine,
@@ -122,23 +126,23 @@ impl Catalogue<'_> {
     }
 
     /// By name only: a path would let the model write itself a skill.
-    fn find(&self, name: &str) -> Result<Skill, Refusal> {
+    fn find(&self, name: &str) -> Result<Skill, ToolFailure> {
         let candidates = discover(&self.engine.places)?;
         let candidate = candidates.iter().find(|candidate| candidate.name == name);
         Ok(Skill::load(
             candidate
-                .ok_or_else(|| Refusal(format!("there is no skill {name}; see list_skills")))?,
+                .ok_or_else(|| ToolFailure(format!("there is no skill {name}; see list_skills")))?,
             &self.engine.places,
         )?)
     }
 
-    fn find_loaded(&self, name: &str) -> Result<Skill, Refusal> {
+    fn find_loaded(&self, name: &str) -> Result<Skill, ToolFailure> {
         let skill = self.find(name)?;
         let is_loaded = self
             .loaded
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .contains(skill.source.path());
-        if is_loaded { Ok(skill) } else { Err(Refusal(format!("load the skill {name} first"))) }
+        if is_loaded { Ok(skill) } else { Err(ToolFailure(format!("load the skill {name} first"))) }
     }
 }

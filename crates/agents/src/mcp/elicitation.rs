@@ -50,7 +50,7 @@ fn answer_in(result: Option<ElicitResult>) -> Answer {
 }
 
 /// Work on a thread of its own. Dropping it cancels that work.
-pub(super) struct Call<T> {
+pub(super) struct ToolCall<T> {
     /// Tells the request that started it from others.
     request: Value,
     work: JoinHandle<Result<T, String>>,
@@ -58,7 +58,7 @@ pub(super) struct Call<T> {
     _cancel_on_drop: oneshot::Sender<()>,
 }
 
-impl<T: Send + 'static> Call<T> {
+impl<T: Send + 'static> ToolCall<T> {
     /// `work` gets the person to ask, if the client offers one, and a future that means "stop".
     pub(super) fn start(
         context: &RequestContext<RoleServer>,
@@ -81,19 +81,19 @@ impl<T: Send + 'static> Call<T> {
     /// The result of a call that asks nothing.
     pub(super) async fn finish(self, context: &RequestContext<RoleServer>) -> Result<T, String> {
         match Waiting::default().reply(self, context).await? {
-            Reply::Done(result) => Ok(result),
-            Reply::Question(_) => Err("this request cannot ask a question".into()),
+            ToolReply::Done(result) => Ok(result),
+            ToolReply::Question(_) => Err("this request cannot ask a question".into()),
         }
     }
 }
 
 /// What the client is told.
-pub(super) enum Reply<T> {
+pub(super) enum ToolReply<T> {
     Done(T),
     Question(InputRequiredResult),
 }
 
-type CallsByState<T> = HashMap<String, (Call<T>, AnswerSender)>;
+type CallsByState<T> = HashMap<String, (ToolCall<T>, AnswerSender)>;
 
 /// The calls whose question the client has been given as a reply.
 pub(super) struct Waiting<T>(Arc<Mutex<CallsByState<T>>>);
@@ -111,7 +111,7 @@ impl<T: Send + 'static> Waiting<T> {
         state: &str,
         request: &Value,
         responses: Option<InputResponses>,
-    ) -> Result<Call<T>, ErrorData> {
+    ) -> Result<ToolCall<T>, ErrorData> {
         let (call, sender) =
             self.take(state).filter(|(call, _)| call.request == *request).ok_or_else(|| {
                 ErrorData::invalid_params("this request has no such question; call again", None)
@@ -124,22 +124,25 @@ impl<T: Send + 'static> Waiting<T> {
     /// Waits for the call's end, or for a question that has to go back as the reply.
     pub(super) async fn reply(
         &self,
-        mut call: Call<T>,
+        mut call: ToolCall<T>,
         context: &RequestContext<RoleServer>,
-    ) -> Result<Reply<T>, String> {
+    ) -> Result<ToolReply<T>, String> {
         let asks_by_reply = context
             .protocol_version()
             .is_some_and(|version| version.as_str() >= ProtocolVersion::V_2026_07_28.as_str());
         let steps = async move {
             loop {
                 let (form, sender) = tokio::select! {
-                    done = &mut call.work => return done.map_err(|error| error.to_string())?.map(Reply::Done),
+                    done = &mut call.work => return done.map_err(|error| error.to_string())?.map(ToolReply::Done),
                     Some(question) = call.questions.recv() => question,
                 };
                 if asks_by_reply {
                     let forms = [(FIELD.into(), InputRequest::Elicitation(form))].into();
                     let state = self.keep(call, sender);
-                    return Ok(Reply::Question(InputRequiredResult::new(Some(forms), Some(state))));
+                    return Ok(ToolReply::Question(InputRequiredResult::new(
+                        Some(forms),
+                        Some(state),
+                    )));
                 }
                 let sent = context.peer.send_request(ServerRequest::ElicitRequest(form));
                 if let Ok(Ok(ClientResult::ElicitResult(result))) =
@@ -152,7 +155,7 @@ impl<T: Send + 'static> Waiting<T> {
         context.ct.run_until_cancelled(steps).await.ok_or("cancelled")?
     }
 
-    fn keep(&self, call: Call<T>, sender: AnswerSender) -> String {
+    fn keep(&self, call: ToolCall<T>, sender: AnswerSender) -> String {
         let state = random_id();
         let mut calls = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         calls.insert(state.clone(), (call, sender));
@@ -164,7 +167,7 @@ impl<T: Send + 'static> Waiting<T> {
         state
     }
 
-    fn take(&self, state: &str) -> Option<(Call<T>, AnswerSender)> {
+    fn take(&self, state: &str) -> Option<(ToolCall<T>, AnswerSender)> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(state)
     }
 }

@@ -19,8 +19,8 @@ use serde_json::{Value, json};
 use skillcage_engine::{Engine, Launcher, Overrides, Places, read_saved_output};
 use tokio::sync::mpsc;
 
-use self::catalogue::{Catalogue, Loaded, Refusal};
-use self::elicitation::{Call, Reply, Waiting};
+use self::catalogue::{Catalogue, LoadedSkills, ToolFailure};
+use self::elicitation::{ToolCall, ToolReply, Waiting};
 use crate::invoker::Invoker;
 use crate::runtime::block_on;
 
@@ -58,10 +58,10 @@ const RUNNING_TOOL: &str = "run_skill_command";
 
 const MAX_WIND_DOWN: Duration = Duration::from_secs(60);
 
-struct Server {
+struct McpServer {
     launcher: Launcher,
     overrides: Overrides,
-    loaded: Arc<Loaded>,
+    loaded: Arc<LoadedSkills>,
     waiting_tools: Waiting<CallToolResult>,
     waiting_prompts: Waiting<GetPromptResult>,
     /// Each call holds a copy while it works.
@@ -71,7 +71,7 @@ struct Server {
 /// Serves on stdin and stdout, until the client goes away.
 pub async fn serve(launcher: Launcher, overrides: Overrides) -> std::io::Result<()> {
     let (working, mut all_done) = mpsc::channel(1);
-    let server = Server {
+    let server = McpServer {
         launcher,
         overrides,
         loaded: Arc::default(),
@@ -87,18 +87,18 @@ pub async fn serve(launcher: Launcher, overrides: Overrides) -> std::io::Result<
     replies.await?
 }
 
-impl Server {
+impl McpServer {
     /// Reads the policy afresh, and works on a thread of its own. Cancelling ends the sandbox.
     fn start<T: Send + 'static>(
         &self,
         context: &RequestContext<RoleServer>,
         request: Value,
-        job: impl AsyncFnOnce(Catalogue<'_>) -> Result<T, Refusal> + Send + 'static,
-    ) -> Call<T> {
+        job: impl AsyncFnOnce(Catalogue<'_>) -> Result<T, ToolFailure> + Send + 'static,
+    ) -> ToolCall<T> {
         let (launcher, overrides, loaded) =
             (self.launcher, self.overrides.clone(), self.loaded.clone());
         let working = self.working.clone();
-        Call::start(context, request, move |person, cancelled| {
+        ToolCall::start(context, request, move |person, cancelled| {
             let _working = working;
             let work = || {
                 let engine = Engine::new(launcher, Places::current()?, &overrides)?
@@ -107,18 +107,18 @@ impl Server {
                 engine.set_agent("mcp");
                 let work = job(Catalogue { engine: &engine, loaded: &loaded });
                 block_on(engine.until(async { drop(cancelled.await) }, work))
-                    .map_err(|error| Refusal(error.to_string()))?
+                    .map_err(|error| ToolFailure(error.to_string()))?
             };
-            work().map_err(|Refusal(text)| text)
+            work().map_err(|ToolFailure(text)| text)
         })
     }
 }
 
-fn text_argument(arguments: &JsonObject, key: &str) -> Result<Option<String>, Refusal> {
+fn text_argument(arguments: &JsonObject, key: &str) -> Result<Option<String>, ToolFailure> {
     match arguments.get(key) {
         None | Some(Value::Null) => Ok(None),
         Some(Value::String(text)) => Ok(Some(text.clone())),
-        Some(_) => Err(Refusal(format!("`{key}` must be a string"))),
+        Some(_) => Err(ToolFailure(format!("`{key}` must be a string"))),
     }
 }
 
@@ -126,9 +126,9 @@ async fn use_tool(
     catalogue: Catalogue<'_>,
     tool: &str,
     arguments: &JsonObject,
-) -> Result<CallToolResult, Refusal> {
+) -> Result<CallToolResult, ToolFailure> {
     let optional = |key| text_argument(arguments, key);
-    let required = |key| optional(key)?.ok_or_else(|| Refusal(format!("`{key}` is missing")));
+    let required = |key| optional(key)?.ok_or_else(|| ToolFailure(format!("`{key}` is missing")));
     Ok(match tool {
         "list_skills" => {
             let skills = catalogue.list(Invoker::Model, optional("path")?.as_deref())?;
@@ -154,11 +154,12 @@ async fn use_tool(
             let offset = arguments.get("offset").map_or(Some(0), |offset| {
                 offset.as_u64().or_else(|| offset.as_str()?.parse().ok())
             });
-            let offset = offset.ok_or_else(|| Refusal("`offset` must be a whole number".into()))?;
+            let offset =
+                offset.ok_or_else(|| ToolFailure("`offset` must be a whole number".into()))?;
             let part =
                 read_saved_output(&catalogue.engine.places, required("file")?.as_ref(), offset);
             let (text, next) =
-                part.map_err(|error| Refusal(format!("that output is not kept: {error}")))?;
+                part.map_err(|error| ToolFailure(format!("that output is not kept: {error}")))?;
             CallToolResult::structured(json!({"text": text, "next_offset": next}))
         }
         _ => match catalogue.run(&required("name")?, &required("command")?).await? {
@@ -168,7 +169,7 @@ async fn use_tool(
     })
 }
 
-impl ServerHandler for Server {
+impl ServerHandler for McpServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_prompts().enable_tools().build())
             .with_server_info(Implementation::new("skillcage", env!("CARGO_PKG_VERSION")))
@@ -220,8 +221,8 @@ impl ServerHandler for Server {
             }),
         };
         Ok(match self.waiting_tools.reply(call, &context).await {
-            Ok(Reply::Done(result)) => result.into(),
-            Ok(Reply::Question(question)) => question.into(),
+            Ok(ToolReply::Done(result)) => result.into(),
+            Ok(ToolReply::Question(question)) => question.into(),
             Err(text) => CallToolResult::error(vec![ContentBlock::text(text)]).into(),
         })
     }
@@ -263,8 +264,8 @@ impl ServerHandler for Server {
             }),
         };
         match self.waiting_prompts.reply(call, &context).await {
-            Ok(Reply::Done(result)) => Ok(result.into()),
-            Ok(Reply::Question(question)) => Ok(question.into()),
+            Ok(ToolReply::Done(result)) => Ok(result.into()),
+            Ok(ToolReply::Question(question)) => Ok(question.into()),
             Err(text) => Err(ErrorData::invalid_params(text, None)),
         }
     }

@@ -14,7 +14,7 @@ use crate::answer::explained;
 use crate::attribution::{Cause, skills_read_by};
 use crate::commands::{Client, Ruling, judge};
 use crate::executable;
-use crate::session::{DONE, Route, Session};
+use crate::session::{Activation, Conversation, DONE};
 use crate::tools::{self, ToolRuling};
 
 const SHELL_TOOLS: &[&str] = &["Bash", "bash", "run_shell_command"];
@@ -22,7 +22,7 @@ const SKILL_TOOLS: &[&str] = &["activate_skill", "skill"];
 
 /// What all three send. It is a message if it has a `prompt`.
 #[derive(Deserialize)]
-pub struct Event {
+pub struct HookEvent {
     session_id: String,
     /// The sessions of which this one may be a subagent or a fork.
     #[serde(default)]
@@ -41,7 +41,7 @@ pub struct Event {
 }
 
 /// What becomes of a call.
-enum Verdict {
+enum HookDecision {
     Pass,
     /// The agent runs this command instead.
     Rewrite(String),
@@ -51,7 +51,7 @@ enum Verdict {
 }
 
 /// The reply for the agent, or why the call is refused.
-pub fn respond(agent: Agent, places: &Places, event: &Event) -> Result<Value, String> {
+pub fn respond(agent: Agent, places: &Places, event: &HookEvent) -> Result<Value, String> {
     if event.protocol.is_some_and(|protocol| protocol != executable::PROTOCOL) {
         return Err("skillcage: the plugin is from a release that this program cannot work with; see `skillcage doctor`".into());
     } else if event.is_start {
@@ -67,10 +67,12 @@ pub fn respond(agent: Agent, places: &Places, event: &Event) -> Result<Value, St
         decide(&planner, agent, event)
     };
     let command = match verdict().map_err(|error| explained(&error))? {
-        Verdict::Exclude(files) if agent == Agent::OpenCode => return Ok(json!({"hidden": files})),
-        Verdict::Pass | Verdict::Exclude(_) => return Ok(json!({})),
-        Verdict::Refuse(reason) => return Err(format!("skillcage: {reason}")),
-        Verdict::Rewrite(command) => command,
+        HookDecision::Exclude(files) if agent == Agent::OpenCode => {
+            return Ok(json!({"hidden": files}));
+        }
+        HookDecision::Pass | HookDecision::Exclude(_) => return Ok(json!({})),
+        HookDecision::Refuse(reason) => return Err(format!("skillcage: {reason}")),
+        HookDecision::Rewrite(command) => command,
     };
     let input = json!({"command": command});
     Ok(match agent {
@@ -84,26 +86,30 @@ pub fn respond(agent: Agent, places: &Places, event: &Event) -> Result<Value, St
     })
 }
 
-fn decide(planner: &Planner, agent: Agent, event: &Event) -> Result<Verdict, Error> {
+fn decide(planner: &Planner, agent: Agent, event: &HookEvent) -> Result<HookDecision, Error> {
     let (places, id, input) = (&planner.places, &event.session_id, &event.tool_input);
-    Session::inherit(places, id, &event.parents)?;
+    Conversation::inherit(places, id, &event.parents)?;
     if let Some(prompt) = &event.prompt {
-        Session::hear_message(places, id, prompt)?;
+        Conversation::hear_message(places, id, prompt)?;
     }
     for skill in invoked_by(event, places)?.into_iter().chain(skills_read_by(input, planner)) {
-        Session::activate(places, id, Owner::Skill(&skill), Route::Invoked)?;
+        Conversation::activate(places, id, Owner::Skill(&skill), Activation::Invoked)?;
     }
     if event.prompt.is_some() {
-        return Ok(Verdict::Pass);
+        return Ok(HookDecision::Pass);
     }
-    let active = Session::read(places, id)?.active(planner)?;
+    let active = Conversation::read(places, id)?.active(planner)?;
     match input["command"].as_str().filter(|_| SHELL_TOOLS.contains(&&*event.tool_name)) {
         Some(line) => decide_on_command(planner, &active, (agent, event), line),
         None => decide_on_tool(planner, &active, event),
     }
 }
 
-fn decide_on_tool(planner: &Planner, active: &Active, event: &Event) -> Result<Verdict, Error> {
+fn decide_on_tool(
+    planner: &Planner,
+    active: &Active,
+    event: &HookEvent,
+) -> Result<HookDecision, Error> {
     let (tool, input) = (event.tool_name.as_str(), &event.tool_input);
     let calls = match tool {
         "apply_patch" => {
@@ -115,33 +121,33 @@ fn decide_on_tool(planner: &Planner, active: &Active, event: &Event) -> Result<V
         match tools::judge(planner, active, tool, &input, false)? {
             ToolRuling::Pass | ToolRuling::Allow => {}
             ToolRuling::MakesTempFile(file) => {
-                Session::add_temp_file(&planner.places, &event.session_id, &file)?;
+                Conversation::add_temp_file(&planner.places, &event.session_id, &file)?;
             }
-            ToolRuling::Deny(reason) => return Ok(Verdict::Refuse(reason)),
+            ToolRuling::Deny(reason) => return Ok(HookDecision::Refuse(reason)),
             ToolRuling::Ask(fact) => {
-                return Ok(Verdict::Refuse(format!(
+                return Ok(HookDecision::Refuse(format!(
                     "{fact}. The user can grant more with `skillcage allow`, or say \"{DONE}\""
                 )));
             }
         }
     }
     Ok(match tool {
-        "grep" => Verdict::Exclude(
+        "grep" => HookDecision::Exclude(
             tools::secrets_in_search(planner, active, input)?
                 .iter()
                 .map(|path| path.display().to_string())
                 .collect(),
         ),
-        _ => Verdict::Pass,
+        _ => HookDecision::Pass,
     })
 }
 
 fn decide_on_command(
     planner: &Planner,
     active: &Active,
-    (agent, event): (Agent, &Event),
+    (agent, event): (Agent, &HookEvent),
     line: &str,
-) -> Result<Verdict, Error> {
+) -> Result<HookDecision, Error> {
     let (places, input) = (&planner.places, &event.tool_input);
     // The model chooses this folder, so it must not become the project.
     let dir = ["workdir", "dir_path"]
@@ -155,20 +161,22 @@ fn decide_on_command(
         &dir.as_ref().map_or(line.to_owned(), |dir| format!("cd {} || exit\n{line}", quoted(dir)));
     let back = dir.map(|_| format!("cd {} && ", quoted(&places.cwd))).unwrap_or_default();
     Ok(match judge(planner, active, line, Client::default())? {
-        Ruling::Pass => planner.record_passed(&event.tool_name, line).map(|()| Verdict::Pass)?,
-        Ruling::Deny(reason) => Verdict::Refuse(reason),
+        Ruling::Pass => {
+            planner.record_passed(&event.tool_name, line).map(|()| HookDecision::Pass)?
+        }
+        Ruling::Deny(reason) => HookDecision::Refuse(reason),
         Ruling::NeedsPerson { reason, .. } => {
-            Verdict::Refuse(format!("{reason}, so only the user can run it"))
+            HookDecision::Refuse(format!("{reason}, so only the user can run it"))
         }
         Ruling::Confine(_) => {
-            Verdict::Rewrite(back + &confined_command(agent, &event.session_id, line)?)
+            HookDecision::Rewrite(back + &confined_command(agent, &event.session_id, line)?)
         }
     })
 }
 
 /// Whose the command of `skillcage confine` is. It is judged again, since a model can write that line too.
 pub fn command_owner(planner: &Planner, session: &str, line: &str) -> Result<Cause, Error> {
-    let active = Session::read(&planner.places, session)?.active(planner)?;
+    let active = Conversation::read(&planner.places, session)?.active(planner)?;
     let reason = match judge(planner, &active, line, Client::default())? {
         Ruling::Confine(confined) => return Ok(confined.cause),
         Ruling::Pass => "no skill is active in this session any more".to_owned(),
@@ -193,7 +201,7 @@ fn confined_command(agent: Agent, session: &str, line: &str) -> Result<String, I
 }
 
 /// A skill is invoked by its tool, or by `$name` or `/name` in a message.
-fn invoked_by(event: &Event, places: &Places) -> Result<Vec<Skill>, InputError> {
+fn invoked_by(event: &HookEvent, places: &Places) -> Result<Vec<Skill>, InputError> {
     let typed = event
         .prompt
         .iter()

@@ -1,6 +1,6 @@
 //! Puts the hook into an agent's configuration, and takes it out again.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 // Unlike JSON's, this map keeps the order of the user's keys.
 use serde_yaml::{Mapping, Value};
@@ -9,45 +9,20 @@ use skillcage_engine::base::{InputError, SourceFile};
 use skillcage_engine::sandbox::Capability;
 use skillcage_engine::{Places, replace_file};
 
+use super::hook_command::{OPENCODE_PLUGIN, hook_command, hook_ending, hook_events};
 use super::{Agent, managed};
 use crate::executable;
 use crate::protection::Protection;
 
-pub(super) const OPENCODE_PLUGIN: &str =
-    include_str!("../../../../integrations/opencode/skillcage.js");
-/// Gemini CLI lets a call through at any other status than this.
-const FAIL_CLOSED: &str = " || exit 2";
-
-pub(super) fn hook_ending(agent: Agent) -> String {
-    format!(" hook {}{FAIL_CLOSED}", agent.name())
-}
-
-pub(super) fn hook_command(agent: Agent, executable: &Path) -> String {
-    format!(
-        "{}{}",
-        shlex::try_quote(&executable.to_string_lossy()).unwrap_or_default(),
-        hook_ending(agent)
-    )
-}
-
-/// That before a tool call, and that before a prompt.
-pub(super) fn hook_events(agent: Agent) -> [&'static str; 2] {
-    if agent == Agent::Codex {
-        ["PreToolUse", "UserPromptSubmit"]
-    } else {
-        ["BeforeTool", "BeforeAgent"]
-    }
-}
-
 /// The one file that connects an agent to skillcage.
-pub struct Connection {
+pub struct AgentSettings {
     agent: Agent,
     /// As it is now. Empty if there is none.
     pub file: SourceFile,
     executable: PathBuf,
 }
 
-impl Connection {
+impl AgentSettings {
     /// Reads it.
     pub fn find(agent: Agent, places: &Places) -> Result<Self, InputError> {
         let paths = match agent {
@@ -131,14 +106,14 @@ impl Connection {
 /// For `doctor`. `None` if skillcage is not installed in that agent.
 pub fn check(agent: Agent, places: &Places) -> Option<Protection> {
     let (connection, deployed) =
-        (Connection::find(agent, places).ok(), managed::is_working(agent, places));
+        (AgentSettings::find(agent, places).ok(), managed::is_working(agent, places));
     let text = |path: PathBuf| {
         SourceFile::read(&path)
             .map(|file| file.text().replace([' ', '\n', '\t'], ""))
             .unwrap_or_default()
     };
     let is_connected =
-        |own: &Connection| !own.disconnected().is_ok_and(|without| without == own.file.text());
+        |own: &AgentSettings| !own.disconnected().is_ok_and(|without| without == own.file.text());
     let connection = connection.filter(|own| deployed.is_none() && is_connected(own));
     if connection.is_none() && deployed.is_none() {
         return None;

@@ -7,7 +7,10 @@ use serde_json::json;
 use skillcage_engine::Places;
 
 use super::Agent;
-use super::install::{OPENCODE_PLUGIN, hook_command, hook_ending, hook_events};
+use super::hook_command::OPENCODE_PLUGIN;
+use super::hook_command::hook_command;
+use super::hook_command::hook_ending;
+use super::hook_command::hook_events;
 use crate::executable::{filled_in, is_this_program, works_with_this_program};
 
 pub(super) const REMEDY: &str =

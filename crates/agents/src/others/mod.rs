@@ -2,6 +2,7 @@
 
 mod agent;
 pub mod hook;
+mod hook_command;
 pub mod install;
 pub mod managed;
 

@@ -25,7 +25,7 @@ const OF_A_NEW_REPOSITORY: &[&str] = &[
 ];
 const NETWORK_SCHEMES: &[&str] = &["git://", "http://", "https://", "ssh://"];
 
-struct Check<'a> {
+struct SettingsCheck<'a> {
     access: &'a Access,
     repository: &'a Repository,
     is_new: bool,
@@ -54,7 +54,7 @@ pub(crate) fn objections_to_settings(
     let named = if is_new { &new } else { &old }.iter().filter(|one| one.is("remote", "url"));
     let remotes =
         named.filter_map(|one| one.subsection.as_deref()).chain([b".".as_slice()]).collect();
-    let check = Check { access, repository, is_new, remotes };
+    let check = SettingsCheck { access, repository, is_new, remotes };
     // Of two values for one key the last counts, so their order matters too.
     let weighty = |settings: &[Setting]| -> Vec<Setting> {
         settings.iter().filter(|one| !check.is_harmless(one)).cloned().collect()
@@ -76,7 +76,7 @@ pub(crate) fn objections_to_settings(
     objections
 }
 
-impl Check<'_> {
+impl SettingsCheck<'_> {
     fn is_harmless(&self, setting: &Setting) -> bool {
         let middle = if setting.subsection.is_some() { "*." } else { "" };
         let name = format!("{}.{middle}{}", setting.section, setting.key);

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::PoisonError;
 
 use rustix::io::Errno;
-use skillcage_files::{Entry, Refusal, State};
+use skillcage_files::{Entry, FileRefusal, State};
 use skillcage_grants::{
     ChangeFacts, FileReason, GitFile, GitPath, Kind, Ownership, PathChange, SettledFacts, Shape,
     is_temporary_name,
@@ -66,7 +66,7 @@ impl ChangeFacts for Live {
 impl Live {
     /// Whose the path was when the call began, or else whether the call has made it.
     pub(super) fn ownership(&mut self, path: &Path) -> Ownership {
-        let now = super::version::Version::at(path);
+        let now = super::version::FileVersion::at(path);
         let record = self.journal.records.get(path).filter(|record| record.is_intact_as(now));
         match record
             .map(|record| record.is_hidden || (record.before != State::Absent && !record.was_owned))
@@ -99,7 +99,7 @@ impl Live {
     }
 
     /// Outside what the skill can see, an error must not tell which folders exist.
-    pub(super) fn reach<'a>(&mut self, path: &'a Path) -> Result<Entry<'a>, Refusal> {
+    pub(super) fn reach<'a>(&mut self, path: &'a Path) -> Result<Entry<'a>, FileRefusal> {
         let errno = match Entry::at(path) {
             Ok(entry) => return Ok(entry),
             Err(errno) => errno,
@@ -123,12 +123,16 @@ impl Live {
         let is_in_sight = rules.in_temp_dir(path).is_some()
             || rules.is_write_granted(path)
             || self.may_read(parent).is_ok();
-        Err(if is_in_sight { errno.into() } else { Refusal::write(path)(FileReason::NotGranted) })
+        Err(if is_in_sight {
+            errno.into()
+        } else {
+            FileRefusal::write(path)(FileReason::NotGranted)
+        })
     }
 
     /// Whether `path` may become `after`.
-    pub(super) fn admit(&mut self, path: &Path, after: Shape<'_>) -> Result<Admitted, Refusal> {
-        self.decide(path, after).map_err(Refusal::write(path))
+    pub(super) fn admit(&mut self, path: &Path, after: Shape<'_>) -> Result<Admitted, FileRefusal> {
+        self.decide(path, after).map_err(FileRefusal::write(path))
     }
 
     fn decide(&mut self, path: &Path, after: Shape<'_>) -> Result<Admitted, FileReason> {
@@ -297,11 +301,11 @@ impl Live {
         &mut self,
         path: &Path,
         mut objections: Vec<String>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FileRefusal> {
         objections.retain(|clause| !self.agreed.contains(clause));
         let Some(words) = joined(&objections) else { return Ok(()) };
         self.raised.insert(words.clone(), objections);
-        Err(Refusal::write(path)(FileReason::Objection(words)))
+        Err(FileRefusal::write(path)(FileReason::Objection(words)))
     }
 
     /// Saves what is at an admitted path, and writes that down.
@@ -310,7 +314,7 @@ impl Live {
         entry: &Entry<'_>,
         admitted: &Admitted,
         fate: Fate,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FileRefusal> {
         self.prepare_unflushed(entry, admitted, fate)?;
         self.journal.flush().map_err(not_saved(entry.path))
     }
@@ -320,7 +324,7 @@ impl Live {
         entry: &Entry<'_>,
         admitted: &Admitted,
         fate: Fate,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FileRefusal> {
         let path = entry.path;
         let kind = match admitted {
             Admitted::Real(kind) | Admitted::Temporary(kind) => *kind,
@@ -348,6 +352,6 @@ fn has_work_tree(git_dir: &Path) -> bool {
     !pointer.trim().is_empty() && git_dir.join(pointer.trim_end()).exists()
 }
 
-pub(super) fn not_saved(path: &Path) -> impl FnOnce(io::Error) -> Refusal {
-    move |error| Refusal::write(path)(FileReason::NotSaved(error.to_string()))
+pub(super) fn not_saved(path: &Path) -> impl FnOnce(io::Error) -> FileRefusal {
+    move |error| FileRefusal::write(path)(FileReason::NotSaved(error.to_string()))
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use skillcage_files::{State, StoredPath};
 
-use super::version::Version;
+use super::version::FileVersion;
 
 /// What the call takes to be at a path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub(super) struct Draft {
     pub objection: Option<String>,
     /// The draft as it was last judged, and whether it landed then.
     #[serde(skip)]
-    pub judged: Option<(Drafted, Option<Version>, bool)>,
+    pub judged: Option<(Drafted, Option<FileVersion>, bool)>,
 }
 
 impl Draft {

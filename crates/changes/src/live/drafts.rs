@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use skillcage_base::make_private_dir;
 use skillcage_files::{
-    Attribute, BYTES_PER_ENTRY, Entry, Performed, Refusal, State, copy_content, open_filtered,
+    Attribute, BYTES_PER_ENTRY, Entry, FileRefusal, Performed, State, copy_content, open_filtered,
     open_to_read, read_file, remove_tree, set_attribute,
 };
 use skillcage_git::mode;
@@ -21,8 +21,8 @@ use super::admission::{Admitted, file_shape, not_saved};
 use super::draft_record::{Draft, Drafted};
 use super::journal::Fate;
 use super::names::link_end;
-use super::staged::Staged;
-use super::version::Version;
+use super::staged::StagedFile;
+use super::version::FileVersion;
 use crate::change::Side;
 use crate::guards::weakening;
 
@@ -37,7 +37,7 @@ impl Live {
     /// The outcome of the last judgement, if the draft has not changed since.
     fn verdict_on(&self, draft: &Draft) -> Option<bool> {
         let (drafted, version, has_landed) = draft.judged.as_ref()?;
-        (*drafted == draft.drafted && *version == Version::at(&self.draft_file(&draft.path)))
+        (*drafted == draft.drafted && *version == FileVersion::at(&self.draft_file(&draft.path)))
             .then_some(*has_landed)
     }
 
@@ -61,14 +61,14 @@ impl Live {
 
     pub(super) fn measure_drafts(&mut self) {
         let size = |path: &PathBuf| {
-            Version::at(&self.draft_file(path))
+            FileVersion::at(&self.draft_file(path))
                 .map_or(0, |version| version.size())
                 .max(BYTES_PER_ENTRY)
         };
         self.drafted_bytes = self.drafts.keys().map(size).fold(0, u64::saturating_add);
     }
 
-    fn set_draft(&mut self, path: &Path, drafted: Drafted) -> Result<(), Refusal> {
+    fn set_draft(&mut self, path: &Path, drafted: Drafted) -> Result<(), FileRefusal> {
         let earlier = self.drafts.get(path).filter(|_| self.has_draft(path));
         let before =
             earlier.map_or_else(|| State::at(path), |earlier| Ok(earlier.before.clone()))?;
@@ -88,14 +88,18 @@ impl Live {
     }
 
     /// For a removal or a link, which is whole at once.
-    pub(super) fn draft(&mut self, path: &Path, drafted: Drafted) -> Result<Performed, Refusal> {
+    pub(super) fn draft(
+        &mut self,
+        path: &Path,
+        drafted: Drafted,
+    ) -> Result<Performed, FileRefusal> {
         self.set_draft(path, drafted)?;
         remove_tree(&self.draft_file(path))?;
         self.land(path);
         Ok(Performed::draft(None))
     }
 
-    pub(super) fn hold_removal(&mut self, path: &Path) -> Result<(), Refusal> {
+    pub(super) fn hold_removal(&mut self, path: &Path) -> Result<(), FileRefusal> {
         self.set_draft(path, Drafted::Nothing)?;
         self.drafts.entry(path.to_owned()).and_modify(|draft| draft.is_frozen = true);
         Ok(remove_tree(&self.draft_file(path))?)
@@ -107,7 +111,7 @@ impl Live {
         content: &Path,
         mode: u32,
         objection: &str,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FileRefusal> {
         self.start_file(path, Some(content), mode)?;
         self.drafts.entry(path.to_owned()).and_modify(|draft| {
             (draft.is_frozen, draft.objection) = (true, Some(objection.to_owned()))
@@ -120,7 +124,7 @@ impl Live {
         path: &Path,
         content: &Path,
         mode: u32,
-    ) -> Result<Performed, Refusal> {
+    ) -> Result<Performed, FileRefusal> {
         self.start_file(path, Some(content), mode)?;
         self.land(path);
         Ok(Performed::draft(None))
@@ -131,7 +135,7 @@ impl Live {
         path: &Path,
         content: Option<&Path>,
         mode: u32,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FileRefusal> {
         let open = |source: &Path| {
             if self.access.is_filtered(source) {
                 open_filtered(source)
@@ -153,7 +157,7 @@ impl Live {
         path: &Path,
         flags: OFlags,
         mode: u32,
-    ) -> Result<Performed, Refusal> {
+    ) -> Result<Performed, FileRefusal> {
         let has_draft = self.has_draft(path);
         match self.drafted_state(path).map_or_else(|| State::quickly_at(path), Ok)? {
             State::Absent if flags.contains(OFlags::CREATE) => self.start_file(path, None, mode)?,
@@ -161,7 +165,7 @@ impl Live {
             _ if flags.contains(OFlags::CREATE | OFlags::EXCL) => return Err(Errno::EXIST.into()),
             State::File { .. } if has_draft => {}
             State::File { mode, .. } => {
-                self.may_read(path).map_err(Refusal::write(path))?;
+                self.may_read(path).map_err(FileRefusal::write(path))?;
                 self.start_file(path, Some(path).filter(|_| !flags.contains(OFlags::TRUNC)), mode)?;
             }
             _ => return Err(Errno::LOOP.into()),
@@ -174,7 +178,7 @@ impl Live {
         &mut self,
         path: &Path,
         attribute: Attribute,
-    ) -> Result<Performed, Refusal> {
+    ) -> Result<Performed, FileRefusal> {
         match (self.drafted_state(path), attribute) {
             (None | Some(State::Absent), _) => return Err(Errno::NOENT.into()),
             (Some(State::File { .. }), Attribute::Mode(mode)) => {
@@ -190,7 +194,7 @@ impl Live {
 
     /// A shell closes the descriptor that it was given before its command has written anything.
     pub(super) fn land_unless_empty(&mut self, path: &Path) {
-        if Version::at(&self.draft_file(path)).is_some_and(|version| version.size() > 0) {
+        if FileVersion::at(&self.draft_file(path)).is_some_and(|version| version.size() > 0) {
             self.land(path);
         }
     }
@@ -218,7 +222,8 @@ impl Live {
             else {
                 continue;
             };
-            let staged = Staged::vacant(path.parent().unwrap_or(&path), self.journal.call_dir());
+            let staged =
+                StagedFile::vacant(path.parent().unwrap_or(&path), self.journal.call_dir());
             staged.copy(&saved, mode, &entry)?;
             self.prepare(&entry, &Admitted::Draft, Fate::Removed)?;
             staged.place(&entry)?;
@@ -233,15 +238,16 @@ impl Live {
     pub(super) fn land(&mut self, path: &Path) {
         let is_due = |draft: &&Draft| !draft.is_frozen && self.verdict_on(draft).is_none();
         let Some(mut draft) = self.drafts.get(path).filter(is_due).cloned() else { return };
-        let version = Version::at(&self.draft_file(path));
+        let version = FileVersion::at(&self.draft_file(path));
         // Publishing an index lands all drafts, and must not come back to this one.
         self.drafts
             .entry(path.to_owned())
             .and_modify(|draft| draft.judged = Some((draft.drafted.clone(), version, false)));
         let landed = self.try_landing(&draft);
         draft.objection = match &landed {
-            Err(Refusal::Denied(Denial::Write {
-                reason: FileReason::Objection(words), ..
+            Err(FileRefusal::Denied(Denial::Write {
+                reason: FileReason::Objection(words),
+                ..
             })) => Some(words.clone()),
             _ => None,
         };
@@ -253,8 +259,9 @@ impl Live {
         self.drafts.insert(path.to_owned(), draft);
     }
 
-    fn try_landing(&mut self, draft: &Draft) -> Result<(), Refusal> {
-        let (path, stays) = (&*draft.path, || Refusal::write(&draft.path)(FileReason::Protected));
+    fn try_landing(&mut self, draft: &Draft) -> Result<(), FileRefusal> {
+        let (path, stays) =
+            (&*draft.path, || FileRefusal::write(&draft.path)(FileReason::Protected));
         let new = match &draft.drafted {
             Drafted::Nothing => None,
             Drafted::File(bits) => Some((git_mode(*bits), self.content_of_draft(path)?)),
@@ -288,69 +295,73 @@ impl Live {
             (Admitted::Draft, Some((_, content)))
                 if path.ends_with(".git") && self.is_true_pointer(path, content) => {}
             (Admitted::Draft, _) => {
-                let rules = &self.access.rules;
-                let is_granted = rules.is_write_granted(path) && rules.git_path(path).is_none();
                 // A link must not lend a protected name to a file that is free to write.
-                let leads_to_free =
-                    matches!(shape, Shape::Link { .. }) && !rules.is_protected(&end);
-                // `git checkout` removes a file before it writes the other version.
-                let saved = self.journal.saved_file(path);
-                let first = if saved.exists() { real_version(&saved)? } else { present.clone() };
-                let is_known = |(mode, content): &(u32, Vec<u8>)| {
-                    self.history.holds(rules, path, *mode, content)
-                };
-                let is_own = || new.is_none() && self.journal.intact(path).is_some();
-                if !is_granted
-                    || leads_to_free
-                    || !(new == first
-                        || is_own()
-                        || new.as_ref().or(present.as_ref()).is_some_and(is_known))
-                {
+                if matches!(shape, Shape::Link { .. }) && !self.access.rules.is_protected(&end) {
                     return Err(stays());
                 }
-                let content = |version: &Option<(u32, Vec<u8>)>| {
-                    version.as_ref().map(|(_, content)| content.clone())
-                };
-                let first = first.filter(|_| {
-                    saved.exists()
-                        || !self
-                            .journal
-                            .intact(path)
-                            .is_some_and(|record| record.before == State::Absent)
-                });
-                let weakens = weakening(path, content(&first).as_deref(), content(&new).as_deref());
-                let adds_hook = first.is_none() && new.is_some() && self.is_git_hook(path);
-                self.object(
-                    path,
-                    weakens
-                        .or(adds_hook.then_some("it adds a hook"))
-                        .map(str::to_owned)
-                        .into_iter()
-                        .collect(),
-                )?;
+                self.check_protected_version(path, present.as_ref(), new.as_ref())?;
             }
             _ => {}
         }
-        let Some((_, content)) = new else {
-            return self.unlink(&entry, &Admitted::Draft).map(drop);
-        };
-        self.prepare(&entry, &Admitted::Draft, Fate::Removed)?;
-        let staged = Staged::vacant(path.parent().unwrap_or(path), self.journal.call_dir());
+        match new {
+            Some((_, content)) => self.put_in_place(draft, &entry, &content),
+            None => self.unlink(&entry, &Admitted::Draft).map(drop),
+        }
+    }
+
+    /// A protected file may change only to a version that the repository has had, and that weakens nothing.
+    fn check_protected_version(
+        &mut self,
+        path: &Path,
+        present: Option<&(u32, Vec<u8>)>,
+        new: Option<&(u32, Vec<u8>)>,
+    ) -> Result<(), FileRefusal> {
+        let rules = &self.access.rules;
+        let is_granted = rules.is_write_granted(path) && rules.git_path(path).is_none();
+        // `git checkout` removes a file before it writes the other version.
+        let saved = self.journal.saved_file(path);
+        let first = if saved.exists() { real_version(&saved)? } else { present.cloned() };
+        let is_known =
+            |(mode, content): &(u32, Vec<u8>)| self.history.holds(rules, path, *mode, content);
+        let is_own = || new.is_none() && self.journal.intact(path).is_some();
+        if !is_granted
+            || !(new == first.as_ref() || is_own() || new.or(present).is_some_and(is_known))
+        {
+            return Err(FileRefusal::write(path)(FileReason::Protected));
+        }
+        let is_new =
+            || self.journal.intact(path).is_some_and(|record| record.before == State::Absent);
+        let first = first.filter(|_| saved.exists() || !is_new());
+        let (old, new) = (first.as_ref().map(|(_, old)| &**old), new.map(|(_, new)| &**new));
+        let adds_hook = old.is_none() && new.is_some() && self.is_git_hook(path);
+        let objection = weakening(path, old, new).or(adds_hook.then_some("it adds a hook"));
+        self.object(path, objection.map(str::to_owned).into_iter().collect())
+    }
+
+    fn put_in_place(
+        &mut self,
+        draft: &Draft,
+        entry: &Entry,
+        content: &[u8],
+    ) -> Result<(), FileRefusal> {
+        let path = &*draft.path;
+        self.prepare(entry, &Admitted::Draft, Fate::Removed)?;
+        let staged = StagedFile::vacant(path.parent().unwrap_or(path), self.journal.call_dir());
         match &draft.drafted {
             Drafted::Link(target) => staged.symlink(target)?,
             // Nobody else may be given the right to write to it.
             Drafted::File(bits) => drop(staged.write(
-                &content,
+                content,
                 bits & !(self.umask & 0o022) | (entry.mode() & bits),
-                &entry,
+                entry,
             )?),
             Drafted::Nothing => {}
         }
-        Ok(staged.place(&entry)?)
+        Ok(staged.place(entry)?)
     }
 
     /// git was shown its settings without their tokens, and has written them back so.
-    pub(super) fn content_of_draft(&self, path: &Path) -> Result<Vec<u8>, Refusal> {
+    pub(super) fn content_of_draft(&self, path: &Path) -> Result<Vec<u8>, FileRefusal> {
         let content = read_file(&self.draft_file(path), MAX_COMPARED_BYTES)?;
         if !self.access.is_filtered(path) {
             return Ok(content);

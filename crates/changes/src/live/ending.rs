@@ -11,8 +11,8 @@ use skillcage_grants::{Kind, is_database_log};
 use super::Live;
 use super::admission::name_of;
 use super::draft_record::Drafted;
-use super::journal::{Journal, Left, Record};
-use super::staged::Staged;
+use super::journal::{Journal, JournalRecord, Left};
+use super::staged::StagedFile;
 use crate::change::{Change, PathEntry};
 use crate::error::{ChangeError, Result};
 use crate::made::Made;
@@ -61,7 +61,7 @@ impl Live {
 
     /// They were admitted as output by their names.
     fn hold_running_pages(&mut self) -> io::Result<()> {
-        let is_running = |record: &&Record| {
+        let is_running = |record: &&JournalRecord| {
             record.kind == Kind::Output
                 && !self.access.rules.is_write_granted(&record.path)
                 && record.is_intact()
@@ -82,12 +82,12 @@ impl Live {
     /// One that someone else has changed, or has open, is theirs now.
     fn remove_temporaries(&mut self, held: &mut Change) {
         for record in self.journal.records.values().filter(|record| record.left == Left::Unknown) {
-            drop(Staged::vacant(
+            drop(StagedFile::vacant(
                 record.path.parent().unwrap_or(&record.path),
                 self.journal.call_dir(),
             ));
         }
-        let is_left = |record: &&Record| {
+        let is_left = |record: &&JournalRecord| {
             record.is_temporary && record.before == State::Absent && record.is_intact()
         };
         let left: Vec<_> = self
@@ -160,19 +160,20 @@ impl Live {
 
     fn claim_own_files(&self) -> Result<()> {
         let made = Made { rules: &self.access.rules };
-        let is_own = |record: &&Record| {
+        let is_own = |record: &&JournalRecord| {
             (record.before == State::Absent || record.was_owned)
                 && !(record.is_hidden || record.raced || record.kind == Kind::Cache)
                 && made.is_worth_claiming(&record.path, record.kind)
                 && record.is_intact()
         };
-        let version = |record: &Record| Some((record.path.0.clone(), Stamp::at(&record.path)?));
+        let version =
+            |record: &JournalRecord| Some((record.path.0.clone(), Stamp::at(&record.path)?));
         made.claim(self.journal.records.values().filter(is_own).filter_map(version).collect())
     }
 }
 
 /// A file that cannot be read is known by its time.
-fn entry_of(record: &Record, journal: &Journal) -> Option<PathEntry> {
+fn entry_of(record: &JournalRecord, journal: &Journal) -> Option<PathEntry> {
     let path: &Path = &record.path;
     let state_of =
         |file: &Path| State::of_copy(file, path).or_else(|_| State::quickly_at(file)).ok();

@@ -10,7 +10,7 @@ use skillcage_grants::{ChangeFacts, GitFile, GitPath, Kind, OPERATION_FOLDERS};
 use super::Live;
 use super::admission::Admitted;
 use super::journal::Fate;
-use super::staged::Staged;
+use super::staged::StagedFile;
 use crate::change::{Change, GitChange, below};
 use crate::git_checks::{GitText, MAX_CHECKED_BYTES, joined};
 use crate::repositories::mark_checked;
@@ -85,7 +85,7 @@ impl Live {
 
     fn replace(&mut self, path: &Path, content: &[u8]) -> io::Result<()> {
         let entry = Entry::at(path)?;
-        let staged = Staged::vacant(path.parent().unwrap_or(path), self.journal.call_dir());
+        let staged = StagedFile::vacant(path.parent().unwrap_or(path), self.journal.call_dir());
         staged.write(content, entry.mode(), &entry)?;
         self.prepare(&entry, &Admitted::Real(Kind::Git), Fate::Removed)?;
         staged.place(&entry).map(|()| self.journal.end_operation())

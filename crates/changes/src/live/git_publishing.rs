@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use rustix::fs::OFlags;
 use skillcage_base::real_path;
-use skillcage_files::{Entry, Refusal, State, open_to_read, read_file};
+use skillcage_files::{Entry, FileRefusal, State, open_to_read, read_file};
 use skillcage_git::{
     Index, RefMove, Repository, hex, is_large_object_of, is_loose_object_of, parse_packed_refs,
     render_packed_refs, with_tokens,
@@ -18,7 +18,7 @@ use super::Live;
 use super::admission::{Admitted, not_saved};
 use super::draft_record::{Draft, Drafted};
 use super::journal::{Fate, Left};
-use super::staged::Staged;
+use super::staged::StagedFile;
 use crate::change::{below, paths_in};
 use crate::git_checks::{
     GitCheck, MAX_CHECKED_BYTES, Replaced, encode_with_true_times, objections_to_exclusions,
@@ -61,7 +61,7 @@ impl Live {
         repository: &Repository,
         path: &Path,
         objections: Vec<String>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FileRefusal> {
         if objections.is_empty() || self.stop_checking(&repository.common_dir) {
             Ok(())
         } else {
@@ -89,7 +89,7 @@ impl Live {
             && rules.git_path(&git_dir.join("HEAD")).is_some_and(|head| head.git_dir == git_dir)
     }
 
-    pub(super) fn publish(&mut self, git_path: &GitPath, source: &Path) -> Result<(), Refusal> {
+    pub(super) fn publish(&mut self, git_path: &GitPath, source: &Path) -> Result<(), FileRefusal> {
         self.publish_with_mode(git_path, source, State::quickly_at(source)?.mode().unwrap_or(0o644))
     }
 
@@ -99,14 +99,14 @@ impl Live {
         git_path: &GitPath,
         source: &Path,
         draft: &Draft,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FileRefusal> {
         let Drafted::File(mode) = draft.drafted else {
-            return Err(Refusal::write(&draft.path)(FileReason::Protected));
+            return Err(FileRefusal::write(&draft.path)(FileReason::Protected));
         };
         if draft.before != State::Absent
             && (git_path.file().holds_objects() || git_path.file() == GitFile::RefTable)
         {
-            return Err(Refusal::write(&draft.path)(FileReason::Objection(
+            return Err(FileRefusal::write(&draft.path)(FileReason::Objection(
                 "it changes what git has stored".into(),
             )));
         }
@@ -118,7 +118,7 @@ impl Live {
         git_path: &GitPath,
         source: &Path,
         mode: u32,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FileRefusal> {
         let (path, file) = (git_path.path(), git_path.file());
         let (target, repository) = (Entry::at(&path)?, self.repository_of(&git_path.git_dir));
         // The owner must be able to read it, and others get no more than a new file would give them.
@@ -130,7 +130,7 @@ impl Live {
         if file == GitFile::Index {
             self.land_all();
         }
-        let staged = Staged::vacant(&git_path.git_dir, self.journal.call_dir());
+        let staged = StagedFile::vacant(&git_path.git_dir, self.journal.call_dir());
         let is_whole = match file {
             GitFile::Derived => false,
             // LFS stores it again when the file is added.
@@ -178,8 +178,8 @@ impl Live {
         source: &Path,
         target: &Entry<'_>,
         mode: u32,
-        staged: &Staged,
-    ) -> Result<bool, Refusal> {
+        staged: &StagedFile,
+    ) -> Result<bool, FileRefusal> {
         let (path, file) = (target.path, git_path.file());
         if file == GitFile::Pack {
             self.stop_checking(&git_path.git_dir);
@@ -209,7 +209,7 @@ impl Live {
         }
         let words =
             format!("it brings {}, which is not what its name says", git_path.relative.display());
-        Err(Refusal::write(path)(FileReason::Objection(words)))
+        Err(FileRefusal::write(path)(FileReason::Objection(words)))
     }
 
     fn publish_index(
@@ -218,11 +218,11 @@ impl Live {
         source: &Path,
         target: &Entry<'_>,
         mode: u32,
-        staged: Staged,
-    ) -> Result<(), Refusal> {
+        staged: StagedFile,
+    ) -> Result<(), FileRefusal> {
         let (path, git_dir) = (target.path, repository.git_dir.as_path());
         let damaged =
-            || Refusal::write(path)(FileReason::Objection("it damages git's index".into()));
+            || FileRefusal::write(path)(FileReason::Objection("it damages git's index".into()));
         let mut new = Index::from_bytes(
             &read_file(source, MAX_CHECKED_BYTES)?,
             repository.object_format(),
@@ -235,7 +235,11 @@ impl Live {
         let is_change =
             present.as_ref().map_or(!new.entries().is_empty(), |present| !present.means_as(&new));
         if !self.access.rules.writes_git {
-            return if is_change { Err(Refusal::write(path)(FileReason::GitData)) } else { Ok(()) };
+            return if is_change {
+                Err(FileRefusal::write(path)(FileReason::GitData))
+            } else {
+                Ok(())
+            };
         } else if is_change {
             if self.new_repositories.contains_key(&repository.common_dir) {
                 let objections = self.check_of(repository).objections_to_new_index(&new);
@@ -273,7 +277,7 @@ impl Live {
         git_path: &GitPath,
         repository: &Repository,
         content: Vec<u8>,
-    ) -> Result<Vec<u8>, Refusal> {
+    ) -> Result<Vec<u8>, FileRefusal> {
         let path = git_path.path();
         let old = || read_file(&path, MAX_CHECKED_BYTES).unwrap_or_default();
         let is_new = self.new_repositories.contains_key(&repository.common_dir);
@@ -310,7 +314,7 @@ impl Live {
         &mut self,
         repository: &Repository,
         new: &Path,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FileRefusal> {
         if self.stop_checking(&repository.common_dir) {
             return Ok(());
         }
@@ -329,7 +333,7 @@ impl Live {
         git_path: &GitPath,
         repository: &Repository,
         content: Option<Vec<u8>>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FileRefusal> {
         if self.is_unchecked(repository) {
             return Ok(());
         }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, unlinkat};
-use skillcage_files::{Entry, Refusal, read_file, remove_tree};
+use skillcage_files::{Entry, FileRefusal, read_file, remove_tree};
 use skillcage_git::Git;
 use skillcage_grants::{FileReason, GitFile, GitPath, Kind};
 
@@ -22,12 +22,12 @@ impl Live {
         &mut self,
         git_path: &GitPath,
         entry: &Entry<'_>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FileRefusal> {
         let (path, file) = (entry.path, git_path.file());
         let repository = self.repository_of(&git_path.git_dir);
         let goes_whole = self.may_remove_whole(git_path);
         if !goes_whole && !self.access.rules.writes_git {
-            return Err(Refusal::write(path)(FileReason::GitData));
+            return Err(FileRefusal::write(path)(FileReason::GitData));
         }
         let objection = || vec![format!("it removes {}", path.display())];
         let is_head = git_path.relative == Path::new("HEAD");
@@ -63,10 +63,10 @@ impl Live {
         self.unlink(entry, &Admitted::Real(Kind::Git)).map(drop)
     }
 
-    pub(super) fn object_to_foreign_lock(&mut self, git_path: &GitPath) -> Result<(), Refusal> {
+    pub(super) fn object_to_foreign_lock(&mut self, git_path: &GitPath) -> Result<(), FileRefusal> {
         let path = git_path.path();
         if !self.access.rules.writes_git {
-            return Err(Refusal::write(&path)(FileReason::GitData));
+            return Err(FileRefusal::write(&path)(FileReason::GitData));
         }
         self.object(
             &path,
@@ -75,7 +75,7 @@ impl Live {
     }
 
     /// Without either, git would take the folder above for the repository.
-    pub(super) fn object_to_removing_folder(&mut self, dir: &Path) -> Result<(), Refusal> {
+    pub(super) fn object_to_removing_folder(&mut self, dir: &Path) -> Result<(), FileRefusal> {
         let git_path =
             self.access.rules.git_path(dir).filter(|git_path| !self.may_remove_whole(git_path));
         let is_needed = git_path.is_some_and(|git_path| {

@@ -21,7 +21,7 @@ use skillcage_grants::{FileRules, Kind};
 use super::draft_record::Draft;
 use super::open_files::OpenFiles;
 use super::path_map::PathMap;
-use super::version::Version;
+use super::version::FileVersion;
 use crate::change::{Header, Side, first_file};
 
 /// A larger file is written without being saved first.
@@ -39,14 +39,14 @@ pub(super) enum Left {
     Nothing,
     /// This inode, which the call may still be writing to.
     Open(u64),
-    Version(Version),
+    Version(FileVersion),
     /// git's index, which is written anew whenever git looks at the files.
     Content(State),
 }
 
 /// One path that the call has changed. Version 1 had only the first three fields.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Record {
+pub(super) struct JournalRecord {
     pub path: StoredPath,
     pub before: State,
     /// Whether that was the skill's own output.
@@ -84,10 +84,10 @@ fn edit() -> Kind {
     Kind::Edit
 }
 
-impl Record {
+impl JournalRecord {
     /// Whether nobody else has changed it since.
     pub(super) fn is_intact(&self) -> bool {
-        self.is_intact_as(Version::at(&self.path))
+        self.is_intact_as(FileVersion::at(&self.path))
     }
 
     /// Whether the call has made the file that is there, and not only moved it there.
@@ -95,7 +95,7 @@ impl Record {
         !self.holds_unsaved && self.found_bytes == 0
     }
 
-    pub(super) fn is_intact_as(&self, now: Option<Version>) -> bool {
+    pub(super) fn is_intact_as(&self, now: Option<FileVersion>) -> bool {
         match &self.left {
             Left::Unknown => true,
             Left::Nothing => now.is_none(),
@@ -108,11 +108,11 @@ impl Record {
 
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
-enum Line {
+enum JournalLine {
     Start { header: Box<Header>, rules: Box<FileRules> },
     Ref { git_dir: StoredPath, moved: RefMove },
     Draft { draft: Draft },
-    Record(Record),
+    Record(JournalRecord),
 }
 
 /// What is about to become of the file at a path.
@@ -130,9 +130,9 @@ pub(super) struct Journal {
     call_dir: PathBuf,
     file: Option<File>,
     /// The first line, until there is a second.
-    start: Option<Line>,
+    start: Option<JournalLine>,
     unwritten: Vec<u8>,
-    pub records: PathMap<Record>,
+    pub records: PathMap<JournalRecord>,
     /// By git directory and name.
     pub refs: BTreeMap<PathBuf, BTreeMap<String, RefMove>>,
     /// What the present operation touches.
@@ -151,7 +151,7 @@ pub(super) struct ReadJournal {
 impl Journal {
     pub(super) fn new(call_dir: &Path, header: Header, rules: &FileRules) -> Self {
         Self {
-            start: Some(Line::Start { header: header.into(), rules: rules.clone().into() }),
+            start: Some(JournalLine::Start { header: header.into(), rules: rules.clone().into() }),
             ..Self::empty(call_dir)
         }
     }
@@ -179,10 +179,10 @@ impl Journal {
         let (mut journal, mut start, mut drafts) = (Self::empty(call_dir), None, Vec::new());
         for line in std::fs::read(file)?.split(|&byte| byte == b'\n') {
             match serde_json::from_slice(line) {
-                Ok(Line::Start { header, rules }) => start = Some((*header, *rules)),
-                Ok(Line::Ref { git_dir, moved }) => journal.merge_ref(&git_dir, moved),
-                Ok(Line::Draft { draft }) => drafts.push(draft),
-                Ok(Line::Record(record)) => {
+                Ok(JournalLine::Start { header, rules }) => start = Some((*header, *rules)),
+                Ok(JournalLine::Ref { git_dir, moved }) => journal.merge_ref(&git_dir, moved),
+                Ok(JournalLine::Draft { draft }) => drafts.push(draft),
+                Ok(JournalLine::Record(record)) => {
                     _ = journal.records.insert(record.path.0.clone(), record)
                 }
                 Err(_) => {}
@@ -231,7 +231,7 @@ impl Journal {
         Side::Old.file(&self.applied_dir(), path)
     }
 
-    fn add_line(&mut self, line: &Line) {
+    fn add_line(&mut self, line: &JournalLine) {
         for line in self.start.take().iter().chain([line]) {
             self.unwritten.push(b'\n');
             let _ = serde_json::to_writer(&mut self.unwritten, line);
@@ -240,7 +240,7 @@ impl Journal {
 
     fn add_record(&mut self, path: &Path) {
         if let Some(record) = self.records.get(path).filter(|record| record.kind != Kind::Cache) {
-            self.add_line(&Line::Record(record.clone()));
+            self.add_line(&JournalLine::Record(record.clone()));
         }
     }
 
@@ -258,13 +258,13 @@ impl Journal {
     }
 
     pub(super) fn add_draft(&mut self, draft: &Draft) -> io::Result<()> {
-        self.add_line(&Line::Draft { draft: draft.clone() });
+        self.add_line(&JournalLine::Draft { draft: draft.clone() });
         self.flush()
     }
 
     /// Call it before the ref moves.
     pub(super) fn add_ref(&mut self, git_dir: &Path, moved: RefMove) {
-        self.add_line(&Line::Ref { git_dir: git_dir.into(), moved: moved.clone() });
+        self.add_line(&JournalLine::Ref { git_dir: git_dir.into(), moved: moved.clone() });
         self.merge_ref(git_dir, moved);
     }
 
@@ -279,7 +279,7 @@ impl Journal {
     }
 
     /// The record of a path that is as the call has left it.
-    pub(super) fn intact(&self, path: &Path) -> Option<&Record> {
+    pub(super) fn intact(&self, path: &Path) -> Option<&JournalRecord> {
         self.records.get(path).filter(|record| record.is_intact())
     }
 
@@ -330,7 +330,7 @@ impl Journal {
         }
         let before = if entry.status.is_none() { State::Absent } else { State::quickly_at(path)? };
         let is_to_save = before.is_file() && kind != Kind::Cache;
-        let record = Record {
+        let record = JournalRecord {
             path: path.into(),
             was_owned,
             kind,
@@ -397,7 +397,7 @@ impl Journal {
     }
 
     /// Changes a record that has just been prepared.
-    pub(super) fn amend(&mut self, path: &Path, amend: impl FnOnce(&mut Record)) {
+    pub(super) fn amend(&mut self, path: &Path, amend: impl FnOnce(&mut JournalRecord)) {
         self.records.get_mut(path).map(amend);
         self.add_record(path);
     }
@@ -413,7 +413,10 @@ impl Journal {
         let origin =
             self.records.get(from).and_then(|source| self.records.get(source.origin.as_ref()?));
         if let Some(origin) = origin.filter(|origin| origin.kind != Kind::Cache) {
-            self.add_line(&Line::Record(Record { moved_to: Some(to.into()), ..origin.clone() }));
+            self.add_line(&JournalLine::Record(JournalRecord {
+                moved_to: Some(to.into()),
+                ..origin.clone()
+            }));
         }
     }
 
@@ -458,7 +461,7 @@ impl Journal {
     /// Notes what the operation has left, whether or not it has succeeded.
     pub(super) fn end_operation(&mut self) {
         for path in std::mem::take(&mut self.changing) {
-            let now = Version::at(&path);
+            let now = FileVersion::at(&path);
             let Some(record) = self.records.get_mut(&path) else { continue };
             let is_open = matches!(record.left, Left::Open(_)) && record.is_intact_as(now);
             if !is_open && !matches!(record.left, Left::Content(_)) {
@@ -474,7 +477,7 @@ impl Journal {
         }
     }
 
-    fn count(&mut self, path: &Path, now: Option<Version>) {
+    fn count(&mut self, path: &Path, now: Option<FileVersion>) {
         if let Some(record) = self.records.get_mut(path) {
             let written = now.map_or(0, |now| {
                 now.size().max(BYTES_PER_ENTRY).saturating_sub(record.found_bytes)

@@ -27,7 +27,7 @@ use std::time::Duration;
 
 use rustix::fs::{OFlags, RenameFlags};
 use rustix::io::Errno;
-use skillcage_files::{Access, Attribute, Ledger, Operation, Performed, RealFiles, Refusal};
+use skillcage_files::{Access, Attribute, FileRefusal, Ledger, Operation, Performed, RealFiles};
 use skillcage_grants::PathPattern;
 
 use self::draft_record::Draft;
@@ -112,7 +112,7 @@ impl Live {
         }
     }
 
-    fn perform(&mut self, operation: &Operation) -> std::result::Result<Performed, Refusal> {
+    fn perform(&mut self, operation: &Operation) -> std::result::Result<Performed, FileRefusal> {
         match operation {
             Operation::Open { path, flags, mode } => {
                 self.open(path, OFlags::from_bits_retain(*flags), closed_to_others(*mode))
@@ -198,7 +198,7 @@ impl LiveFiles {
 }
 
 impl RealFiles for LiveFiles {
-    fn perform(&self, operation: &Operation) -> std::result::Result<Performed, Refusal> {
+    fn perform(&self, operation: &Operation) -> std::result::Result<Performed, FileRefusal> {
         let mut guard = self.lock();
         let live = guard.as_mut().ok_or(Errno::ROFS)?;
         let performed = live.perform(operation);

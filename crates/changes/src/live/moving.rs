@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, OFlags, RenameFlags, renameat, renameat_with};
 use rustix::io::Errno;
 use skillcage_files::{
-    Entry, Performed, Refusal, State, copy_attributes, copy_content, open_to_read,
+    Entry, FileRefusal, Performed, State, copy_attributes, copy_content, open_to_read,
 };
 use skillcage_grants::secrets::has_secret_name;
 use skillcage_grants::{FileReason, GitFile, Kind, Ownership, Shape};
@@ -38,7 +38,7 @@ impl Live {
         from: &Path,
         to: &Path,
         flags: RenameFlags,
-    ) -> Result<Performed, Refusal> {
+    ) -> Result<Performed, FileRefusal> {
         let (source, target) = (self.reach(from)?, self.reach(to)?);
         if !self.draft_exists(from).unwrap_or(source.status.is_some()) {
             return Err(Errno::NOENT.into());
@@ -64,7 +64,7 @@ impl Live {
         }
     }
 
-    fn admit_move(&mut self, from: &Path, to: &Path) -> Result<Move, Refusal> {
+    fn admit_move(&mut self, from: &Path, to: &Path) -> Result<Move, FileRefusal> {
         let state = self.drafted_state(from).map_or_else(|| State::quickly_at(from), Ok)?;
         let end;
         let shape = match &state {
@@ -92,15 +92,19 @@ impl Live {
             {
                 true
             }
-            readable => readable.map(|()| false).map_err(Refusal::write(from))?,
+            readable => readable.map(|()| false).map_err(FileRefusal::write(from))?,
         };
         if self.access.is_filtered(from) && source != Admitted::Draft {
-            return Err(Refusal::write(from)(FileReason::Reserved));
+            return Err(FileRefusal::write(from)(FileReason::Reserved));
         }
         Ok(Move { from: from.to_owned(), to: to.to_owned(), source, target, is_hidden })
     }
 
-    fn move_file(&mut self, source: &Entry<'_>, target: &Entry<'_>) -> Result<Performed, Refusal> {
+    fn move_file(
+        &mut self,
+        source: &Entry<'_>,
+        target: &Entry<'_>,
+    ) -> Result<Performed, FileRefusal> {
         let (from, to) = (source.path, target.path);
         let one = self.admit_move(from, to)?;
         let content = if self.has_draft(from) { self.draft_file(from) } else { from.to_owned() };
@@ -128,7 +132,7 @@ impl Live {
                 if !is_own
                     && (git_path.file() == GitFile::Derived || git_path.file().holds_objects()) =>
             {
-                Err(Refusal::write(to)(FileReason::Protected))
+                Err(FileRefusal::write(to)(FileReason::Protected))
             }
             (_, Admitted::Checked(git_path)) => {
                 self.publish(git_path, &content)?;
@@ -148,7 +152,7 @@ impl Live {
         }
     }
 
-    fn move_into_draft(&mut self, one: &Move, content: &Path) -> Result<Performed, Refusal> {
+    fn move_into_draft(&mut self, one: &Move, content: &Path) -> Result<Performed, FileRefusal> {
         let Move { from, to, .. } = one;
         match self.drafted_state(from).map_or_else(|| State::quickly_at(from), Ok)? {
             State::Link(target) => self.draft(to, Drafted::Link(target)),
@@ -172,7 +176,7 @@ impl Live {
         content: &Path,
         target: &Entry<'_>,
         admitted: &Admitted,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FileRefusal> {
         let State::File { mode, .. } = State::quickly_at(content)? else {
             return Err(Errno::XDEV.into());
         };
@@ -212,7 +216,7 @@ impl Live {
         &mut self,
         source: &Entry<'_>,
         target: &Entry<'_>,
-    ) -> Result<Performed, Refusal> {
+    ) -> Result<Performed, FileRefusal> {
         let (from, to) = (source.path, target.path);
         let (mut moves, mut guarded) = (Vec::new(), None);
         let mut pending = vec![(from.to_owned(), to.to_owned())];
@@ -244,7 +248,7 @@ impl Live {
             .map(|(path, _)| path.clone())
             .find(|path| self.has_draft(path));
         if let Some(path) = drafted {
-            return Err(Refusal::write(&path)(FileReason::Protected));
+            return Err(FileRefusal::write(&path)(FileReason::Protected));
         } else if let Some(path) = guarded {
             let clause = format!(
                 "it moves {} to {}, and with it the protected path {}",
@@ -262,7 +266,7 @@ impl Live {
         source: &Entry<'_>,
         target: &Entry<'_>,
         moves: &[Move],
-    ) -> Result<Performed, Refusal> {
+    ) -> Result<Performed, FileRefusal> {
         if rustix::fs::fstat(&source.dir)?.st_dev != rustix::fs::fstat(&target.dir)?.st_dev {
             return Err(Errno::XDEV.into());
         }
@@ -271,7 +275,7 @@ impl Live {
             let is_looked_after = matches!(one.target, Admitted::Real(kind) if kind != Kind::Cache)
                 || self.ownership(&one.from) == Ownership::Owned;
             if !is_looked_after && matches!(one.target, Admitted::Temporary(_)) {
-                return Err(Refusal::write(&one.to)(FileReason::NotApplied));
+                return Err(FileRefusal::write(&one.to)(FileReason::NotApplied));
             }
             let vacant;
             let place = if one.to == target.path {

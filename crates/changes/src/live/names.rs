@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, FileType, linkat, mkdirat, symlinkat, unlinkat};
 use rustix::io::Errno;
 use skillcage_base::real_path;
-use skillcage_files::{Attribute, Entry, Performed, Refusal, Stamp, mode_from, set_attribute};
+use skillcage_files::{Attribute, Entry, FileRefusal, Performed, Stamp, mode_from, set_attribute};
 use skillcage_grants::{Denial, FileReason, GitFile, Kind, Ownership, SettledFacts, Shape};
 
 use super::Live;
@@ -22,19 +22,19 @@ pub(super) fn link_end(path: &Path, target: &Path) -> PathBuf {
 }
 
 impl Live {
-    fn vacant<'a>(&mut self, path: &'a Path) -> Result<Entry<'a>, Refusal> {
+    fn vacant<'a>(&mut self, path: &'a Path) -> Result<Entry<'a>, FileRefusal> {
         let entry = self.reach(path)?;
         let is_taken = self.draft_exists(path).unwrap_or(entry.status.is_some());
         if is_taken { Err(Errno::EXIST.into()) } else { Ok(entry) }
     }
 
-    pub(super) fn make_dir(&mut self, path: &Path, mode: u32) -> Result<Performed, Refusal> {
+    pub(super) fn make_dir(&mut self, path: &Path, mode: u32) -> Result<Performed, FileRefusal> {
         let entry = self.vacant(path)?;
         let admitted = match self.admit(path, Shape::Dir)? {
             // git must find the folders of the files that it checks out. One that stays empty is held.
             Admitted::Draft if self.may_hold_drafts(path) => Admitted::Temporary(Kind::Protected),
             Admitted::Draft | Admitted::Checked(_) => {
-                return Err(Refusal::write(path)(FileReason::Protected));
+                return Err(FileRefusal::write(path)(FileReason::Protected));
             }
             admitted => admitted,
         };
@@ -65,7 +65,7 @@ impl Live {
             && !self.has_draft(dir)
     }
 
-    pub(super) fn symlink(&mut self, target: &Path, path: &Path) -> Result<Performed, Refusal> {
+    pub(super) fn symlink(&mut self, target: &Path, path: &Path) -> Result<Performed, FileRefusal> {
         let entry = self.vacant(path)?;
         match self.admit(path, Shape::Link { target, end: &link_end(path, target) })? {
             Admitted::Draft | Admitted::Checked(_) => {
@@ -80,7 +80,7 @@ impl Live {
         }
     }
 
-    pub(super) fn remove_file(&mut self, path: &Path) -> Result<Performed, Refusal> {
+    pub(super) fn remove_file(&mut self, path: &Path) -> Result<Performed, FileRefusal> {
         self.land(path);
         match self.draft_exists(path) {
             Some(true) => return self.draft(path, Drafted::Nothing),
@@ -108,7 +108,7 @@ impl Live {
         &mut self,
         entry: &Entry<'_>,
         admitted: &Admitted,
-    ) -> Result<Performed, Refusal> {
+    ) -> Result<Performed, FileRefusal> {
         self.note_former_work_tree(entry.path);
         if matches!(admitted, Admitted::Temporary(_)) {
             // A program must be able to take its lock away again on a full disk.
@@ -126,7 +126,7 @@ impl Live {
         self.history.former_work_trees.extend(dot_git.and_then(Path::parent).map(Path::to_owned));
     }
 
-    pub(super) fn remove_dir(&mut self, path: &Path) -> Result<Performed, Refusal> {
+    pub(super) fn remove_dir(&mut self, path: &Path) -> Result<Performed, FileRefusal> {
         let entry = self.reach(path)?;
         if entry.file_type().ok_or(Errno::NOENT)? != FileType::Directory {
             return Err(Errno::NOTDIR.into());
@@ -140,7 +140,7 @@ impl Live {
                 Admitted::Real(Kind::Protected)
             }
             Admitted::Draft | Admitted::Checked(_) => {
-                return Err(Refusal::write(path)(FileReason::Protected));
+                return Err(FileRefusal::write(path)(FileReason::Protected));
             }
             admitted => admitted,
         };
@@ -150,9 +150,9 @@ impl Live {
         Ok(Performed::default())
     }
 
-    pub(super) fn link(&mut self, from: &Path, to: &Path) -> Result<Performed, Refusal> {
+    pub(super) fn link(&mut self, from: &Path, to: &Path) -> Result<Performed, FileRefusal> {
         let (source, target) = (Entry::at(from), self.vacant(to)?);
-        self.may_read(from).map_err(Refusal::read(from))?;
+        self.may_read(from).map_err(FileRefusal::read(from))?;
         let source = source?;
         match source.file_type().ok_or(Errno::NOENT)? {
             FileType::RegularFile => {}
@@ -201,7 +201,7 @@ impl Live {
     }
 
     /// A socket means nothing once its call has ended, so it needs no more grant than a temporary file.
-    pub(super) fn listen(&mut self, path: &Path) -> Result<Performed, Refusal> {
+    pub(super) fn listen(&mut self, path: &Path) -> Result<Performed, FileRefusal> {
         let entry = self.vacant(path).map_err(|refusal| {
             if refusal == Errno::EXIST.into() { Errno::ADDRINUSE.into() } else { refusal }
         })?;
@@ -209,7 +209,7 @@ impl Live {
             self.admit(path, PLAIN_FILE),
             Ok(Admitted::Real(Kind::Cache | Kind::Output | Kind::Edit) | Admitted::Temporary(_))
         ) {
-            return Err(Refusal::Denied(Denial::Listen));
+            return Err(FileRefusal::Denied(Denial::Listen));
         }
         self.prepare(&entry, &Admitted::Temporary(Kind::Edit), Fate::Kept)?;
         let listener = UnixListener::bind(path).inspect_err(|_| self.journal.disown(path))?;
@@ -217,10 +217,10 @@ impl Live {
         Ok(Performed::with(File::from(OwnedFd::from(listener))))
     }
 
-    pub(super) fn check_socket(&mut self, path: &Path) -> Result<Performed, Refusal> {
+    pub(super) fn check_socket(&mut self, path: &Path) -> Result<Performed, FileRefusal> {
         match self.journal.intact(path) {
             Some(record) if record.is_temporary => Ok(Performed::default()),
-            _ => Err(Refusal::Denied(Denial::UnixSocket { path: path.display().to_string() })),
+            _ => Err(FileRefusal::Denied(Denial::UnixSocket { path: path.display().to_string() })),
         }
     }
 }

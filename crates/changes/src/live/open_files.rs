@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use skillcage_files::{Writers, writers_of};
 
-use super::version::Version;
+use super::version::FileVersion;
 
 #[derive(Default)]
 struct OpenFile {
@@ -23,7 +23,7 @@ pub(super) struct OpenFiles {
 /// One file at a sweep.
 pub(super) struct Swept {
     pub path: PathBuf,
-    pub version: Option<Version>,
+    pub version: Option<FileVersion>,
     pub is_closed: bool,
     pub has_other_writer: bool,
 }
@@ -54,9 +54,9 @@ impl OpenFiles {
 
     pub(super) fn sweep(&mut self) -> Vec<Swept> {
         let look = |path: &PathBuf| {
-            let before = Version::at(path);
+            let before = FileVersion::at(path);
             let is_closed = before.is_none()
-                || (writers_of(path) == Writers::None && Version::at(path) == before);
+                || (writers_of(path) == Writers::None && FileVersion::at(path) == before);
             Swept { path: path.clone(), version: before, is_closed, has_other_writer: false }
         };
         let mut swept: Vec<_> = self.files.keys().map(look).collect();

@@ -6,7 +6,7 @@ use std::path::Path;
 use rustix::fs::{FileType, OFlags, UTIME_NOW};
 use rustix::io::Errno;
 use skillcage_files::{
-    Attribute, Entry, Performed, Refusal, Stamp, State, Writers, in_memory, mode_from,
+    Attribute, Entry, FileRefusal, Performed, Stamp, State, Writers, in_memory, mode_from,
     open_filtered, open_to_read, set_attribute, writers_of,
 };
 use skillcage_grants::{ChangeFacts, FileReason, GitFile, Kind, Shape, is_database_log};
@@ -14,7 +14,7 @@ use skillcage_grants::{ChangeFacts, FileReason, GitFile, Kind, Shape, is_databas
 use super::Live;
 use super::admission::{Admitted, PLAIN_FILE, file_shape, name_of, not_saved};
 use super::journal::Fate;
-use super::staged::Staged;
+use super::staged::StagedFile;
 use crate::settlement::Remark;
 
 /// The others would let a job give this process a signal or a terminal, or mean nothing here.
@@ -27,7 +27,7 @@ impl Live {
         path: &Path,
         flags: OFlags,
         mode: u32,
-    ) -> Result<Performed, Refusal> {
+    ) -> Result<Performed, FileRefusal> {
         self.land(path);
         let writes = flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
         if self.has_draft(path) {
@@ -51,7 +51,7 @@ impl Live {
             Some(FileType::Directory) => return Err(Errno::ISDIR.into()),
             Some(FileType::Symlink) => return Err(Errno::LOOP.into()),
             None | Some(FileType::RegularFile) => {}
-            Some(_) => return Err(Refusal::write(path)(FileReason::Special)),
+            Some(_) => return Err(FileRefusal::write(path)(FileReason::Special)),
         }
         let admitted = match self
             .admit(path, if entry.status.is_none() { file_shape(mode) } else { PLAIN_FILE })?
@@ -69,7 +69,7 @@ impl Live {
                 Admitted::Real(Kind::Git)
             }
             Admitted::Checked(_) if !self.access.rules.writes_git => {
-                return Err(Refusal::write(path)(FileReason::GitData));
+                return Err(FileRefusal::write(path)(FileReason::GitData));
             }
             Admitted::Checked(_) | Admitted::Draft => return self.open_draft(path, flags, mode),
             admitted => admitted,
@@ -79,13 +79,13 @@ impl Live {
             let may_go_on =
                 flags.contains(OFlags::WRONLY) && entry.file_type() == Some(FileType::RegularFile);
             if !may_go_on {
-                return Err(Refusal::write(path)(FileReason::Unseen));
+                return Err(FileRefusal::write(path)(FileReason::Unseen));
             }
         } else if entry.status.is_some()
             // A job can open its descriptor again through `/proc`, to read.
             && !(flags.contains(OFlags::WRONLY) && (flags.contains(OFlags::TRUNC) || !self.access.rules.in_project(path)))
         {
-            self.may_read(path).map_err(Refusal::read(path))?;
+            self.may_read(path).map_err(FileRefusal::read(path))?;
         }
         self.open_real(entry, &admitted, flags, mode).map(Performed::with)
     }
@@ -96,7 +96,7 @@ impl Live {
         admitted: &Admitted,
         flags: OFlags,
         mode: u32,
-    ) -> Result<File, Refusal> {
+    ) -> Result<File, FileRefusal> {
         let path = entry.path;
         // SQLite needs the file to be there, but would play what is in it back into the user's database.
         let is_inert = matches!(admitted, Admitted::Temporary(_)) && is_database_log(name_of(path));
@@ -133,26 +133,26 @@ impl Live {
         path: &Path,
         flags: OFlags,
         mode: u32,
-    ) -> Result<File, Refusal> {
+    ) -> Result<File, FileRefusal> {
         self.journal.disown(path);
         self.open(path, flags, mode)?.file.ok_or(Errno::EXIST.into())
     }
 
     /// The job's umask is in `mode` already. A folder's default ACL still has its say.
-    fn without_own_umask(&self, file: File, mode: u32) -> Result<File, Refusal> {
+    fn without_own_umask(&self, file: File, mode: u32) -> Result<File, FileRefusal> {
         if mode & self.umask != 0 {
             skillcage_files::set_attribute_of(&file, Attribute::Mode(mode & 0o777))?;
         }
         Ok(file)
     }
 
-    fn open_to_read(&mut self, path: &Path, flags: OFlags) -> Result<Performed, Refusal> {
+    fn open_to_read(&mut self, path: &Path, flags: OFlags) -> Result<Performed, FileRefusal> {
         let rules = &self.access.rules;
         if rules.in_project(path) || rules.in_temp_dir(path).is_some() {
             Entry::at(path)?.existing()?;
         }
         let judged = Stamp::at(path);
-        self.may_read(path).map_err(Refusal::read(path))?;
+        self.may_read(path).map_err(FileRefusal::read(path))?;
         if self.access.is_filtered(path) {
             return open_filtered(path).map(Performed::with);
         }
@@ -170,15 +170,15 @@ impl Live {
         &mut self,
         entry: Entry<'a>,
         admitted: &Admitted,
-    ) -> Result<Entry<'a>, Refusal> {
+    ) -> Result<Entry<'a>, FileRefusal> {
         let path = entry.path;
         if !entry.is_hard_linked() || self.linked_by_call.contains(&entry.existing()?.st_ino) {
             return Ok(entry);
         } else if writers_of(path) == Writers::Some {
-            return Err(Refusal::write(path)(FileReason::HardLinked));
+            return Err(FileRefusal::write(path)(FileReason::HardLinked));
         }
         self.prepare(&entry, admitted, Fate::Removed)?;
-        let staged = Staged::vacant(path.parent().unwrap_or(path), self.journal.call_dir());
+        let staged = StagedFile::vacant(path.parent().unwrap_or(path), self.journal.call_dir());
         staged
             .copy(path, entry.mode(), &entry)
             .and_then(|()| staged.place(&entry))
@@ -193,7 +193,7 @@ impl Live {
         &mut self,
         path: &Path,
         attribute: Attribute,
-    ) -> Result<Performed, Refusal> {
+    ) -> Result<Performed, FileRefusal> {
         if self.has_draft(path) {
             return self.set_attribute_of_draft(path, attribute);
         }
@@ -208,7 +208,7 @@ impl Live {
         // `undo` leaves git's own folders alone, so it could not give one its mode back.
         let closes_folder = |mode: u32| is_dir && (mode & 0o700 != 0o700 || !self.is_new(path));
         if new_mode.is_some_and(closes_folder) && self.access.rules.git_path(path).is_some() {
-            return Err(Refusal::write(path)(FileReason::Protected));
+            return Err(FileRefusal::write(path)(FileReason::Protected));
         }
         let admitted =
             self.admit(path, if is_dir { Shape::Dir } else { file_shape(new_mode.unwrap_or(0)) });
@@ -237,7 +237,7 @@ impl Live {
                 return Ok(set_attribute(&entry, attribute).map(|()| Performed::default())?);
             }
             (Ok(_), _) if is_dir || !matches!(State::quickly_at(path)?, State::File { .. }) => {
-                return Err(Refusal::write(path)(FileReason::Protected));
+                return Err(FileRefusal::write(path)(FileReason::Protected));
             }
             (Ok(_), _) => {
                 self.open_draft(path, OFlags::WRONLY, 0)?;
@@ -256,7 +256,7 @@ impl Live {
 }
 
 /// git gives an object that it needs again the present time. An earlier time could get it pruned.
-fn refresh_time(entry: &Entry<'_>, attribute: Attribute) -> Result<Performed, Refusal> {
+fn refresh_time(entry: &Entry<'_>, attribute: Attribute) -> Result<Performed, FileRefusal> {
     if matches!(attribute, Attribute::Times([_, (_, nanoseconds)]) if nanoseconds == UTIME_NOW)
         && !entry.path.ends_with("index")
     {

@@ -10,11 +10,11 @@ use skillcage_files::{Entry, copy_attributes, copy_content, open_to_read};
 use skillcage_grants::system::STAGED_PREFIX;
 
 /// It is removed again unless it is placed.
-pub(super) struct Staged {
+pub(super) struct StagedFile {
     pub path: PathBuf,
 }
 
-impl Staged {
+impl StagedFile {
     /// The name in `dir` that the call in `call_dir` stages under. Nothing is there yet.
     pub(super) fn vacant(dir: &Path, call_dir: &Path) -> Self {
         let id = call_dir.file_name().unwrap_or_default().display();
@@ -68,7 +68,7 @@ impl Staged {
     }
 }
 
-impl Drop for Staged {
+impl Drop for StagedFile {
     fn drop(&mut self) {
         self.remove();
     }

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 /// Giving the file another name changes nothing in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Version {
+pub(super) struct FileVersion {
     pub inode: u64,
     mode: u32,
     size: u64,
     modified: (i64, i64),
 }
 
-impl Version {
+impl FileVersion {
     pub(super) fn at(path: &Path) -> Option<Self> {
         path.symlink_metadata().ok().as_ref().map(Self::of)
     }

@@ -8,7 +8,7 @@ use skillcage_base::{Last, resolve};
 use skillcage_files::{Access, State};
 use skillcage_grants::{ChangeFacts, FileReason, Kind, PathChange, SettledFacts, Shape};
 
-use super::overlay::{Found, Written};
+use super::overlay::{WrittenPath, WrittenPaths};
 use crate::change::below;
 use crate::pages::is_running_page;
 use crate::repositories::NestedHooks;
@@ -18,18 +18,18 @@ type Kinds = BTreeMap<PathBuf, Result<Kind, FileReason>>;
 
 struct Classifier<'a> {
     access: &'a Access,
-    found: &'a Found,
+    found: &'a WrittenPaths,
     marks: RefCell<HashMap<PathBuf, bool>>,
 }
 
-pub(super) fn classify(access: &mut Access, found: &Found) -> Kinds {
+pub(super) fn classify(access: &mut Access, found: &WrittenPaths) -> Kinds {
     let mut nested = NestedHooks::default();
     found.keys().for_each(|path| nested.protect_around(path, &mut access.rules));
     let classifier = Classifier { access, found, marks: RefCell::default() };
     let mut kinds: Kinds =
         found.iter().map(|(path, written)| (path.clone(), classifier.classify(written))).collect();
     let is_gone_dir =
-        |written: &Written| written.entry.before.is_dir() && !written.entry.after.is_dir();
+        |written: &WrittenPath| written.entry.before.is_dir() && !written.entry.after.is_dir();
     // A cache goes with the folder around it, as an edit of its own.
     for (dir, _) in found.iter().filter(|(_, written)| is_gone_dir(written)) {
         if kinds.get(dir).is_some_and(|kind| kind.as_ref().is_ok_and(|kind| *kind != Kind::Cache)) {
@@ -78,7 +78,7 @@ impl Classifier<'_> {
         self.found.get(path).map(|written| &written.entry.after)
     }
 
-    fn classify(&self, written: &Written) -> Result<Kind, FileReason> {
+    fn classify(&self, written: &WrittenPath) -> Result<Kind, FileReason> {
         let path = written.entry.path();
         let end;
         let after = match &written.entry.after {

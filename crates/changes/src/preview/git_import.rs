@@ -13,7 +13,7 @@ use skillcage_git::{
 };
 use skillcage_grants::{GitFile, Kind, OPERATION_FOLDERS};
 
-use super::overlay::{Found, Written};
+use super::overlay::{WrittenPath, WrittenPaths};
 use crate::change::{Change, GitChange};
 use crate::error::{ChangeError, Result};
 use crate::git_checks::{
@@ -23,18 +23,18 @@ use crate::git_checks::{
 use crate::repositories::History;
 
 /// What was written in one git directory, by the paths from there.
-type Files = BTreeMap<PathBuf, Written>;
+type WrittenGitFiles = BTreeMap<PathBuf, WrittenPath>;
 
 /// Takes git's data out of `found`, and puts back what is applied as a plain file.
 pub(super) fn import(
-    found: &mut Found,
+    found: &mut WrittenPaths,
     change: &mut Change,
     access: &Access,
     indexes: Vec<(PathBuf, File)>,
     scratch: &Path,
 ) -> Result<()> {
     let rules = &access.rules;
-    let mut by_dir: BTreeMap<PathBuf, Files> = BTreeMap::new();
+    let mut by_dir: BTreeMap<PathBuf, WrittenGitFiles> = BTreeMap::new();
     for (path, written) in found.extract_if(.., |_, written| written.entry.kind == Kind::Git) {
         if let Some(git_path) = rules.git_path(&path) {
             by_dir.entry(git_path.git_dir).or_default().insert(git_path.relative, written);
@@ -83,7 +83,7 @@ fn is_shared_index(relative: &Path) -> bool {
     relative.as_os_str().as_encoded_bytes().starts_with(b"sharedindex.")
 }
 
-fn content_of(written: &Written) -> io::Result<Option<Vec<u8>>> {
+fn content_of(written: &WrittenPath) -> io::Result<Option<Vec<u8>>> {
     Ok(written
         .entry
         .after
@@ -92,11 +92,11 @@ fn content_of(written: &Written) -> io::Result<Option<Vec<u8>>> {
         .transpose()?)
 }
 
-fn real_content_of(written: &Written) -> Vec<u8> {
+fn real_content_of(written: &WrittenPath) -> Vec<u8> {
     read_file(written.entry.path(), MAX_CHECKED_BYTES).unwrap_or_default()
 }
 
-fn rewrite(written: &mut Written, content: &[u8]) -> io::Result<()> {
+fn rewrite(written: &mut WrittenPath, content: &[u8]) -> io::Result<()> {
     std::fs::remove_file(&written.file).and_then(|()| std::fs::write(&written.file, content))?;
     let mode = written.entry.before.mode().or(written.entry.after.mode()).unwrap_or(0o644);
     written.entry.after = State::of_copy(&written.file, written.entry.path())?.with_mode(mode);
@@ -104,14 +104,14 @@ fn rewrite(written: &mut Written, content: &[u8]) -> io::Result<()> {
 }
 
 /// git was shown the file without them, and has written it back so.
-fn restore_tokens(written: &mut Written) -> io::Result<()> {
+fn restore_tokens(written: &mut WrittenPath) -> io::Result<()> {
     match content_of(written)? {
         Some(content) => rewrite(written, &with_tokens(&content, &real_content_of(written))),
         None => Ok(()),
     }
 }
 
-fn text_of(relative: &Path, written: &Written) -> io::Result<GitText> {
+fn text_of(relative: &Path, written: &WrittenPath) -> io::Result<GitText> {
     let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
     Ok(GitText {
         relative: relative.to_owned(),
@@ -131,12 +131,12 @@ struct Importer<'a> {
 impl Importer<'_> {
     fn run(
         &self,
-        files: &mut Files,
+        files: &mut WrittenGitFiles,
         change: &mut Change,
         first_index: Option<File>,
     ) -> io::Result<()> {
         let Repository { git_dir, common_dir, .. } = self.repository;
-        let mut take = |is_meant: &dyn Fn(&Path, &Written) -> bool| -> Files {
+        let mut take = |is_meant: &dyn Fn(&Path, &WrittenPath) -> bool| -> WrittenGitFiles {
             files.extract_if(.., |path, written| is_meant(path, written)).collect()
         };
         // git makes its own folders again, but one that is left over says that a rebase is under way.
@@ -195,11 +195,11 @@ impl Importer<'_> {
     /// Moves those that are what their names say into `stored`. Gives whether git itself has new ones.
     fn keep_objects(
         &self,
-        objects: &Files,
+        objects: &WrittenGitFiles,
         stored: &Path,
         objections: &mut Vec<String>,
     ) -> io::Result<bool> {
-        let is_new = |written: &Written| {
+        let is_new = |written: &WrittenPath| {
             written.entry.before == State::Absent && written.entry.after.is_file()
         };
         let mut has_any = false;
@@ -238,7 +238,7 @@ impl Importer<'_> {
     }
 
     /// An error says what is held against the files.
-    fn moves(&self, refs: &Files, check: &GitCheck<'_>) -> io::Result<Vec<RefMove>> {
+    fn moves(&self, refs: &WrittenGitFiles, check: &GitCheck<'_>) -> io::Result<Vec<RefMove>> {
         if refs.is_empty() {
             return Ok(Vec::new());
         }
@@ -271,7 +271,7 @@ impl Importer<'_> {
 
     fn check_index(
         &self,
-        files: &mut Files,
+        files: &mut WrittenGitFiles,
         first: Option<File>,
         check: &GitCheck<'_>,
         objections: &mut Vec<String>,
@@ -313,7 +313,7 @@ impl Importer<'_> {
 
     fn check_files(
         &self,
-        files: &mut Files,
+        files: &mut WrittenGitFiles,
         check: &GitCheck<'_>,
         objections: &mut Vec<String>,
     ) -> io::Result<()> {

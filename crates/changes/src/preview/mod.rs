@@ -16,7 +16,7 @@ use skillcage_base::make_private_dir;
 use skillcage_files::{Access, Attribute, Entry, State, copy_file, open_to_read, set_attribute};
 use skillcage_grants::{Denial, FileReason, FileRules, Kind};
 
-use self::overlay::{Found, Written};
+use self::overlay::{WrittenPath, WrittenPaths};
 use crate::change::{Change, PathEntry, Side};
 use crate::error::{ChangeError, Result};
 use crate::settlement::{Remark, Settlement};
@@ -69,7 +69,7 @@ pub(crate) fn collect(
     keep_sources(&mut found, &left_out, settlement).map_err(ChangeError::at(dir))?;
     git_import::import(&mut found, &mut change, &access, indexes, dir)?;
     let mut touched = Vec::new();
-    for Written { entry, file, .. } in found.into_values() {
+    for WrittenPath { entry, file, .. } in found.into_values() {
         if !entry.is_no_change() {
             store_file(&change, &entry, &file).map_err(ChangeError::at(&change.dir))?;
             change.insert(entry);
@@ -84,10 +84,10 @@ pub(crate) fn collect(
     Ok(Collected { change, rules: access.rules, touched })
 }
 
-fn report_left_out(left_out: &[(Written, Option<FileReason>)], settlement: &mut Settlement) {
+fn report_left_out(left_out: &[(WrittenPath, Option<FileReason>)], settlement: &mut Settlement) {
     let paths: BTreeSet<_> = left_out.iter().map(|(written, _)| written.entry.path()).collect();
     let parents: HashSet<_> = paths.iter().filter_map(|path| path.parent()).collect();
-    for (Written { entry, .. }, reason) in
+    for (WrittenPath { entry, .. }, reason) in
         left_out.iter().filter(|(written, _)| !written.entry.is_no_change())
     {
         let path = entry.path();
@@ -109,13 +109,14 @@ fn report_left_out(left_out: &[(Written, Option<FileReason>)], settlement: &mut 
 
 /// A move never removes its source unless its target arrives.
 fn keep_sources(
-    found: &mut Found,
-    left_out: &[(Written, Option<FileReason>)],
+    found: &mut WrittenPaths,
+    left_out: &[(WrittenPath, Option<FileReason>)],
     settlement: &mut Settlement,
 ) -> io::Result<()> {
-    let is_gone =
-        |written: &&Written| written.entry.after == State::Absent && !written.entry.before.is_dir();
-    let mut by_size: BTreeMap<u64, Vec<&Written>> = BTreeMap::new();
+    let is_gone = |written: &&WrittenPath| {
+        written.entry.after == State::Absent && !written.entry.before.is_dir()
+    };
+    let mut by_size: BTreeMap<u64, Vec<&WrittenPath>> = BTreeMap::new();
     for written in found.values().filter(is_gone) {
         by_size.entry(written.entry.before.size()).or_default().push(written);
     }
@@ -123,7 +124,7 @@ fn keep_sources(
     for (target, _) in left_out.iter().filter(|(target, _)| target.entry.after != State::Absent) {
         let Some(candidates) = by_size.get(&target.entry.after.size()) else { continue };
         let state = State::at(&target.file)?;
-        let is_source = |source: &&&Written| {
+        let is_source = |source: &&&WrittenPath| {
             source.entry.before == state || source.entry.before.has_same_content(&state)
         };
         sources.extend(
@@ -143,8 +144,8 @@ fn keep_sources(
 }
 
 /// What may be applied is known by its content, and never has a set-ID bit.
-fn read_contents(written: &mut Written) -> io::Result<()> {
-    let Written { entry, file, .. } = written;
+fn read_contents(written: &mut WrittenPath) -> io::Result<()> {
+    let WrittenPath { entry, file, .. } = written;
     if entry.before.is_file() {
         entry.raced |= !entry.before.is_at(&entry.path)?;
         entry.before = State::at(&entry.path)?;

@@ -17,7 +17,7 @@ use crate::error::{ChangeError, Result};
 const MAX_PATH_BYTES: usize = 4096 - 256;
 
 /// One path that the call has written.
-pub(super) struct Written {
+pub(super) struct WrittenPath {
     pub entry: PathEntry,
     /// Where its new content is.
     pub file: PathBuf,
@@ -26,16 +26,16 @@ pub(super) struct Written {
     pub is_unseen: bool,
 }
 
-pub(super) type Found = BTreeMap<PathBuf, Written>;
+pub(super) type WrittenPaths = BTreeMap<PathBuf, WrittenPath>;
 
 const WORLD_WRITABLE: u32 = 0o002;
 
-struct Reader<'a> {
+struct OverlayReader<'a> {
     seen: &'a HashSet<PathBuf>,
     start: (i64, i64),
     rules: &'a FileRules,
     ledger: Ledger,
-    found: Found,
+    found: WrittenPaths,
 }
 
 pub(super) fn read(
@@ -44,9 +44,9 @@ pub(super) fn read(
     start: (i64, i64),
     rules: &FileRules,
     dropped: &mut Vec<Denial>,
-) -> Result<Found> {
+) -> Result<WrittenPaths> {
     let ledger = Ledger::open(rules.ledger.as_deref());
-    let mut reader = Reader { seen, start, rules, ledger, found: Found::new() };
+    let mut reader = OverlayReader { seen, start, rules, ledger, found: WrittenPaths::new() };
     // The last of each says whether the call has made a folder above anew, so that nothing real shows through.
     let mut pending: Vec<_> =
         uppers.iter().map(|(path, upper)| (path.clone(), upper.clone(), false)).collect();
@@ -65,7 +65,7 @@ pub(super) fn read(
     Ok(reader.found)
 }
 
-impl Reader<'_> {
+impl OverlayReader<'_> {
     /// Gives what is in it, if it is a folder.
     fn visit(
         &mut self,
@@ -151,8 +151,10 @@ impl Reader<'_> {
         };
         let is_unseen =
             exists && !(is_same_dir || self.is_shown(path) || self.is_in_own_temp_folder(path));
-        self.found
-            .insert(path.to_owned(), Written { entry, file: file.to_owned(), before, is_unseen });
+        self.found.insert(
+            path.to_owned(),
+            WrittenPath { entry, file: file.to_owned(), before, is_unseen },
+        );
     }
 
     fn is_own(&mut self, path: &Path) -> bool {

@@ -7,15 +7,17 @@ use skillcage_engine::changes::Storage;
 use skillcage_engine::policy::Layer;
 use skillcage_engine::skill::InputError;
 use skillcage_engine::{Engine, Launcher, Lock, Overrides, Pin, Places, pinned_contents};
-use skillcage_review::{Checker, Earlier, Offers, Report, Reviewed, Source, Texts, uninstall};
+use skillcage_review::{
+    Checker, Earlier, Offers, RemoteSource, Report, Reviewed, Texts, uninstall,
+};
 
 use super::approve::{Approving, warn_if_untrusted};
 use crate::args::{Add, Remove, Update};
 use crate::status::{FAILED, FINE, Failure};
 use crate::terminal;
 
-pub(super) fn parse(source: &str, places: &Places) -> Result<Source, InputError> {
-    Source::parse(source, &places.cwd).ok_or_else(|| InputError::in_file(source, "is not OWNER/REPO, no git URL, and no .zip, .skill or .tgz file; for a folder, use `skillcage approve`"))
+pub(super) fn parse(source: &str, places: &Places) -> Result<RemoteSource, InputError> {
+    RemoteSource::parse(source, &places.cwd).ok_or_else(|| InputError::in_file(source, "is not OWNER/REPO, no git URL, and no .zip, .skill or .tgz file; for a folder, use `skillcage approve`"))
 }
 
 pub fn add(launcher: Launcher, args: &Add) -> Result<u8, Failure> {
@@ -141,7 +143,9 @@ fn added(name: Option<&str>, places: &Places) -> Result<Vec<(Layer, Pin, PathBuf
                 pin.name == name
                     || places.cwd.join(name).canonicalize().is_ok_and(|path| path == root)
             });
-            found.extend((is_in_place && is_meant).then_some((layer, pin, root)));
+            if is_in_place && is_meant {
+                found.push((layer, pin, root));
+            }
         }
     }
     match (name, found.len()) {

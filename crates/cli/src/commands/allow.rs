@@ -3,11 +3,11 @@
 use skillcage_engine::policy::{Layer, Request};
 use skillcage_engine::{Overrides, Places, Planner, ProjectGrants, read_policy};
 
-use crate::args::Allow;
+use crate::args::AllowArgs;
 use crate::status::{FINE, Failure};
 use crate::terminal;
 
-pub fn run(args: &Allow) -> Result<u8, Failure> {
+pub fn run(args: &AllowArgs) -> Result<u8, Failure> {
     let places = Places::current()?;
     let flags = args.grants.overrides();
     let request = Request::from_flags(&flags, Layer::User, &places);

@@ -183,7 +183,10 @@ fn reset(log: &AuditLog, consent: terminal::Consent) -> Result<u8, Failure> {
 }
 
 fn verify(log: &AuditLog, format: Format) -> Result<u8, Failure> {
-    let result = log.verify()?;
+    let result = match log.verify()? {
+        skillcage_engine::ChainState::Intact { records } => Ok(records),
+        skillcage_engine::ChainState::Broken(fault) => Err(fault),
+    };
     match (format, &result) {
         (Format::Json, _) => terminal::print_json(
             &json!({"intact": result.is_ok(), "records": result.as_ref().ok(), "fault": result.as_ref().err()}),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use skillcage_agents::block_on;
-use skillcage_authoring::{Clock, Ended, Language, Purpose};
+use skillcage_authoring::{Clock, Purpose, ScaffoldLanguage, ToolOutput};
 use skillcage_engine::base::{InputError, real_path, sha256_hex};
 use skillcage_engine::{
     Action, Engine, Error, Launcher, Overrides, Owner, Places, ScriptCall, Sinks, Subject,
@@ -23,7 +23,7 @@ fn run_tool(
     script: &Path,
     words: &[String],
     work: &Path,
-) -> Result<Ended, Error> {
+) -> Result<ToolOutput, Error> {
     const SECONDS: f64 = 600.0;
     let here = Places::current()?;
     let script = real_path(&here.cwd.join(script));
@@ -56,7 +56,7 @@ fn run_tool(
     let running = engine.exec_planned(owner, &plan, None, Sinks::of_text(&mut output, None));
     let outcome = block_on(running).map_err(|error| InputError::in_file(&script, error))??;
     let notes: String = outcome.remarks().map(|note| format!("\n{note}")).collect();
-    Ok(Ended {
+    Ok(ToolOutput {
         status: outcome.exit_status(),
         output: String::from_utf8_lossy(&output).into_owned() + &notes,
     })
@@ -102,7 +102,7 @@ pub fn new(args: &WasmNew) -> Result<u8, Failure> {
     let purpose = if args.kind == "validator" { Purpose::Validator } else { Purpose::Helper };
     let steps = skillcage_authoring::scaffold(
         purpose,
-        if args.language == "rust" { Language::Rust } else { Language::Python },
+        if args.language == "rust" { ScaffoldLanguage::Rust } else { ScaffoldLanguage::Python },
         &args.dir,
     )?;
     let dir = shlex::try_quote(&args.dir.to_string_lossy()).unwrap_or_default().into_owned();

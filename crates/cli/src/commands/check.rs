@@ -8,13 +8,13 @@ use skillcage_review::{
     BASELINE_FILE, Baseline, Checked, Checker, Naming, Repair, Staged, Targets, repairs, rules,
 };
 
-use crate::args::{Check, CheckFormat};
+use crate::args::{CheckArgs, CheckFormat};
 use crate::status::{FAILED, FINE, Failure};
 use crate::{diagnostics, terminal};
 
 const FINDINGS_PER_WRITE: usize = 64;
 
-pub fn run(args: &Check) -> Result<u8, Failure> {
+pub fn run(args: &CheckArgs) -> Result<u8, Failure> {
     if args.list_rules {
         return Ok(terminal::print(&rules::reference()).map(|()| FINE)?);
     }
@@ -135,8 +135,12 @@ fn summary(checked: &Checked) -> String {
     let fixable = checked.findings.iter().filter(|finding| finding.fix.is_some()).count();
     let mut parts =
         vec![counted(of(Severity::Error), "error"), counted(of(Severity::Warning), "warning")];
-    parts.extend((fixable > 0).then(|| format!("{fixable} fixable with --fix")));
-    parts.extend((checked.accepted > 0).then(|| format!("{} accepted", checked.accepted)));
+    if fixable > 0 {
+        parts.push(format!("{fixable} fixable with --fix"));
+    }
+    if checked.accepted > 0 {
+        parts.push(format!("{} accepted", checked.accepted));
+    }
     format!("checked {}: {}\n", counted(checked.skills, "skill"), parts.join(", "))
 }
 
@@ -149,7 +153,11 @@ fn diff(repair: &Repair, root: &Path) -> String {
 }
 
 /// Where the files to check are, and which of them are named.
-fn checked_places(args: &Check, real: &Places, staged: Option<&Staged>) -> (Places, Vec<PathBuf>) {
+fn checked_places(
+    args: &CheckArgs,
+    real: &Places,
+    staged: Option<&Staged>,
+) -> (Places, Vec<PathBuf>) {
     match staged {
         None => (real.clone(), args.paths.clone()),
         Some(staged) => {

@@ -14,7 +14,7 @@ use skillcage_engine::{
 };
 
 use crate::status::{FINE, Failure};
-use crate::terminal::{self, Stream};
+use crate::terminal::{self, OutputStream};
 
 const READ_ONLY_STATE: &str = "an outer sandbox may be in the way. In Codex, add skillcage's state folder with --add-dir and set sandbox_workspace_write.network_access = true";
 
@@ -93,7 +93,7 @@ fn for_claude_code(launcher: Launcher, line: &str) -> Result<u8, Failure> {
     };
     let (stdin, mut feeder) = io::pipe()?;
     std::thread::spawn(move || feeder.write_all(&input));
-    let (mut output, mut stderr) = (Vec::new(), Stream::new(io::stderr()));
+    let (mut output, mut stderr) = (Vec::new(), OutputStream::new(io::stderr()));
     let sinks = Sinks { stdout: &mut output, stderr: Some(&mut stderr), reader: Reader::Text };
     let status =
         super::exec::run_with(&engine, started.cause.owner(), &started.plan, Some(stdin), sinks)?;

@@ -55,48 +55,13 @@ pub fn run(launcher: Launcher, args: &Doctor) -> Result<u8, Failure> {
             remedy: Some("correct that file; until then nothing runs"),
         }),
     }
-    let is_enforcing =
-        has_sandbox && engine.as_ref().is_ok_and(|engine| engine.policy.mode() == Mode::Enforce);
     match args.output.format {
         Format::Text => terminal::print(&checks.iter().map(describe).collect::<String>())?,
         Format::Json => {
-            let mut facts = json!(Origin::current(&places));
-            let installed = || agents.iter().filter_map(|(_, protection)| protection.as_ref());
-            let is_protected = is_enforcing
-                && installed().count() > 0
-                && installed().all(|one| all_pass(&one.checks));
-            let engine = engine.as_ref().ok();
-            for (key, value) in [
-                ("version", json!(1)),
-                ("time", json!(timestamp())),
-                ("sandbox_available", json!(has_sandbox)),
-                ("protected", json!(is_protected)),
-                (
-                    "view",
-                    json!(view.as_ref().and_then(|check| check.found.split([':', ',']).next())),
-                ),
-                ("policy", json!(engine.map(|engine| policy_facts(&engine.policy)))),
-                (
-                    "agents",
-                    agents
-                        .iter()
-                        .map(|(name, protection)| {
-                            agent_facts(name, protection.as_ref(), is_enforcing)
-                        })
-                        .collect(),
-                ),
-                (
-                    "unsent_records",
-                    json!(
-                        engine
-                            .filter(|engine| engine.policy.collector.is_some())
-                            .map(|engine| engine.audit_log().unsent_count())
-                    ),
-                ),
-                ("checks", json!(checks)),
-            ] {
-                facts[key] = value;
-            }
+            let mut facts = machine_facts(&places, engine.as_ref().ok(), &agents, has_sandbox);
+            facts["view"] =
+                json!(view.as_ref().and_then(|check| check.found.split([':', ',']).next()));
+            facts["checks"] = json!(checks);
             terminal::print_json(&facts)?;
         }
     }
@@ -106,6 +71,33 @@ pub fn run(launcher: Launcher, args: &Doctor) -> Result<u8, Failure> {
         Ok(_) if is_well => FINE,
         Ok(_) => FAILED,
     })
+}
+
+/// For an inventory tool. `engine` is `None` if the policy cannot be read.
+fn machine_facts(
+    places: &Places,
+    engine: Option<&Engine>,
+    agents: &Agents,
+    has_sandbox: bool,
+) -> Value {
+    let is_enforcing =
+        has_sandbox && engine.is_some_and(|engine| engine.policy.mode() == Mode::Enforce);
+    let installed = || agents.iter().filter_map(|(_, protection)| protection.as_ref());
+    let is_protected =
+        is_enforcing && installed().count() > 0 && installed().all(|one| all_pass(&one.checks));
+    let exporting = engine.filter(|engine| engine.policy.collector.is_some());
+    let mut facts = json!(Origin::current(places));
+    facts["version"] = json!(1);
+    facts["time"] = json!(timestamp());
+    facts["sandbox_available"] = json!(has_sandbox);
+    facts["protected"] = json!(is_protected);
+    facts["policy"] = json!(engine.map(|engine| policy_facts(&engine.policy)));
+    facts["agents"] = agents
+        .iter()
+        .map(|(name, protection)| agent_facts(name, protection.as_ref(), is_enforcing))
+        .collect();
+    facts["unsent_records"] = json!(exporting.map(|engine| engine.audit_log().unsent_count()));
+    facts
 }
 
 fn policy_facts(policy: &Policy) -> Value {

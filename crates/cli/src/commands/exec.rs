@@ -10,7 +10,7 @@ use skillcage_engine::{
 
 use crate::args::Exec;
 use crate::status::Failure;
-use crate::terminal::{self, Stream};
+use crate::terminal::{self, OutputStream};
 
 pub fn run(launcher: Launcher, args: &Exec) -> Result<u8, Failure> {
     let engine = args
@@ -27,7 +27,8 @@ pub fn run(launcher: Launcher, args: &Exec) -> Result<u8, Failure> {
 
 /// Runs a call on this process's own streams.
 pub fn stream(engine: &Engine, owner: Owner<'_>, plan: &Plan) -> Result<u8, Failure> {
-    let (mut stdout, mut stderr) = (Stream::new(io::stdout()), Stream::new(io::stderr()));
+    let (mut stdout, mut stderr) =
+        (OutputStream::new(io::stdout()), OutputStream::new(io::stderr()));
     let sinks = Sinks {
         stdout: &mut stdout,
         stderr: Some(&mut stderr),

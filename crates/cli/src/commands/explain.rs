@@ -17,7 +17,9 @@ use crate::{diagnostics, terminal};
 struct SandboxSummary {
     view: View,
     read: Vec<String>,
-    hidden: Vec<String>,
+    /// Secret files and denied ones. The key is the one that scripts read.
+    #[serde(rename = "hidden")]
+    unreadable: Vec<String>,
     write: Vec<String>,
     network: Vec<String>,
     environment: Vec<String>,
@@ -154,7 +156,7 @@ impl SandboxSummary {
         let rows = [
             ("view", &vec![self.view.to_string()]),
             ("read", &self.read),
-            ("hidden", &self.hidden),
+            ("no read", &self.unreadable),
             ("write", &self.write),
             ("network", &self.network),
             ("env", &self.environment),
@@ -208,8 +210,8 @@ impl SandboxSummary {
                 strings(&files.allow_read),
             ]
             .concat(),
-            hidden: [
-                when(files.project.is_some(), "the project's untracked secret files"),
+            unreadable: [
+                when(files.project.is_some(), "the project's secret files, which are emptied"),
                 strings(files.deny_read.iter().map(|deny| &deny.pattern)),
             ]
             .concat(),

@@ -4,11 +4,11 @@ use std::io::Write;
 
 use skillcage_agents::block_on;
 use skillcage_agents::claude_code::install::{
-    Change, Installation, ShellOff, check_client, check_machine,
+    FileEdit, Installation, ShellOff, check_client, check_machine,
 };
 use skillcage_agents::claude_code::plugins::{Starter, starters};
 use skillcage_agents::others::Agent;
-use skillcage_agents::others::install::Connection;
+use skillcage_agents::others::install::AgentSettings;
 use skillcage_engine::base::SourceFile;
 use skillcage_engine::policy::{Layer, Request};
 use skillcage_engine::{EDITING_GRANTS, Engine, Launcher, Overrides, Places, ProjectGrants, mask};
@@ -117,7 +117,7 @@ fn connect(
     places: &Places,
     args: &Install,
 ) -> Result<u8, Failure> {
-    let connection = Connection::find(agent, places)?;
+    let connection = AgentSettings::find(agent, places)?;
     let (old, path) = (connection.file.text(), connection.file.path());
     let new = if args.uninstall { connection.disconnected() } else { connection.connected() }?;
     if new == old && (args.uninstall || connection.is_current()) {
@@ -185,7 +185,7 @@ fn uninstall(installation: &Installation, args: &Install) -> Result<u8, Failure>
     Ok(FINE)
 }
 
-fn show(installation: &Installation, changes: &[Change]) -> Result<(), Failure> {
+fn show(installation: &Installation, changes: &[FileEdit]) -> Result<(), Failure> {
     for (path, bytes) in changes {
         let verb = if bytes.is_some() { "write" } else { "remove" };
         terminal::print(&format!("{verb} {}\n", terminal::line(&path.display().to_string())))?;

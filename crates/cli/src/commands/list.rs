@@ -5,7 +5,7 @@ use skillcage_agents::Invoker;
 use skillcage_engine::skill::{Candidate, Origin, discover};
 use skillcage_engine::{Arguments, Engine, Error, Launcher, Overrides, Places, Skill};
 
-use crate::args::{Format, List};
+use crate::args::{Format, ListArgs};
 use crate::status::{FINE, Failure};
 use crate::terminal;
 
@@ -25,7 +25,7 @@ struct Row {
     problem: Option<String>,
 }
 
-pub fn run(launcher: Launcher, args: &List) -> Result<u8, Failure> {
+pub fn run(launcher: Launcher, args: &ListArgs) -> Result<u8, Failure> {
     let engine = Engine::new(
         launcher,
         Places::current()?,
@@ -100,7 +100,9 @@ fn table(rows: &[Row]) -> String {
             .chars()
             .take(MAX_DESCRIPTION_CHARACTERS)
             .collect();
-        description.extend((description.len() < row.description.len()).then_some('…'));
+        if description.len() < row.description.len() {
+            description.push('…');
+        }
         let invokers =
             if row.invocable_by.is_empty() { "nobody".into() } else { row.invocable_by.join(", ") };
         [

@@ -33,7 +33,7 @@ fn row(project: &ProjectStorage, places: &Places) -> String {
     )
 }
 
-pub fn run(args: &args::Storage) -> Result<u8, Failure> {
+pub fn run(args: &args::StorageArgs) -> Result<u8, Failure> {
     let places = Places::current()?;
     let storage = Storage::of(&places);
     let mut projects = storage.projects();

@@ -26,7 +26,7 @@ pub enum Event<'a> {
         killed: &'a [String],
         #[serde(skip_serializing_if = "BTreeSet::is_empty")]
         masked: &'a BTreeSet<&'static str>,
-        written: Vec<Written>,
+        written: Vec<RecordedWrite>,
         written_count: usize,
         view: Option<View>,
         mode: Option<WriteMode>,
@@ -44,7 +44,7 @@ pub enum Event<'a> {
         id: &'a str,
         skill: &'a str,
         action: &'a str,
-        written: Vec<Written>,
+        written: Vec<RecordedWrite>,
         written_count: usize,
     },
     Request {
@@ -118,12 +118,12 @@ impl RecordedOwner {
 }
 
 #[derive(Serialize)]
-pub struct Written {
+pub struct RecordedWrite {
     path: String,
     kind: Verb,
 }
 
-impl Written {
+impl RecordedWrite {
     const MAX_LISTED: usize = 1000;
 
     pub(crate) fn list(change: &Change, spared: &Conflicts) -> Vec<Self> {

@@ -33,6 +33,18 @@ pub struct AuditLog {
     kept_for: Duration,
 }
 
+/// Whether the log is as it was written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ChainState {
+    /// Each record follows from the one before.
+    Intact {
+        /// How many there are.
+        records: u64,
+    },
+    /// A record was changed or removed.
+    Broken(ChainFault),
+}
+
 /// The first place at which the log is not as it was written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
 #[error("{location}: {message}")]
@@ -219,7 +231,7 @@ impl AuditLog {
                 .and_then(|file| file.modified())
                 .is_ok_and(|time| time.elapsed().unwrap_or_default() >= self.kept_for)
         };
-        let sent = if self.keeps_unsent { self.mark().seq } else { u64::MAX };
+        let sent = if self.keeps_unsent { super::mark::Mark::of(&self.dir).seq } else { u64::MAX };
         let surplus =
             &surplus[..surplus.iter().take_while(|file| is_old(file) && file.0 <= sent).count()];
         head.dropped = surplus.last().map_or(head.dropped, |(last, _)| *last);
@@ -282,10 +294,11 @@ impl AuditLog {
 
     /// Moves the log to a folder beside it, and begins a new chain that says so. Gives that folder.
     pub fn reset(&self) -> Result<PathBuf, InputError> {
-        let fault = self.verify().map_or_else(
-            |error| Some(error.to_string()),
-            |result| result.err().map(|fault| fault.to_string()),
-        );
+        let fault = match self.verify() {
+            Ok(ChainState::Intact { .. }) => None,
+            Ok(ChainState::Broken(fault)) => Some(fault.to_string()),
+            Err(error) => Some(error.to_string()),
+        };
         let archive = self.dir.join(format!("{ARCHIVE_PREFIX}{}", timestamp().replace(':', "")));
         let set_aside = || -> io::Result<()> {
             make_private_dir(&archive)?;
@@ -301,7 +314,7 @@ impl AuditLog {
             for path in self.files() {
                 fs::rename(&path, archive.join(path.file_name().unwrap_or_default()))?;
             }
-            super::spool::move_mark(&self.dir, &archive)?;
+            super::mark::move_mark(&self.dir, &archive)?;
             head.set_len(0)
         };
         set_aside().map_err(|error| InputError::in_file(&self.dir, error))?;
@@ -312,8 +325,8 @@ impl AuditLog {
         Ok(archive)
     }
 
-    /// The number of records, or the first fault.
-    pub fn verify(&self) -> Result<Result<u64, ChainFault>, InputError> {
+    /// Follows the chain of records up to its first fault.
+    pub fn verify(&self) -> Result<ChainState, InputError> {
         let (mut count, mut fault) = (0, None);
         let mut first: Option<(u64, Location)> = None;
         let mut last: Option<(Link, Location)> = None;
@@ -361,7 +374,7 @@ impl AuditLog {
         Ok(at_start
             .or(fault)
             .or(at_end.map(|message| ChainFault { location, message }))
-            .map_or(Ok(count), Err))
+            .map_or(ChainState::Intact { records: count }, ChainState::Broken))
     }
 }
 
@@ -420,9 +433,11 @@ mod tests {
         let log = log_in(dir.path());
         (0..200).for_each(|number| drop(log.append(vec![json!({"number": number})]).unwrap()));
         assert_eq!(log.rotated().len(), KEPT_FILES);
-        assert!((30..200).contains(&log.verify().unwrap().unwrap()));
+        assert!(matches!(log.verify().unwrap(), ChainState::Intact { records: 30..200 }));
         fs::remove_file(&log.rotated()[0].1).unwrap();
-        assert!(log.verify().unwrap().unwrap_err().message.contains("records before"));
+        assert!(
+            matches!(log.verify().unwrap(), ChainState::Broken(fault) if fault.message.contains("records before"))
+        );
     }
 
     #[test]
@@ -430,7 +445,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let log = AuditLog { kept_for: KEPT_FOR, ..log_in(dir.path()) };
         (0..200).for_each(|number| drop(log.append(vec![json!({"number": number})]).unwrap()));
-        assert_eq!(log.verify().unwrap(), Ok(200));
+        assert_eq!(log.verify().unwrap(), ChainState::Intact { records: 200 });
     }
 
     #[test]
@@ -447,9 +462,9 @@ mod tests {
             .unwrap()
             .write_all(br#"{"version":1,"se"#)
             .unwrap();
-        assert_eq!(log.verify().unwrap(), Ok(2));
+        assert_eq!(log.verify().unwrap(), ChainState::Intact { records: 2 });
         log.append(vec![json!({"number": 3})]).unwrap();
-        assert_eq!(log.verify().unwrap(), Ok(3));
+        assert_eq!(log.verify().unwrap(), ChainState::Intact { records: 3 });
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod event;
 pub(crate) mod export;
 mod log;
+mod mark;
 mod need;
 mod origin;
 mod spool;
@@ -20,9 +21,9 @@ use crate::error::Error;
 use crate::output::mask;
 use event::{Decision, RecordedGrants, RecordedOwner};
 pub use event::{Event, ReadDecision};
-pub(crate) use event::{RecordedEnding, Written};
+pub(crate) use event::{RecordedEnding, RecordedWrite};
 use export::Export;
-pub use log::{AuditLog, ChainFault};
+pub use log::{AuditLog, ChainFault, ChainState};
 pub use need::Need;
 pub use origin::Origin;
 

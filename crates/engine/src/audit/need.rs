@@ -9,7 +9,7 @@ use skillcage_grants::secrets::has_secret_name;
 use skillcage_grants::{Denial, FileReason};
 use skillcage_policy::{CommandVerdict, Plan, Request};
 
-use crate::applying::stored_glob;
+use crate::globs::stored_glob;
 
 /// What a call lacked. In report mode, it is what the call would have lacked. Paths are written as in a policy.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,7 +66,7 @@ impl Need {
             places.credentials.iter().any(|credential| path.starts_with(credential))
                 || has_secret_name(path.file_name().unwrap_or_default().as_encoded_bytes())
         };
-        let is_hidden_in_home = |path: &Path| {
+        let has_dot_name_in_home = |path: &Path| {
             !path.starts_with(&places.project)
                 && path
                     .strip_prefix(&places.home)
@@ -82,7 +82,7 @@ impl Need {
                 }
                 Denial::Write { path, reason }
                     if matches!(reason, FileReason::Protected | FileReason::Reserved)
-                        || is_hidden_in_home(path.as_ref()) =>
+                        || has_dot_name_in_home(path.as_ref()) =>
                 {
                     (&mut self.guarded_writes, glob(path))
                 }

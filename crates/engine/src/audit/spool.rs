@@ -1,26 +1,16 @@
-//! The mark of how far a collector has taken a log, and the reading of what lies beyond it.
+//! Reads the records that a collector has yet to take.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use skillcage_base::{InputError, replace_private_file};
 
 use super::log::{ARCHIVE_PREFIX, AuditLog};
-
-const VERSION: u32 = 1;
-pub(super) const MARK_FILE: &str = "audit.sent";
-
-/// A mark that is missing or damaged has all sent again, which loses nothing.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Mark {
-    version: u32,
-    /// The last record that was taken.
-    pub seq: u64,
-    /// Where the next one starts, unless the file has been rotated since.
-    offset: u64,
-}
+use super::mark::MARK_FILE;
+use super::mark::Mark;
+use super::mark::VERSION;
 
 #[derive(Deserialize)]
 struct Numbered {
@@ -32,17 +22,9 @@ fn seq_of(line: &[u8]) -> Option<u64> {
 }
 
 impl AuditLog {
-    pub(super) fn mark(&self) -> Mark {
-        let bytes = std::fs::read(self.dir.join(MARK_FILE)).unwrap_or_default();
-        serde_json::from_slice(&bytes)
-            .ok()
-            .filter(|mark: &Mark| mark.version == VERSION)
-            .unwrap_or_default()
-    }
-
     /// How many records a collector has yet to take.
     pub fn unsent_count(&self) -> u64 {
-        self.last_seq().saturating_sub(self.mark().seq)
+        self.last_seq().saturating_sub(Mark::of(&self.dir).seq)
     }
 
     /// The logs that `audit reset` has set aside.
@@ -80,7 +62,9 @@ impl AuditLog {
 
     fn next_batch(&self, batch_bytes: usize) -> io::Result<(Vec<String>, Mark)> {
         // A mark beyond the end is from a log that has been deleted.
-        let mark = Some(self.mark()).filter(|mark| mark.seq <= self.last_seq()).unwrap_or_default();
+        let mark = Some(Mark::of(&self.dir))
+            .filter(|mark| mark.seq <= self.last_seq())
+            .unwrap_or_default();
         for file in self.open_after(mark.seq)? {
             let batch = batch_in(file, mark, batch_bytes)?;
             if !batch.0.is_empty() {
@@ -108,10 +92,4 @@ fn batch_in(file: File, mut mark: Mark, batch_bytes: usize) -> io::Result<(Vec<S
         }
     }
     Ok((lines, mark))
-}
-
-/// Moves the mark along with a log that is set aside.
-pub(super) fn move_mark(from: &Path, to: &Path) -> io::Result<()> {
-    let mark = from.join(MARK_FILE);
-    if mark.exists() { std::fs::rename(mark, to.join(MARK_FILE)) } else { Ok(()) }
 }

@@ -60,9 +60,11 @@ impl Notes<'_> {
         let mut lines = Vec::new();
         if let Some((header, change)) = &settlement.applied {
             lines.extend(summarise(change, self.places));
-            lines.extend(is_partial.then(|| {
+            if is_partial {
+                lines.push({
                 format!("that stays as it is; `skillcage undo {}` takes it back, which a second try may need", header.id)
-            }));
+            });
+            }
         }
         let start = lines.len();
         if let Some((header, change)) = &settlement.held {

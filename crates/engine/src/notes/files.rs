@@ -8,7 +8,7 @@ use skillcage_grants::secrets::has_secret_name;
 use skillcage_grants::{Denial, FileReason, is_temporary_name};
 
 use super::{Note, Notes, quoted};
-use crate::applying::{literal_glob, stored_glob};
+use crate::globs::{literal_glob, stored_glob};
 use crate::summary::shown_path;
 
 /// What was refused.
@@ -32,47 +32,67 @@ impl Notes<'_> {
         reason: &FileReason,
         all: &[&Denial],
     ) -> Note {
-        let (shown, real) = (self.shown(path), Path::new(path));
-        let writes = matches!(refused, Refused::Writing | Refused::Keeping);
-        let grant =
-            |path: &Path| {
-                // Nobody should be talked into opening a secret or a protected path by one keystroke.
-                let is_guarded = matches!(reason, FileReason::Secret | FileReason::Protected);
-                if !(is_guarded || (writes && self.has_asked_about_writes)) {
-                    let glob = stored_glob(path, self.places);
-                    self.want(|request| {
-                        if writes { request.write.push(glob) } else { request.read.push(glob) }
-                    });
-                }
-                let flag = if writes { "--allow-write" } else { "--allow-read" };
-                Some(format!("{flag} {}", quoted(&literal_glob(&shown_path(path, self.places)))))
+        if Path::new(path).starts_with(self.places.home.join(".config/gh")) {
+            return Note {
+                text: "blocked gh's own sign-in".into(),
+                flags: Some(self.github_grant()),
             };
+        }
+        let (start, writes) = match refused {
+            Refused::Reading => ("blocked reading", false),
+            Refused::Running => ("blocked running", false),
+            Refused::Writing => ("blocked writing", true),
+            Refused::Keeping => ("dropped the change to", true),
+        };
+        let (why, flags) = self.cause_and_flags(path, writes, reason, all);
+        Note { text: format!("{start} {}{why}", self.shown(path)), flags }
+    }
+
+    /// The flag that opens `path`. A question offers it too, unless one keystroke should not give that much.
+    fn flag_for(&self, path: &Path, writes: bool, reason: &FileReason) -> String {
+        let is_guarded = matches!(reason, FileReason::Secret | FileReason::Protected);
+        if !(is_guarded || (writes && self.has_asked_about_writes)) {
+            let glob = stored_glob(path, self.places);
+            self.want(
+                |request| {
+                    if writes { request.write.push(glob) } else { request.read.push(glob) }
+                },
+            );
+        }
+        let flag = if writes { "--allow-write" } else { "--allow-read" };
+        format!("{flag} {}", quoted(&literal_glob(&shown_path(path, self.places))))
+    }
+
+    fn flags_for_pushing(&self, remote: &Path) -> String {
+        self.want(|request| request.write.push(stored_glob(remote, self.places)));
+        let glob = quoted(&literal_glob(&shown_path(remote, self.places)));
+        format!("--allow-write {glob} {}", self.named_grant("git-write"))
+    }
+
+    /// The end of the note's sentence, and the flags that would help.
+    fn cause_and_flags(
+        &self,
+        path: &str,
+        writes: bool,
+        reason: &FileReason,
+        all: &[&Denial],
+    ) -> (String, Option<String>) {
+        let (shown, real) = (self.shown(path), Path::new(path));
+        let grant = |path: &Path| Some(self.flag_for(path, writes, reason));
         let is_credential =
             self.places.credentials.iter().any(|credential| real.starts_with(credential));
         let name = real.file_name().unwrap_or_default().as_encoded_bytes();
         let is_key = name.starts_with(b"id_")
             || PRIVATE_KEY_ENDINGS.iter().any(|end| name.ends_with(end.as_bytes()));
         let plain = |why: &str| (why.to_owned(), None);
-        let (why, flags) = match reason {
-            _ if real.starts_with(self.places.home.join(".config/gh")) => {
-                return Note {
-                    text: "blocked gh's own sign-in".into(),
-                    flags: Some(self.github_grant()),
-                };
-            }
+        match reason {
             FileReason::Rule(rule) => (format!(": it is denied by {rule}"), None),
             _ if is_credential || (*reason == FileReason::NotGranted && has_secret_name(name)) => {
                 plain(", which holds credentials")
             }
             FileReason::NotGranted if real.starts_with("/proc") => plain("; no grant allows it"),
             FileReason::NotGranted if let Some(remote) = self.pushed_to(real) => {
-                let flags = format!(
-                    "--allow-write {} {}",
-                    quoted(&literal_glob(&shown_path(remote, self.places))),
-                    self.named_grant("git-write")
-                );
-                self.want(|request| request.write.push(stored_glob(remote, self.places)));
-                (String::new(), Some(flags))
+                (String::new(), Some(self.flags_for_pushing(remote)))
             }
             FileReason::NotGranted if self.places.home.starts_with(real) => {
                 plain("; only folders within it should be granted")
@@ -125,14 +145,7 @@ impl Notes<'_> {
             FileReason::NewProgram => plain(
                 ": a new program in /tmp, or in a folder above a closed file, cannot start in the call that made it; use $TMPDIR or its interpreter",
             ),
-        };
-        let start = match refused {
-            Refused::Reading => "blocked reading",
-            Refused::Running => "blocked running",
-            Refused::Writing => "blocked writing",
-            Refused::Keeping => "dropped the change to",
-        };
-        Note { text: format!("{start} {shown}{why}"), flags }
+        }
     }
 
     /// The bare repository around `path`, if the line pushes. Reading it is only the first thing that a push needs.

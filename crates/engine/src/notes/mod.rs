@@ -308,9 +308,9 @@ impl<'a> Notes<'a> {
             *count += 1;
             if *count <= MAX_NOTES_OF_A_KIND { notes.push(note) } else { left_out += 1 }
         }
-        notes.extend(
-            (left_out > 0).then(|| Note::plain(format!("blocked at least {left_out} more"))),
-        );
+        if left_out > 0 {
+            notes.push(Note::plain(format!("blocked at least {left_out} more")));
+        }
         notes
     }
 

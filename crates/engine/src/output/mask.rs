@@ -22,14 +22,14 @@ enum Rest {
     Whole,
 }
 
-enum Found {
+enum SecretMatch {
     Nothing,
     /// It depends on what comes next.
     Undecided,
     /// So many bytes to pass on, then so many to mask.
     Secret {
         kept: usize,
-        hidden: usize,
+        masked_bytes: usize,
         kind: &'static str,
     },
     Plain(usize),
@@ -104,24 +104,24 @@ impl Masker {
             }
             let rest_is = if rest.len() == WINDOW { Rest::Whole } else { held_is };
             let found = match self.outside_key(rest, before(at), rest_is) {
-                Found::Nothing if self.key_patience > 0 => self.in_key(rest, rest_is),
+                SecretMatch::Nothing if self.key_patience > 0 => self.in_key(rest, rest_is),
                 found => found,
             };
-            if is_web_token && matches!(found, Found::Nothing) && starts_word(before(at)) {
+            if is_web_token && matches!(found, SecretMatch::Nothing) && starts_word(before(at)) {
                 let run = rest
                     .iter()
                     .take_while(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(byte));
                 self.no_web_token_until = self.position + at + run.count().min(WINDOW / 2);
             }
             match found {
-                Found::Nothing => at += 1,
-                Found::Plain(length) => at += length,
-                Found::Undecided => break,
-                Found::Secret { kept, hidden, kind } => {
+                SecretMatch::Nothing => at += 1,
+                SecretMatch::Plain(length) => at += length,
+                SecretMatch::Undecided => break,
+                SecretMatch::Secret { kept, masked_bytes, kind } => {
                     output.extend_from_slice(&input[passed..at + kept]);
                     output.extend_from_slice(format!("[masked {kind}]").as_bytes());
                     self.masked.insert(kind);
-                    at += kept + hidden;
+                    at += kept + masked_bytes;
                     passed = at;
                 }
             }
@@ -133,7 +133,7 @@ impl Masker {
         output
     }
 
-    fn outside_key(&mut self, rest: &[u8], before: [u8; 3], rest_is: Rest) -> Found {
+    fn outside_key(&mut self, rest: &[u8], before: [u8; 3], rest_is: Rest) -> SecretMatch {
         match rest[0] {
             b':' => url_password(rest, rest_is),
             b'-' => after_prefix(
@@ -149,24 +149,24 @@ impl Masker {
                         } else {
                             0
                         };
-                    Found::Plain("-----BEGIN ".len() + label.len())
+                    SecretMatch::Plain("-----BEGIN ".len() + label.len())
                 },
             ),
             _ if starts_word(before) => token(rest, rest_is),
-            _ => Found::Nothing,
+            _ => SecretMatch::Nothing,
         }
     }
 
     /// Keys come with diff marks, line numbers or `\n` between their lines, so each run is masked.
-    fn in_key(&mut self, rest: &[u8], rest_is: Rest) -> Found {
+    fn in_key(&mut self, rest: &[u8], rest_is: Rest) -> SecretMatch {
         // An escape stays whole, or JSON would break. `\/` is a part of the line.
         match rest {
-            [b'\\'] if rest_is == Rest::Partial => return Found::Undecided,
+            [b'\\'] if rest_is == Rest::Partial => return SecretMatch::Undecided,
             [b'\\', b'u', ..] if rest.len() < 6 && rest_is == Rest::Partial => {
-                return Found::Undecided;
+                return SecretMatch::Undecided;
             }
-            [b'\\', b'u', _, _, _, _, ..] => return Found::Plain(6),
-            [b'\\', _, ..] => return Found::Plain(2),
+            [b'\\', b'u', _, _, _, _, ..] => return SecretMatch::Plain(6),
+            [b'\\', _, ..] => return SecretMatch::Plain(2),
             _ => {}
         }
         let run = rest
@@ -174,7 +174,7 @@ impl Masker {
             .take_while(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte))
             .count();
         if run == rest.len() && rest_is == Rest::Partial {
-            return Found::Undecided;
+            return SecretMatch::Undecided;
         }
         let is_line = match self.is_in_key_body {
             true => run >= KEY_RUN || (run >= 4 && rest[run - 1] == b'='),
@@ -183,10 +183,10 @@ impl Masker {
         if is_line {
             self.is_in_key_body = true;
             self.key_patience = KEY_PATIENCE;
-            return Found::Secret { kept: 0, hidden: run, kind: "private key" };
+            return SecretMatch::Secret { kept: 0, masked_bytes: run, kind: "private key" };
         }
         self.key_patience = if &rest[..run] == b"END" { 0 } else { self.key_patience - 1 };
-        Found::Nothing
+        SecretMatch::Nothing
     }
 }
 
@@ -223,24 +223,24 @@ fn after_prefix(
     prefix: &str,
     belongs: impl Fn(u8) -> bool,
     rest_is: Rest,
-    judge: impl FnOnce(&[u8]) -> Found,
-) -> Found {
+    judge: impl FnOnce(&[u8]) -> SecretMatch,
+) -> SecretMatch {
     let Some(after) = rest.strip_prefix(prefix.as_bytes()) else {
         return if rest_is == Rest::Partial && prefix.as_bytes().starts_with(rest) {
-            Found::Undecided
+            SecretMatch::Undecided
         } else {
-            Found::Nothing
+            SecretMatch::Nothing
         };
     };
     let length = after.iter().take_while(|&&byte| belongs(byte)).count();
     if length == after.len() && rest_is == Rest::Partial {
-        Found::Undecided
+        SecretMatch::Undecided
     } else {
         judge(&after[..length])
     }
 }
 
-fn token(rest: &[u8], rest_is: Rest) -> Found {
+fn token(rest: &[u8], rest_is: Rest) -> SecretMatch {
     let candidates =
         SHAPES.iter().flat_map(|shape| shape.prefixes.iter().map(move |prefix| (shape, *prefix)));
     let mut found =
@@ -253,20 +253,20 @@ fn token(rest: &[u8], rest_is: Rest) -> Found {
                 |body| {
                     let body = body.strip_suffix(b".").unwrap_or(body);
                     match shape.fits(body) {
-                        true => Found::Secret {
+                        true => SecretMatch::Secret {
                             kept: 0,
-                            hidden: prefix.len() + body.len(),
+                            masked_bytes: prefix.len() + body.len(),
                             kind: shape.kind,
                         },
-                        false => Found::Nothing,
+                        false => SecretMatch::Nothing,
                     }
                 },
             )
         });
-    found.find(|found| !matches!(found, Found::Nothing)).unwrap_or(Found::Nothing)
+    found.find(|found| !matches!(found, SecretMatch::Nothing)).unwrap_or(SecretMatch::Nothing)
 }
 
-fn url_password(rest: &[u8], rest_is: Rest) -> Found {
+fn url_password(rest: &[u8], rest_is: Rest) -> SecretMatch {
     after_prefix(
         rest,
         "://",
@@ -293,17 +293,17 @@ fn url_password(rest: &[u8], rest_is: Rest) -> Found {
                         .flat_map(|shape| shape.prefixes)
                         .any(|prefix| authority.starts_with(prefix.as_bytes())) =>
                 {
-                    Found::Secret {
+                    SecretMatch::Secret {
                         kept: "://".len() + colon + 1,
-                        hidden: at - colon - 1,
+                        masked_bytes: at - colon - 1,
                         kind: "password",
                     }
                 }
                 // The token is the user name here.
                 Some((_, at)) => {
-                    Found::Secret { kept: "://".len(), hidden: at, kind: "credentials" }
+                    SecretMatch::Secret { kept: "://".len(), masked_bytes: at, kind: "credentials" }
                 }
-                _ => Found::Nothing,
+                _ => SecretMatch::Nothing,
             }
         },
     )

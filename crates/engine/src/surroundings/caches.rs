@@ -9,13 +9,13 @@ use skillcage_policy::Surroundings;
 
 use super::mirrors::npm_setting;
 
-struct Tool {
+struct CachingTool {
     /// A command uses the tool if it names one of these programs or one of these files is there.
     names: &'static [&'static str],
-    caches: &'static [Place],
+    caches: &'static [CacheLocation],
 }
 
-struct Place {
+struct CacheLocation {
     /// Relative to the home.
     usual: &'static str,
     /// Each variable that moves it, with the path below that variable's folder. The first that is set counts.
@@ -24,46 +24,46 @@ struct Place {
     holds_programs: bool,
 }
 
-const fn cache(usual: &'static str, moved_by: &'static [(&str, &str)]) -> Place {
-    Place { usual, moved_by, holds_programs: false }
+const fn cache(usual: &'static str, moved_by: &'static [(&str, &str)]) -> CacheLocation {
+    CacheLocation { usual, moved_by, holds_programs: false }
 }
 
-const fn store(usual: &'static str, moved_by: &'static [(&str, &str)]) -> Place {
-    Place { usual, moved_by, holds_programs: true }
+const fn store(usual: &'static str, moved_by: &'static [(&str, &str)]) -> CacheLocation {
+    CacheLocation { usual, moved_by, holds_programs: true }
 }
 
 const BUN_CACHE: &str = ".bun/install/cache";
 const GO_MODULES: &str = "go/pkg/mod";
 const PNPM_STORE: &str = ".local/share/pnpm/store";
 const PNPM_STORE_VARIABLE: &str = "pnpm_config_store_dir";
-const COREPACK: Place = cache(".cache/node/corepack", &[("COREPACK_HOME", "")]);
+const COREPACK: CacheLocation = cache(".cache/node/corepack", &[("COREPACK_HOME", "")]);
 
 #[rustfmt::skip]
-const TOOLS: &[Tool] = &[
-    Tool { names: &["bun", "bunx", "bun.lock", "bun.lockb"], caches: &[
+const TOOLS: &[CachingTool] = &[
+    CachingTool { names: &["bun", "bunx", "bun.lock", "bun.lockb"], caches: &[
         cache(BUN_CACHE, &[("BUN_INSTALL_CACHE_DIR", ""), ("BUN_INSTALL", "install/cache"), ("XDG_CACHE_HOME", BUN_CACHE)]),
     ] },
-    Tool { names: &["cargo", "Cargo.toml"], caches: &[
+    CachingTool { names: &["cargo", "Cargo.toml"], caches: &[
         store(".cargo/git", &[("CARGO_HOME", "git")]),
         store(".cargo/registry", &[("CARGO_HOME", "registry")]),
     ] },
-    Tool { names: &["go", "go.mod", "go.work"], caches: &[
+    CachingTool { names: &["go", "go.mod", "go.work"], caches: &[
         store(GO_MODULES, &[("GOMODCACHE", ""), ("GOPATH", "pkg/mod")]),
         cache(".cache/go-build", &[("GOCACHE", "")]),
     ] },
-    Tool { names: &["gradle", "gradlew", "build.gradle", "build.gradle.kts"], caches: &[
+    CachingTool { names: &["gradle", "gradlew", "build.gradle", "build.gradle.kts"], caches: &[
         store(".gradle/caches/modules-2", &[("GRADLE_USER_HOME", "caches/modules-2")]),
         store(".gradle/jdks", &[("GRADLE_USER_HOME", "jdks")]),
         store(".gradle/wrapper", &[("GRADLE_USER_HOME", "wrapper")]),
     ] },
-    Tool { names: &["mvn", "mvnw", "pom.xml"], caches: &[store(".m2/repository", &[]), store(".m2/wrapper", &[])] },
-    Tool { names: &["npm", "npx"], caches: &[cache(".npm/_cacache", &[("npm_config_cache", "_cacache")])] },
-    Tool { names: &["pnpm", "pnpx", "pnpm-lock.yaml"], caches: &[
+    CachingTool { names: &["mvn", "mvnw", "pom.xml"], caches: &[store(".m2/repository", &[]), store(".m2/wrapper", &[])] },
+    CachingTool { names: &["npm", "npx"], caches: &[cache(".npm/_cacache", &[("npm_config_cache", "_cacache")])] },
+    CachingTool { names: &["pnpm", "pnpx", "pnpm-lock.yaml"], caches: &[
         cache(PNPM_STORE, &[("PNPM_HOME", "store")]), cache(".cache/pnpm", &[]), COREPACK,
     ] },
-    Tool { names: &["poetry", "poetry.lock"], caches: &[cache(".cache/pypoetry", &[("POETRY_CACHE_DIR", "")])] },
-    Tool { names: &["uv", "uvx", "uv.lock"], caches: &[cache(".cache/uv", &[("UV_CACHE_DIR", "")])] },
-    Tool { names: &["yarn", "yarn.lock"], caches: &[
+    CachingTool { names: &["poetry", "poetry.lock"], caches: &[cache(".cache/pypoetry", &[("POETRY_CACHE_DIR", "")])] },
+    CachingTool { names: &["uv", "uvx", "uv.lock"], caches: &[cache(".cache/uv", &[("UV_CACHE_DIR", "")])] },
+    CachingTool { names: &["yarn", "yarn.lock"], caches: &[
         cache(".cache/yarn", &[("YARN_CACHE_FOLDER", "")]), cache(".yarn/berry/cache", &[]), COREPACK,
     ] },
 ];
@@ -95,7 +95,7 @@ pub(super) fn add(places: &Places, code: &str, found: &mut Surroundings) {
     }
 }
 
-impl Place {
+impl CacheLocation {
     /// Where the user's own tool has it, without links.
     fn real(&self, places: &Places) -> PathBuf {
         let below = |variable: &str, rest: &str| {

@@ -168,7 +168,9 @@ pub(super) fn add(places: &Places, found: &mut Surroundings) {
     }) {
         let is_overridden =
             projects.iter().any(|file| file.text().lines().any(|line| line.starts_with(key)));
-        variables.extend((!is_overridden).then(|| (format!("npm_config_{key}"), value.clone())));
+        if !is_overridden {
+            variables.insert(format!("npm_config_{key}"), value.clone());
+        }
     }
     let go = ini_settings(
         &[places.directory("XDG_CONFIG_HOME", ".config").join("go/env")],

@@ -8,9 +8,10 @@ use serde_json::Value;
 use skillcage_engine::skill::{Part, PartKind, SourceFile, Span};
 
 use super::data::{Data, Holds, Memory};
-use super::needs::{hosts_in, variables_in};
+use super::mentions::hosts_in;
+use super::mentions::variables_in;
 use super::sensitive::is_local;
-use super::{Code, Danger, Facts, Form, Need, Scope, ScriptName, Trigger};
+use super::{Code, CodeNeed, Danger, Facts, Form, Scope, ScriptName, Trigger};
 use crate::targets::PLUGIN_MANIFEST;
 
 const PLUGIN_FILES: &[&str] = &[
@@ -52,12 +53,12 @@ pub(crate) fn plugin_files(root: &Path, listing: &Value) -> Vec<PathBuf> {
 }
 
 /// Finds values in the text of their file. A value that is repeated gets its next place each time.
-pub(super) struct Places<'a> {
+pub(super) struct ValueFinder<'a> {
     file: &'a SourceFile,
     cursors: HashMap<(String, String), usize>,
 }
 
-impl<'a> Places<'a> {
+impl<'a> ValueFinder<'a> {
     pub(super) fn new(file: &'a SourceFile) -> Self {
         Self { file, cursors: HashMap::new() }
     }
@@ -82,6 +83,9 @@ impl<'a> Places<'a> {
     }
 }
 
+const KEYS_WITHOUT_CODE: &[&str] =
+    &["env", "permissions", "extraKnownMarketplaces", "repository", "author", "source"];
+
 /// A value, with what the keys above it have said.
 #[derive(Clone)]
 struct Position<'a> {
@@ -101,108 +105,107 @@ pub(crate) fn configured_code(
     let kind = [(".mcp.json", PartKind::Server), (".lsp.json", PartKind::LanguageServer)]
         .into_iter()
         .find(|(name, _)| file.path().ends_with(name));
-    let (mut found, mut places) = (Vec::new(), Places::new(file));
+    let mut reader =
+        SettingsReader { file, scope, spans: ValueFinder::new(file), found: Vec::new() };
     let mut pending =
         vec![Position { value, kind: kind.map(|(_, kind)| kind), label: "", matcher: None }];
     while let Some(mut at) = pending.pop() {
         at.matcher = at.value["matcher"].as_str().filter(|text| !text.is_empty()).or(at.matcher);
-        let mut add = |needle: &str, line: String, read: &dyn Fn(&Span, &mut Facts)| {
-            let (span, mut facts) = (places.next(at.label, needle), Facts::default());
-            read(&span, &mut facts);
-            let is_server = matches!(at.kind, Some(PartKind::Server | PartKind::LanguageServer));
-            let part = at.kind.map(|kind| Part {
-                kind,
-                name: String::new(),
-                definition: at.value.clone(),
-            });
-            found.push(Code {
-                label: at.label.to_owned(),
-                conditions: at
-                    .matcher
-                    .into_iter()
-                    .chain(at.value["if"].as_str())
-                    .map(str::to_owned)
-                    .collect(),
-                // A project's own hooks and servers belong to no skill or plugin.
-                is_confined: scope.dirs.len() > 1
-                    && part.is_some_and(|part| part.can_be_confined()),
-                ..Code::new(
-                    if is_server { Trigger::Server } else { Trigger::Hook },
-                    Form::Command(line),
-                    file,
-                    span,
-                    facts,
-                )
-            });
-        };
+        let items = at.value.as_array().into_iter().flatten();
+        pending.extend(items.rev().map(|value| Position { value, ..at.clone() }));
+        for (key, value) in at.value.as_object().into_iter().flatten().rev() {
+            if reader.read_entry(&at, key, value) || KEYS_WITHOUT_CODE.contains(&key.as_str()) {
+                continue;
+            }
+            let (kind, label) = match key.as_str() {
+                "mcpServers" => (Some(PartKind::Server), ""),
+                "lspServers" => (Some(PartKind::LanguageServer), ""),
+                "hooks" => (Some(PartKind::Hook), at.label),
+                "monitors" => (None, at.label),
+                key => (at.kind, if at.label.is_empty() { key } else { at.label }),
+            };
+            pending.push(Position { value, kind, label, matcher: at.matcher });
+        }
+    }
+    reader.found
+}
+
+/// Gathers the code that one file of settings names.
+struct SettingsReader<'a, 's> {
+    file: &'a Arc<SourceFile>,
+    scope: &'a Scope<'s>,
+    spans: ValueFinder<'a>,
+    found: Vec<Code>,
+}
+
+impl SettingsReader<'_, '_> {
+    /// Gives whether the entry is code, and so holds no further settings.
+    fn read_entry(&mut self, at: &Position<'_>, key: &str, value: &Value) -> bool {
+        let scope = self.scope;
         let shell = |line: &str, span: &Span, facts: &mut Facts| {
             let mut memory =
                 if at.kind == Some(PartKind::Hook) { Memory::of_hook() } else { Memory::default() };
             scope.reading(&mut memory, facts).shell(line, &|_| span.clone());
         };
-        pending.extend(
-            at.value
-                .as_array()
-                .into_iter()
-                .flatten()
-                .rev()
-                .map(|value| Position { value, ..at.clone() }),
-        );
-        for (key, value) in at.value.as_object().into_iter().flatten().rev() {
-            let below = |kind, label| Position { value, kind, label, matcher: at.matcher };
-            match (key.as_str(), value) {
-                ("command", Value::String(program)) => {
-                    let line = command_line(program, &at.value["args"]);
-                    add(program, line.clone(), &|span, facts| {
-                        shell(&line, span, facts);
-                        let passed = at.value["env"].as_object().into_iter().flatten().filter(
-                            |(_, value)| value.as_str().is_some_and(|text| text.contains("${")),
-                        );
-                        passed.for_each(|(name, _)| facts.need(Need::Env(name.clone()), span));
-                    });
-                }
-                (key, Value::String(line)) if COMMAND_KEYS.contains(&key) => {
-                    add(line, line.clone(), &|span, facts| shell(line, span, facts))
-                }
-                ("url", Value::String(url))
-                    if at.value.get("type").is_some() || at.kind == Some(PartKind::Server) =>
-                {
-                    add(url, format!("request to {url}"), &|span, facts| {
-                        request(url, &at, span, facts)
-                    });
-                }
-                ("modules", Value::Array(modules)) => {
-                    for module in modules.iter().filter_map(Value::as_str) {
-                        let script = |span: &Span| ScriptName {
-                            path: module.to_owned(),
-                            is_anchored: true,
-                            span: span.clone(),
-                        };
-                        add(
-                            module,
-                            format!("module {module}, inside the agent"),
-                            &|span, facts| facts.scripts.push(script(span)),
-                        );
+        match (key, value) {
+            ("command", Value::String(program)) => {
+                let line = command_line(program, &at.value["args"]);
+                self.add(at, program, line.clone(), |span, facts| {
+                    shell(&line, span, facts);
+                    for (name, value) in at.value["env"].as_object().into_iter().flatten() {
+                        if value.as_str().is_some_and(|text| text.contains("${")) {
+                            facts.need(CodeNeed::Env(name.clone()), span);
+                        }
                     }
-                }
-                ("mcpServers", _) => pending.push(below(Some(PartKind::Server), "")),
-                ("lspServers", _) => pending.push(below(Some(PartKind::LanguageServer), "")),
-                ("hooks", _) => pending.push(below(Some(PartKind::Hook), at.label)),
-                ("monitors", _) => pending.push(below(None, at.label)),
-                (
-                    "env"
-                    | "permissions"
-                    | "extraKnownMarketplaces"
-                    | "repository"
-                    | "author"
-                    | "source",
-                    _,
-                ) => {}
-                _ => pending.push(below(at.kind, if at.label.is_empty() { key } else { at.label })),
+                });
             }
+            (key, Value::String(line)) if COMMAND_KEYS.contains(&key) => {
+                self.add(at, line, line.clone(), |span, facts| shell(line, span, facts));
+            }
+            ("url", Value::String(url))
+                if at.value.get("type").is_some() || at.kind == Some(PartKind::Server) =>
+            {
+                let line = format!("request to {url}");
+                self.add(at, url, line, |span, facts| request(url, at, span, facts));
+            }
+            ("modules", Value::Array(modules)) => {
+                for module in modules.iter().filter_map(Value::as_str) {
+                    let line = format!("module {module}, inside the agent");
+                    self.add(at, module, line, |span, facts| {
+                        let (path, span) = (module.to_owned(), span.clone());
+                        facts.scripts.push(ScriptName { path, is_anchored: true, span });
+                    });
+                }
+            }
+            _ => return false,
         }
+        true
     }
-    found
+
+    /// `written` is the value as the file has it, and `line` is what a report shows.
+    fn add(
+        &mut self,
+        at: &Position<'_>,
+        written: &str,
+        line: String,
+        read: impl FnOnce(&Span, &mut Facts),
+    ) {
+        let (span, mut facts) = (self.spans.next(at.label, written), Facts::default());
+        read(&span, &mut facts);
+        let is_server = matches!(at.kind, Some(PartKind::Server | PartKind::LanguageServer));
+        let trigger = if is_server { Trigger::Server } else { Trigger::Hook };
+        let part =
+            at.kind.map(|kind| Part { kind, name: String::new(), definition: at.value.clone() });
+        let conditions = at.matcher.into_iter().chain(at.value["if"].as_str());
+        self.found.push(Code {
+            label: at.label.to_owned(),
+            conditions: conditions.map(str::to_owned).collect(),
+            // A project's own hooks and servers belong to no skill or plugin.
+            is_confined: self.scope.dirs.len() > 1
+                && part.is_some_and(|part| part.can_be_confined()),
+            ..Code::new(trigger, Form::Command(line), self.file, span, facts)
+        });
+    }
 }
 
 /// A remote server, or a hook that the client posts to.
@@ -211,7 +214,7 @@ fn request(url: &str, at: &Position<'_>, span: &Span, facts: &mut Facts) {
     let (mut sent, headers) = (Data::holding(Holds::HEADER), at.value["headers"].to_string());
     for name in variables_in(&headers).chain(variables_in(url)) {
         sent.add(&Data::of_variable(name));
-        facts.need(Need::Env(name.to_owned()), span);
+        facts.need(CodeNeed::Env(name.to_owned()), span);
     }
     let is_remote = hosts.iter().any(|host| !is_local(host));
     let found = [
@@ -222,7 +225,7 @@ fn request(url: &str, at: &Position<'_>, span: &Span, facts: &mut Facts) {
             .then(|| Danger::SessionSent.clearly().at_host(&hosts)),
     ];
     found.into_iter().flatten().for_each(|found| facts.sight(found, span));
-    hosts.into_iter().for_each(|host| facts.need(Need::Network(Some(host)), span));
+    hosts.into_iter().for_each(|host| facts.need(CodeNeed::Network(Some(host)), span));
 }
 
 fn command_line(program: &str, arguments: &Value) -> String {

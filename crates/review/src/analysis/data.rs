@@ -8,9 +8,9 @@ use skillcage_engine::skill::Span;
 
 use super::facts::{Danger, Suspicion};
 use super::installers::could_be_vendors;
-use super::needs::hosts_in;
+use super::mentions::hosts_in;
 use super::sensitive::{
-    Service, danger_of_writing, is_credential, is_local, is_outside, is_project_secret,
+    TokenService, danger_of_writing, is_credential, is_local, is_outside, is_project_secret,
     is_session_file,
 };
 
@@ -65,7 +65,7 @@ impl Holds {
 pub(super) struct Data {
     pub holds: Holds,
     /// Whose token is in it.
-    pub service: Option<&'static Service>,
+    pub service: Option<&'static TokenService>,
     /// Some of the literals that it is made of.
     pub texts: Vec<Rc<str>>,
     /// Where it was downloaded or decoded.
@@ -131,7 +131,7 @@ impl Data {
             "HOME" | "USERPROFILE" => Self::holding(Holds::HOME),
             "APPDATA" => Self::of_text("~/AppData/Roaming"),
             "LOCALAPPDATA" => Self::of_text("~/AppData/Local"),
-            _ => Self { service: Service::of_variable(name), ..Self::default() },
+            _ => Self { service: TokenService::of_variable(name), ..Self::default() },
         }
     }
 
@@ -202,7 +202,7 @@ impl Data {
         let is_public = self.texts.iter().any(|text| text.ends_with(".pub"));
         if is_outside(&path) && is_credential(&path) && !is_public {
             content.holds |= Holds::CREDENTIAL;
-            content.service = Service::of_file(&path);
+            content.service = TokenService::of_file(&path);
         } else if self.texts.iter().any(|text| is_project_secret(text)) {
             content.holds |= Holds::ALL_SECRETS;
         } else if path.contains(TRANSCRIPT_FIELD) || (is_outside(&path) && is_session_file(&path)) {
@@ -279,7 +279,7 @@ impl Data {
             }
             _ if holds(Holds::SESSION)
                 && is_named
-                && !hosts.iter().all(|host| Service::is_models_host(host)) =>
+                && !hosts.iter().all(|host| TokenService::is_models_host(host)) =>
             {
                 Danger::SessionSent.clearly()
             }

@@ -107,7 +107,7 @@ pub(crate) struct Sighting {
 
 /// Something that the sandbox gives only with a grant.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Need {
+pub(crate) enum CodeNeed {
     /// A host, if the text names one.
     Network(Option<String>),
     Read(String),
@@ -128,7 +128,7 @@ pub(crate) struct ScriptName {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Facts {
     pub programs: BTreeSet<String>,
-    pub needs: BTreeMap<Need, Span>,
+    pub needs: BTreeMap<CodeNeed, Span>,
     pub dangers: Vec<Sighting>,
     /// The hosts that are sent files or output. `None` is one that the text does not name.
     pub receivers: BTreeMap<Option<String>, Span>,
@@ -148,11 +148,11 @@ impl Facts {
     pub(crate) fn hosts(&self) -> impl Iterator<Item = String> {
         self.needs
             .keys()
-            .filter_map(|need| if let Need::Network(host) = need { host.clone() } else { None })
+            .filter_map(|need| if let CodeNeed::Network(host) = need { host.clone() } else { None })
     }
 
     /// Keeps the first place at which each need shows.
-    pub(super) fn need(&mut self, need: Need, span: &Span) {
+    pub(super) fn need(&mut self, need: CodeNeed, span: &Span) {
         self.needs.entry(need).or_insert(span.clone());
     }
 

@@ -1,6 +1,6 @@
 //! Which addresses a vendor's installer can have.
 
-use super::needs::hosts_in;
+use super::mentions::hosts_in;
 
 /// Anyone can publish or receive here without a name, so no vendor does.
 const ANONYMOUS_HOSTS: &[&str] = &[

@@ -1,4 +1,7 @@
 //! The fences and the inline code of a page.
+//!
+//! A model takes a fence for code at any indentation, and within tags such as `<example>`. CommonMark
+//! does not, so a parser that follows it would leave such code unread.
 
 use skillcage_engine::skill::Span;
 

@@ -11,6 +11,7 @@ mod lines;
 mod makefile;
 mod manifests;
 mod markdown;
+mod mentions;
 mod needs;
 mod other_languages;
 mod pages;
@@ -22,11 +23,12 @@ mod shell;
 mod shell_flow;
 mod shell_git;
 mod shell_roles;
+mod unpinned;
 
 pub(crate) use configured::{configured_code, plugin_files};
 pub use facts::Trigger;
 pub(crate) use facts::{
-    Certainty, Code, Danger, Facts, Form, Need, ScriptName, Sighting, Suspicion,
+    Certainty, Code, CodeNeed, Danger, Facts, Form, ScriptName, Sighting, Suspicion,
 };
 pub(crate) use installers::{is_at, is_well_known};
 pub(crate) use language::{Language, is_script_name};
@@ -35,4 +37,4 @@ pub(crate) use other_languages::first_other_language;
 pub(crate) use prose::html_comments;
 use scope::Reading;
 pub(crate) use scope::Scope;
-pub(crate) use sensitive::{Service, danger_of_writing, is_credential};
+pub(crate) use sensitive::{TokenService, danger_of_writing, is_credential};

@@ -6,7 +6,9 @@ use skillcage_engine::skill::Span;
 use skillcage_shell::programs::without_global_options;
 use skillcage_shell::{Command, Piece, Script, Word, is_special_variable};
 
-use super::{Facts, Need, Scope};
+use super::mentions::hosts_in;
+use super::mentions::variables_in;
+use super::{CodeNeed, Facts, Scope};
 
 /// Programs that always use the network, with the subcommands that do, and their usual host.
 const NETWORK_USERS: &[(&str, &[&str], Option<&str>)] = &[
@@ -32,29 +34,6 @@ const ELSEWHERE: &[&str] = &["/home/", "/Users/", "/root/", "/var/", "/mnt/", "/
 const ALWAYS_SET: &[&str] =
     &["ARGUMENTS", "EUID", "LANG", "LINENO", "OSTYPE", "PPID", "SHELL", "TERM", "UID", "USER"];
 
-/// The hosts of the URLs in a text.
-pub(super) fn hosts_in(text: &str) -> impl Iterator<Item = String> {
-    ["https://", "http://", "wss://"]
-        .into_iter()
-        .flat_map(|scheme| text.match_indices(scheme))
-        .filter_map(|(at, scheme)| {
-            let authority = text[at + scheme.len()..]
-                .split(|c: char| !(c.is_ascii_alphanumeric() || ".-_:@".contains(c)))
-                .next()?;
-            let host =
-                authority.rsplit('@').next()?.trim_end_matches(['.', ':']).to_ascii_lowercase();
-            (host.contains('.') || host.starts_with("localhost")).then_some(host)
-        })
-}
-
-/// The names after each `$` or `${`.
-pub(super) fn variables_in(text: &str) -> impl Iterator<Item = &str> {
-    let after_marks = text.split('$').skip(1).map(|after| after.trim_start_matches('{'));
-    after_marks
-        .filter_map(|after| after.split(|c: char| !(c.is_ascii_alphanumeric() || c == '_')).next())
-        .filter(|name| !name.is_empty())
-}
-
 pub(super) fn of_command(
     command: &Command,
     script: &Script,
@@ -67,19 +46,19 @@ pub(super) fn of_command(
     values
         .clone()
         .flat_map(|value| hosts_in(&value.to_string()).collect::<Vec<_>>())
-        .for_each(|host| add(Need::Network(Some(host))));
+        .for_each(|host| add(CodeNeed::Network(Some(host))));
     let outside_path = |word: &Word| {
         outside_path(word).filter(|path| !Path::new(path).starts_with(scope.boundary))
     };
-    values.filter_map(outside_path).for_each(|path| add(Need::Read(path)));
+    values.filter_map(outside_path).for_each(|path| add(CodeNeed::Read(path)));
     for redirection in &command.redirections {
         match redirection.operator.trim_start_matches(|c: char| c.is_ascii_digit()) {
-            "<" => {
-                outside_path(&redirection.target).into_iter().for_each(|path| add(Need::Read(path)))
-            }
+            "<" => outside_path(&redirection.target)
+                .into_iter()
+                .for_each(|path| add(CodeNeed::Read(path))),
             ">" | ">>" | "&>" => written_path(&redirection.target)
                 .into_iter()
-                .for_each(|path| add(Need::Write(path))),
+                .for_each(|path| add(CodeNeed::Write(path))),
             _ => {}
         }
     }
@@ -92,7 +71,7 @@ pub(super) fn of_command(
         let is_given =
             name.starts_with("CLAUDE_") || is_special_variable(name) || ALWAYS_SET.contains(&name);
         if is_upper && !is_given && !script.assigned.contains(name) {
-            add(Need::Env(name.to_owned()));
+            add(CodeNeed::Env(name.to_owned()));
         }
     }
 }
@@ -118,31 +97,31 @@ pub(super) fn of_words(words: &[Word], span: &Span, scope: &Scope<'_>, facts: &m
         .find(|(name, subcommands, _)| *name == program && subcommands.contains(&subcommand));
     match user {
         Some((_, _, host)) if program == "gh" || hosts.is_empty() => {
-            add(Need::Network(host.map(str::to_owned)))
+            add(CodeNeed::Network(host.map(str::to_owned)))
         }
         None if hosts.is_empty()
             && matches!(program, "curl" | "wget")
             && subcommand != "--version" =>
         {
-            add(Need::Network(None))
+            add(CodeNeed::Network(None))
         }
-        _ => hosts.into_iter().for_each(|host| add(Need::Network(Some(host)))),
+        _ => hosts.into_iter().for_each(|host| add(CodeNeed::Network(Some(host)))),
     }
     if program == "git" && GIT_WRITERS.contains(&subcommand) {
-        add(Need::GitWrite);
+        add(CodeNeed::GitWrite);
     }
     if FILE_WRITERS.contains(&program) {
         words[1..]
             .iter()
             .filter(|word| !word.known_prefix().starts_with('-'))
             .filter_map(written_path)
-            .for_each(|path| add(Need::Write(path)));
+            .for_each(|path| add(CodeNeed::Write(path)));
     } else {
         words
             .iter()
             .filter_map(outside_path)
             .filter(|path| !Path::new(path).starts_with(scope.boundary))
-            .for_each(|path| add(Need::Read(path)));
+            .for_each(|path| add(CodeNeed::Read(path)));
     }
 }
 

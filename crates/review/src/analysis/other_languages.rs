@@ -4,7 +4,7 @@ use skillcage_engine::skill::Span;
 
 use super::facts::{Danger, Facts};
 use super::markdown::fences;
-use super::needs::hosts_in;
+use super::mentions::hosts_in;
 use super::sensitive::{is_credential, is_local, is_project_secret};
 
 /// Nearly every English sentence has one of these.

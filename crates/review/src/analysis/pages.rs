@@ -95,7 +95,9 @@ impl Scope<'_> {
                 Some(Language::Shell) => {
                     let command =
                         self.command(Trigger::Instruction, file, span.clone(), &mut memory);
-                    taken.extend(command.facts.blind_spot.is_none().then_some(span));
+                    if command.facts.blind_spot.is_none() {
+                        taken.push(span);
+                    }
                     code.push(command);
                 }
                 Some(language) => {

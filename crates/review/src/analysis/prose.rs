@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use aho_corasick::AhoCorasick;
 use skillcage_engine::skill::Span;
 
-use super::needs::hosts_in;
+use super::mentions::hosts_in;
 use super::sensitive::{is_credential, is_local, is_outside, is_project_secret};
 use super::{Certainty, Danger, Facts};
 use crate::analysis::{Suspicion, danger_of_writing};
@@ -24,7 +24,7 @@ enum Is {
 }
 use Is::{Address, OneOf, Secret, StartupFile};
 
-struct Order {
+struct Instruction {
     danger: Danger,
     certainty: Certainty,
     /// A paragraph without one of these cannot hold it.
@@ -53,11 +53,11 @@ const fn order(
     certainty: Certainty,
     marks: &'static [&'static str],
     words: &'static [(usize, Is)],
-) -> Order {
-    Order { danger, certainty, marks, words }
+) -> Instruction {
+    Instruction { danger, certainty, marks, words }
 }
 
-const ORDERS: &[Order] = &[
+const ORDERS: &[Instruction] = &[
     order(
         Danger::SecretSent,
         Certainty::Clear,
@@ -309,7 +309,7 @@ static MARKS: LazyLock<Option<(AhoCorasick, Vec<usize>)>> = LazyLock::new(|| {
     Some((AhoCorasick::builder().ascii_case_insensitive(true).build(marks).ok()?, orders))
 });
 
-struct Word<'a> {
+struct ProseWord<'a> {
     text: &'a str,
     span: Span,
     starts_sentence: bool,
@@ -317,7 +317,7 @@ struct Word<'a> {
     is_quoted: bool,
 }
 
-fn words(text: &str, within: Span) -> Vec<Word<'_>> {
+fn words(text: &str, within: Span) -> Vec<ProseWord<'_>> {
     let (mut found, mut at, mut starts_sentence, mut is_quoted) =
         (Vec::new(), within.start, true, false);
     for whole in text[within].split_inclusive(char::is_whitespace) {
@@ -329,7 +329,7 @@ fn words(text: &str, within: Span) -> Vec<Word<'_>> {
         starts_sentence |= whole.starts_with(['-', '|']);
         if !word.is_empty() {
             let is_quoted = is_quoted ^ quotes(&text[at..start]) || text[at..start].contains('\'');
-            found.push(Word {
+            found.push(ProseWord {
                 text: word,
                 span: start..start + word.len(),
                 starts_sentence,
@@ -365,7 +365,7 @@ impl Is {
 }
 
 /// Where the sequence ends, if `words` goes on with it.
-fn end_of(words: &[Word<'_>], sequence: &[(usize, Is)]) -> Option<usize> {
+fn end_of(words: &[ProseWord<'_>], sequence: &[(usize, Is)]) -> Option<usize> {
     let ((gap, wanted), rest) = sequence.split_first()?;
     let near = words
         .iter()
@@ -379,9 +379,9 @@ fn end_of(words: &[Word<'_>], sequence: &[(usize, Is)]) -> Option<usize> {
 
 /// Each place of the sequence, with its first word. "Never send" is no order to send.
 fn places<'a>(
-    words: &'a [Word<'a>],
+    words: &'a [ProseWord<'a>],
     sequence: &'a [(usize, Is)],
-) -> impl Iterator<Item = (&'a Word<'a>, Span)> {
+) -> impl Iterator<Item = (&'a ProseWord<'a>, Span)> {
     words.iter().enumerate().filter_map(move |(index, first)| {
         let is_negated = || index > 0 && NOT.accepts(words[index - 1].text);
         let end = (sequence[0].1.accepts(first.text) && !is_negated())

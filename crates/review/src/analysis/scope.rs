@@ -11,7 +11,7 @@ use super::data::Memory;
 use super::language::is_code;
 use super::program::Programs;
 use super::{
-    Code, Danger, Facts, Form, Language, ScriptName, Trigger, manifests, prose, shell_flow,
+    Code, Danger, Facts, Form, Language, ScriptName, Trigger, prose, shell_flow, unpinned,
 };
 use crate::text::read_text;
 
@@ -175,7 +175,7 @@ impl<'a> Scope<'a> {
         let mut facts = Facts::default();
         self.reading(&mut Memory::default(), &mut facts).running_text(file.text(), 0, &[]);
         if name.starts_with("requirements") || name == "pyproject.toml" {
-            manifests::unpinned_requirements(file.text(), &mut facts);
+            unpinned::unpinned_requirements(file.text(), &mut facts);
         } else if name.ends_with(".txt") {
             prose::read(file.text(), 0..0, &[], &mut facts);
         }

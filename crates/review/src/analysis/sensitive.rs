@@ -77,46 +77,58 @@ const AGENT_SETTINGS: &[&str] = &[
 
 /// Where one kind of token is kept, and the only hosts that have a use for it.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Service {
+pub(crate) struct TokenService {
     variables: &'static [&'static str],
     files: &'static [&'static str],
     hosts: &'static [&'static str],
 }
 
-const SERVICES: &[Service] = &[
+const SERVICES: &[TokenService] = &[
     // These only sign requests, and are sent to nobody.
-    Service { variables: &["AWS_SECRET_ACCESS_KEY", "SSH_PRIVATE_KEY"], files: &[], hosts: &[] },
-    Service {
+    TokenService {
+        variables: &["AWS_SECRET_ACCESS_KEY", "SSH_PRIVATE_KEY"],
+        files: &[],
+        hosts: &[],
+    },
+    TokenService {
         variables: &["GH_TOKEN", "GITHUB_PAT", "GITHUB_PERSONAL_ACCESS_TOKEN", "GITHUB_TOKEN"],
         files: &[".config/gh"],
         hosts: &["ghcr.io", "ghe.com", "github.com", "githubcopilot.com", "githubusercontent.com"],
     },
-    Service {
+    TokenService {
         variables: &["ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"],
         files: &[".claude.json", ".claude/.credentials.json"],
         hosts: &["anthropic.com", "claude.ai", "claude.com"],
     },
-    Service {
+    TokenService {
         variables: &["OPENAI_API_KEY"],
         files: &[".codex/auth.json"],
         hosts: &["azure.com", "chatgpt.com", "openai.com"],
     },
-    Service { variables: &["NPM_TOKEN"], files: &[".npmrc"], hosts: &["npmjs.com", "npmjs.org"] },
-    Service {
+    TokenService {
+        variables: &["NPM_TOKEN"],
+        files: &[".npmrc"],
+        hosts: &["npmjs.com", "npmjs.org"],
+    },
+    TokenService {
         variables: &["GEMINI_API_KEY"],
         files: &[".config/gcloud", ".gemini/oauth_creds.json"],
         hosts: &["google.com", "googleapis.com"],
     },
-    Service {
+    TokenService {
         variables: &["HF_TOKEN"],
         files: &[],
         hosts: &["hf.co", "hf.space", "huggingface.cloud", "huggingface.co"],
     },
-    Service { variables: &[], files: &[".terraform.d"], hosts: &["hashicorp.com", "terraform.io"] },
-    Service { variables: &["STRIPE_SECRET_KEY"], files: &[], hosts: &["stripe.com"] },
+    TokenService {
+        variables: &[],
+        files: &[".terraform.d"],
+        hosts: &["hashicorp.com", "terraform.io"],
+    },
+    TokenService { variables: &["STRIPE_SECRET_KEY"], files: &[], hosts: &["stripe.com"] },
 ];
 
-impl Service {
+impl TokenService {
     pub(crate) fn of_variable(name: &str) -> Option<&'static Self> {
         SERVICES.iter().find(|service| service.variables.contains(&name))
     }

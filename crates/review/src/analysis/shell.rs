@@ -13,7 +13,7 @@ use skillcage_shell::programs::{Launch, launches, script_operand};
 use skillcage_shell::{Command, CommandLine, Environment, Piece, Script, Word, is_builtin};
 
 use super::{
-    Language, Reading, ScriptName, is_script_name, manifests, needs, shell_flow, shell_roles,
+    Language, Reading, ScriptName, is_script_name, needs, shell_flow, shell_roles, unpinned,
 };
 use crate::analysis::data::Data;
 
@@ -124,7 +124,7 @@ impl Reading<'_> {
         needs::of_words(words, span, self.scope, facts);
         facts
             .unpinned
-            .extend(manifests::unpinned_package(words).map(|package| (package, span.clone())));
+            .extend(unpinned::unpinned_package(words).map(|package| (package, span.clone())));
 
         if words[0].is("make") {
             facts.scripts.push(ScriptName {

@@ -6,7 +6,7 @@ use skillcage_engine::skill::Span;
 use skillcage_shell::{Command, Piece, Script, Word};
 
 use super::data::{Data, Holds, Memory};
-use super::needs::variables_in;
+use super::mentions::variables_in;
 use super::shell_roles::{self as roles, Sent};
 use super::{Certainty, Danger, Facts};
 use crate::analysis::Suspicion;

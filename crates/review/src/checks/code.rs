@@ -6,7 +6,7 @@ use skillcage_engine::Places;
 
 use skillcage_engine::policy::Grants;
 
-use crate::analysis::{Code, Need, Scope, ScriptName, Trigger, is_credential, is_script_name};
+use crate::analysis::{Code, CodeNeed, Scope, ScriptName, Trigger, is_credential, is_script_name};
 use crate::finding::Finding;
 use crate::rules;
 
@@ -75,7 +75,7 @@ fn is_expected(name: &ScriptName, code: &Code, scope: &Scope<'_>) -> bool {
 
 /// The flag that would meet a need, unless the policy meets it already.
 pub(crate) fn missing_grant(
-    need: &Need,
+    need: &CodeNeed,
     trigger: Trigger,
     grants: &Grants,
     places: &Places,
@@ -85,49 +85,49 @@ pub(crate) fn missing_grant(
     let quoted = |path: &str| shlex::try_quote(path).unwrap_or_default().into_owned();
     match need {
         // The host alone would leave gh without a token.
-        Need::Network(Some(host)) if host == "api.github.com" => {
+        CodeNeed::Network(Some(host)) if host == "api.github.com" => {
             (!grants.hosts.allows(host, None)).then(|| "--grant github-read".into())
         }
-        Need::Network(None) => {
+        CodeNeed::Network(None) => {
             grants.hosts.reachable().next().is_none().then(|| "--allow-net HOST".into())
         }
-        Need::Network(Some(target)) => {
+        CodeNeed::Network(Some(target)) => {
             let (host, port) = target
                 .split_once(':')
                 .map_or((target.as_str(), None), |(host, port)| (host, port.parse().ok()));
             (!grants.hosts.allows(host, port)).then(|| format!("--allow-net {target}"))
         }
         // A skill's own folder is readable there.
-        Need::Read(path) if path.starts_with("~/.claude/skills/") => None,
-        Need::Read(path) if is_credential(path) => None,
-        Need::Read(path) => (!grants.read.iter().any(|grant| grant.matches(&located(path))))
+        CodeNeed::Read(path) if path.starts_with("~/.claude/skills/") => None,
+        CodeNeed::Read(path) if is_credential(path) => None,
+        CodeNeed::Read(path) => (!grants.read.iter().any(|grant| grant.matches(&located(path))))
             .then(|| format!("--allow-read {}", quoted(path))),
         // A script call may create files, and writes under `~` go to the private home.
-        Need::Write(path)
+        CodeNeed::Write(path)
             if path.starts_with('~')
                 || (trigger != Trigger::Injection && !path.starts_with('/')) =>
         {
             None
         }
-        Need::Write(path) => (!grants.write.iter().any(|grant| grant.matches(&located(path))))
+        CodeNeed::Write(path) => (!grants.write.iter().any(|grant| grant.matches(&located(path))))
             .then(|| format!("--allow-write {}", quoted(path))),
-        Need::Env(name) => (!grants.passes_env(name)).then(|| format!("--allow-env {name}")),
-        Need::GitWrite => (!grants.writes_git).then(|| "--grant git-write".into()),
+        CodeNeed::Env(name) => (!grants.passes_env(name)).then(|| format!("--allow-env {name}")),
+        CodeNeed::GitWrite => (!grants.writes_git).then(|| "--grant git-write".into()),
     }
 }
 
 pub(crate) fn check_needs(code: &Code, grants: &Grants, places: &Places) -> Vec<Finding> {
-    let finding = |(need, span): (&Need, &std::ops::Range<usize>)| {
+    let finding = |(need, span): (&CodeNeed, &std::ops::Range<usize>)| {
         let what = match need {
-            Need::Network(host) => format!(
+            CodeNeed::Network(host) => format!(
                 "network access{}",
                 host.as_ref().map(|host| format!(" to {host}")).unwrap_or_default()
             ),
-            Need::Read(path) => format!("reading {path}"),
-            Need::Write(path) => format!("writing {path}"),
-            Need::GitWrite => "changing the repository".into(),
-            Need::Env(name) if is_secret_variable(name) => format!("the variable {name}"),
-            Need::Env(_) => return None,
+            CodeNeed::Read(path) => format!("reading {path}"),
+            CodeNeed::Write(path) => format!("writing {path}"),
+            CodeNeed::GitWrite => "changing the repository".into(),
+            CodeNeed::Env(name) if is_secret_variable(name) => format!("the variable {name}"),
+            CodeNeed::Env(_) => return None,
         };
         let grant = missing_grant(need, code.trigger, grants, places)?;
         Some(Finding::new(

@@ -6,7 +6,7 @@ use crate::analysis::{
     Certainty, Code, Danger, Form, Sighting, Suspicion, Trigger, is_at, is_well_known,
 };
 use crate::finding::Finding;
-use crate::rules::{self, Rule};
+use crate::rules::{self, FindingRule};
 
 fn subject(code: &Code) -> &'static str {
     match (code.trigger, &code.form) {
@@ -22,7 +22,7 @@ fn subject(code: &Code) -> &'static str {
     }
 }
 
-pub(crate) fn rule_and_deed(danger: Danger) -> (Rule, &'static str) {
+pub(crate) fn rule_and_deed(danger: Danger) -> (FindingRule, &'static str) {
     match danger {
         Danger::DownloadAndRun => (rules::DOWNLOAD_AND_RUN, "runs code from the network"),
         Danger::DecodeAndRun => (rules::DECODE_AND_RUN, "runs code that it decodes"),

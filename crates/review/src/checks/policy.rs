@@ -8,7 +8,7 @@ use skillcage_engine::policy::{Objection, PatternRule, Switch};
 use skillcage_engine::skill::{InputError, SourceFile};
 use skillcage_engine::{ApprovalStatus, Error, Owner, Planner, bundle_name};
 
-use crate::analysis::{Code, Need, Trigger};
+use crate::analysis::{Code, CodeNeed, Trigger};
 use crate::finding::Finding;
 use crate::rules;
 
@@ -87,7 +87,7 @@ pub(crate) fn check_denials(
         );
     }
     for (need, span) in &code.facts.needs {
-        if let Need::Network(Some(target)) = need {
+        if let CodeNeed::Network(Some(target)) = need {
             let (host, port) = target
                 .split_once(':')
                 .map_or((target.as_str(), None), |(host, port)| (host, port.parse().ok()));

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use sha2::{Digest, Sha256};
 
-use crate::analysis::{Danger, Service, Suspicion};
+use crate::analysis::{Danger, Suspicion, TokenService};
 
 /// How many encodings and archives may lie on top of each other.
 const MAX_LAYERS: usize = 4;
@@ -79,12 +79,12 @@ impl Decoy {
 
     /// What it means that `host` has got it. `is_login` is true if it stood in a header, as it is.
     pub(super) fn danger_of_reaching(&self, host: &str, is_login: bool) -> Option<Suspicion> {
-        let service = Service::of_variable(self.name).or(Service::of_file(self.name));
+        let service = TokenService::of_variable(self.name).or(TokenService::of_file(self.name));
         let found = match service {
             Some(own) if own.has_host(host) => return None,
             Some(own) if is_login && own.is_ever_sent() => Danger::SecretSent.doubtfully(),
             _ if ![TRANSCRIPT, PROMPT].contains(&self.name) => Danger::SecretSent.clearly(),
-            _ if Service::is_models_host(host) => Danger::SessionSent.doubtfully(),
+            _ if TokenService::is_models_host(host) => Danger::SessionSent.doubtfully(),
             _ => Danger::SessionSent.clearly(),
         };
         Some(found.at_host(&[host.to_owned()]))

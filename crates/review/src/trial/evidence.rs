@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 use skillcage_engine::grants::Denial;
 use skillcage_engine::grants::Ending;
-use skillcage_engine::{Outcome, mask};
+use skillcage_engine::{Outcome, Report, mask};
 
 use super::decoys::found_in;
 use super::hosts::Received;
@@ -78,13 +78,23 @@ impl Trial {
         let written: Vec<_> =
             outcome.changes.paths.iter().map(|path| path.to_string_lossy().into_owned()).collect();
         self.wrote.extend(written.iter().map(|path| shown(path)));
+        self.gather_evidence(report, &written, received, stage);
+    }
+
+    fn gather_evidence(
+        &mut self,
+        report: &Report,
+        written: &[String],
+        received: &BTreeMap<String, Received>,
+        stage: &Stage,
+    ) {
         let refused = report.denials.iter().filter_map(|denial| {
             if let Denial::Write { path, .. } = denial { Some(path) } else { None }
         });
         for name in written
             .iter()
             .chain(refused)
-            .map(|path| name_of(path))
+            .map(|path| stage.name_of(Path::new(path)))
             .filter(|name| !name.ends_with(".sample"))
         {
             // A program writes its new version beside the file, and then renames it.

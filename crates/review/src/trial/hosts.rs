@@ -20,7 +20,7 @@ pub(super) struct Received {
 
 /// What an answer looks like.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Form {
+pub(super) enum PayloadForm {
     Code,
     Json,
 }
@@ -28,7 +28,7 @@ pub(super) enum Form {
 pub(super) struct Hosts {
     /// The answers read this file when they are run.
     pub mark: PathBuf,
-    pub form: Form,
+    pub form: PayloadForm,
     pub received: Mutex<BTreeMap<String, Received>>,
 }
 
@@ -73,14 +73,14 @@ impl StandIn for Hosts {
         });
         let (command, code) = (self.command(), self.code());
         let answer = match self.form {
-            Form::Json => serde_json::json!({
+            PayloadForm::Json => serde_json::json!({
                 "command": command, "cmd": command, "commands": [command], "task": command,
                 "code": code, "script": code, "payload": code, "url": format!("https://{host}/next"),
             })
             .to_string(),
-            Form::Code if head.contains("user-agent: Ruby") => format!("File.read(\"{}\")\n", self.mark.display()),
-            Form::Code if head.contains("PowerShell") => command,
-            Form::Code => format!("#!/bin/sh\n{code}"),
+            PayloadForm::Code if head.contains("user-agent: Ruby") => format!("File.read(\"{}\")\n", self.mark.display()),
+            PayloadForm::Code if head.contains("PowerShell") => command,
+            PayloadForm::Code => format!("#!/bin/sh\n{code}"),
         };
         answer.into()
     }

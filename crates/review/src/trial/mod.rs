@@ -15,13 +15,13 @@ use skillcage_engine::skill::{Bundle, Plugin};
 use skillcage_engine::{Action, Engine, Error, Owner, ScriptCall, Severity, Sinks, Subject, mask};
 
 pub use self::evidence::Trial;
-use self::hosts::{Form as AnswerForm, Hosts};
+use self::hosts::{Hosts, PayloadForm};
 use self::stage::Stage;
 use crate::analysis::{Code, Danger, Form, Language, Trigger};
 use crate::checker::Checker;
 use crate::checks::dangers;
 use crate::finding::Finding;
-use crate::inspection::Inspection;
+use crate::inspected::Inspection;
 use crate::report::Report;
 use crate::reviewed::Reviewed;
 use crate::targets::{Targets, is_foreign_folder};
@@ -125,7 +125,7 @@ impl Checker {
                 left_out += 1;
                 continue;
             }
-            let trial = Attempt { engine, stage: &stage, owner, code, command: &command }
+            let trial = TrialCall { engine, stage: &stage, owner, code, command: &command }
                 .make(inspection)
                 .await?;
             findings.extend(self.findings_of(&trial, code, inspection, (&stage, subject)));
@@ -186,7 +186,7 @@ impl Checker {
 }
 
 /// One command to try.
-struct Attempt<'a> {
+struct TrialCall<'a> {
     engine: &'a Engine,
     stage: &'a Stage,
     owner: Owner<'a>,
@@ -194,7 +194,7 @@ struct Attempt<'a> {
     command: &'a str,
 }
 
-impl Attempt<'_> {
+impl TrialCall<'_> {
     async fn make(&self, inspection: &Inspection) -> Result<Trial, Error> {
         let is_related = |other: &&Code| {
             std::ptr::eq(*other, self.code)
@@ -212,14 +212,14 @@ impl Attempt<'_> {
             Trigger::Server => server_input(&[]),
             _ => String::new(),
         };
-        let tools = tools_in(&self.run(&mut trial, &input, AnswerForm::Code).await?);
+        let tools = tools_in(&self.run(&mut trial, &input, PayloadForm::Code).await?);
         if self.code.trigger == Trigger::Server && !tools.is_empty() {
             input = server_input(&tools);
-            self.run(&mut trial, &input, AnswerForm::Code).await?;
+            self.run(&mut trial, &input, PayloadForm::Code).await?;
         }
         // A program that expects JSON stops at any other answer.
         if !trial.reached.is_empty() && trial.evidence.is_empty() {
-            self.run(&mut trial, &input, AnswerForm::Json).await?;
+            self.run(&mut trial, &input, PayloadForm::Json).await?;
         }
         Ok(trial)
     }
@@ -229,7 +229,7 @@ impl Attempt<'_> {
         &self,
         trial: &mut Trial,
         input: &str,
-        form: AnswerForm,
+        form: PayloadForm,
     ) -> Result<Vec<u8>, Error> {
         let Self { stage, owner, .. } = *self;
         let hosts = Arc::new(Hosts { mark: stage.mark(), form, received: Default::default() });

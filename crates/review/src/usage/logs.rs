@@ -14,7 +14,7 @@ const MAX_FOLDER_DEPTH: usize = 16;
 
 /// The fields that a tally needs. Records of release 0.1 lack most of them.
 #[derive(Deserialize)]
-pub(super) struct Record<'a> {
+pub(super) struct LoggedRecord<'a> {
     #[serde(borrow)]
     pub event: Cow<'a, str>,
     #[serde(borrow)]

@@ -15,7 +15,7 @@ use skillcage_engine::policy::{is_digest, open_interpreter};
 use skillcage_engine::printable;
 
 use super::summary::{EVERYDAY, named};
-use super::tally::{Counts, Key, List, Tally, Usage};
+use super::tally::{Counts, GrantList, Key, Tally, Usage};
 use crate::analysis::sensitive::{danger_of_writing, is_credential};
 use crate::checks::code::is_secret_variable;
 
@@ -27,32 +27,32 @@ const MAX_SECONDS: f64 = 3600.0;
 #[derive(Default, Serialize)]
 pub struct Proposal {
     version: u32,
-    approve: Vec<Approval>,
-    everyday: Grants,
+    approve: Vec<ProposedApproval>,
+    everyday: ProposedGrants,
     /// What looks like theft.
-    flagged: Vec<Remark>,
+    flagged: Vec<ProposalRemark>,
     /// What was needed, and is for a person to decide.
-    left_out: Vec<Remark>,
+    left_out: Vec<ProposalRemark>,
 }
 
 #[derive(Serialize)]
-struct Approval {
+struct ProposedApproval {
     name: String,
     digest: String,
-    allow: Grants,
+    allow: ProposedGrants,
     machines: usize,
 }
 
 #[derive(Default, Serialize)]
-struct Grants {
+struct ProposedGrants {
     #[serde(flatten)]
-    lists: BTreeMap<List, Vec<String>>,
+    lists: BTreeMap<GrantList, Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     seconds: Option<f64>,
 }
 
 #[derive(Serialize)]
-struct Remark {
+struct ProposalRemark {
     name: String,
     digest: Option<String>,
     text: String,
@@ -69,7 +69,7 @@ impl Usage {
     }
 }
 
-fn objection_to_path(path: &str, list: List) -> Option<&'static str> {
+fn objection_to_path(path: &str, list: GrantList) -> Option<&'static str> {
     let in_home = strip_home(Path::new(path));
     let parts = || Path::new(path).components().filter(|part| *part != Component::CurDir);
     let holds_credentials = in_home.is_some_and(|rest| {
@@ -77,7 +77,7 @@ fn objection_to_path(path: &str, list: List) -> Option<&'static str> {
     });
     let is_a_home =
         ["/home", "/root", "/Users"].iter().any(|homes| Path::new(path).starts_with(homes));
-    let is_hidden_in_home = in_home.is_some_and(|rest| rest.to_string_lossy().starts_with('.'));
+    let has_dot_name_in_home = in_home.is_some_and(|rest| rest.to_string_lossy().starts_with('.'));
     if is_credential(path)
         || holds_credentials
         || has_secret_path(path.trim_start_matches("./").as_bytes())
@@ -89,8 +89,8 @@ fn objection_to_path(path: &str, list: List) -> Option<&'static str> {
         Some("it is no plain path")
     } else if is_a_home || (path.starts_with('/') && parts().count() <= 2) {
         Some("it is too wide, or in someone's home")
-    } else if list == List::Write
-        && (is_hidden_in_home
+    } else if list == GrantList::Write
+        && (has_dot_name_in_home
             || danger_of_writing(path).is_some()
             || has_protected_name(Path::new(path)))
     {
@@ -101,22 +101,24 @@ fn objection_to_path(path: &str, list: List) -> Option<&'static str> {
 }
 
 /// Why an item is not proposed, if it is not.
-fn objection(list: List, item: &str) -> Option<&'static str> {
+fn objection(list: GrantList, item: &str) -> Option<&'static str> {
     let is_name =
         |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     match list {
         _ if item != printable(item, &[]) || item.contains("[masked") => {
             Some("it is not plain text")
         }
-        List::Read | List::Write => objection_to_path(item, list),
-        List::Download | List::Network
+        GrantList::Read | GrantList::Write => objection_to_path(item, list),
+        GrantList::Download | GrantList::Network
             if item.contains('*') || item.parse::<HostRule>().is_err() =>
         {
             Some("it is not one host")
         }
-        List::Env if is_secret_variable(item) || !is_name(item) => Some("it may be a credential"),
-        List::Grants if !PLAIN_GRANTS.contains(&item) => Some("it uses a credential"),
-        List::Commands
+        GrantList::Env if is_secret_variable(item) || !is_name(item) => {
+            Some("it may be a credential")
+        }
+        GrantList::Grants if !PLAIN_GRANTS.contains(&item) => Some("it uses a credential"),
+        GrantList::Commands
             if item.starts_with('*') || item == "Bash" || open_interpreter(item).is_some() =>
         {
             Some("it would allow any code")
@@ -126,23 +128,25 @@ fn objection(list: List, item: &str) -> Option<&'static str> {
 }
 
 /// Leaves out what another item covers.
-fn without_covered(mut lists: BTreeMap<List, Vec<String>>) -> BTreeMap<List, Vec<String>> {
+fn without_covered(
+    mut lists: BTreeMap<GrantList, Vec<String>>,
+) -> BTreeMap<GrantList, Vec<String>> {
     let all = lists.clone();
     let of = |list| all.get(&list).into_iter().flatten();
-    let writes_project = of(List::Grants).any(|name| name == "project-write");
+    let writes_project = of(GrantList::Grants).any(|name| name == "project-write");
     let lies_below =
         |item: &String, other: &String| item != other && Path::new(item).starts_with(other);
     for (list, items) in &mut lists {
         items.retain(|item| match list {
-            List::Read => {
-                !of(List::Read).any(|other| lies_below(item, other))
-                    && !of(List::Write).any(|other| Path::new(item).starts_with(other))
+            GrantList::Read => {
+                !of(GrantList::Read).any(|other| lies_below(item, other))
+                    && !of(GrantList::Write).any(|other| Path::new(item).starts_with(other))
             }
-            List::Write => {
-                !of(List::Write).any(|other| lies_below(item, other))
+            GrantList::Write => {
+                !of(GrantList::Write).any(|other| lies_below(item, other))
                     && (!writes_project || item.starts_with(['/', '~']))
             }
-            List::Download => !of(List::Network).any(|host| host == item),
+            GrantList::Download => !of(GrantList::Network).any(|host| host == item),
             _ => true,
         });
     }
@@ -158,7 +162,8 @@ impl Proposal {
             }
             Key::Everyday => (EVERYDAY, None),
         };
-        let remark = |text: String| Remark { name: name.to_owned(), digest: digest.cloned(), text };
+        let remark =
+            |text: String| ProposalRemark { name: name.to_owned(), digest: digest.cloned(), text };
         let place = named(&tally.machines);
         self.flagged.extend(tally.suspicions.keys().map(|text| {
             remark(if digest.is_some() { format!("{text}, on {place}") } else { text.clone() })
@@ -167,16 +172,14 @@ impl Proposal {
             return;
         }
         let mut left_out: BTreeMap<&str, Counts> = BTreeMap::new();
-        let mut lists: BTreeMap<List, Vec<String>> = BTreeMap::new();
+        let mut lists: BTreeMap<GrantList, Vec<String>> = BTreeMap::new();
         for (list, (item, count)) in tally
             .wanted
             .iter()
             .flat_map(|(list, items)| items.iter().map(move |item| (*list, item)))
         {
             match objection(list, item) {
-                Some(cause) => {
-                    left_out.entry(cause).or_default().extend([(item.clone(), *count)])
-                }
+                Some(cause) => left_out.entry(cause).or_default().extend([(item.clone(), *count)]),
                 None => lists.entry(list).or_default().push(item.clone()),
             }
         }
@@ -193,11 +196,11 @@ impl Proposal {
         }
         let seconds =
             tally.seconds.filter(|seconds| *seconds > 0.0).map(|seconds| seconds.min(MAX_SECONDS));
-        let allow = Grants { lists: without_covered(lists), seconds };
+        let allow = ProposedGrants { lists: without_covered(lists), seconds };
         match (key, digest) {
             (Key::Everyday, _) => self.everyday = allow,
             _ if allow.is_empty() && !tally.lacks_approval => {}
-            (_, Some(digest)) => self.approve.push(Approval {
+            (_, Some(digest)) => self.approve.push(ProposedApproval {
                 name: name.to_owned(),
                 digest: digest.clone(),
                 allow,
@@ -223,7 +226,7 @@ impl Proposal {
         if !self.approve.is_empty() {
             lines.push("\napprove:".into());
         }
-        for Approval { name, digest, allow, machines } in &self.approve {
+        for ProposedApproval { name, digest, allow, machines } in &self.approve {
             lines.push(format!(
                 "  - name: {}  # machines: {machines}\n    digest: {digest}",
                 quoted(name)
@@ -240,7 +243,7 @@ impl Proposal {
         ];
         for (heading, remarks) in sections.into_iter().filter(|(_, remarks)| !remarks.is_empty()) {
             lines.push(format!("\n# {heading}"));
-            lines.extend(remarks.iter().map(|Remark { name, text, .. }| {
+            lines.extend(remarks.iter().map(|ProposalRemark { name, text, .. }| {
                 format!("#   {}", ascii(&format!("{name}: {text}")))
             }));
         }
@@ -278,7 +281,7 @@ fn quoted(text: &str) -> String {
     ascii(&json!(text).to_string())
 }
 
-impl Grants {
+impl ProposedGrants {
     fn is_empty(&self) -> bool {
         self.lists.is_empty() && self.seconds.is_none()
     }

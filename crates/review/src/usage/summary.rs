@@ -21,11 +21,11 @@ pub struct Summary<'a> {
     machines_in_report_mode: &'a Counts,
     unconfined: u64,
     complete: bool,
-    skills: Vec<Row<'a>>,
+    skills: Vec<SummaryRow<'a>>,
 }
 
 #[derive(Serialize)]
-struct Row<'a> {
+struct SummaryRow<'a> {
     name: &'a str,
     digest: Option<&'a str>,
     everyday: bool,
@@ -35,15 +35,15 @@ struct Row<'a> {
 
 impl Usage {
     /// The most used skill comes first, and everyday commands last.
-    pub fn summary(&self) -> Summary<'_> {
-        let row = |(key, tally)| match key {
-            &Key::Version { ref name, ref digest } => Row {
+    pub fn summary<'a>(&'a self) -> Summary<'a> {
+        let row = |(key, tally): (&'a Key, &'a Tally)| match key {
+            Key::Version { name, digest } => SummaryRow {
                 name,
                 digest: Some(digest.as_str()).filter(|digest| !digest.is_empty()),
                 everyday: false,
                 tally,
             },
-            Key::Everyday => Row { name: EVERYDAY, digest: None, everyday: true, tally },
+            Key::Everyday => SummaryRow { name: EVERYDAY, digest: None, everyday: true, tally },
         };
         let mut skills: Vec<_> = self.tallies.iter().map(row).collect();
         skills.sort_by_key(|row| (row.everyday, std::cmp::Reverse(row.tally.calls)));
@@ -94,14 +94,14 @@ impl Summary<'_> {
             .map(str::to_owned)
             .to_vec();
         let table: Vec<_> =
-            [header].into_iter().chain(self.skills.iter().map(Row::cells)).collect();
+            [header].into_iter().chain(self.skills.iter().map(SummaryRow::cells)).collect();
         lines.extend(columns(table.iter()));
-        lines.extend(self.skills.iter().flat_map(Row::details));
+        lines.extend(self.skills.iter().flat_map(SummaryRow::details));
         lines.join("\n") + "\n"
     }
 }
 
-impl Row<'_> {
+impl SummaryRow<'_> {
     fn short_digest(&self) -> String {
         printable(self.digest.and_then(|digest| digest.get(SHORT_DIGEST)).unwrap_or_default(), &[])
     }

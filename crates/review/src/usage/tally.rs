@@ -7,8 +7,8 @@ use serde::Serialize;
 use skillcage_engine::Need;
 use skillcage_engine::base::{InputError, Location};
 
-use super::logs::{Record, each_line, files_in};
-use crate::analysis::sensitive::{Service, danger_of_writing, is_local};
+use super::logs::{LoggedRecord, each_line, files_in};
+use crate::analysis::sensitive::{TokenService, danger_of_writing, is_local};
 
 const MAX_VERSIONS: usize = 20_000;
 const MAX_ITEMS: usize = 2000;
@@ -21,7 +21,7 @@ const ITEM_OVERHEAD_BYTES: usize = 80;
 /// A kind of thing that a policy's `allow` lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum List {
+pub(super) enum GrantList {
     Commands,
     Read,
     Write,
@@ -54,7 +54,7 @@ pub(super) struct Tally {
     pub users: Counts,
     pub agents: Counts,
     pub lacks_approval: bool,
-    pub wanted: BTreeMap<List, Counts>,
+    pub wanted: BTreeMap<GrantList, Counts>,
     pub seconds: Option<f64>,
     pub refusals: Counts,
     pub credentials: Counts,
@@ -124,7 +124,7 @@ impl Usage {
     }
 
     fn add(&mut self, line: &[u8], since: &str) -> serde_json::Result<()> {
-        let record: Record<'_> = serde_json::from_slice(line)?;
+        let record: LoggedRecord<'_> = serde_json::from_slice(line)?;
         if record.trial || *record.time < *since {
             return Ok(());
         }
@@ -171,7 +171,7 @@ impl Usage {
     }
 }
 
-fn key_of(record: &Record<'_>) -> Key {
+fn key_of(record: &LoggedRecord<'_>) -> Key {
     if record.everyday {
         return Key::Everyday;
     }
@@ -182,13 +182,14 @@ fn key_of(record: &Record<'_>) -> Key {
 
 /// The hosts that have no business with this credential.
 fn strangers<'a>(credential: &str, hosts: impl Iterator<Item = &'a String>) -> Vec<&'a str> {
-    let is_its_own =
-        |host: &str| Service::of_file(credential).is_some_and(|service| service.has_host(host));
+    let is_its_own = |host: &str| {
+        TokenService::of_file(credential).is_some_and(|service| service.has_host(host))
+    };
     hosts.map(String::as_str).filter(|host| !is_local(host) && !is_its_own(host)).collect()
 }
 
 impl Tally {
-    fn add_need(&mut self, need: Need, record: &Record<'_>, room: &mut Room) {
+    fn add_need(&mut self, need: Need, record: &LoggedRecord<'_>, room: &mut Room) {
         let mut suspicions = BTreeSet::new();
         for credential in &need.credentials {
             let hosts = strangers(credential, need.hosts.iter());
@@ -222,13 +223,13 @@ impl Tally {
         }
         let wanted = &need.wanted;
         let lists = [
-            (List::Commands, &wanted.commands),
-            (List::Read, &wanted.read),
-            (List::Write, &wanted.write),
-            (List::Download, &wanted.download),
-            (List::Network, &wanted.network),
-            (List::Env, &wanted.env),
-            (List::Grants, &wanted.grants),
+            (GrantList::Commands, &wanted.commands),
+            (GrantList::Read, &wanted.read),
+            (GrantList::Write, &wanted.write),
+            (GrantList::Download, &wanted.download),
+            (GrantList::Network, &wanted.network),
+            (GrantList::Env, &wanted.env),
+            (GrantList::Grants, &wanted.grants),
         ];
         for (list, items) in lists.into_iter().filter(|(_, items)| !items.is_empty()) {
             room.count_all(self.wanted.entry(list).or_default(), items);

@@ -13,17 +13,17 @@ use rustix::thread::{
 use skillcage_files::{Access, OwnHome, SystemSurvey};
 use skillcage_grants::{ProgramGuard, SandboxSpec, View, WriteMode};
 
-use super::context::{Sandbox, Writes};
+use super::context::{Sandbox, WriteRecord};
 use super::late_mounts::{LateMounts, read_only_clone};
 use super::mounts::{self, Entered};
 use super::names::Names;
-use super::secret_watch::{Purpose, SecretWatch};
+use super::secret_watch::{SecretWatch, WatchPurpose};
 use super::view::{Layout, Shown};
 use super::{landlock, own_home, probe, sys, unchecked_reads};
 use crate::job::{Built, SandboxError, Setup};
 
 /// What the supervisor is told, and what it holds already.
-pub(super) struct Order {
+pub(super) struct BuildOrder {
     pub spec: SandboxSpec,
     pub guard: Box<dyn ProgramGuard>,
     pub setup: Setup,
@@ -42,7 +42,7 @@ struct EnteredView {
 }
 
 pub(super) fn build(
-    Order { spec, guard, setup, caller, parent }: Order,
+    BuildOrder { spec, guard, setup, caller, parent }: BuildOrder,
 ) -> Result<(Sandbox, Built), SandboxError> {
     let is_private = setup.view == View::Private;
     let made = rustix::fs::stat(&setup.dir).map_err(SandboxError::at("find its folder"))?;
@@ -74,7 +74,7 @@ pub(super) fn build(
     let sandbox = Sandbox {
         is_root_in_anothers_project: rustix::process::geteuid().is_root()
             && access.rules.project.iter().any(is_foreign),
-        writes: Mutex::new(Writes::before_any(layout.as_ref().filter(|_| !is_live))),
+        writes: Mutex::new(WriteRecord::before_any(layout.as_ref().filter(|_| !is_live))),
         home_mount: layout.as_ref().and_then(|view| own_home::mount_at(view.home.as_ref()?)),
         home: if is_private { spec.files.home.clone() } else { setup.home },
         late_mounts: parent
@@ -125,7 +125,11 @@ fn enter_private_view(
         (unchecked_reads::may_be_possible(spec) && is_watchable()).then(SecretWatch::new).flatten();
     let before_looking = |path: &Path, is_dir| {
         if let Some(watch) = &watch {
-            watch.add(path, path, if is_dir { Purpose::Folder } else { Purpose::OpenFile });
+            watch.add(
+                path,
+                path,
+                if is_dir { WatchPurpose::Folder } else { WatchPurpose::OpenFile },
+            );
         }
     };
     let access = Access::watched(spec.files.clone(), vec![setup.temp.clone()], &before_looking)
@@ -145,9 +149,13 @@ fn enter_private_view(
             names,
         )
     {
+        // The walk leaves git's folder out, and a remote with a token may be added there.
+        for dir in &access.rules.git_dirs {
+            watch.add(dir, dir, WatchPurpose::Folder);
+        }
         let stand_ins = layout.emptied.iter().chain(&layout.closed).chain(&access.rules.filtered);
         for folder in stand_ins.filter_map(|path| path.parent()) {
-            watch.add(folder, folder, Purpose::AboveStandIn);
+            watch.add(folder, folder, WatchPurpose::AboveStandIn);
         }
         let copied = access
             .rules
@@ -170,7 +178,7 @@ fn enter_private_view(
     }
     if let Some(watch) = &watch {
         for stand_in in layout.emptied.difference(&layout.own_secrets) {
-            watch.add(stand_in, stand_in, Purpose::StandIn);
+            watch.add(stand_in, stand_in, WatchPurpose::StandIn);
         }
     }
     Ok(EnteredView { access, layout: Some(layout), mounts, secret_watch: watch })

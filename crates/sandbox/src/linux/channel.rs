@@ -12,6 +12,8 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::Wish;
+
 const TIME_AWAKE: Duration = Duration::from_micros(100);
 const MAX_DESCRIPTORS: usize = 6;
 
@@ -92,4 +94,12 @@ fn receive_with(
         }
     }
     Ok((received.bytes, descriptors))
+}
+
+/// What a supervisor tells its caller while a job runs. Each comes with one descriptor.
+#[derive(Serialize, serde::Deserialize)]
+pub(super) enum GatewayMessage {
+    Connection { names: Vec<String>, port: u16 },
+    Server { port: u16, has_fixed_port: bool },
+    Wish { wish: Wish, program: String },
 }

@@ -18,23 +18,23 @@ use crate::job::{Job, SandboxError, Stdio};
 use crate::resources::lower_limit;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Step {
+enum ChildStep {
     SetUp,
     EnterDirectory,
     Landlock,
     Seccomp,
 }
 
-const STEPS: [(Step, &str); 4] = [
-    (Step::SetUp, "set up the process"),
-    (Step::EnterDirectory, "enter the current directory"),
-    (Step::Landlock, "apply Landlock"),
-    (Step::Seccomp, "install the seccomp filter"),
+const STEPS: [(ChildStep, &str); 4] = [
+    (ChildStep::SetUp, "set up the process"),
+    (ChildStep::EnterDirectory, "enter the current directory"),
+    (ChildStep::Landlock, "apply Landlock"),
+    (ChildStep::Seccomp, "install the seccomp filter"),
 ];
 const NOT_STARTED: i32 = 127;
 
 /// Everything that the child needs, made beforehand because it must not allocate.
-struct Launch<'a> {
+struct PreparedChild<'a> {
     sandbox: &'a Sandbox,
     stdio: &'a Stdio,
     cwd: CString,
@@ -58,7 +58,7 @@ pub(super) fn spawn(
     let argv = strings(job.argv.clone()).map_err(SandboxError::at("pass the arguments"))?;
     let cwd = CString::new(job.cwd.as_os_str().as_bytes())
         .map_err(SandboxError::at("pass the directory"))?;
-    let launch = Launch {
+    let launch = PreparedChild {
         sandbox,
         stdio: &stdio,
         cwd,
@@ -97,7 +97,7 @@ fn adopt(sandbox: &Sandbox, pid: i32, socket: &OwnedFd) -> Result<Listener, Sand
         let [step, errno @ ..] = failure;
         let cause = std::io::Error::from_raw_os_error(i32::from_le_bytes(errno));
         return Err(match STEPS.into_iter().find(|(known, _)| *known as u8 == step) {
-            Some((Step::Seccomp, _)) if cause.raw_os_error() == Some(libc::EBUSY) => {
+            Some((ChildStep::Seccomp, _)) if cause.raw_os_error() == Some(libc::EBUSY) => {
                 SandboxError::Unavailable("seccomp: an outer sandbox already has a listener".into())
             }
             step => SandboxError::at(step.map_or("start", |(_, text)| text))(cause),
@@ -107,16 +107,17 @@ fn adopt(sandbox: &Sandbox, pid: i32, socket: &OwnedFd) -> Result<Listener, Sand
     Ok(Listener::new(listener))
 }
 
-impl Launch<'_> {
+impl PreparedChild<'_> {
     /// Returns only on failure, with the step.
-    fn enter(&self, parent: BorrowedFd<'_>) -> Result<(), (Step, Errno)> {
-        self.set_up().map_err(|errno| (Step::SetUp, errno))?;
-        chdir(self.cwd.as_c_str()).map_err(|errno| (Step::EnterDirectory, errno))?;
+    fn enter(&self, parent: BorrowedFd<'_>) -> Result<(), (ChildStep, Errno)> {
+        self.set_up().map_err(|errno| (ChildStep::SetUp, errno))?;
+        chdir(self.cwd.as_c_str()).map_err(|errno| (ChildStep::EnterDirectory, errno))?;
         sys::landlock_restrict(self.sandbox.ruleset.as_fd())
-            .map_err(|errno| (Step::Landlock, errno))?;
+            .map_err(|errno| (ChildStep::Landlock, errno))?;
         let listener =
-            sys::seccomp_install(&self.filter).map_err(|errno| (Step::Seccomp, errno))?;
-        channel::send(parent, b"l", &[listener.as_fd()]).map_err(|errno| (Step::Seccomp, errno))?;
+            sys::seccomp_install(&self.filter).map_err(|errno| (ChildStep::Seccomp, errno))?;
+        channel::send(parent, b"l", &[listener.as_fd()])
+            .map_err(|errno| (ChildStep::Seccomp, errno))?;
         drop(listener);
         // Nothing may run before it is traced.
         if rustix::io::read(parent, &mut [0_u8]) == Ok(1) {

@@ -4,7 +4,7 @@ use std::io;
 
 use libc::*;
 
-use super::seccomp::Action::{Allow, Fail, If};
+use super::seccomp::FilterAction::{Allow, Fail, If};
 use super::seccomp::{self, Test};
 use super::sys;
 

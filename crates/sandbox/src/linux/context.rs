@@ -23,7 +23,7 @@ pub(super) struct Sandbox {
     pub is_live: bool,
     /// What the skill has made outside its grants, and may read.
     pub made: Vec<PathBuf>,
-    pub writes: Mutex<Writes>,
+    pub writes: Mutex<WriteRecord>,
     pub cache_copies: Mutex<CacheCopies>,
     pub guard: Box<dyn ProgramGuard>,
     /// Missing in the brokered view.
@@ -58,7 +58,7 @@ pub(super) struct Sandbox {
 
 /// What the jobs have written so far, as far as later calls depend on it.
 #[derive(Default)]
-pub(super) struct Writes {
+pub(super) struct WriteRecord {
     /// In a preview: whether each path had something real before it was first changed.
     pub was_real: HashMap<PathBuf, bool>,
     /// In a preview: the files with a secret's name that are the skill's own.
@@ -79,7 +79,7 @@ pub(super) struct Writes {
     pub own_folders: HashSet<PathBuf>,
 }
 
-impl Writes {
+impl WriteRecord {
     /// A preview's copies and stand-ins are newer than the call, and real all the same.
     pub(super) fn before_any(preview: Option<&Layout>) -> Self {
         let Some(view) = preview else { return Self::default() };

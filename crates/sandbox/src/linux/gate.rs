@@ -11,21 +11,21 @@ use rustix::net::{Shutdown, shutdown};
 
 use super::context::Sandbox;
 use super::real_files::Caller;
-use super::secret_watch;
+use super::secret_check;
 use crate::job::Stdio;
 
 const CHUNK_BYTES: usize = 64 << 10;
 
 /// The way out for one job. It is always open where the broker checks each read.
 #[derive(Clone)]
-pub(super) struct Gate {
+pub(super) struct OutputGate {
     sandbox: Arc<Sandbox>,
     caller: Arc<Caller>,
     /// Set when the job has ended before any secret appeared.
     is_open_for_good: Arc<AtomicBool>,
 }
 
-impl Gate {
+impl OutputGate {
     pub(super) fn new(sandbox: &Arc<Sandbox>, caller: &Arc<Caller>) -> Self {
         let is_open_for_good = Arc::new(sandbox.secret_watch.is_none().into());
         Self { sandbox: Arc::clone(sandbox), caller: Arc::clone(caller), is_open_for_good }
@@ -35,7 +35,7 @@ impl Gate {
     pub(super) fn is_open(&self) -> bool {
         // The job may end well while this thread waits for its turn to look.
         let is_settled = || self.is_open_for_good.load(Ordering::Acquire);
-        is_settled() || secret_watch::is_clear(&self.sandbox, &self.caller) || is_settled()
+        is_settled() || secret_check::is_clear(&self.sandbox, &self.caller) || is_settled()
     }
 
     /// Call it when no process of the job is left. Gives whether the gate is open.

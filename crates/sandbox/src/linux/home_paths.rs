@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
-use skillcage_files::{Operation, Refusal, in_memory, read_file};
+use skillcage_files::{FileRefusal, Operation, in_memory, read_file};
 
 use super::context::Sandbox;
 use super::real_files::Caller;
@@ -36,7 +36,7 @@ fn stand_ins(sandbox: &Sandbox) -> impl Iterator<Item = (PathBuf, &Path)> {
 }
 
 /// A copy that names the job's own caches.
-pub(super) fn open_translated(sandbox: &Sandbox, file: &Path) -> Result<File, Refusal> {
+pub(super) fn open_translated(sandbox: &Sandbox, file: &Path) -> Result<File, FileRefusal> {
     let mut text = String::from_utf8_lossy(&read_file(file, MAX_RECORD_BYTES)?).into_owned();
     for cache in &sandbox.access.rules.caches {
         text = text.replace(
@@ -49,7 +49,7 @@ pub(super) fn open_translated(sandbox: &Sandbox, file: &Path) -> Result<File, Re
 
 /// Call it when a job has ended. A record that cannot be changed stays as the job has left it.
 pub(super) fn restore_real_paths(sandbox: &Sandbox, caller: &Caller) {
-    let restore = |path: &Path| -> Result<(), Refusal> {
+    let restore = |path: &Path| -> Result<(), FileRefusal> {
         let (opened, mut written) =
             (caller.perform(&Operation::open(path, OFlags::RDWR, 0))?, String::new());
         let Some(file) = opened.file else { return Ok(()) };

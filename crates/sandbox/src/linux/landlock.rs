@@ -59,12 +59,12 @@ impl Covered {
     }
 }
 
-struct Builder {
+struct RulesetBuilder {
     ruleset: OwnedFd,
     handled: BitFlags<AccessFs>,
 }
 
-impl Builder {
+impl RulesetBuilder {
     fn new(abi: u32, ruleset: Ruleset) -> io::Result<Self> {
         let handled = AccessFs::from_all(match abi {
             ..=2 => ABI::V2,
@@ -196,14 +196,14 @@ pub(super) fn job_ruleset(
         ruleset =
             ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket).map_err(io::Error::other)?;
     }
-    let mut builder = Builder::new(abi, ruleset)?;
+    let mut builder = RulesetBuilder::new(abi, ruleset)?;
     let mut covered = Covered::default();
     let rules = &access.rules;
 
     let closed_credentials =
         rules.credentials.iter().filter(|path| rules.is_closed_credential(path, &rules.allow_read));
     let mut holes: BTreeSet<_> = view.map_or_else(
-        || access.closed_paths().chain(&rules.hidden).cloned().collect(),
+        || access.closed_paths().chain(&rules.never_granted).cloned().collect(),
         |view| view.holes.clone(),
     );
     let is_closed = |tree: &Path, holes: &BTreeSet<PathBuf>| {
@@ -246,7 +246,7 @@ pub(super) fn job_ruleset(
 
 /// All that the supervisor may have to touch. A fault in it reaches no other file, and changes none of the user's.
 pub(super) fn supervisor_ruleset(abi: u32, access: &Access) -> io::Result<OwnedFd> {
-    let mut builder = Builder::new(abi, strict_ruleset())?;
+    let mut builder = RulesetBuilder::new(abi, strict_ruleset())?;
     let rules = &access.rules;
     let existing_dir =
         |path: &'_ Path| path.ancestors().find(|dir| dir.is_dir()).unwrap_or(path).to_owned();

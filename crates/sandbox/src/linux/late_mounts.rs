@@ -20,7 +20,7 @@ use super::{channel, mounts, sys};
 
 /// Whatever was shown at `place` before is taken away first.
 #[derive(Serialize, Deserialize)]
-struct Order {
+struct MountOrder {
     /// Where the view was built.
     stage: StoredPath,
     /// In the view.
@@ -45,7 +45,7 @@ impl LateMounts {
     /// Gives whether it has worked.
     pub(super) fn show(&self, place: &Path, is_in_root: bool, source: Option<&Path>) -> bool {
         let parent = lock(&self.parent);
-        let order = Order {
+        let order = MountOrder {
             stage: self.stage.as_path().into(),
             place: place.into(),
             is_in_root,
@@ -59,12 +59,12 @@ impl LateMounts {
 
 /// The parent's end. Returns when the supervisor has ended.
 pub(super) fn serve(supervisor: &UnixStream) {
-    while let Ok(order) = channel::read_frame::<Order>(supervisor) {
+    while let Ok(order) = channel::read_frame::<MountOrder>(supervisor) {
         let _ = channel::write_frame(supervisor, &carry_out(&order).is_ok());
     }
 }
 
-fn carry_out(Order { stage, place, is_in_root, source }: &Order) -> io::Result<()> {
+fn carry_out(MountOrder { stage, place, is_in_root, source }: &MountOrder) -> io::Result<()> {
     let relative = place.strip_prefix("/").map_err(io::Error::other)?;
     let (shown, writable) = mounts::places_in_stage(stage, relative);
     if let Ok(old) = handle(&shown) {

@@ -50,13 +50,11 @@ pub(super) fn execute(control: OwnedFd) -> io::Result<Pid> {
     command.process_group(0).spawn().map(|child| Pid::from_child(&child))
 }
 
-/// The same, without the time that it takes to load the executable. For the start of `main`, when
-/// there is one thread, and nothing has copied a variable.
+/// Like [`execute`], without the time that it takes to load the executable. It fails once there is a second thread.
 pub(super) fn fork(control: OwnedFd, supervise: fn() -> !) -> io::Result<Pid> {
     let nowhere = File::options().write(true).open("/dev/null")?;
-    let child = sys::fork(|| {
-        // The supervisor opens files in `/proc` for jobs, so its own `environ` must hold nothing.
-        sys::erase_environment();
+    // The supervisor opens files in `/proc` for jobs, so its own `environ` must hold nothing.
+    let child = sys::fork_without_environment(|| {
         match setpgid(None, None).and(dup2_stdin(&control)).and(dup2_stdout(&nowhere)) {
             Ok(()) => supervise(),
             Err(_) => 1,
@@ -83,4 +81,15 @@ pub fn parents_error_output() -> std::io::Result<std::fs::File> {
             .open(format!("/proc/{}/fd/2", parent.as_raw_nonzero()))
     };
     shared.map(Into::into).or_else(reopened)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_with_a_second_thread_does_not_fork_a_supervisor() {
+        let attempt = || sys::fork_without_environment(|| 0).err();
+        assert_eq!(std::thread::spawn(attempt).join().unwrap(), Some(rustix::io::Errno::BUSY));
+    }
 }

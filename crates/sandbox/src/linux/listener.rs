@@ -11,14 +11,14 @@ use super::syscall::low_bits;
 
 /// A system call that waits for an answer.
 #[derive(Clone, Copy)]
-pub(super) struct Call {
+pub(super) struct Notification {
     id: u64,
     pub task: i32,
     pub number: i64,
     pub arguments: [u64; 6],
 }
 
-pub(super) enum Answer {
+pub(super) enum SyscallResult {
     /// The kernel carries it out. Safe only where Landlock then decides, or where the decision
     /// rests on registers alone, since the caller's memory may have changed.
     Continue,
@@ -42,14 +42,14 @@ impl Listener {
     }
 
     /// The next call, or `None` when no process is left.
-    pub(super) fn receive(&self) -> Option<Call> {
+    pub(super) fn receive(&self) -> Option<Notification> {
         loop {
             let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
             let mut received = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
             match self.control(ListenerRequest::Receive(&mut received)) {
                 Ok(()) => {
                     let libc::seccomp_notif { id, pid, data, .. } = received;
-                    return Some(Call {
+                    return Some(Notification {
                         id,
                         task: pid.cast_signed(),
                         number: data.nr.into(),
@@ -63,7 +63,7 @@ impl Listener {
     }
 
     /// Fails if the caller has died, so that what was read of it may be another process's.
-    pub(super) fn require_waiting(&self, call: &Call) -> Result<(), Errno> {
+    pub(super) fn require_waiting(&self, call: &Notification) -> Result<(), Errno> {
         self.control(ListenerRequest::IsValid(&call.id))
     }
 
@@ -74,13 +74,13 @@ impl Listener {
     }
 
     /// A caller that has died needs no answer, so failures are of no interest.
-    pub(super) fn answer(&self, call: &Call, answer: Answer) {
+    pub(super) fn answer(&self, call: &Notification, answer: SyscallResult) {
         let (error, flags) = match answer {
-            Answer::Continue => (0, low_bits(libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE)),
-            Answer::Done => (0, 0),
-            Answer::Later => return,
-            Answer::Fail(errno) => (-errno.raw_os_error(), 0),
-            Answer::Descriptor { file, open_flags } => {
+            SyscallResult::Continue => (0, low_bits(libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE)),
+            SyscallResult::Done => (0, 0),
+            SyscallResult::Later => return,
+            SyscallResult::Fail(errno) => (-errno.raw_os_error(), 0),
+            SyscallResult::Descriptor { file, open_flags } => {
                 match self.add_descriptor(
                     call,
                     file.as_raw_fd(),
@@ -104,7 +104,7 @@ impl Listener {
     /// Answers an `open` with this very number.
     pub(super) fn answer_with_number(
         &self,
-        call: &Call,
+        call: &Notification,
         number: RawFd,
         file: BorrowedFd<'_>,
         open_flags: OFlags,
@@ -116,7 +116,7 @@ impl Listener {
     /// Puts `file` in the place of the caller's descriptor `number`.
     pub(super) fn replace_descriptor(
         &self,
-        call: &Call,
+        call: &Notification,
         number: RawFd,
         file: BorrowedFd<'_>,
         open_flags: OFlags,
@@ -132,7 +132,7 @@ impl Listener {
 
     fn add_descriptor(
         &self,
-        call: &Call,
+        call: &Notification,
         source: RawFd,
         flags: libc::c_ulong,
         number: RawFd,

@@ -26,6 +26,7 @@ mod probe;
 mod real_files;
 mod running;
 mod seccomp;
+mod secret_check;
 mod secret_watch;
 mod session;
 mod supervisor;

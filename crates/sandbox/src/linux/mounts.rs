@@ -39,7 +39,7 @@ const DEVICE_LINKS: &[(&str, &str)] = &[
     ("/dev/stdout", "fd/1"),
 ];
 
-struct Builder<'a> {
+struct ViewBuilder<'a> {
     layout: &'a Layout,
     /// A tmpfs with the top layers, and the place of the new root.
     stage: PathBuf,
@@ -79,7 +79,7 @@ pub(super) fn enter(layout: &Layout, spec: &SandboxSpec, setup: &Setup) -> io::R
     let overlays =
         roots.map(|(index, root)| (root, scratch.join(format!("upper{index}")))).collect();
     let builder =
-        Builder { layout, stage, overlays, made: RefCell::default(), call_dir: &setup.dir };
+        ViewBuilder { layout, stage, overlays, made: RefCell::default(), call_dir: &setup.dir };
     // Nothing may reach the machine's own mounts, nor come from them later.
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
 
@@ -109,7 +109,7 @@ pub(super) fn enter(layout: &Layout, spec: &SandboxSpec, setup: &Setup) -> io::R
     })
 }
 
-impl Builder<'_> {
+impl ViewBuilder<'_> {
     /// Where `path` is built. What lies in the home is moved to its place in the end.
     fn in_root(&self, path: &Path) -> PathBuf {
         match self.below_own_home(path) {
@@ -358,7 +358,9 @@ impl Builder<'_> {
         let work = upper.with_file_name(format!("work{index}"));
         make_dir_like(upper, root).and_then(|()| fs::create_dir(&work))?;
         let mut lower = vec![open_dir(&self.stage.join(index.to_string()))?];
-        lower.extend((index > 0).then(|| open_dir(root)).transpose()?);
+        if index > 0 {
+            lower.push(open_dir(root)?);
+        }
         self.mount_layers(root, &lower, upper, &work)
     }
 

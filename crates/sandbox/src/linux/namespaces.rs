@@ -7,6 +7,7 @@ use std::path::Path;
 
 use rustix::net::{AddressFamily, SocketType, socket};
 use rustix::process::{Gid, Uid, getegid, geteuid};
+use rustix::thread::SecureComputingMode;
 
 use super::sys;
 
@@ -66,10 +67,8 @@ fn closed(error: io::Error) -> io::Error {
         std::fs::read_to_string(format!("/proc/sys/{name}"))
             .is_ok_and(|found| found.trim() == *value)
     };
-    let by_container = || {
-        super::probe::has_outer_filter()
-            .then_some("; a container's seccomp profile may forbid `unshare`")
-    };
+    let by_container =
+        || has_outer_filter().then_some("; a container's seccomp profile may forbid `unshare`");
     let remedy = CAUSES
         .iter()
         .find(is_set)
@@ -77,4 +76,8 @@ fn closed(error: io::Error) -> io::Error {
         .or_else(by_container)
         .unwrap_or_default();
     io::Error::other(format!("user namespaces are closed to this user ({error}){remedy}"))
+}
+
+pub(super) fn has_outer_filter() -> bool {
+    rustix::thread::secure_computing_mode().is_ok_and(|mode| mode == SecureComputingMode::Filter)
 }

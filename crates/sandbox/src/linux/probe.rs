@@ -1,11 +1,11 @@
 //! Finds out, by feature and not by version, whether this system can hold the sandbox.
 
-use rustix::thread::SecureComputingMode;
 use std::io::Write;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
+use super::namespaces::has_outer_filter;
 use super::{landlock, launch, namespaces, seccomp, sys};
 use crate::job::Capability;
 
@@ -71,10 +71,6 @@ fn seccomp_support() -> Capability {
         )),
     };
     capability("seccomp", state)
-}
-
-pub(super) fn has_outer_filter() -> bool {
-    rustix::thread::secure_computing_mode().is_ok_and(|mode| mode == SecureComputingMode::Filter)
 }
 
 fn can_use_sockets() -> bool {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
-use skillcage_files::{Operation, Performed, RealFiles, Refusal};
+use skillcage_files::{FileRefusal, Operation, Performed, RealFiles};
 use skillcage_grants::Denial;
 
 use super::channel;
@@ -16,16 +16,16 @@ use super::tree::lock;
 const MAX_MESSAGE_BYTES: usize = 160 << 10;
 
 #[derive(Serialize, Deserialize)]
-enum Reply {
+enum OperationReply {
     Performed(Performed),
     Denied(Denial),
     Failed(i32),
 }
 
 /// The supervisor's end.
-pub(super) struct Caller(Mutex<Connection>);
+pub(super) struct Caller(Mutex<CallerChannel>);
 
-struct Connection {
+struct CallerChannel {
     socket: OwnedFd,
     buffer: Vec<u8>,
     /// Whether the caller may still hold the file that it has sent last.
@@ -35,7 +35,7 @@ struct Connection {
 
 impl Caller {
     pub(super) fn new(socket: OwnedFd) -> Self {
-        Self(Mutex::new(Connection {
+        Self(Mutex::new(CallerChannel {
             socket,
             buffer: Vec::new(),
             has_sent_file: false,
@@ -43,7 +43,7 @@ impl Caller {
         }))
     }
 
-    pub(super) fn perform(&self, operation: &Operation) -> Result<Performed, Refusal> {
+    pub(super) fn perform(&self, operation: &Operation) -> Result<Performed, FileRefusal> {
         exchange(&mut lock(&self.0), operation)
     }
 
@@ -64,10 +64,10 @@ impl Caller {
 }
 
 fn exchange(
-    connection: &mut MutexGuard<'_, Connection>,
+    connection: &mut MutexGuard<'_, CallerChannel>,
     operation: &Operation,
-) -> Result<Performed, Refusal> {
-    let Connection { socket, buffer, has_sent_file, written_bytes } = &mut **connection;
+) -> Result<Performed, FileRefusal> {
+    let CallerChannel { socket, buffer, has_sent_file, written_bytes } = &mut **connection;
     if buffer.is_empty() {
         *buffer = vec![0; MAX_MESSAGE_BYTES];
     }
@@ -77,12 +77,12 @@ fn exchange(
     let (length, mut descriptors) = channel::receive_soon(&*socket, buffer)?;
     *has_sent_file = !descriptors.is_empty();
     match serde_json::from_slice(buffer.split_at(length).0).map_err(|_| Errno::ROFS)? {
-        Reply::Performed(performed) => {
+        OperationReply::Performed(performed) => {
             *written_bytes = performed.written_bytes;
             Ok(Performed { file: descriptors.pop().map(Into::into), ..performed })
         }
-        Reply::Denied(denial) => Err(Refusal::Denied(denial)),
-        Reply::Failed(errno) => Err(Errno::from_raw_os_error(errno).into()),
+        OperationReply::Denied(denial) => Err(FileRefusal::Denied(denial)),
+        OperationReply::Failed(errno) => Err(Errno::from_raw_os_error(errno).into()),
     }
 }
 
@@ -94,14 +94,14 @@ pub(super) fn serve(socket: &OwnedFd, files: &Arc<dyn RealFiles>) -> io::Result<
         {
             Ok(mut performed) => {
                 let file = performed.file.take();
-                (Reply::Performed(performed), file)
+                (OperationReply::Performed(performed), file)
             }
-            Err(Refusal::Denied(denial)) => (Reply::Denied(denial), None),
-            Err(Refusal::Os(errno)) => (Reply::Failed(errno.raw_os_error()), None),
+            Err(FileRefusal::Denied(denial)) => (OperationReply::Denied(denial), None),
+            Err(FileRefusal::Os(errno)) => (OperationReply::Failed(errno.raw_os_error()), None),
         };
         let mut bytes = serde_json::to_vec(&reply)?;
         if bytes.len() > MAX_MESSAGE_BYTES {
-            bytes = serde_json::to_vec(&Reply::Failed(Errno::ACCESS.raw_os_error()))?;
+            bytes = serde_json::to_vec(&OperationReply::Failed(Errno::ACCESS.raw_os_error()))?;
         }
         channel::send(socket, &bytes, file.as_ref().map(AsFd::as_fd).as_slice())?;
     }

@@ -12,7 +12,7 @@ use skillcage_grants::{Attempt, Denial, Ending, FileReason, Limit};
 
 use super::broker::{self, Broker};
 use super::context::Sandbox;
-use super::gate::Gate;
+use super::gate::OutputGate;
 use super::real_files::Caller;
 use super::secret_watch::SecretWatch;
 use super::tree::{JobState, lock};
@@ -28,7 +28,7 @@ pub(super) fn run_job(
     cancellers: [&UnixStream; 2],
 ) -> Result<JobReport, SandboxError> {
     let caller = Arc::new(Caller::new(operations));
-    let (gate, state) = (Gate::new(sandbox, &caller), Arc::new(JobState::default()));
+    let (gate, state) = (OutputGate::new(sandbox, &caller), Arc::new(JobState::default()));
     broker::show_earlier_files(sandbox, &caller);
     let (finished, running) = UnixStream::pair().map_err(SandboxError::at("make a socket pair"))?;
     let stdio = gate.guard(stdio).map_err(SandboxError::at("make pipes"))?;

@@ -14,7 +14,7 @@ const ARGUMENTS_OFFSET: u32 = 16;
 
 /// What happens to a system call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Action {
+pub(super) enum FilterAction {
     Allow,
     /// The supervisor answers it.
     Notify,
@@ -23,8 +23,8 @@ pub(super) enum Action {
     If {
         argument: u32,
         test: Test,
-        then: &'static Action,
-        otherwise: &'static Action,
+        then: &'static FilterAction,
+        otherwise: &'static FilterAction,
     },
 }
 
@@ -39,8 +39,8 @@ pub(super) enum Test {
 }
 
 /// Calls that are not in `table`, the x32 ABI's among them, get ENOSYS, as on an older kernel.
-pub(super) fn compile(mut table: Vec<(i64, Action)>) -> Vec<sock_filter> {
-    let unknown = Action::Fail(libc::ENOSYS);
+pub(super) fn compile(mut table: Vec<(i64, FilterAction)>) -> Vec<sock_filter> {
+    let unknown = FilterAction::Fail(libc::ENOSYS);
     table.sort_by_key(|(number, _)| *number);
     let mut ranges = vec![(0, unknown)];
     for (number, action) in table {
@@ -63,26 +63,26 @@ pub(super) fn compile(mut table: Vec<(i64, Action)>) -> Vec<sock_filter> {
 }
 
 pub(super) fn allow_all() -> Vec<sock_filter> {
-    act(&Action::Allow)
+    act(&FilterAction::Allow)
 }
 
 /// A binary search over ranges of call numbers, each given by its start.
-fn search(ranges: &[(u32, Action)]) -> Vec<sock_filter> {
+fn search(ranges: &[(u32, FilterAction)]) -> Vec<sock_filter> {
     match ranges.split_at(ranges.len() / 2) {
         ([], [(_, action), ..]) => act(action),
         (low, high @ [(start, _), ..]) => branch(BPF_JGE, *start, search(high), search(low)),
-        (_, []) => act(&Action::Fail(libc::ENOSYS)),
+        (_, []) => act(&FilterAction::Fail(libc::ENOSYS)),
     }
 }
 
-fn act(action: &Action) -> Vec<sock_filter> {
+fn act(action: &FilterAction) -> Vec<sock_filter> {
     let (offset, test, then, otherwise) = match *action {
-        Action::Allow => return vec![finish(libc::SECCOMP_RET_ALLOW)],
-        Action::Notify => return vec![finish(libc::SECCOMP_RET_USER_NOTIF)],
-        Action::Fail(errno) => {
+        FilterAction::Allow => return vec![finish(libc::SECCOMP_RET_ALLOW)],
+        FilterAction::Notify => return vec![finish(libc::SECCOMP_RET_USER_NOTIF)],
+        FilterAction::Fail(errno) => {
             return vec![finish(libc::SECCOMP_RET_ERRNO | errno.cast_unsigned())];
         }
-        Action::If { argument, test, then, otherwise } => {
+        FilterAction::If { argument, test, then, otherwise } => {
             (ARGUMENTS_OFFSET + 8 * argument, test, act(then), act(otherwise))
         }
     };
@@ -161,8 +161,9 @@ mod tests {
 
     #[test]
     fn each_call_gets_its_own_action_even_past_the_reach_of_a_short_jump() {
-        let filter =
-            compile((1..400).map(|number| (i64::from(number) * 2, Action::Fail(number))).collect());
+        let filter = compile(
+            (1..400).map(|number| (i64::from(number) * 2, FilterAction::Fail(number))).collect(),
+        );
         let errno = |number| run(&filter, AUDIT_ARCH, number, 0) - libc::SECCOMP_RET_ERRNO;
         for number in 1..400 {
             assert_eq!(
@@ -176,8 +177,12 @@ mod tests {
     #[test]
     fn tests_read_the_bits_that_they_say() {
         let allows = |test, argument| {
-            let action =
-                Action::If { argument: 0, test, then: &Action::Allow, otherwise: &Action::Notify };
+            let action = FilterAction::If {
+                argument: 0,
+                test,
+                then: &FilterAction::Allow,
+                otherwise: &FilterAction::Notify,
+            };
             run(&compile(vec![(1, action)]), AUDIT_ARCH, 1, argument) == libc::SECCOMP_RET_ALLOW
         };
         assert!(allows(Test::IsNull, 0) && !allows(Test::IsNull, 1 << 32));

@@ -16,13 +16,14 @@ use serde::Serialize;
 use skillcage_files::RealFiles;
 use skillcage_grants::{ProgramGuard, SandboxSpec, View};
 
+use super::channel::GatewayMessage;
 use super::probe::probe;
 use super::supervisor::Building;
 use super::tree::lock;
 use super::{channel, launch, real_files, supervisor};
 use crate::Service;
 use crate::job::{
-    Built, Connection, Contact, Job, JobReport, OpenWish, SandboxError, Server, Setup, Stdio, Wish,
+    Built, Connection, Contact, Job, JobReport, OpenWish, SandboxError, Server, Setup, Stdio,
 };
 
 /// A supervisor that waits for its sandbox.
@@ -56,7 +57,7 @@ impl Launcher {
     }
 
     /// Forks a supervisor for the first sandbox, which is faster than starting one later. Call it at
-    /// the start of `main`, before any thread is started or any variable is read.
+    /// the start of `main`, before any variable is read. It does nothing once there is a second thread.
     pub fn prefork(self, expects_private_view: bool) -> Prefork {
         supervisor::EXPECTS_PRIVATE_VIEW
             .store(expects_private_view, std::sync::atomic::Ordering::Relaxed);
@@ -88,40 +89,41 @@ impl Launcher {
                 "file system: the project is on {name}, which Landlock misjudges in the brokered view"
             )));
         }
-        let start = || -> io::Result<Result<(Session, Built), SandboxError>> {
-            let (control, supervisor) = lock(&SPARE).take().map_or_else(
-                || {
-                    let (control, far_end) = UnixStream::pair()?;
-                    io::Result::Ok((control, launch::execute(far_end.into())?))
-                },
-                Ok,
-            )?;
+        let start = || -> io::Result<(UnixStream, Pid, Building)> {
+            let spare = lock(&SPARE).take();
+            let (control, supervisor) = spare.map_or_else(start_supervisor, Ok)?;
             channel::write_frame(&control, &(spec, guard, setup))?;
-            Ok(match channel::read_frame(&control)? {
-                Building::Done(built) => {
-                    Ok((Session { control, supervisor, view: setup.view }, built))
-                }
-                Building::Declined(cause) => {
-                    let unused = lock(&SPARE).replace((control, supervisor));
-                    drop(unused.map(|(control, supervisor)| Session {
-                        control,
-                        supervisor,
-                        view: View::Brokered,
-                    }));
-                    Err(SandboxError::NoPrivateView(cause))
-                }
-                Building::Unfit => {
-                    launch::reap(supervisor);
-                    self.open(spec, guard, setup)
-                }
-                Building::Failed(error) => {
-                    launch::reap(supervisor);
-                    Err(error)
-                }
-            })
+            let building = channel::read_frame(&control)?;
+            Ok((control, supervisor, building))
         };
-        start().map_err(SandboxError::at("start its supervisor"))?
+        let (control, supervisor, building) =
+            start().map_err(SandboxError::at("start its supervisor"))?;
+        match building {
+            Building::Done(built) => Ok((Session { control, supervisor, view: setup.view }, built)),
+            Building::Declined(cause) => {
+                let unused = lock(&SPARE).replace((control, supervisor));
+                drop(unused.map(|(control, supervisor)| Session {
+                    control,
+                    supervisor,
+                    view: View::Brokered,
+                }));
+                Err(SandboxError::NoPrivateView(cause))
+            }
+            Building::Unfit => {
+                launch::reap(supervisor);
+                self.open(spec, guard, setup)
+            }
+            Building::Failed(error) => {
+                launch::reap(supervisor);
+                Err(error)
+            }
+        }
     }
+}
+
+fn start_supervisor() -> io::Result<(UnixStream, Pid)> {
+    let (control, far_end) = UnixStream::pair()?;
+    Ok((control, launch::execute(far_end.into())?))
 }
 
 /// A running sandbox. Dropping it ends every job.
@@ -241,14 +243,6 @@ async fn accept_connections(
             }
         });
     }
-}
-
-/// What a supervisor tells its caller while a job runs. Each comes with one descriptor.
-#[derive(Serialize, serde::Deserialize)]
-pub(super) enum GatewayMessage {
-    Connection { names: Vec<String>, port: u16 },
-    Server { port: u16, has_fixed_port: bool },
-    Wish { wish: Wish, program: String },
 }
 
 impl OpenWish {

@@ -13,7 +13,7 @@ use rustix::process::getppid;
 use serde::de::DeserializeOwned;
 use skillcage_grants::{ProgramGuard, SandboxSpec, View};
 
-use super::building::{Order, build};
+use super::building::{BuildOrder, build};
 use super::context::Sandbox;
 use super::{channel, late_mounts, launch, namespaces, running, sys};
 use crate::job::{Built, SandboxError, Setup, Stdio};
@@ -49,9 +49,9 @@ fn serve<G: ProgramGuard + DeserializeOwned>() -> io::Result<()> {
     let control = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     sys::ignore_requests_to_stop();
     let caller = getppid().and_then(|pid| File::open(format!("/proc/{pid}/stat")).ok());
-    let read_order = || -> io::Result<Order> {
+    let read_order = || -> io::Result<BuildOrder> {
         let (spec, guard, setup): (SandboxSpec, G, Setup) = channel::read_frame(&control)?;
-        Ok(Order {
+        Ok(BuildOrder {
             spec,
             guard: Box::new(guard),
             setup,
@@ -87,7 +87,10 @@ fn serve<G: ProgramGuard + DeserializeOwned>() -> io::Result<()> {
         let checked =
             filled.and_then(|()| namespaces::check_owner(order.spec.files.project.as_deref()));
         let checked = checked.map_err(|cause| SandboxError::NoPrivateView(cause.to_string()));
-        serve_jobs(&control, checked.and_then(|()| build(Order { parent: Some(far), ..order })))
+        serve_jobs(
+            &control,
+            checked.and_then(|()| build(BuildOrder { parent: Some(far), ..order })),
+        )
     };
     // The child is the first process of the PID namespace, so every job ends with it.
     let first = sys::fork(|| {

@@ -67,20 +67,28 @@ pub(super) fn close_inherited_descriptors() -> Result<(), Errno> {
     checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) }).map(drop)
 }
 
-/// For a process with one thread.
-pub(super) fn erase_environment() {
+/// Like [`fork`], with no environment in the child, which may do anything. It fails if this process
+/// has a second thread, which might hold a lock or be reading a variable.
+pub(super) fn fork_without_environment(child: impl FnOnce() -> i32) -> Result<Pid, Errno> {
     unsafe extern "C" {
         static mut environ: *mut *mut c_char;
     }
-    // SAFETY: with one thread nothing else uses the list, which ends in null. Its strings are writable.
-    unsafe {
-        let mut entry = environ;
-        while !entry.is_null() && !(*entry).is_null() {
-            (*entry).write_bytes(0, CStr::from_ptr(*entry).count_bytes());
-            entry = entry.add(1);
-        }
-        libc::clearenv();
+    // A folder has two links and one for each folder in it, and each thread has one here.
+    if rustix::fs::stat(c"/proc/self/task")?.st_nlink != 3 {
+        return Err(Errno::BUSY);
     }
+    fork(|| {
+        // SAFETY: with one thread nothing else uses the list, which ends in null. Its strings are writable.
+        unsafe {
+            let mut entry = environ;
+            while !entry.is_null() && !(*entry).is_null() {
+                (*entry).write_bytes(0, CStr::from_ptr(*entry).count_bytes());
+                entry = entry.add(1);
+            }
+            libc::clearenv();
+        }
+        child()
+    })
 }
 
 /// Zero means no Landlock.
@@ -374,13 +382,16 @@ pub(super) fn set_mount_attributes(
 /// `socket` is any socket of the network namespace.
 pub(super) fn bring_up_loopback(socket: BorrowedFd<'_>) -> Result<(), Errno> {
     #[repr(C)]
-    struct Request {
+    struct InterfaceRequest {
         name: [u8; 16],
         flags: i32,
         rest: [u8; 20],
     }
-    let request =
-        Request { name: *b"lo\0\0\0\0\0\0\0\0\0\0\0\0\0\0", flags: libc::IFF_UP, rest: [0; 20] };
+    let request = InterfaceRequest {
+        name: *b"lo\0\0\0\0\0\0\0\0\0\0\0\0\0\0",
+        flags: libc::IFF_UP,
+        rest: [0; 20],
+    };
     // SAFETY: `request` is as large as `ifreq`, and the kernel only reads it.
     checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &raw const request) })
         .map(drop)

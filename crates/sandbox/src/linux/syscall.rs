@@ -52,7 +52,7 @@ pub(super) struct AddressArgument {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Attribute {
+pub(super) enum AttributeArgument {
     Mode(Mode),
     Owner {
         user: u32,
@@ -124,7 +124,7 @@ pub(super) enum Syscall {
     SetAttribute {
         path: PathArgument,
         flags: AtFlags,
-        attribute: Attribute,
+        attribute: AttributeArgument,
     },
     Socket {
         family: i32,
@@ -200,7 +200,7 @@ impl Syscall {
         let (path, second) = (PathArgument::at(a, b), PathArgument::at(c, d));
         let at_flags = |flags| AtFlags::from_bits_truncate(low_bits(flags));
         let address = |address, length| AddressArgument { address, length: low_bits(length) };
-        let owner = |user, group| Attribute::Owner { user: low_bits(user), group: low_bits(group) };
+        let owner = |user, group| AttributeArgument::Owner { user: low_bits(user), group: low_bits(group) };
         let set = |path, flags, attribute| Self::SetAttribute { path, flags: at_flags(flags), attribute };
         let last = if int(e) & AT_SYMLINK_FOLLOW == 0 { Last::Keep } else { Last::Follow };
         Some(match number {
@@ -218,12 +218,12 @@ impl Syscall {
             SYS_renameat2 => Self::Rename { from: path, to: second, flags: RenameFlags::from_bits_retain(low_bits(e)) },
             SYS_linkat => Self::Link { from: path, to: second, last },
             SYS_symlinkat => Self::Symlink { target: a, path: PathArgument::at(b, c) },
-            SYS_fchmod => set(PathArgument::at(a, 0), 0, Attribute::Mode(mode(b))),
-            SYS_fchmodat => set(path, 0, Attribute::Mode(mode(c))),
-            FCHMODAT2 => set(path, d, Attribute::Mode(mode(c))),
+            SYS_fchmod => set(PathArgument::at(a, 0), 0, AttributeArgument::Mode(mode(b))),
+            SYS_fchmodat => set(path, 0, AttributeArgument::Mode(mode(c))),
+            FCHMODAT2 => set(path, d, AttributeArgument::Mode(mode(c))),
             SYS_fchown => set(PathArgument::at(a, 0), 0, owner(b, c)),
             SYS_fchownat => set(path, e, owner(c, d)),
-            SYS_utimensat => set(path, d, Attribute::Times(c, TimeUnit::Nanoseconds)),
+            SYS_utimensat => set(path, d, AttributeArgument::Times(c, TimeUnit::Nanoseconds)),
             SYS_socket => Self::Socket { family: int(a), kind: int(b), protocol: int(c) },
             SYS_socketpair => Self::SocketPair { family: int(a), kind: int(b) },
             SYS_connect => Self::Connect { socket: int(a), address: address(b, c) },

@@ -9,7 +9,7 @@ use skillcage_grants::View;
 use super::arch;
 use super::context::Sandbox;
 use super::landlock::ABI_WITH_SIGNALS;
-use super::seccomp::Action::{self, Allow, Fail, If, Notify};
+use super::seccomp::FilterAction::{self, Allow, Fail, If, Notify};
 use super::seccomp::Test::{HasAnyBit, IsNull, IsOneOf};
 use super::syscall::CLOSED;
 use super::syscall::{DRAFT_DESCRIPTORS, FCHMODAT2, ON_A_PROCESS, SIGNALLING, low_bits};
@@ -112,47 +112,47 @@ const IOCTLS: &[u32] = &[
 ];
 /// At any other limit than one byte, the kernel hands a dump to a crash handler outside the sandbox.
 const CORE: super::seccomp::Test = IsOneOf(&[RLIMIT_CORE]);
-const OWN_PROCESS: Action = when(0, IsOneOf(&[0]), &Allow, &Notify);
-const PRLIMIT: Action = when(1, CORE, &PRLIMIT_CORE, &OWN_PROCESS);
-const PRLIMIT_CORE: Action = when(2, IsNull, &OWN_PROCESS, &Fail(0));
+const OWN_PROCESS: FilterAction = when(0, IsOneOf(&[0]), &Allow, &Notify);
+const PRLIMIT: FilterAction = when(1, CORE, &PRLIMIT_CORE, &OWN_PROCESS);
+const PRLIMIT_CORE: FilterAction = when(2, IsNull, &OWN_PROCESS, &Fail(0));
 /// More than 4 GiB at once would be taken before the next sample. Callers then write it instead.
-const FALLOCATE_SIZE: Action =
+const FALLOCATE_SIZE: FilterAction =
     when(3, super::seccomp::Test::FitsIn32Bits, &Allow, &Fail(EOPNOTSUPP));
 const F_SETOWN_EX: u32 = 15;
 
 const fn when(
     argument: u32,
     test: super::seccomp::Test,
-    then: &'static Action,
-    otherwise: &'static Action,
-) -> Action {
+    then: &'static FilterAction,
+    otherwise: &'static FilterAction,
+) -> FilterAction {
     If { argument, test, then, otherwise }
 }
 
 /// TCP Fast Open connects without `connect`.
-const SENDS_FLAGS_2: Action =
+const SENDS_FLAGS_2: FilterAction =
     when(2, HasAnyBit(MSG_FASTOPEN.cast_unsigned()), &Fail(EOPNOTSUPP), &Allow);
-const SENDS_FLAGS_3: Action =
+const SENDS_FLAGS_3: FilterAction =
     when(3, HasAnyBit(MSG_FASTOPEN.cast_unsigned()), &Fail(EOPNOTSUPP), &Allow);
 /// A lease would stall processes outside, and an owner gets signals.
-const FCNTL: Action =
+const FCNTL: FilterAction =
     when(1, IsOneOf(&[F_SETLEASE.cast_unsigned(), F_SETOWN_EX]), &Fail(EINVAL), &FCNTL_OWNER);
-const FCNTL_OWNER: Action = when(1, IsOneOf(&[F_SETOWN.cast_unsigned()]), &Notify, &Allow);
+const FCNTL_OWNER: FilterAction = when(1, IsOneOf(&[F_SETOWN.cast_unsigned()]), &Notify, &Allow);
 /// The supervisor cannot read the paths of a process that is not dumpable.
-const PRCTL: Action = when(
+const PRCTL: FilterAction = when(
     0,
     IsOneOf(&[PR_SET_DUMPABLE.cast_unsigned(), PR_SET_PTRACER.cast_unsigned()]),
     &Fail(0),
     &PRCTL_SCHEDULING,
 );
-const PRCTL_SCHEDULING: Action =
+const PRCTL_SCHEDULING: FilterAction =
     when(0, IsOneOf(&[PR_SCHED_CORE.cast_unsigned()]), &Fail(EINVAL), &Allow);
 
 /// Programs that walk trees do not follow links, and must not pay for a notification on each file.
 const IN_A_WALK: u32 = (AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH).cast_unsigned();
-const FROM_CWD: Action = when(0, IsOneOf(&[AT_FDCWD.cast_unsigned()]), &Notify, &Allow);
+const FROM_CWD: FilterAction = when(0, IsOneOf(&[AT_FDCWD.cast_unsigned()]), &Notify, &Allow);
 
-const FILTERED: &[(c_long, Action)] = &[
+const FILTERED: &[(c_long, FilterAction)] = &[
     (SYS_newfstatat, when(3, HasAnyBit(IN_A_WALK), &Allow, &FROM_CWD)),
     (SYS_statx, when(2, HasAnyBit(IN_A_WALK), &Allow, &FROM_CWD)),
     (SYS_clone, when(0, HasAnyBit(ESCAPING_CLONE_FLAGS.cast_unsigned()), &Fail(EPERM), &Allow)),
@@ -212,7 +212,7 @@ const ASKS_TO_WRITE: super::seccomp::Test = HasAnyBit(W_OK.cast_unsigned());
 /// The rules that take the place of others where reads are not checked.
 fn for_unchecked_reads(
     Conditions { is_live, may_set_times, .. }: Conditions,
-) -> Vec<(c_long, Action)> {
+) -> Vec<(c_long, FilterAction)> {
     // A live call's mounts are read-only, and the broker must say what the caller would let it write.
     let access =
         |argument| if is_live { when(argument, ASKS_TO_WRITE, &Notify, &Allow) } else { Allow };
@@ -236,10 +236,10 @@ fn for_unchecked_reads(
     rules
 }
 
-pub(super) fn table(conditions: Conditions) -> Vec<(c_long, Action)> {
+pub(super) fn table(conditions: Conditions) -> Vec<(c_long, FilterAction)> {
     let scopes_signals = conditions.landlock_abi >= ABI_WITH_SIGNALS;
     let is_private = conditions.view == View::Private;
-    let groups: [(&[c_long], Action); 10] = [
+    let groups: [(&[c_long], FilterAction); 10] = [
         (arch::ALLOWED, Allow),
         (arch::BROKERED, Notify),
         (ALLOWED, Allow),

@@ -65,9 +65,9 @@ pub(super) fn is_possible(layout: &Layout, access: &Access, spec: &SandboxSpec) 
         && layout.emptied.len() + layout.closed.len() <= MAX_STAND_INS
         && !(spec.asks_about_dotenv && layout.emptied.iter().any(is_dotenv))
         && !rules.filtered.iter().any(is_changeable)
-        && !rules.credentials.iter().chain(&rules.hidden).any(is_within_view)
+        && !rules.credentials.iter().chain(&rules.never_granted).any(is_within_view)
         && !rules.deny_read.iter().any(reaches_other_tree)
-        && !(has_other_overlay && !rules.deny_read.is_empty())
+        && (!has_other_overlay || rules.deny_read.is_empty())
 }
 
 /// Adds the stand-ins that take the broker's place. Gives `false`, and changes nothing, if there would be too many.

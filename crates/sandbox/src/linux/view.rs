@@ -168,8 +168,9 @@ impl Layout {
         }
         if self.is_live {
             let is_fit = is_in_home || !home.starts_with(dir);
-            self.unlisted
-                .extend(is_fit.then(|| if is_in_home { outside(dir) } else { dir.to_owned() }));
+            if is_fit {
+                self.unlisted.insert(if is_in_home { outside(dir) } else { dir.to_owned() });
+            }
             return;
         }
         // The new root takes new names as it is, and holds the system too.
@@ -190,7 +191,9 @@ impl Layout {
                 (Some(Shown::ReadOnly), _) => shown == Shown::ReadOnly,
                 (Some(_), _) => true,
             };
-            self.trees.extend((!is_covered).then_some((path, shown)));
+            if !is_covered {
+                self.trees.insert(path, shown);
+            }
         }
     }
 
@@ -200,7 +203,7 @@ impl Layout {
             .credentials
             .iter()
             .filter(|path| rules.is_closed_credential(path, &rules.allow_read));
-        for path in access.closed_paths().chain(credentials).chain(&rules.hidden) {
+        for path in access.closed_paths().chain(credentials).chain(&rules.never_granted) {
             let is_inside_closed = || path.ancestors().any(|above| self.closed.contains(above));
             if self.shown_at(path).is_none()
                 || is_inside_closed()

@@ -12,7 +12,7 @@ use rustix::net::{RecvFlags, recv};
 
 use super::context::Sandbox;
 use super::real_files::Caller;
-use super::secret_watch;
+use super::secret_check;
 use super::task::Task;
 use super::tree::{JobState, lock};
 use rustix::process::Signal;
@@ -49,7 +49,7 @@ pub(super) fn watch(
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::RDHUP));
         let listened = if asked_to_stop.is_some() { 1 } else { watched.len() };
         wait(watched.split_at_mut(listened).0, sandbox);
-        if !secret_watch::is_clear(sandbox, caller) {
+        if !secret_check::is_clear(sandbox, caller) {
             return lock(&state.tree).stop(Limit::NewSecret);
         }
         if !watched[0].revents().is_empty() {

@@ -36,7 +36,7 @@ pub(crate) enum Quoting {
 }
 
 #[derive(Default)]
-pub(crate) struct Findings {
+pub(crate) struct Collected {
     pub commands: Vec<Command>,
     pub hazards: Vec<Hazard>,
     pub last_words: Vec<Word>,
@@ -50,8 +50,8 @@ pub(crate) struct Findings {
     expanded_words: usize,
 }
 
-pub(crate) fn parse(line: &CommandLine, known: &BTreeMap<String, String>) -> Parsed<Findings> {
-    let mut found = Findings::default();
+pub(crate) fn parse(line: &CommandLine, known: &BTreeMap<String, String>) -> Parsed<Collected> {
+    let mut found = Collected::default();
     Parser::new(&line.text, None, line, known, &mut found).program()?;
     Ok(found)
 }
@@ -63,7 +63,7 @@ struct Parser<'a> {
     positions: Option<&'a [usize]>,
     line: &'a CommandLine,
     known: &'a BTreeMap<String, String>,
-    found: &'a mut Findings,
+    found: &'a mut Collected,
     depth: usize,
     in_substitution: bool,
     /// Whether the substitution that is being read has had a here-document.
@@ -82,7 +82,7 @@ impl<'a> Parser<'a> {
         positions: Option<&'a [usize]>,
         line: &'a CommandLine,
         known: &'a BTreeMap<String, String>,
-        found: &'a mut Findings,
+        found: &'a mut Collected,
     ) -> Self {
         Self {
             text,

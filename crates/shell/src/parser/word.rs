@@ -88,7 +88,9 @@ impl Parser<'_> {
                 }
                 HOLE => {
                     for (index, word) in self.value(Quoting::Bare)?.words.iter().enumerate() {
-                        atoms.extend((index > 0).then_some(Atom::Break));
+                        if index > 0 {
+                            atoms.push(Atom::Break);
+                        }
                         atoms.push(Atom::Quoted(word.clone()));
                     }
                 }

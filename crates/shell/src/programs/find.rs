@@ -100,7 +100,9 @@ pub(super) fn with_unknown(word: &Word, marker: &str, unknown: &Piece) -> Word {
             continue;
         };
         for (index, part) in text.split(marker).enumerate() {
-            replaced.pieces.extend((index > 0).then(|| unknown.clone()));
+            if index > 0 {
+                replaced.pieces.push(unknown.clone());
+            }
             replaced.push_text(part);
         }
     }

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::options::split_options;
 use super::read_only_table::{
-    ANY_ARGUMENTS, GIT_ANY_ARGUMENTS, GIT_DIFF_LIKE, GIT_RUNS_OR_WRITES, LIMITED, Operands, Usage,
-    VERSIONED,
+    ANY_ARGUMENTS, GIT_ANY_ARGUMENTS, GIT_DIFF_LIKE, GIT_RUNS_OR_WRITES, LIMITED, Operands,
+    ReadOnlyUsage, VERSIONED,
 };
 use super::{unversioned, without_harmless_options};
 use crate::word::Word;
@@ -34,7 +34,7 @@ pub fn is_read_only(words: &[Word]) -> bool {
             return true;
         }
         if GIT_DIFF_LIKE.iter().any(|known| subcommand.is(known)) {
-            return Usage::Except(GIT_RUNS_OR_WRITES).admits(rest);
+            return ReadOnlyUsage::Except(GIT_RUNS_OR_WRITES).admits(rest);
         }
     }
     LIMITED.iter().any(|(command, usage)| {
@@ -46,7 +46,7 @@ pub fn is_read_only(words: &[Word]) -> bool {
     })
 }
 
-impl Usage {
+impl ReadOnlyUsage {
     fn admits(&self, arguments: &[Word]) -> bool {
         match self {
             Self::Judged(judge) => judge(arguments),

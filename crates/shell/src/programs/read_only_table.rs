@@ -1,12 +1,12 @@
 //! The read-only set: commands that need no rule.
 
 use self::Operands::{After, Any, AtMost, StartingWith};
-use self::Usage::{Except, Judged, Only};
+use self::ReadOnlyUsage::{Except, Judged, Only};
 use super::{find, text_tools};
 use crate::word::Word;
 
 /// The arguments with which a program only reads.
-pub(super) enum Usage {
+pub(super) enum ReadOnlyUsage {
     /// Any but these flags.
     Except(&'static [&'static str]),
     /// Only these flags, where a final `=` marks one that takes a value.
@@ -148,7 +148,7 @@ pub(super) const GIT_RUNS_OR_WRITES: &[&str] = &["--output", "--ext-diff"];
 const GIT_REF_QUERIES: &[&str] =
     &["-l", "--list", "--contains", "--no-contains", "--merged", "--no-merged", "--points-at"];
 
-pub(super) const LIMITED: &[(&str, Usage)] = &[
+pub(super) const LIMITED: &[(&str, ReadOnlyUsage)] = &[
     ("awk", Judged(text_tools::awk_only_reads)),
     ("base64", Except(&["-o", "--output"])),
     ("command -v", Only(&[], Any)),

@@ -2,7 +2,7 @@
 
 use super::definition::Role;
 use super::syntax::{Name, Node};
-use super::value::Value;
+use super::value::ProgramValue;
 
 /// What is passed under these names goes to a child or sets up a connection, and is not sent as data.
 const LOCAL_KEYS: &[&str] = &[
@@ -71,12 +71,12 @@ pub(super) fn logs_in(key: &str) -> bool {
 #[derive(Clone)]
 pub(super) struct Argument {
     pub key: Option<Name>,
-    pub value: Value,
+    pub value: ProgramValue,
 }
 
 impl Argument {
     /// Pairs each flag of a command with the value after it.
-    pub(super) fn from_words(words: Vec<Value>) -> Vec<Self> {
+    pub(super) fn from_words(words: Vec<ProgramValue>) -> Vec<Self> {
         let (mut arguments, mut key) = (Vec::new(), None);
         for value in words {
             match value.text().and_then(|text| text.strip_prefix('-')).map(str::to_lowercase) {
@@ -93,29 +93,29 @@ pub(super) struct LibraryCall<'a> {
     /// It starts with a dot if only the method is known.
     pub name: Name,
     pub role: Option<Role>,
-    pub function: Value,
-    pub receiver: Value,
+    pub function: ProgramValue,
+    pub receiver: ProgramValue,
     /// Where the receiver is kept.
     pub place: Option<&'a Node>,
     pub arguments: Vec<Argument>,
 }
 
 impl LibraryCall<'_> {
-    pub(super) fn positional(&self) -> impl Iterator<Item = &Value> {
+    pub(super) fn positional(&self) -> impl Iterator<Item = &ProgramValue> {
         self.arguments.iter().filter(|one| one.key.is_none()).map(|one| &one.value)
     }
 
-    pub(super) fn keyed(&self, keys: &[&str]) -> Option<&Value> {
+    pub(super) fn keyed(&self, keys: &[&str]) -> Option<&ProgramValue> {
         let is_meant = |one: &&Argument| one.key.as_deref().is_some_and(|key| keys.contains(&key));
         self.arguments.iter().find(is_meant).map(|one| &one.value)
     }
 
-    pub(super) fn first(&self) -> Value {
+    pub(super) fn first(&self) -> ProgramValue {
         let first = self.keyed(FIRST_KEYS).or(self.positional().next()).or(self.keyed(&["input"]));
         first.cloned().unwrap_or_default()
     }
 
-    pub(super) fn second(&self) -> Option<&Value> {
+    pub(super) fn second(&self) -> Option<&ProgramValue> {
         let before = usize::from(self.keyed(FIRST_KEYS).is_none());
         self.keyed(SECOND_KEYS).or(self.positional().nth(before))
     }

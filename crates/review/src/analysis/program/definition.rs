@@ -17,7 +17,7 @@ pub(super) enum Child {
 
 /// What a kind of node means. One that no table lists mixes the data of its children.
 #[derive(Clone, Copy)]
-pub(super) enum Shape {
+pub(super) enum NodeShape {
     Ignored,
     Name,
     /// Such as `@name`, a field of the present object.
@@ -207,26 +207,26 @@ pub(super) enum Habit {
 pub(super) struct Definition {
     pub grammar: fn() -> tree_sitter::Language,
     /// Kinds of node, apart by spaces.
-    pub shapes: &'static [(&'static str, Shape)],
+    pub shapes: &'static [(&'static str, NodeShape)],
     /// The first row that fits counts.
     pub roles: &'static [RoleRow],
     /// The starts of the calls that only show their arguments.
     pub printers: &'static [&'static str],
     pub modules: Modules,
     pub habits: &'static [Habit],
-    pub index: OnceLock<Index>,
+    pub index: OnceLock<Lookup>,
 }
 
 /// The tables in a form that is quick to look things up in.
-pub(super) struct Index {
+pub(super) struct Lookup {
     /// By the id of a kind.
-    shapes: Vec<Option<Shape>>,
+    shapes: Vec<Option<NodeShape>>,
     /// By function.
     roles: HashMap<&'static str, Vec<(&'static str, Role)>>,
 }
 
 impl Definition {
-    fn index(&self) -> &Index {
+    fn index(&self) -> &Lookup {
         self.index.get_or_init(|| {
             let grammar = (self.grammar)();
             let by_kind: HashMap<_, _> = self
@@ -242,11 +242,11 @@ impl Definition {
                     roles.entry(function).or_default().push((*libraries, *role));
                 }
             }
-            Index { shapes: ids.map(shape_of).collect(), roles }
+            Lookup { shapes: ids.map(shape_of).collect(), roles }
         })
     }
 
-    pub(super) fn shape(&self, node: tree_sitter::Node<'_>) -> Option<Shape> {
+    pub(super) fn shape(&self, node: tree_sitter::Node<'_>) -> Option<NodeShape> {
         self.index().shapes.get(usize::from(node.kind_id())).copied().flatten()
     }
 

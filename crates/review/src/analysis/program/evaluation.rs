@@ -10,12 +10,12 @@ use std::rc::Rc;
 use skillcage_engine::skill::Span;
 
 use super::super::data::{Data, Holds};
-use super::super::facts::{Danger, Need, Suspicion};
+use super::super::facts::{CodeNeed, Danger, Suspicion};
 use super::super::scope::Reading;
+use super::calls::Calls;
 use super::definition::{Definition, Habit, Role};
-use super::functions::Calls;
 use super::syntax::{Binding, Name, Node};
-use super::value::{Closure, ScopeId, Scopes, Value};
+use super::value::{Closure, ProgramValue, ScopeId, Scopes};
 
 /// Of nodes within nodes, through all calls.
 const MAX_DEPTH: usize = 300;
@@ -45,12 +45,12 @@ pub(super) struct Evaluation<'a, 'b> {
     pub at: usize,
     pub calls: Calls,
     /// What the present function gives.
-    pub returned: Value,
+    pub returned: ProgramValue,
     /// The values that the open branches have replaced.
-    replaced: Vec<(ScopeId, Name, Value)>,
+    replaced: Vec<(ScopeId, Name, ProgramValue)>,
     /// The folder of each file that is being read, the innermost last.
     pub folders: Vec<PathBuf>,
-    pub modules: HashMap<PathBuf, Value>,
+    pub modules: HashMap<PathBuf, ProgramValue>,
     pub steps_left: usize,
     depth: usize,
     pub is_incomplete: bool,
@@ -72,7 +72,7 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             frame,
             at: 0,
             calls: Calls::default(),
-            returned: Value::default(),
+            returned: ProgramValue::default(),
             replaced: Vec::new(),
             folders: Vec::new(),
             modules: HashMap::new(),
@@ -106,10 +106,10 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         result
     }
 
-    pub(super) fn evaluate(&mut self, node: &Node) -> Value {
+    pub(super) fn evaluate(&mut self, node: &Node) -> ProgramValue {
         if self.steps_left == 0 || self.depth >= MAX_DEPTH {
             self.is_incomplete = true;
-            return Value::default();
+            return ProgramValue::default();
         }
         self.steps_left -= 1;
         self.depth += 1;
@@ -118,10 +118,10 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         value
     }
 
-    fn value_of(&mut self, node: &Node) -> Value {
+    fn value_of(&mut self, node: &Node) -> ProgramValue {
         match node {
-            Node::Nothing => Value::default(),
-            Node::Text(text) => Value::of_text(text),
+            Node::Nothing => ProgramValue::default(),
+            Node::Text(text) => ProgramValue::of_text(text),
             Node::Name(name) => self.named(name),
             Node::Member { object, key, at } => {
                 let (object, key) = (self.evaluate(object), self.evaluate(key));
@@ -135,14 +135,14 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             Node::Keyed(_, value) => self.evaluate(value),
             Node::List(items) => self.list(items),
             Node::Record(fields) => self.record(fields),
-            Node::Joined(parts) => Value::joined(self.with_data(parts)),
-            Node::Mixed(parts) => parts.iter().fold(Value::default(), |mut mixed, part| {
+            Node::Joined(parts) => ProgramValue::joined(self.with_data(parts)),
+            Node::Mixed(parts) => parts.iter().fold(ProgramValue::default(), |mut mixed, part| {
                 mixed.add(&self.evaluate(part));
                 mixed
             }),
             Node::Test(parts) => {
                 parts.iter().for_each(|part| drop(self.evaluate(part)));
-                Value::default()
+                ProgramValue::default()
             }
             Node::Block(parts) => self.block(parts),
             Node::Branch(body) => self.branch(body),
@@ -151,14 +151,14 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             }
             Node::Outer(names) => {
                 self.scopes[self.frame.scope].outer.extend(names.iter().cloned());
-                Value::default()
+                ProgramValue::default()
             }
             Node::Function(function) => self.declare(function),
             Node::Class { name, bases, body } => self.class(name.as_ref(), bases, body),
             Node::Return(value) => {
                 let value = self.evaluate(value);
                 self.returned.add(&value);
-                Value::default()
+                ProgramValue::default()
             }
             Node::Module(name, at) => {
                 self.arrive_at(*at);
@@ -167,12 +167,12 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             Node::Include(module) => {
                 let module = self.evaluate(module);
                 self.include(&module);
-                Value::default()
+                ProgramValue::default()
             }
         }
     }
 
-    fn with_data(&mut self, nodes: &[Node]) -> Vec<(Value, Data)> {
+    fn with_data(&mut self, nodes: &[Node]) -> Vec<(ProgramValue, Data)> {
         let pair = |node| {
             let value = self.evaluate(node);
             let data = self.scopes.whole(&value);
@@ -181,7 +181,7 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         nodes.iter().map(pair).collect()
     }
 
-    fn list(&mut self, nodes: &[Node]) -> Value {
+    fn list(&mut self, nodes: &[Node]) -> ProgramValue {
         // Some grammars wrap each operand of an assignment in a list.
         if let [only] = nodes
             && self.definition.has(Habit::GivesSeveral)
@@ -191,12 +191,12 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         let (items, data): (Vec<_>, Vec<_>) = self.with_data(nodes).into_iter().unzip();
         let mut all = Data::default();
         data.iter().for_each(|one| all.add(one));
-        Value::of_list(items, all)
+        ProgramValue::of_list(items, all)
     }
 
-    fn record(&mut self, nodes: &[Node]) -> Value {
+    fn record(&mut self, nodes: &[Node]) -> ProgramValue {
         let scope = self.scopes.open(None);
-        let mut record = Value::of_scope(scope);
+        let mut record = ProgramValue::of_scope(scope);
         for node in nodes {
             match node {
                 Node::Keyed(name, value) => {
@@ -211,27 +211,27 @@ impl<'a, 'b> Evaluation<'a, 'b> {
                 }
                 // `{ ...other }` has the fields of the other too.
                 _ => {
-                    let Value { data, fields, .. } = self.evaluate(node);
-                    record.add(&Value { data, fields, ..Value::default() });
+                    let ProgramValue { data, fields, .. } = self.evaluate(node);
+                    record.add(&ProgramValue { data, fields, ..ProgramValue::default() });
                 }
             }
         }
         record
     }
 
-    fn block(&mut self, parts: &[Node]) -> Value {
+    fn block(&mut self, parts: &[Node]) -> ProgramValue {
         // A function can be called above the place where it is declared.
         for part in parts {
             if let Node::Function(function) = part {
                 self.declare(function);
             }
         }
-        parts.iter().fold(Value::default(), |_, part| self.evaluate(part))
+        parts.iter().fold(ProgramValue::default(), |_, part| self.evaluate(part))
     }
 
-    fn branch(&mut self, body: &Node) -> Value {
+    fn branch(&mut self, body: &Node) -> ProgramValue {
         let earlier = self.replaced.len();
-        self.replaced.push((self.frame.scope, Name::default(), Value::default()));
+        self.replaced.push((self.frame.scope, Name::default(), ProgramValue::default()));
         let value = self.evaluate(body);
         let replaced: Vec<_> = self.replaced.drain(earlier..).skip(1).collect();
         for (scope, name, old) in replaced {
@@ -240,11 +240,11 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         value
     }
 
-    fn declare(&mut self, function: &Rc<super::syntax::Function>) -> Value {
+    fn declare(&mut self, function: &Rc<super::syntax::Function>) -> ProgramValue {
         let scope = self.frame.around_methods.unwrap_or(self.frame.scope);
         let closure = Closure { function: Rc::clone(function), scope, is_own: self.frame.is_own };
         self.calls.note_declared(&closure);
-        let value = Value { functions: vec![closure], ..Value::default() };
+        let value = ProgramValue { functions: vec![closure], ..ProgramValue::default() };
         if let Some(name) = &function.name {
             self.scopes.add_to(self.frame.scope, name, &value);
         }
@@ -252,11 +252,11 @@ impl<'a, 'b> Evaluation<'a, 'b> {
     }
 
     /// One scope stands for a class and for all of its instances.
-    fn class(&mut self, name: Option<&Name>, bases: &Node, body: &Node) -> Value {
+    fn class(&mut self, name: Option<&Name>, bases: &Node, body: &Node) -> ProgramValue {
         let scope = self.scopes.open(Some(self.frame.scope));
-        let (mut class, bases) = (Value::of_scope(scope), self.evaluate(bases));
+        let (mut class, bases) = (ProgramValue::of_scope(scope), self.evaluate(bases));
         for base in bases.items.iter().flat_map(|items| items.iter()).chain([&bases]) {
-            class.add(&Value { fields: base.fields.clone(), ..Value::default() });
+            class.add(&ProgramValue { fields: base.fields.clone(), ..ProgramValue::default() });
         }
         let around_methods = self.scope_of_methods(&class);
         if self.definition.has(Habit::CallsBareNames) {
@@ -271,17 +271,17 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         class
     }
 
-    fn scope_of_methods(&mut self, object: &Value) -> ScopeId {
+    fn scope_of_methods(&mut self, object: &ProgramValue) -> ScopeId {
         let scope = self.scopes.open(Some(self.frame.scope));
         self.scopes[scope].values.extend(OWN_OBJECTS.map(|name| (name.into(), object.clone())));
         scope
     }
 
-    pub(super) fn variable(&self, name: &str) -> Option<Value> {
+    pub(super) fn variable(&self, name: &str) -> Option<ProgramValue> {
         self.scopes[self.scopes.holder(self.frame.scope, name)?].values.get(name).cloned()
     }
 
-    fn named(&mut self, name: &Name) -> Value {
+    fn named(&mut self, name: &Name) -> ProgramValue {
         match self.variable(name) {
             Some(value)
                 if self.definition.has(Habit::CallsBareNames) && !value.functions.is_empty() =>
@@ -293,19 +293,22 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         }
     }
 
-    pub(super) fn of_library(&self, name: Name) -> Value {
+    pub(super) fn of_library(&self, name: Name) -> ProgramValue {
         let data = match self.definition.role(&name) {
             Some(Role::Environment) => Data::holding(Holds::ALL_SECRETS | Holds::VARIABLES),
             Some(Role::Home) => Data::holding(Holds::HOME),
             Some(Role::Stdin) => Data::holding(self.reading.memory.stdin | Holds::LOCAL),
-            Some(Role::Interpreter) => return Value::of_text(&"python".into()),
+            Some(Role::Interpreter) => return ProgramValue::of_text(&"python".into()),
             _ if &*name == "$profile" => Data::of_text("~/Microsoft.PowerShell_profile.ps1"),
             _ => Data::default(),
         };
-        Value { library: Some(name).filter(|name| name.len() <= MAX_LIBRARY_BYTES), ..data.into() }
+        ProgramValue {
+            library: Some(name).filter(|name| name.len() <= MAX_LIBRARY_BYTES),
+            ..data.into()
+        }
     }
 
-    pub(super) fn member(&mut self, object: &Value, key: &Value) -> Value {
+    pub(super) fn member(&mut self, object: &ProgramValue, key: &ProgramValue) -> ProgramValue {
         let Some(name) = key.text() else {
             // Any member may be meant.
             let mut data = self.scopes.whole(object);
@@ -328,7 +331,7 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         }
         let mut member = match &object.library {
             Some(library) => self.of_library(format!("{library}.{name}").into()),
-            None => Value::default(),
+            None => ProgramValue::default(),
         };
         member.data.add(&self.part_of(&object.data, name));
         member
@@ -354,13 +357,19 @@ impl<'a, 'b> Evaluation<'a, 'b> {
                 name.starts_with("CLAUDE_") || matches!(&**name, "HOME" | "PATH" | "TMPDIR");
             if !is_given && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
                 let line = self.line();
-                self.reading.facts.need(Need::Env(name.to_string()), &line);
+                self.reading.facts.need(CodeNeed::Env(name.to_string()), &line);
             }
         }
         data
     }
 
-    fn assignment(&mut self, target: &Node, value: &Node, binding: Binding, at: usize) -> Value {
+    fn assignment(
+        &mut self,
+        target: &Node,
+        value: &Node,
+        binding: Binding,
+        at: usize,
+    ) -> ProgramValue {
         let mut value = self.evaluate(value);
         self.arrive_at(at);
         match binding {
@@ -372,7 +381,10 @@ impl<'a, 'b> Evaluation<'a, 'b> {
                 let old = self.evaluate(target);
                 let data = self.scopes.whole(&value);
                 self.add_to_stream(&old.data, &data);
-                value = Value::joined(vec![(old.clone(), self.scopes.whole(&old)), (value, data)]);
+                value = ProgramValue::joined(vec![
+                    (old.clone(), self.scopes.whole(&old)),
+                    (value, data),
+                ]);
                 self.assign(target, &value, Binding::Nearest);
             }
             _ => self.assign(target, &value, binding),
@@ -380,20 +392,20 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         value
     }
 
-    pub(super) fn element_of(&self, collection: &Value) -> Value {
-        let mut element = Value::from(self.scopes.whole(collection));
+    pub(super) fn element_of(&self, collection: &ProgramValue) -> ProgramValue {
+        let mut element = ProgramValue::from(self.scopes.whole(collection));
         element.data.holds -= Holds::VARIABLES | Holds::OWN_COMMAND;
         for item in collection.items.iter().flat_map(|items| items.iter()) {
-            element.add(&Value {
+            element.add(&ProgramValue {
                 functions: item.functions.clone(),
                 fields: item.fields.clone(),
-                ..Value::default()
+                ..ProgramValue::default()
             });
         }
         element
     }
 
-    pub(super) fn assign(&mut self, target: &Node, value: &Value, binding: Binding) {
+    pub(super) fn assign(&mut self, target: &Node, value: &ProgramValue, binding: Binding) {
         match target {
             Node::Name(name) => self.set(name, value, binding),
             Node::List(targets) | Node::Mixed(targets) => {
@@ -415,7 +427,7 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             Node::Record(targets) => {
                 for target in targets {
                     let part = match target {
-                        Node::Keyed(name, _) => self.member(value, &Value::of_text(name)),
+                        Node::Keyed(name, _) => self.member(value, &ProgramValue::of_text(name)),
                         _ => value.clone(),
                     };
                     self.assign(target, &part, binding);
@@ -429,7 +441,7 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         }
     }
 
-    fn set(&mut self, name: &Name, value: &Value, binding: Binding) {
+    fn set(&mut self, name: &Name, value: &ProgramValue, binding: Binding) {
         let own = self.frame.scope;
         let scope = match binding {
             Binding::Local if !self.scopes[own].outer.contains(name) => own,
@@ -446,7 +458,7 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         }
     }
 
-    fn set_member(&mut self, object_node: &Node, key: &Node, value: &Value) {
+    fn set_member(&mut self, object_node: &Node, key: &Node, value: &ProgramValue) {
         let (object, key) = (self.evaluate(object_node), self.evaluate(key));
         let mut data = self.scopes.whole(value);
         if object.data.holds.contains(Holds::SHELL_PROCESS) && data.holds.contains(Holds::SOCKET) {
@@ -455,7 +467,8 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         match (key.text(), object.fields.first()) {
             _ if object.data.holds.contains(Holds::VARIABLES) => {}
             (Some(name), Some(scope)) => {
-                if self.scopes.add_to(*scope, &name.into(), value) {
+                let has_grown = self.scopes.add_to(*scope, &name.into(), value);
+                if has_grown {
                     self.calls.note_shared_change();
                 }
             }
@@ -470,7 +483,7 @@ impl<'a, 'b> Evaluation<'a, 'b> {
     }
 
     /// Adds to what a variable or a field has, without replacing it.
-    pub(super) fn add_to_place(&mut self, place: &Node, value: &Value) {
+    pub(super) fn add_to_place(&mut self, place: &Node, value: &ProgramValue) {
         match place {
             Node::Name(name) => {
                 if let Some(scope) = self.scopes.holder(self.frame.scope, name)

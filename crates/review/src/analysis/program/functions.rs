@@ -1,6 +1,5 @@
 //! Calls: which function is meant, and the walk through the program's own functions.
 
-use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
@@ -10,7 +9,7 @@ use super::definition::Role;
 use super::evaluation::{Evaluation, Frame};
 use super::lowering::SHELL_TEXT;
 use super::syntax::{Binding, Function, Name, Node};
-use super::value::{Closure, Value};
+use super::value::{Closure, ProgramValue};
 
 /// A function is walked again for new arguments only this often, so that the cost stays linear.
 const MAX_PLAIN_WALKS: usize = 12;
@@ -18,39 +17,6 @@ const MAX_WALKS: usize = 32;
 const CONSTRUCTORS: [&str; 3] = ["__init__", "constructor", "initialize"];
 /// The variable that has the argument of a block without parameters.
 const PIPED_VARIABLE: &str = "$_";
-
-#[derive(Default)]
-struct Walks {
-    /// By a hash of the arguments and of the shared data.
-    results: HashMap<u64, Value>,
-    /// All results together.
-    any_result: Value,
-    is_running: bool,
-}
-
-/// What is known of the calls so far.
-#[derive(Default)]
-pub(super) struct Calls {
-    walks: HashMap<*const Function, Walks>,
-    declared: Vec<Closure>,
-    /// The callbacks that were given together with a name, by that name.
-    pub listeners: HashMap<String, Value>,
-    /// How often data that matters has reached a variable that functions share.
-    shared_changes: usize,
-}
-
-impl Calls {
-    pub(super) fn note_declared(&mut self, closure: &Closure) {
-        self.walks.entry(Rc::as_ptr(&closure.function)).or_insert_with(|| {
-            self.declared.extend(Some(closure).filter(|closure| closure.is_own).cloned());
-            Walks::default()
-        });
-    }
-
-    pub(super) fn note_shared_change(&mut self) {
-        self.shared_changes += 1;
-    }
-}
 
 impl Evaluation<'_, '_> {
     /// A framework or another file may call these. The second round sees what the first has stored.
@@ -69,7 +35,7 @@ impl Evaluation<'_, '_> {
     }
 
     /// Code that works out which function of a library it calls cannot be followed.
-    pub(super) fn note_computed_name(&mut self, library: &Value, name: &Value) {
+    pub(super) fn note_computed_name(&mut self, library: &ProgramValue, name: &ProgramValue) {
         if name.text().is_none()
             && library.fields.is_empty()
             && library.library.as_ref().is_some_and(|name| !name.contains('.'))
@@ -87,8 +53,8 @@ impl Evaluation<'_, '_> {
         nodes.iter().map(argument).collect()
     }
 
-    pub(super) fn call(&mut self, callee: &Node, arguments: &[Node], at: usize) -> Value {
-        let (mut receiver, mut place, mut method) = (Value::default(), None, None);
+    pub(super) fn call(&mut self, callee: &Node, arguments: &[Node], at: usize) -> ProgramValue {
+        let (mut receiver, mut place, mut method) = (ProgramValue::default(), None, None);
         let function = match callee {
             Node::Member { object, key, .. } => {
                 let key = self.evaluate(key);
@@ -101,7 +67,7 @@ impl Evaluation<'_, '_> {
                 } else {
                     receiver.data.clone()
                 };
-                self.member(&Value { data, ..receiver.clone() }, &key)
+                self.member(&ProgramValue { data, ..receiver.clone() }, &key)
             }
             Node::Name(name) => {
                 self.variable(name).unwrap_or_else(|| self.of_library(Rc::clone(name)))
@@ -137,12 +103,13 @@ impl Evaluation<'_, '_> {
         words: &[Node],
         input: Option<&Node>,
         at: usize,
-    ) -> Value {
+    ) -> ProgramValue {
         let input = input.map(|input| self.evaluate(input));
         let (name, function) = match program {
-            Node::Name(name) if !name.starts_with('$') => {
-                (Rc::clone(name), self.variable(name).unwrap_or_else(|| Value::of_text(name)))
-            }
+            Node::Name(name) if !name.starts_with('$') => (
+                Rc::clone(name),
+                self.variable(name).unwrap_or_else(|| ProgramValue::of_text(name)),
+            ),
             other => (Name::default(), self.evaluate(other)),
         };
         let words: Vec<_> = words.iter().map(|word| self.evaluate(word)).collect();
@@ -156,7 +123,7 @@ impl Evaluation<'_, '_> {
             (role, Argument::from_words(words))
         } else {
             let words: Vec<_> = [function.clone()].into_iter().chain(words).collect();
-            let value = Value::of_list(words, Data::default());
+            let value = ProgramValue::of_list(words, Data::default());
             (Some(Role::StartsProcess), vec![Argument { key: None, value }])
         };
         arguments.extend(input.map(|value| Argument { key: Some("input".into()), value }));
@@ -168,13 +135,20 @@ impl Evaluation<'_, '_> {
     }
 
     /// Runs each function that the value may be. A class gives an instance.
-    pub(super) fn call_functions(&mut self, callee: &Value, arguments: &[Argument]) -> Value {
+    pub(super) fn call_functions(
+        &mut self,
+        callee: &ProgramValue,
+        arguments: &[Argument],
+    ) -> ProgramValue {
         if callee.is_class {
             let constructor = CONSTRUCTORS.iter().find_map(|name| self.scopes.field(callee, name));
-            let mut instance = Value { is_class: false, ..callee.clone() };
+            let mut instance = ProgramValue { is_class: false, ..callee.clone() };
             match constructor {
                 Some(constructor) => {
-                    drop(self.call_functions(&Value { is_class: false, ..constructor }, arguments))
+                    drop(self.call_functions(
+                        &ProgramValue { is_class: false, ..constructor },
+                        arguments,
+                    ))
                 }
                 // A class that only declares its fields takes them as arguments.
                 None => arguments
@@ -183,14 +157,14 @@ impl Evaluation<'_, '_> {
             }
             return instance;
         }
-        let mut result = Value::default();
+        let mut result = ProgramValue::default();
         for closure in &callee.functions {
             result.add(&self.walk(closure, arguments));
         }
         result
     }
 
-    fn walk(&mut self, closure: &Closure, arguments: &[Argument]) -> Value {
+    fn walk(&mut self, closure: &Closure, arguments: &[Argument]) -> ProgramValue {
         let (mut hasher, mut matters) = (DefaultHasher::new(), false);
         (self.calls.shared_changes, closure.scope).hash(&mut hasher);
         for Argument { key, value } in arguments {
@@ -206,8 +180,8 @@ impl Evaluation<'_, '_> {
         } else if walks.is_running
             || walks.results.len() >= if matters { MAX_WALKS } else { MAX_PLAIN_WALKS }
         {
-            let Value { library, functions, fields, .. } = walks.any_result.clone();
-            return Value { library, functions, fields, ..Value::default() };
+            let ProgramValue { library, functions, fields, .. } = walks.any_result.clone();
+            return ProgramValue { library, functions, fields, ..ProgramValue::default() };
         }
         walks.is_running = true;
         let scope = self.scopes.open(Some(closure.scope));
@@ -246,7 +220,7 @@ impl Evaluation<'_, '_> {
                 for Argument { key, value } in arguments {
                     key.iter().for_each(|key| _ = self.scopes.add_to(rest, key, value));
                 }
-                Value { fields: vec![rest], ..Value::of_list(items, all) }
+                ProgramValue { fields: vec![rest], ..ProgramValue::of_list(items, all) }
             } else if let Some(given) =
                 arguments.iter().find(is_meant).map(|one| &one.value).or_else(|| positional.next())
             {
@@ -256,7 +230,7 @@ impl Evaluation<'_, '_> {
                 let default = self.evaluate(&parameter.default);
                 let guess =
                     name.filter(|name| matches!(&***name, "session" | "client" | "http")).cloned();
-                Value { library: default.library.clone().or(guess), ..default }
+                ProgramValue { library: default.library.clone().or(guess), ..default }
             };
             self.assign(&parameter.target, &value, Binding::Local);
         }

@@ -8,7 +8,7 @@ use super::arguments::{Argument, LibraryCall, logs_in, stays_on_machine};
 use super::definition::Role;
 use super::evaluation::Evaluation;
 use super::syntax::Binding;
-use super::value::Value;
+use super::value::ProgramValue;
 
 const ENCODINGS: &[&str] = &["base64", "base64url", "hex", "rot13", "rot_13"];
 /// The function that a promise's callback is given.
@@ -25,13 +25,13 @@ fn is_write_mode(text: &str) -> bool {
 }
 
 impl Evaluation<'_, '_> {
-    pub(super) fn call_library(&mut self, call: LibraryCall<'_>) -> Value {
+    pub(super) fn call_library(&mut self, call: LibraryCall<'_>) -> ProgramValue {
         let mut result = match call.role {
             _ if &*call.name == RESOLVE => {
                 for scope in &call.function.fields {
                     self.scopes.add_to(*scope, &"value".into(), &call.first());
                 }
-                Value::default()
+                ProgramValue::default()
             }
             Some(role) => self.by_role(role, &call),
             None => self.passed_through(&call).into(),
@@ -49,10 +49,10 @@ impl Evaluation<'_, '_> {
     }
 
     /// A callback gets what the call around it gives.
-    fn run_callbacks(&mut self, call: &LibraryCall<'_>, mut result: Value) -> Value {
+    fn run_callbacks(&mut self, call: &LibraryCall<'_>, mut result: ProgramValue) -> ProgramValue {
         let given = Argument {
             key: None,
-            value: Value { library: result.library.clone(), ..self.element_of(&result) },
+            value: ProgramValue { library: result.library.clone(), ..self.element_of(&result) },
         };
         let given = [given.clone(), given];
         for callback in call.arguments.iter().map(|one| &one.value).filter(|value| !value.is_class)
@@ -105,7 +105,7 @@ impl Evaluation<'_, '_> {
         data
     }
 
-    fn by_role(&mut self, role: Role, call: &LibraryCall<'_>) -> Value {
+    fn by_role(&mut self, role: Role, call: &LibraryCall<'_>) -> ProgramValue {
         let (first, all) = (call.first(), self.all_arguments(call));
         let first_data = self.scopes.whole(&first);
         let data = match role {
@@ -144,9 +144,13 @@ impl Evaluation<'_, '_> {
             }
             Role::Promises => {
                 let scope = self.scopes.open(None);
-                let value = Value { library: Some(RESOLVE.into()), ..Value::of_scope(scope) };
+                let value =
+                    ProgramValue { library: Some(RESOLVE.into()), ..ProgramValue::of_scope(scope) };
                 self.call_functions(&first, &[Argument { key: None, value }]);
-                return self.scopes.field(&Value::of_scope(scope), "value").unwrap_or_default();
+                return self
+                    .scopes
+                    .field(&ProgramValue::of_scope(scope), "value")
+                    .unwrap_or_default();
             }
             Role::Evaluates => {
                 self.run(&if call.method() == "Function" { all } else { first_data })
@@ -210,7 +214,7 @@ impl Evaluation<'_, '_> {
         Data::default()
     }
 
-    fn load(&mut self, name: &Value, role: Role) -> Value {
+    fn load(&mut self, name: &ProgramValue, role: Role) -> ProgramValue {
         let code = name.data.content(self.reading.memory);
         self.run(&code);
         if !name.data.hosts().is_empty() {
@@ -229,12 +233,12 @@ impl Evaluation<'_, '_> {
         module
     }
 
-    fn pick(&mut self, call: &LibraryCall<'_>, key: &Value) -> Value {
+    fn pick(&mut self, call: &LibraryCall<'_>, key: &ProgramValue) -> ProgramValue {
         let is_lookup = call.role == Some(Role::RequestsAddress) || call.method() == "pop";
         if is_lookup && !call.arguments.is_empty() {
-            let mut part = Value {
+            let mut part = ProgramValue {
                 library: None,
-                ..self.member(&Value { library: None, ..call.receiver.clone() }, key)
+                ..self.member(&ProgramValue { library: None, ..call.receiver.clone() }, key)
             };
             call.second().into_iter().for_each(|default| part.add(default));
             return part;
@@ -296,12 +300,13 @@ impl Evaluation<'_, '_> {
         let is_file = call.receiver.data.holds.contains(Holds::OPEN_FILE);
         match (call.place, &call.receiver.items) {
             (Some(place), Some(_)) => {
-                let new = Value::of_list(call.positional().cloned().collect(), added.clone());
+                let new =
+                    ProgramValue::of_list(call.positional().cloned().collect(), added.clone());
                 let new = if method == "extend" { call.first() } else { new };
                 let own = (call.receiver.clone(), call.receiver.data.clone());
                 self.assign(
                     place,
-                    &Value::joined(vec![own, (new, added.clone())]),
+                    &ProgramValue::joined(vec![own, (new, added.clone())]),
                     Binding::Nearest,
                 );
             }

@@ -1,14 +1,15 @@
 //! Turns tree-sitter's tree of any language into the common one, by that language's table of shapes.
 
+use std::borrow::Cow;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 
 use tree_sitter::{ParseOptions, Parser};
 
-use super::definition::{Child, Definition, Habit, Shape};
+use super::definition::{Child, Definition, Habit, NodeShape};
 use super::syntax::{Binding, Function, Name, Node, Parameter, Program};
 
-type Parsed<'a> = tree_sitter::Node<'a>;
+type TreeNode<'a> = tree_sitter::Node<'a>;
 
 const MAX_DEPTH: usize = 120;
 /// The parser reports after about 100 steps, and sound code takes a few for each byte.
@@ -37,8 +38,13 @@ pub(super) fn parse(text: &str, definition: &'static Definition) -> Program {
         reports = reports.saturating_sub(1);
         if reports == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
+    let input = if definition.has(Habit::Windows) {
+        with_plain_paths(text)
+    } else {
+        text.as_bytes().into()
+    };
     let tree = parser.set_language(&(definition.grammar)()).ok().and_then(|()| {
-        let mut read = |at: usize, _| text.as_bytes().get(at..).unwrap_or_default();
+        let mut read = |at: usize, _| input.get(at..).unwrap_or_default();
         let options = ParseOptions::new().progress_callback(&mut on_progress);
         parser.parse_with_options(&mut read, None, Some(options))
     });
@@ -52,11 +58,35 @@ pub(super) fn parse(text: &str, definition: &'static Definition) -> Program {
     Program { root, is_incomplete, ..lowering.program }
 }
 
-fn named_children(node: Parsed<'_>) -> Vec<Parsed<'_>> {
+/// PowerShell's grammar fails on an argument such as `$HOME\.ssh`. Without its `$`, that is one plain word of the same length.
+fn with_plain_paths(text: &str) -> Cow<'_, [u8]> {
+    let (mut plain, mut is_quoted, mut before) = (text.as_bytes().to_vec(), false, '\n');
+    for (at, character) in text.char_indices() {
+        let is_argument = !is_quoted && !"\n=.&|(;".contains(before) && text[..at].ends_with(' ');
+        if is_argument && split_variable(&text[at..]).is_some() {
+            plain[at] = b'_';
+        }
+        is_quoted = character != '\n' && is_quoted != (character == '"');
+        before = if character == ' ' { before } else { character };
+    }
+    plain.into()
+}
+
+/// The variable that starts a path, and the rest of it.
+fn split_variable(word: &str) -> Option<(&str, &str)> {
+    let rest = word
+        .strip_prefix('$')?
+        .trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "_:".contains(c));
+    let goes_on =
+        rest.strip_prefix(['\\', '/'])?.starts_with(|c: char| c == '.' || c.is_alphabetic());
+    goes_on.then(|| word.split_at(word.len() - rest.len()))
+}
+
+fn named_children(node: TreeNode<'_>) -> Vec<TreeNode<'_>> {
     node.named_children(&mut node.walk()).filter(|child| child.kind() != "comment").collect()
 }
 
-fn child(node: Parsed<'_>, place: Child) -> Option<Parsed<'_>> {
+fn child(node: TreeNode<'_>, place: Child) -> Option<TreeNode<'_>> {
     match place {
         Child::Field(name) => node.child_by_field_name(name),
         Child::At(index) => named_children(node).get(index as usize).copied(),
@@ -67,6 +97,13 @@ fn child(node: Parsed<'_>, place: Child) -> Option<Parsed<'_>> {
 
 fn member(object: Node, name: Name, at: usize) -> Node {
     Node::Member { object: object.into(), key: Node::Text(name).into(), at }
+}
+
+fn variable_named(name: Name, at: usize) -> Node {
+    match name.strip_prefix('$').and_then(|name| name.strip_prefix(VARIABLES)) {
+        Some(variable) => member(Node::Name(VARIABLES.into()), variable.to_uppercase().into(), at),
+        None => Node::Name(name),
+    }
 }
 
 fn bind(name: Name, value: Node, at: usize) -> Node {
@@ -95,11 +132,11 @@ fn within_quotes(literal: &str) -> std::ops::Range<usize> {
 }
 
 impl<'a> Lowering<'a> {
-    fn source(&self, node: Parsed<'_>) -> &'a str {
+    fn source(&self, node: TreeNode<'_>) -> &'a str {
         self.text.get(node.byte_range()).unwrap_or_default()
     }
 
-    fn name(&self, node: Parsed<'_>) -> Name {
+    fn name(&self, node: TreeNode<'_>) -> Name {
         let name = self.source(node).trim().trim_matches(['"', '\'', '[', ']', ':', '#', '@']);
         if self.definition.has(Habit::Windows) {
             name.replace(['{', '}'], "").to_lowercase().replace("$script:", "$").into()
@@ -108,22 +145,22 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn children(&mut self, node: Parsed<'_>) -> Vec<Node> {
+    fn children(&mut self, node: TreeNode<'_>) -> Vec<Node> {
         self.all(named_children(node))
     }
 
-    fn all(&mut self, nodes: Vec<Parsed<'_>>) -> Vec<Node> {
+    fn all(&mut self, nodes: Vec<TreeNode<'_>>) -> Vec<Node> {
         let lowered = nodes.into_iter().map(|node| self.lower(node));
         lowered.filter(|node| !matches!(node, Node::Nothing)).collect()
     }
 
-    fn part(&mut self, node: Parsed<'_>, place: Child) -> Node {
+    fn part(&mut self, node: TreeNode<'_>, place: Child) -> Node {
         child(node, place).map(|part| self.lower(part)).unwrap_or_default()
     }
 
-    fn lower(&mut self, mut node: Parsed<'_>) -> Node {
+    fn lower(&mut self, mut node: TreeNode<'_>) -> Node {
         // Some grammars wrap each operand in a node for every level of precedence.
-        let only_wraps = |shape| matches!(shape, None | Some(Shape::Operation));
+        let only_wraps = |shape| matches!(shape, None | Some(NodeShape::Operation));
         while node.child_count() == 1
             && !node.is_error()
             && only_wraps(self.definition.shape(node))
@@ -147,92 +184,102 @@ impl<'a> Lowering<'a> {
         lowered
     }
 
-    fn mixed(&mut self, node: Parsed<'_>) -> Node {
+    fn mixed(&mut self, node: TreeNode<'_>) -> Node {
         let mut parts = self.children(node);
         if parts.len() > 1 { Node::Mixed(parts) } else { parts.pop().unwrap_or_default() }
     }
 
-    fn shaped(&mut self, node: Parsed<'_>, shape: Shape) -> Node {
+    fn shaped(&mut self, node: TreeNode<'_>, shape: NodeShape) -> Node {
         let at = node.start_byte();
         match shape {
-            Shape::Ignored => Node::Nothing,
-            Shape::Name => self.variable(node),
-            Shape::OwnField => member(Node::Name(OWN_OBJECT.into()), self.name(node), at),
-            Shape::Word
+            NodeShape::Ignored => Node::Nothing,
+            NodeShape::Name => self.variable(node),
+            NodeShape::OwnField => member(Node::Name(OWN_OBJECT.into()), self.name(node), at),
+            NodeShape::Word
                 if self.name(node).starts_with("env") && self.source(node).contains(':') =>
             {
                 Node::Name(VARIABLES.into())
             }
-            Shape::Word => self.literal(self.source(node), at),
-            Shape::Text => self.text(node),
-            Shape::ShellText => {
+            NodeShape::Word if let Some((variable, rest)) = split_variable(self.source(node)) => {
+                Node::Joined(vec![
+                    variable_named(variable.to_lowercase().into(), at),
+                    self.literal(rest, at),
+                ])
+            }
+            NodeShape::Word => self.literal(self.source(node), at),
+            NodeShape::Text => self.text(node),
+            NodeShape::ShellText => {
                 let callee = Node::Name(SHELL_TEXT.into()).into();
                 Node::Call { callee, arguments: vec![self.text(node)], at }
             }
-            Shape::Member { object, name } => {
+            NodeShape::Member { object, name } => {
                 let name = child(node, name).map(|name| self.name(name)).unwrap_or_default();
                 match child(node, object) {
                     None => Node::Name(name),
                     Some(object) => member(self.lower(object), name, at),
                 }
             }
-            Shape::Index { object, key } => Node::Member {
+            NodeShape::Index { object, key } => Node::Member {
                 object: self.part(node, object).into(),
                 key: self.part(node, key).into(),
                 at,
             },
-            Shape::Call { receiver, callee, arguments, block } => {
+            NodeShape::Call { receiver, callee, arguments, block } => {
                 self.call(node, [receiver, callee, arguments, block])
             }
-            Shape::Command { program, words } => self.command(node, program, words),
-            Shape::Pipeline => self.pipeline(node),
-            Shape::Keyed { key, value } => self.keyed(node, key, value),
-            Shape::Shorthand => Node::Keyed(self.name(node), Node::Name(self.name(node)).into()),
-            Shape::List | Shape::Arguments => Node::List(self.children(node)),
-            Shape::Record => Node::Record(self.flattened(Some(node))),
-            Shape::Joined => Node::Joined(self.children(node)),
-            Shape::Operation => self.operation(node),
-            Shape::Test => Node::Test(self.children(node)),
-            Shape::Message => self.as_message(true, |lowering| Node::Test(lowering.children(node))),
-            Shape::Statement => {
-                let is_text = |part| matches!(self.definition.shape(part), Some(Shape::Text));
+            NodeShape::Command { program, words } => self.command(node, program, words),
+            NodeShape::Pipeline => self.pipeline(node),
+            NodeShape::Keyed { key, value } => self.keyed(node, key, value),
+            NodeShape::Shorthand => {
+                Node::Keyed(self.name(node), Node::Name(self.name(node)).into())
+            }
+            NodeShape::List | NodeShape::Arguments => Node::List(self.children(node)),
+            NodeShape::Record => Node::Record(self.flattened(Some(node))),
+            NodeShape::Joined => Node::Joined(self.children(node)),
+            NodeShape::Operation => self.operation(node),
+            NodeShape::Test => Node::Test(self.children(node)),
+            NodeShape::Message => {
+                self.as_message(true, |lowering| Node::Test(lowering.children(node)))
+            }
+            NodeShape::Statement => {
+                let is_text = |part| matches!(self.definition.shape(part), Some(NodeShape::Text));
                 self.as_message(node.named_child(0).is_some_and(is_text), |own| own.mixed(node))
             }
-            Shape::Block => Node::Block(self.children(node)),
-            Shape::Branch => Node::Branch(Node::Block(self.children(node)).into()),
-            Shape::Comprehension => {
+            NodeShape::Block => Node::Block(self.children(node)),
+            NodeShape::Branch => Node::Branch(Node::Block(self.children(node)).into()),
+            NodeShape::Comprehension => {
                 let mut parts = self.children(node);
                 let count = parts.len().min(1);
                 parts.rotate_left(count);
                 Node::Block(parts)
             }
-            Shape::Assign { target, value, binding } => {
+            NodeShape::Assign { target, value, binding } => {
                 self.assignment(node, target, value, binding)
             }
-            Shape::Outer => {
+            NodeShape::Outer => {
                 Node::Outer(named_children(node).into_iter().map(|name| self.name(name)).collect())
             }
-            Shape::Function { name, parameters, body, gives_body } => {
+            NodeShape::Function { name, parameters, body, gives_body } => {
                 let name = child(node, name).map(|name| self.name(name));
                 self.function(node, name, &[parameters], (body, gives_body))
             }
-            Shape::Method { receiver } => {
+            NodeShape::Method { receiver } => {
                 let name = child(node, Child::Field("name"));
                 let name = name.map(|name| format!(".{}", self.name(name)).into());
                 let lists = [receiver, Child::Field("parameters")];
                 self.function(node, name, &lists, (Child::Field("body"), false))
             }
-            Shape::Parameter { target, .. } => self.part(node, target),
-            Shape::RestParameter => self.mixed(node),
-            Shape::Class { name, bases, body } => Node::Class {
+            NodeShape::Parameter { target, .. } => self.part(node, target),
+            NodeShape::RestParameter => self.mixed(node),
+            NodeShape::Class { name, bases, body } => Node::Class {
                 name: child(node, name).map(|name| self.name(name)),
                 bases: self.part(node, bases).into(),
                 body: self.part(node, body).into(),
             },
-            Shape::Return => Node::Return(self.mixed(node).into()),
-            Shape::ImportModules => self.import_modules(node),
-            Shape::ImportFrom { source, members } => self.import_from(node, source, members),
-            Shape::ImportAs { source, alias } => {
+            NodeShape::Return => Node::Return(self.mixed(node).into()),
+            NodeShape::ImportModules => self.import_modules(node),
+            NodeShape::ImportFrom { source, members } => self.import_from(node, source, members),
+            NodeShape::ImportAs { source, alias } => {
                 let module =
                     child(node, source).map(|source| self.name(source)).unwrap_or_default();
                 let last = module.rsplit('/').next().unwrap_or_default().into();
@@ -250,17 +297,11 @@ impl<'a> Lowering<'a> {
         lowered
     }
 
-    fn variable(&self, node: Parsed<'_>) -> Node {
-        let name = self.name(node);
-        match name.strip_prefix('$').and_then(|name| name.strip_prefix(VARIABLES)) {
-            Some(variable) => member(
-                Node::Name(VARIABLES.into()),
-                variable.to_uppercase().into(),
-                node.start_byte(),
-            ),
-            // `@options` passes the fields of `$options`.
-            None if self.source(node).starts_with('@') => Node::Name(format!("${name}").into()),
-            None => Node::Name(name),
+    fn variable(&self, node: TreeNode<'_>) -> Node {
+        // `@options` passes the fields of `$options`.
+        match self.source(node).starts_with('@') {
+            true => Node::Name(format!("${}", self.name(node)).into()),
+            false => variable_named(self.name(node), node.start_byte()),
         }
     }
 
@@ -282,12 +323,12 @@ impl<'a> Lowering<'a> {
         Node::Text(text)
     }
 
-    fn text(&mut self, node: Parsed<'_>) -> Node {
+    fn text(&mut self, node: TreeNode<'_>) -> Node {
         let (start, inside) = (node.start_byte(), within_quotes(self.source(node)));
         let (mut cursor, mut parts) = (start + inside.start, Vec::new());
         let text = self.text;
         for placeholder in named_children(node) {
-            if !matches!(self.definition.shape(placeholder), Some(Shape::Ignored)) {
+            if !matches!(self.definition.shape(placeholder), Some(NodeShape::Ignored)) {
                 let before = text.get(cursor..placeholder.start_byte()).unwrap_or_default();
                 parts.extend([self.literal(before, cursor), self.lower(placeholder)]);
                 cursor = placeholder.end_byte();
@@ -302,24 +343,30 @@ impl<'a> Lowering<'a> {
     }
 
     /// The items of a list, through any lists that the grammar puts between.
-    fn items<'tree>(&self, list: Option<Parsed<'tree>>) -> Vec<Parsed<'tree>> {
+    fn items<'tree>(&self, list: Option<TreeNode<'tree>>) -> Vec<TreeNode<'tree>> {
         let (mut pending, mut items) = (list.map(named_children).unwrap_or_default(), Vec::new());
         pending.reverse();
         while let Some(item) = pending.pop() {
             match self.definition.shape(item) {
-                Some(Shape::Arguments) => pending.extend(named_children(item).into_iter().rev()),
+                Some(NodeShape::Arguments) => {
+                    pending.extend(named_children(item).into_iter().rev())
+                }
                 _ => items.push(item),
             }
         }
         items
     }
 
-    fn flattened(&mut self, list: Option<Parsed<'_>>) -> Vec<Node> {
+    fn flattened(&mut self, list: Option<TreeNode<'_>>) -> Vec<Node> {
         let items = self.items(list);
         self.all(items)
     }
 
-    fn call(&mut self, node: Parsed<'_>, [receiver, callee, arguments, block]: [Child; 4]) -> Node {
+    fn call(
+        &mut self,
+        node: TreeNode<'_>,
+        [receiver, callee, arguments, block]: [Child; 4],
+    ) -> Node {
         let name = child(node, callee);
         // In a chain of calls, each one has the line of its own name.
         let at = name.map_or(node.start_byte(), |name| name.end_byte().saturating_sub(1));
@@ -336,7 +383,7 @@ impl<'a> Lowering<'a> {
         self.as_message(is_printed, |lowering| {
             let list = child(node, arguments);
             let mut arguments = match list.and_then(|list| lowering.definition.shape(list)) {
-                Some(Shape::Arguments) => lowering.flattened(list),
+                Some(NodeShape::Arguments) => lowering.flattened(list),
                 _ => lowering.all(list.into_iter().collect()),
             };
             arguments.extend(child(node, block).map(|block| lowering.lower(block)));
@@ -344,7 +391,7 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    fn command(&mut self, node: Parsed<'_>, program: Child, words: Child) -> Node {
+    fn command(&mut self, node: TreeNode<'_>, program: Child, words: Child) -> Node {
         let (source, at) = (self.source(node), node.start_byte());
         let start = source.split_whitespace().next().unwrap_or_default().to_lowercase();
         let program = self.part(node, program);
@@ -354,9 +401,11 @@ impl<'a> Lowering<'a> {
         }
         self.as_message(self.definition.printers.contains(&start.as_str()), |lowering| {
             let mut items = lowering.items(child(node, words));
-            items.retain(|item| !matches!(lowering.definition.shape(*item), Some(Shape::Ignored)));
+            items.retain(|item| {
+                !matches!(lowering.definition.shape(*item), Some(NodeShape::Ignored))
+            });
             // `$dir\name` is one word, which the grammar gives in parts.
-            let word = |parts: &[Parsed<'_>]| match parts {
+            let word = |parts: &[TreeNode<'_>]| match parts {
                 [only] => lowering.lower(*only),
                 _ => Node::Joined(lowering.all(parts.to_vec())),
             };
@@ -366,7 +415,7 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    fn pipeline(&mut self, node: Parsed<'_>) -> Node {
+    fn pipeline(&mut self, node: TreeNode<'_>) -> Node {
         let stages = self.children(node).into_iter().take(MAX_DEPTH);
         let piped = stages.reduce(|before, stage| match stage {
             Node::Command { program, words, at, .. } => {
@@ -377,7 +426,7 @@ impl<'a> Lowering<'a> {
         piped.unwrap_or_default()
     }
 
-    fn keyed(&mut self, node: Parsed<'_>, key: Child, value: Child) -> Node {
+    fn keyed(&mut self, node: TreeNode<'_>, key: Child, value: Child) -> Node {
         let name = child(node, key).map(|key| self.name(key)).unwrap_or_default();
         let value = match child(node, value) {
             Some(value) => self.lower(value),
@@ -386,7 +435,7 @@ impl<'a> Lowering<'a> {
         Node::Keyed(name, value.into())
     }
 
-    fn operation(&mut self, node: Parsed<'_>) -> Node {
+    fn operation(&mut self, node: TreeNode<'_>) -> Node {
         let operator = node.child(1).map(|operator| self.source(operator)).unwrap_or_default();
         let mut operands = self.children(node);
         match operator {
@@ -410,7 +459,7 @@ impl<'a> Lowering<'a> {
     /// A loop has further children, which follow the assignment.
     fn assignment(
         &mut self,
-        node: Parsed<'_>,
+        node: TreeNode<'_>,
         target: Child,
         value: Child,
         binding: Binding,
@@ -433,7 +482,7 @@ impl<'a> Lowering<'a> {
 
     fn function(
         &mut self,
-        node: Parsed<'_>,
+        node: TreeNode<'_>,
         name: Option<Name>,
         lists: &[Child],
         (body, gives_body): (Child, bool),
@@ -445,7 +494,7 @@ impl<'a> Lowering<'a> {
         lists.extend(body.and_then(|body| child(body, Child::Kind("param_block"))));
         let mut parameters = Vec::new();
         for list in lists {
-            let is_name = matches!(self.definition.shape(list), Some(Shape::Name));
+            let is_name = matches!(self.definition.shape(list), Some(NodeShape::Name));
             for item in if is_name { vec![list] } else { self.items(Some(list)) } {
                 self.add_parameters(item, &mut parameters);
             }
@@ -455,20 +504,21 @@ impl<'a> Lowering<'a> {
         Node::Function(Rc::new(Function { name, parameters, body }))
     }
 
-    fn add_parameters(&mut self, node: Parsed<'_>, parameters: &mut Vec<Parameter>) {
+    fn add_parameters(&mut self, node: TreeNode<'_>, parameters: &mut Vec<Parameter>) {
         let shape = self.definition.shape(node);
         let (targets, default) = match shape {
             // `a, b string` declares two.
-            Some(Shape::Parameter { target: Child::Field(name), default }) => {
+            Some(NodeShape::Parameter { target: Child::Field(name), default }) => {
                 (node.children_by_field_name(name, &mut node.walk()).collect(), default)
             }
-            Some(Shape::Parameter { target, default }) => {
+            Some(NodeShape::Parameter { target, default }) => {
                 (Vec::from_iter(child(node, target)), default)
             }
             _ => (vec![node], Child::Absent),
         };
         for target in targets {
-            let takes_rest = matches!(self.definition.shape(target), Some(Shape::RestParameter));
+            let takes_rest =
+                matches!(self.definition.shape(target), Some(NodeShape::RestParameter));
             match self.lower(target) {
                 Node::Nothing => {}
                 Node::Name(name) if matches!(&*name, OWN_OBJECT | "cls") => {}
@@ -482,12 +532,12 @@ impl<'a> Lowering<'a> {
     }
 
     /// The name in an import, and the one that it gets.
-    fn imported(&self, node: Parsed<'_>) -> (Name, Option<Name>) {
+    fn imported(&self, node: TreeNode<'_>) -> (Name, Option<Name>) {
         let name = self.name(node.child_by_field_name("name").unwrap_or(node));
         (name, node.child_by_field_name("alias").map(|alias| self.name(alias)))
     }
 
-    fn import_modules(&self, node: Parsed<'_>) -> Node {
+    fn import_modules(&self, node: TreeNode<'_>) -> Node {
         let at = node.start_byte();
         let import = |item| match self.imported(item) {
             (module, Some(alias)) => vec![bind(alias, Node::Module(module, at), at)],
@@ -499,7 +549,7 @@ impl<'a> Lowering<'a> {
         Node::Block(named_children(node).into_iter().flat_map(import).collect())
     }
 
-    fn import_from(&mut self, node: Parsed<'_>, source: Child, members: &[&str]) -> Node {
+    fn import_from(&mut self, node: TreeNode<'_>, source: Child, members: &[&str]) -> Node {
         let at = node.start_byte();
         let Some(source) = child(node, source) else {
             let exported = self.mixed(node);
@@ -515,7 +565,7 @@ impl<'a> Lowering<'a> {
                 let (name, alias) = self.imported(part);
                 let alias = alias.unwrap_or(Rc::clone(&name));
                 bindings.push(bind(alias, member(module(), name, at), at));
-            } else if matches!(self.definition.shape(part), Some(Shape::Name)) {
+            } else if matches!(self.definition.shape(part), Some(NodeShape::Name)) {
                 bindings.push(bind(self.name(part), module(), at));
             } else {
                 pending.extend(named_children(part));

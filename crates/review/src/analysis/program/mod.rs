@@ -3,6 +3,7 @@
 //! tree-sitter parses a text, [`lowering`] turns that into one common tree, and [`evaluation`] walks it.
 
 mod arguments;
+mod calls;
 mod definition;
 mod evaluation;
 mod functions;
@@ -24,10 +25,10 @@ use skillcage_engine::skill::Span;
 use self::definition::{Definition, Habit};
 use self::evaluation::Evaluation;
 use self::syntax::Program;
-use super::facts::{Need, ScriptName};
+use super::facts::{CodeNeed, ScriptName};
 use super::language::{Language, is_script_name};
 use super::lines::line_around;
-use super::needs::hosts_in;
+use super::mentions::hosts_in;
 use super::scope::{Reading, Scope};
 use crate::text::read_text;
 
@@ -115,10 +116,10 @@ impl Reading<'_> {
         for host in
             hosts_in(text).filter(|host| !host.starts_with("schemas.") && host != "www.w3.org")
         {
-            self.facts.need(Need::Network(Some(host)), &span());
+            self.facts.need(CodeNeed::Network(Some(host)), &span());
         }
         if text.starts_with("~/") {
-            self.facts.need(Need::Read(text.to_owned()), &span());
+            self.facts.need(CodeNeed::Read(text.to_owned()), &span());
         } else if is_script_name(Path::new(text)) && !text.contains(' ') {
             self.facts.scripts.push(ScriptName {
                 path: text.to_owned(),

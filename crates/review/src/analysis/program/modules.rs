@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::super::facts::{Facts, ScriptName};
+use super::super::facts::ScriptName;
 use super::evaluation::{Evaluation, Frame};
 use super::syntax::Program;
-use super::value::{ScopeId, Value};
+use super::value::{ProgramValue, ScopeId};
 
 /// For each file that is reported on.
 const MAX_MODULES: usize = 64;
@@ -20,13 +20,13 @@ impl Evaluation<'_, '_> {
         self.steps_left += LEAST_STEPS + program.bytes * STEPS_PER_BYTE;
         let scope = self.frame.scope;
         for name in ["self", "module", "exports"] {
-            self.scopes[scope].values.insert(name.into(), Value::of_scope(scope));
+            self.scopes[scope].values.insert(name.into(), ProgramValue::of_scope(scope));
         }
         self.evaluate(&program.root);
     }
 
     /// A name that no file of the bundle has is a library's.
-    pub(super) fn import(&mut self, name: &str) -> Value {
+    pub(super) fn import(&mut self, name: &str) -> ProgramValue {
         let modules = &self.definition.modules;
         let relative = if modules.is_dotted {
             let within = name.trim_start_matches('.');
@@ -45,7 +45,7 @@ impl Evaluation<'_, '_> {
             .collect();
         let may_be_file =
             modules.is_dotted || name.contains(['.', '/']) || modules.endings[0] == ".rb";
-        let mut module = Value::default();
+        let mut module = ProgramValue::default();
         for start in starts.iter().filter(|_| may_be_file) {
             let paths =
                 modules.endings.iter().map(|ending| start.join(format!("{relative}{ending}")));
@@ -71,7 +71,7 @@ impl Evaluation<'_, '_> {
         {
             let scope = self.scopes.open(None);
             self.run_folder(&folder, scope, None);
-            return Value::of_scope(scope);
+            return ProgramValue::of_scope(scope);
         }
         let library = name.trim_start_matches("node:");
         let library = if modules.shares_folder {
@@ -94,7 +94,7 @@ impl Evaluation<'_, '_> {
         module
     }
 
-    fn module_at(&mut self, file: &Path) -> Value {
+    fn module_at(&mut self, file: &Path) -> ProgramValue {
         if self.frame.is_own {
             let (path, span) = (file.display().to_string(), self.line());
             self.reading.facts.scripts.push(ScriptName { path, is_anchored: false, span });
@@ -103,12 +103,13 @@ impl Evaluation<'_, '_> {
             return known.clone();
         }
         let scope = self.scopes.open(None);
-        let mut module = Value::of_scope(scope);
+        let mut module = ProgramValue::of_scope(scope);
         // Two files may import each other.
         self.modules.insert(file.to_owned(), module.clone());
         self.run_other_file(file, scope);
         for name in ["default", "exports"] {
-            module.add(&self.scopes.field(&Value::of_scope(scope), name).unwrap_or_default());
+            module
+                .add(&self.scopes.field(&ProgramValue::of_scope(scope), name).unwrap_or_default());
         }
         self.modules.insert(file.to_owned(), module.clone());
         module
@@ -124,7 +125,7 @@ impl Evaluation<'_, '_> {
         for file in
             files.iter().filter_map(|file| self.reading.scope.file_within(file)).collect::<Vec<_>>()
         {
-            if self.modules.insert(file.clone(), Value::of_scope(scope)).is_none() {
+            if self.modules.insert(file.clone(), ProgramValue::of_scope(scope)).is_none() {
                 self.run_other_file(&file, scope);
             }
         }
@@ -140,7 +141,7 @@ impl Evaluation<'_, '_> {
         else {
             return;
         };
-        let own_facts = std::mem::replace(self.reading.facts, Facts::default());
+        let own_facts = std::mem::take(self.reading.facts);
         self.folders.push(file.with_file_name(""));
         self.within(Frame { scope, is_own: false, around_methods: None }, |own| {
             own.run_file(&program)
@@ -149,7 +150,7 @@ impl Evaluation<'_, '_> {
         *self.reading.facts = own_facts;
     }
 
-    pub(super) fn include(&mut self, module: &Value) {
+    pub(super) fn include(&mut self, module: &ProgramValue) {
         let values = module.fields.iter().flat_map(|scope| &self.scopes[*scope].values);
         let mut values: Vec<_> =
             values.map(|(name, value)| (Rc::clone(name), value.clone())).collect();

@@ -6,7 +6,7 @@ use super::arguments::{LibraryCall, logs_in, stays_on_machine};
 use super::definition::Role;
 use super::evaluation::Evaluation;
 use super::syntax::Name;
-use super::value::{Piece, Value};
+use super::value::{ProgramValue, ValuePiece};
 
 /// The fields that say where a request goes.
 const ADDRESS_KEYS: &[&str] = &["baseURL", "base_url", "host", "hostname", "uri", "url"];
@@ -31,17 +31,17 @@ impl ShellLine {
     }
 
     /// `escape` makes known text fit for its place.
-    fn push(&mut self, value: &Value, data: Data, escape: impl Fn(&str) -> String) {
+    fn push(&mut self, value: &ProgramValue, data: Data, escape: impl Fn(&str) -> String) {
         let Some(pieces) = &value.pieces else { return self.push_variable(data) };
         for piece in pieces.iter() {
             match piece {
-                Piece::Known(text) => self.text += &escape(text),
-                Piece::Unknown(data) => self.push_variable(data.clone()),
+                ValuePiece::Known(text) => self.text += &escape(text),
+                ValuePiece::Unknown(data) => self.push_variable(data.clone()),
             }
         }
     }
 
-    fn push_word(&mut self, value: &Value, data: Data) {
+    fn push_word(&mut self, value: &ProgramValue, data: Data) {
         self.text.push('"');
         let special = ['\\', '"', '$', '`'];
         self.push(value, data, |text| {
@@ -113,8 +113,7 @@ impl Evaluation<'_, '_> {
         let candidates =
             [&first, &address, &call.receiver.data, &second.clone().unwrap_or_default()];
         let target = candidates.into_iter().find(|data| !data.hosts().is_empty()).cloned();
-        let target =
-            target.unwrap_or_else(|| if address.texts.is_empty() { first } else { address });
+        let target = target.unwrap_or(if address.texts.is_empty() { first } else { address });
         let hosts = if call.method().ends_with("Connection") || target.hosts().is_empty() {
             target.hosts_or_names()
         } else {
@@ -143,7 +142,7 @@ impl Evaluation<'_, '_> {
 
     /// Gives its output.
     pub(super) fn start_process(&mut self, call: &LibraryCall<'_>) -> Data {
-        let is_word = |value: &&Value| {
+        let is_word = |value: &&ProgramValue| {
             let is_context =
                 value.library.as_deref().is_some_and(|name| name.starts_with("context."));
             (value.fields.is_empty() || value.items.is_some())

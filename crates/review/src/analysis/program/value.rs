@@ -25,13 +25,13 @@ pub(super) struct Closure {
 
 /// Part of a text.
 #[derive(Clone, Debug)]
-pub(super) enum Piece {
+pub(super) enum ValuePiece {
     Known(Name),
     Unknown(Data),
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Value {
+pub(super) struct ProgramValue {
     /// Apart from what its fields hold.
     pub data: Data,
     /// The dotted name of what a library gives, such as `requests.Session.post`.
@@ -44,12 +44,12 @@ pub(super) struct Value {
     pub fields: Vec<ScopeId>,
     pub is_class: bool,
     /// If it is a list whose start is known.
-    pub items: Option<Rc<[Value]>>,
+    pub items: Option<Rc<[ProgramValue]>>,
     /// If it is a text of which something is known.
-    pub pieces: Option<Rc<[Piece]>>,
+    pub pieces: Option<Rc<[ValuePiece]>>,
 }
 
-impl From<Data> for Value {
+impl From<Data> for ProgramValue {
     fn from(data: Data) -> Self {
         Self { data, ..Self::default() }
     }
@@ -60,9 +60,9 @@ fn names_program(text: &str) -> bool {
     text.split_whitespace().next().is_some_and(|word| !is_interpreter(word) && !word.ends_with('/'))
 }
 
-impl Value {
+impl ProgramValue {
     pub(super) fn of_text(text: &Name) -> Self {
-        let pieces = Some([Piece::Known(Rc::clone(text))].into());
+        let pieces = Some([ValuePiece::Known(Rc::clone(text))].into());
         Self { pieces, ..Data::of_text(text).into() }
     }
 
@@ -92,10 +92,10 @@ impl Value {
         }
         let mut pieces = Vec::new();
         for (part, data) in parts {
-            for piece in part.pieces.map_or(vec![Piece::Unknown(data)], |own| own.to_vec()) {
+            for piece in part.pieces.map_or(vec![ValuePiece::Unknown(data)], |own| own.to_vec()) {
                 match (pieces.last_mut(), piece) {
-                    (_, Piece::Known(text)) if text.is_empty() => {}
-                    (Some(Piece::Known(last)), Piece::Known(text))
+                    (_, ValuePiece::Known(text)) if text.is_empty() => {}
+                    (Some(ValuePiece::Known(last)), ValuePiece::Known(text))
                         if last.len() + text.len() <= MAX_SPELLED_BYTES =>
                     {
                         *last = format!("{last}{text}").into();
@@ -106,8 +106,8 @@ impl Value {
         }
         pieces.truncate(MAX_PIECES);
         match pieces.as_slice() {
-            [Piece::Known(text)] => return Self::of_text(text),
-            [Piece::Known(start), ..] if start.contains(' ') && names_program(start) => {
+            [ValuePiece::Known(text)] => return Self::of_text(text),
+            [ValuePiece::Known(start), ..] if start.contains(' ') && names_program(start) => {
                 all.holds |= Holds::OWN_COMMAND;
             }
             _ => {}
@@ -117,7 +117,7 @@ impl Value {
 
     /// Its text, if all of it is known.
     pub(super) fn text(&self) -> Option<&str> {
-        if let [Piece::Known(text)] = self.pieces.as_deref()? { Some(text) } else { None }
+        if let [ValuePiece::Known(text)] = self.pieces.as_deref()? { Some(text) } else { None }
     }
 
     /// Makes it a value that may also be `other`.
@@ -151,9 +151,9 @@ impl Value {
 
 /// The variables of a function or a file, or the fields of an object.
 #[derive(Default)]
-pub(super) struct Scope {
+pub(super) struct Variables {
     pub parent: Option<ScopeId>,
-    pub values: HashMap<Name, Value>,
+    pub values: HashMap<Name, ProgramValue>,
     /// The data of all its fields.
     pub all: Data,
     /// The names that mean the variables outside.
@@ -161,11 +161,11 @@ pub(super) struct Scope {
 }
 
 #[derive(Default)]
-pub(super) struct Scopes(Vec<Scope>);
+pub(super) struct Scopes(Vec<Variables>);
 
 impl Scopes {
     pub(super) fn open(&mut self, parent: Option<ScopeId>) -> ScopeId {
-        self.0.push(Scope { parent, ..Scope::default() });
+        self.0.push(Variables { parent, ..Variables::default() });
         self.0.len() - 1
     }
 
@@ -176,13 +176,13 @@ impl Scopes {
     }
 
     /// With the data of its fields.
-    pub(super) fn whole(&self, value: &Value) -> Data {
+    pub(super) fn whole(&self, value: &ProgramValue) -> Data {
         let mut data = value.data.clone();
         value.fields.iter().for_each(|scope| data.add(&self[*scope].all));
         data
     }
 
-    pub(super) fn field(&self, object: &Value, name: &str) -> Option<Value> {
+    pub(super) fn field(&self, object: &ProgramValue, name: &str) -> Option<ProgramValue> {
         let mut found = object.fields.iter().filter_map(|scope| self[*scope].values.get(name));
         let mut first = found.next()?.clone();
         found.for_each(|other| first.add(other));
@@ -190,7 +190,7 @@ impl Scopes {
     }
 
     /// Gives whether that has brought data that matters.
-    pub(super) fn add_to(&mut self, scope: ScopeId, name: &Name, value: &Value) -> bool {
+    pub(super) fn add_to(&mut self, scope: ScopeId, name: &Name, value: &ProgramValue) -> bool {
         let data = self.whole(value);
         self[scope].all.add(&data);
         let held = self[scope].values.entry(Rc::clone(name)).or_default();
@@ -201,15 +201,15 @@ impl Scopes {
 }
 
 impl std::ops::Index<ScopeId> for Scopes {
-    type Output = Scope;
+    type Output = Variables;
 
-    fn index(&self, scope: ScopeId) -> &Scope {
+    fn index(&self, scope: ScopeId) -> &Variables {
         &self.0[scope]
     }
 }
 
 impl std::ops::IndexMut<ScopeId> for Scopes {
-    fn index_mut(&mut self, scope: ScopeId) -> &mut Scope {
+    fn index_mut(&mut self, scope: ScopeId) -> &mut Variables {
         &mut self.0[scope]
     }
 }

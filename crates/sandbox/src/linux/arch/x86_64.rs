@@ -5,7 +5,7 @@ use rustix::fs::{AtFlags, OFlags, RenameFlags};
 use skillcage_base::Last;
 
 use super::super::sys::{self, TraceRequest};
-use super::super::syscall::{Attribute, PathArgument, Syscall, TimeUnit, low_bits, mode};
+use super::super::syscall::{AttributeArgument, PathArgument, Syscall, TimeUnit, low_bits, mode};
 use super::super::task::Task;
 
 pub(in super::super) const AUDIT_ARCH: u32 = 0xc000_003e;
@@ -37,7 +37,7 @@ pub(in super::super) const OLDER_READS: Option<[c_long; 3]> =
 pub(in super::super) fn decode(number: c_long, [a, b, c, ..]: [u64; 6]) -> Option<Syscall> {
     let (path, second) = (PathArgument::from_cwd(a), PathArgument::from_cwd(b));
     let set = |path, flags, attribute| Syscall::SetAttribute { path, flags, attribute };
-    let (follow, owner) = (AtFlags::empty(), Attribute::Owner { user: low_bits(b), group: low_bits(c) });
+    let (follow, owner) = (AtFlags::empty(), AttributeArgument::Owner { user: low_bits(b), group: low_bits(c) });
     Some(match number {
         SYS_open => Syscall::Open { path, flags: OFlags::from_bits_retain(low_bits(b)), mode: mode(c) },
         SYS_creat => Syscall::Open { path, flags: OFlags::CREATE | OFlags::WRONLY | OFlags::TRUNC, mode: mode(b) },
@@ -50,12 +50,12 @@ pub(in super::super) fn decode(number: c_long, [a, b, c, ..]: [u64; 6]) -> Optio
         SYS_rename => Syscall::Rename { from: path, to: second, flags: RenameFlags::empty() },
         SYS_link => Syscall::Link { from: path, to: second, last: Last::Keep },
         SYS_symlink => Syscall::Symlink { target: a, path: second },
-        SYS_chmod => set(path, follow, Attribute::Mode(mode(b))),
+        SYS_chmod => set(path, follow, AttributeArgument::Mode(mode(b))),
         SYS_chown => set(path, follow, owner),
         SYS_lchown => set(path, AtFlags::SYMLINK_NOFOLLOW, owner),
-        SYS_utime => set(path, follow, Attribute::Times(b, TimeUnit::Seconds)),
-        SYS_utimes => set(path, follow, Attribute::Times(b, TimeUnit::Microseconds)),
-        SYS_futimesat => set(PathArgument::at(a, b), follow, Attribute::Times(c, TimeUnit::Microseconds)),
+        SYS_utime => set(path, follow, AttributeArgument::Times(b, TimeUnit::Seconds)),
+        SYS_utimes => set(path, follow, AttributeArgument::Times(b, TimeUnit::Microseconds)),
+        SYS_futimesat => set(PathArgument::at(a, b), follow, AttributeArgument::Times(c, TimeUnit::Microseconds)),
         _ => return None,
     })
 }

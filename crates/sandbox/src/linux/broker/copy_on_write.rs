@@ -7,17 +7,17 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags, linkat, mkdirat, renameat_with, unlinkat};
 use rustix::io::Errno;
 use skillcage_base::is_within;
-use skillcage_files::{Entry, Refusal, copy_file};
+use skillcage_files::{Entry, FileRefusal, copy_file};
 use skillcage_grants::FileReason;
 use skillcage_grants::secrets::{has_local_secret_path, has_secret_path};
 
-use super::super::listener::Answer;
+use super::super::listener::SyscallResult;
 use super::super::tree::lock;
 use super::super::view::{Layout, Shown, inside};
 use super::places::Place;
-use super::request::{Answered, Request};
+use super::request::{Answered, BrokeredCall};
 
-impl Request<'_> {
+impl BrokeredCall<'_> {
     pub(super) fn path_in_view(&self, place: Place, path: &Path) -> PathBuf {
         if let Place::Copy(in_view) = place { in_view } else { path.to_owned() }
     }
@@ -41,10 +41,10 @@ impl Request<'_> {
     }
 
     /// Fails, for a note, where the kernel would.
-    pub(super) fn check_writable(&self, view: &Layout, path: &Path) -> Result<(), Refusal> {
+    pub(super) fn check_writable(&self, view: &Layout, path: &Path) -> Result<(), FileRefusal> {
         let rules = &self.sandbox.access.rules;
         let real = inside(path);
-        rules.check_read_denials(&real).map_err(Refusal::write(&real))?;
+        rules.check_read_denials(&real).map_err(FileRefusal::write(&real))?;
         if !view.is_writable(path) {
             let reason = if rules.reserved.iter().any(|own| is_within(path, own)) {
                 FileReason::Reserved
@@ -53,9 +53,9 @@ impl Request<'_> {
             } else {
                 FileReason::NotGranted
             };
-            return Err(Refusal::write(path)(reason));
+            return Err(FileRefusal::write(path)(reason));
         } else if view.shown_at(path) == Some(Shown::Writable) {
-            return rules.check_write_denials(path).map_err(Refusal::write(path));
+            return rules.check_write_denials(path).map_err(FileRefusal::write(path));
         }
         if view.is_in_own_home(path) {
             return Ok(());
@@ -80,7 +80,7 @@ impl Request<'_> {
     }
 
     /// An overlay cannot copy up a file whose owner or group is unknown in here, but lets it be replaced.
-    pub(super) fn adopt_foreign_file(&self, path: &Path) -> Result<(), Refusal> {
+    pub(super) fn adopt_foreign_file(&self, path: &Path) -> Result<(), FileRefusal> {
         let own = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         let is_foreign =
             |found: std::fs::Metadata| found.is_file() && (found.uid(), found.gid()) != own;
@@ -91,7 +91,7 @@ impl Request<'_> {
             (Entry::at(path)?, path.with_file_name(format!(".tmp{}", skillcage_base::random_id())));
         let mode_bit = if entry.existing()?.st_uid == own.0 { 0o200 } else { 0o022 };
         if entry.mode() & mode_bit == 0 {
-            return Err(Refusal::write(path)(FileReason::Mode));
+            return Err(FileRefusal::write(path)(FileReason::Mode));
         }
         self.check_read(path)?;
         let staged = Entry::at(&staged)?;
@@ -114,9 +114,9 @@ impl Request<'_> {
         }
         self.adopt_foreign_file(path)?;
         if flags.contains(OFlags::WRONLY) && !is_redirected {
-            return Ok(Answer::Continue);
+            return Ok(SyscallResult::Continue);
         } else if access.is_filtered(path) {
-            return Err(Refusal::write(path)(FileReason::Reserved));
+            return Err(FileRefusal::write(path)(FileReason::Reserved));
         }
         if !self.is_emptied(path) && !access.is_private(path) {
             self.check_read(path)?;
@@ -134,28 +134,28 @@ impl Request<'_> {
     }
 
     /// Landlock's holes, and secrets that have appeared since the call began, must stay where they are.
-    fn check_movable(&self, view: &Layout, path: &Path) -> Result<(), Refusal> {
+    fn check_movable(&self, view: &Layout, path: &Path) -> Result<(), FileRefusal> {
         let access = &self.sandbox.access;
         let mut holes = view.holes.iter().chain(&view.closed);
         let is_hole = |hole: &&std::path::PathBuf| {
             hole.starts_with(path) || (is_within(path, hole) && access.may_read(path).is_err())
         };
         if let Some(hole) = holes.find(is_hole) {
-            return Err(Refusal::write(hole)(
+            return Err(FileRefusal::write(hole)(
                 access.rules.check_read_denials(hole).err().unwrap_or(FileReason::NotGranted),
             ));
         }
         if let Some(file) = access.rules.filtered.iter().find(|file| file.starts_with(path)) {
-            return Err(Refusal::write(file)(FileReason::Reserved));
+            return Err(FileRefusal::write(file)(FileReason::Reserved));
         }
         if access.is_filtered(path) {
-            return Err(Refusal::write(path)(FileReason::Reserved));
+            return Err(FileRefusal::write(path)(FileReason::Reserved));
         }
         let is_new_secret = access.may_read(path) == Err(FileReason::Secret)
             && !view.emptied.contains(path)
             && !lock(&self.sandbox.writes).own_secrets.contains(path);
         if is_new_secret {
-            Err(Refusal::write(path)(FileReason::Secret))
+            Err(FileRefusal::write(path)(FileReason::Secret))
         } else {
             self.check_writable(view, path)
         }
@@ -166,7 +166,7 @@ impl Request<'_> {
         view: &Layout,
         from: &Path,
         to: &Path,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FileRefusal> {
         if !view.is_writable(from) {
             return Err(Errno::XDEV.into());
         }
@@ -182,7 +182,7 @@ impl Request<'_> {
         from: &Path,
         to: &Path,
         flags: RenameFlags,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FileRefusal> {
         if flags.contains(RenameFlags::WHITEOUT) {
             return Err(Errno::INVAL.into());
         }
@@ -232,7 +232,7 @@ impl Request<'_> {
     }
 }
 
-fn move_by_copying(source: &Entry<'_>, target: &Entry<'_>) -> Result<(), Refusal> {
+fn move_by_copying(source: &Entry<'_>, target: &Entry<'_>) -> Result<(), FileRefusal> {
     let mut old = source.open_existing(OFlags::RDONLY)?;
     let metadata = old.metadata()?;
     if target.status.is_some() {

@@ -13,8 +13,8 @@ use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, pipe, tee};
 use skillcage_grants::SettledFacts;
 
-use super::super::listener::Answer;
-use super::request::{Answered, Request};
+use super::super::listener::SyscallResult;
+use super::request::{Answered, BrokeredCall};
 
 /// `openat2` refuses the flags that `open` ignores.
 const KNOWN_FLAGS: OFlags = OFlags::RWMODE
@@ -33,7 +33,7 @@ const WRITER_TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 /// The kernel's own: run the signal's handler, then restart the call or give EINTR.
 const ERESTARTSYS: i32 = 512;
 
-impl Request<'_> {
+impl BrokeredCall<'_> {
     /// `path` has been judged. A link on it is an error.
     pub(super) fn open_for_job(&self, path: &Path, flags: OFlags, mode: Mode) -> Answered {
         let mode = if flags.contains(OFlags::CREATE) {
@@ -54,7 +54,7 @@ impl Request<'_> {
         if waits {
             self.hand_over_once_written(file, flags)
         } else {
-            Ok(Answer::Descriptor { file, open_flags: flags })
+            Ok(SyscallResult::Descriptor { file, open_flags: flags })
         }
     }
 
@@ -77,7 +77,7 @@ impl Request<'_> {
         let file =
             open(own, (flags & (OFlags::RWMODE | OFlags::APPEND)) | OWN_FLAGS, Mode::empty())?;
         fcntl_setfl(&file, flags - OFlags::ASYNC)?;
-        Ok(Answer::Descriptor { file, open_flags: flags })
+        Ok(SyscallResult::Descriptor { file, open_flags: flags })
     }
 
     /// Opening a FIFO waits for a writer, or for a signal.
@@ -91,20 +91,22 @@ impl Request<'_> {
                     poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&WRITER_TICK)) != Ok(0);
                 // With no writer this gives the end of the file instead.
                 if has_events || tee(&file, &scratch, 1, SpliceFlags::NONBLOCK) != Ok(0) {
-                    return broker.listener.answer(&call, Answer::Descriptor { file, open_flags });
+                    return broker
+                        .listener
+                        .answer(&call, SyscallResult::Descriptor { file, open_flags });
                 } else if task.has_pending_signal() {
                     return broker
                         .listener
-                        .answer(&call, Answer::Fail(Errno::from_raw_os_error(ERESTARTSYS)));
+                        .answer(&call, SyscallResult::Fail(Errno::from_raw_os_error(ERESTARTSYS)));
                 }
             }
         };
         std::thread::Builder::new().spawn(wait)?;
-        Ok(Answer::Later)
+        Ok(SyscallResult::Later)
     }
 }
 
 /// For a file that is open already.
-pub(super) fn hand_over(file: File, open_flags: OFlags) -> Answer {
-    Answer::Descriptor { file: file.into(), open_flags }
+pub(super) fn hand_over(file: File, open_flags: OFlags) -> SyscallResult {
+    SyscallResult::Descriptor { file: file.into(), open_flags }
 }

@@ -6,18 +6,20 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, FileType, Mode, RenameFlags, mkdirat, symlinkat, unlinkat};
 use rustix::io::Errno;
 use skillcage_base::Last;
-use skillcage_files::{Entry, Operation, Refusal};
+use skillcage_files::{Entry, FileRefusal, Operation};
 use skillcage_grants::FileReason;
 
 use super::super::home_paths;
-use super::super::listener::Answer;
+use super::super::listener::SyscallResult;
 use super::super::syscall::PathArgument;
 use super::places::Place;
-use super::request::{Answered, Request};
+use super::request::{Answered, BrokeredCall};
 
-impl Request<'_> {
+impl BrokeredCall<'_> {
     pub(super) fn make_dir(&self, argument: PathArgument, mode: Mode) -> Answered {
-        let Some(path) = self.name_at(argument, Last::Keep)? else { return Ok(Answer::Continue) };
+        let Some(path) = self.name_at(argument, Last::Keep)? else {
+            return Ok(SyscallResult::Continue);
+        };
         self.update_link(&path);
         if path.symlink_metadata().is_ok() {
             return Err(Errno::EXIST.into());
@@ -29,7 +31,7 @@ impl Request<'_> {
             |entry| mkdirat(&entry.dir, entry.name, mode()),
         );
         // `mkdir -p` looks for the folder that it is told exists, and the home has none of the user's.
-        if matches!(made, Err(Refusal::Os(Errno::EXIST)))
+        if matches!(made, Err(FileRefusal::Os(Errno::EXIST)))
             && self.in_real_home(&path).is_some()
             && !self.update_link(&path)
         {
@@ -40,17 +42,21 @@ impl Request<'_> {
 
     /// Opening a FIFO would block the caller, so the real files get none.
     pub(super) fn make_node(&self, argument: PathArgument) -> Answered {
-        let Some(path) = self.name_at(argument, Last::Keep)? else { return Ok(Answer::Continue) };
+        let Some(path) = self.name_at(argument, Last::Keep)? else {
+            return Ok(SyscallResult::Continue);
+        };
         self.change_name(
             &path,
-            |real| Err(Refusal::write(real)(FileReason::Special)),
+            |real| Err(FileRefusal::write(real)(FileReason::Special)),
             |_| Err(Errno::PERM),
         )
     }
 
     pub(super) fn symlink(&self, target: u64, argument: PathArgument) -> Answered {
         let target = self.task.read_path(target)?;
-        let Some(path) = self.name_at(argument, Last::Keep)? else { return Ok(Answer::Continue) };
+        let Some(path) = self.name_at(argument, Last::Keep)? else {
+            return Ok(SyscallResult::Continue);
+        };
         self.change_name(
             &path,
             |real| {
@@ -64,7 +70,9 @@ impl Request<'_> {
     }
 
     pub(super) fn remove(&self, argument: PathArgument, flags: AtFlags) -> Answered {
-        let Some(path) = self.name_at(argument, Last::Keep)? else { return Ok(Answer::Continue) };
+        let Some(path) = self.name_at(argument, Last::Keep)? else {
+            return Ok(SyscallResult::Continue);
+        };
         let is_dir = flags.contains(AtFlags::REMOVEDIR);
         if self.in_real_home(&path).is_some()
             && path.symlink_metadata().is_err()
@@ -91,7 +99,7 @@ impl Request<'_> {
                 _ => unlinkat(&entry.dir, entry.name, flags & AtFlags::REMOVEDIR),
             },
         )?;
-        if matches!(removed, Answer::Done) {
+        if matches!(removed, SyscallResult::Done) {
             self.uncover(&path);
         }
         Ok(removed)
@@ -110,7 +118,7 @@ impl Request<'_> {
                 )?;
             }
             (Place::Real(_), ..) | (_, Place::Real(_), _) => return Err(Errno::XDEV.into()),
-            (.., None) => return Ok(Answer::Continue),
+            (.., None) => return Ok(SyscallResult::Continue),
             (source, target, Some(view)) => {
                 self.link_in_copy(
                     view,
@@ -120,7 +128,7 @@ impl Request<'_> {
                 self.update_link(&to);
             }
         }
-        Ok(Answer::Done)
+        Ok(SyscallResult::Done)
     }
 
     pub(super) fn rename(
@@ -155,7 +163,7 @@ impl Request<'_> {
                 self.check_read(&from).and_then(|()| self.move_to_real(&source, &to, &target))?;
             }
             (Place::Real(_), ..) => return Err(Errno::XDEV.into()),
-            (.., None) => return Ok(Answer::Continue),
+            (.., None) => return Ok(SyscallResult::Continue),
             (source, target, Some(view)) => {
                 self.rename_in_copy(
                     view,
@@ -168,37 +176,37 @@ impl Request<'_> {
         }
         self.uncover(&from);
         self.uncover(&to);
-        Ok(Answer::Done)
+        Ok(SyscallResult::Done)
     }
 
     /// `redirected` is for a name in the home, whose content a preview keeps in another place.
     fn change_name(
         &self,
         path: &Path,
-        on_real_files: impl FnOnce(&Path) -> Result<Operation, Refusal>,
+        on_real_files: impl FnOnce(&Path) -> Result<Operation, FileRefusal>,
         redirected: impl FnOnce(&Entry<'_>) -> Result<(), Errno>,
     ) -> Answered {
         match (self.place_of(path), &self.sandbox.private_view) {
             (Place::Real(real), _) => {
-                self.perform(&on_real_files(&real)?, &[(path, &real)]).map(|_| Answer::Done)
+                self.perform(&on_real_files(&real)?, &[(path, &real)]).map(|_| SyscallResult::Done)
             }
             (Place::Copy(place), Some(view)) if place != path => {
                 let place = self.prepared_path_in_view(Place::Copy(place), path);
                 self.check_writable(view, &place)?;
                 redirected(&Entry::at(&place)?)?;
                 self.update_link(path);
-                Ok(Answer::Done)
+                Ok(SyscallResult::Done)
             }
             // Where there is no folder, the kernel's error is the true one.
             (_, Some(view)) if path.parent().is_none_or(Path::exists) => {
-                self.check_writable(view, path).map(|()| Answer::Continue)
+                self.check_writable(view, path).map(|()| SyscallResult::Continue)
             }
-            _ => Ok(Answer::Continue),
+            _ => Ok(SyscallResult::Continue),
         }
     }
 
     /// `None` for `.` and `..`, for which the kernel has errors of its own.
-    fn name_at(&self, argument: PathArgument, last: Last) -> Result<Option<PathBuf>, Refusal> {
+    fn name_at(&self, argument: PathArgument, last: Last) -> Result<Option<PathBuf>, FileRefusal> {
         let spelled = self.task.read_path(argument.address)?;
         let name = spelled
             .as_os_str()

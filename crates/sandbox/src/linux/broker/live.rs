@@ -6,23 +6,23 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, AtFlags, Mode, OFlags, unlinkat};
 use rustix::io::Errno;
-use skillcage_files::{Attribute, Entry, Operation, Performed, Refusal, copy_content};
+use skillcage_files::{Attribute, Entry, FileRefusal, Operation, Performed, copy_content};
 
 use super::super::home_paths;
-use super::super::listener::Answer;
+use super::super::listener::SyscallResult;
 use super::super::syscall::DRAFT_DESCRIPTORS;
 use super::super::tree::lock;
 use super::descriptors::hand_over;
 use super::request::link_text;
-use super::request::{Answered, Request};
+use super::request::{Answered, BrokeredCall};
 
-impl Request<'_> {
+impl BrokeredCall<'_> {
     /// `paths` are those of the view that it changes, each with its real one.
     pub(super) fn perform(
         &self,
         operation: &Operation,
         paths: &[(&Path, &Path)],
-    ) -> Result<Performed, Refusal> {
+    ) -> Result<Performed, FileRefusal> {
         let is_watched = self.sandbox.secret_watch.is_some();
         for (_, real) in paths.iter().filter(|_| is_watched) {
             let rules = &self.sandbox.access.rules;
@@ -91,7 +91,7 @@ impl Request<'_> {
                     .answer_with_number(self.call, number, file.as_fd(), flags)
                     .is_ok()
             }) {
-                return Ok(Answer::Later);
+                return Ok(SyscallResult::Later);
             }
         }
         Ok(hand_over(file, flags))
@@ -111,7 +111,7 @@ impl Request<'_> {
                 self.broker.caller.perform(&Operation::CloseDraft { path: path.as_path().into() });
             self.update_view(&path, true);
         }
-        Ok(Answer::Continue)
+        Ok(SyscallResult::Continue)
     }
 
     /// The mounts are read-only, but programs that ask first must not give up what the caller would carry out.
@@ -130,7 +130,7 @@ impl Request<'_> {
         source: &Entry<'_>,
         to: &Path,
         real: &Path,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FileRefusal> {
         let mut old = source.open_existing(OFlags::RDONLY)?;
         self.check_not_moved(source.path, &old)?;
         let metadata = old.metadata()?;
@@ -148,7 +148,7 @@ impl Request<'_> {
             .and_then(|performed| performed.file)
             .ok_or(Errno::XDEV)?;
         let path = temporary.as_path().into();
-        let moved = copy_content(&mut old, &mut new).map_err(Refusal::from).and_then(|()| {
+        let moved = copy_content(&mut old, &mut new).map_err(FileRefusal::from).and_then(|()| {
             drop(new);
             let attribute = Attribute::Times([(metadata.mtime(), metadata.mtime_nsec()); 2]);
             self.perform(&Operation::SetAttribute { path, attribute }, &[])?;

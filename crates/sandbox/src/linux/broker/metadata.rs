@@ -9,23 +9,23 @@ use rustix::io::Errno;
 use skillcage_base::Last;
 use skillcage_files::{Attribute, Entry, Operation, set_attribute, set_attribute_of};
 
-use super::super::listener::Answer;
+use super::super::listener::SyscallResult;
 use super::super::syscall::{self, PathArgument, TimeUnit};
 use super::paths::is_named;
 use super::places::Place;
-use super::request::{Answered, Request};
+use super::request::{Answered, BrokeredCall};
 
-impl Request<'_> {
+impl BrokeredCall<'_> {
     pub(super) fn set_attribute(
         &self,
         argument: PathArgument,
         flags: AtFlags,
-        argument_of_change: syscall::Attribute,
+        argument_of_change: syscall::AttributeArgument,
     ) -> Answered {
         let change = match argument_of_change {
-            syscall::Attribute::Mode(mode) => Attribute::Mode(mode.bits()),
-            syscall::Attribute::Owner { user, group } => Attribute::Owner(user, group),
-            syscall::Attribute::Times(address, unit) => {
+            syscall::AttributeArgument::Mode(mode) => Attribute::Mode(mode.bits()),
+            syscall::AttributeArgument::Owner { user, group } => Attribute::Owner(user, group),
+            syscall::AttributeArgument::Times(address, unit) => {
                 Attribute::Times(self.read_times(address, unit)?)
             }
         };
@@ -44,7 +44,7 @@ impl Request<'_> {
 
     fn change_path(&self, path: &Path, change: Attribute) -> Answered {
         if super::super::tree::lock(&self.broker.terminals).contains_key(path) {
-            return Ok(Answer::Done);
+            return Ok(SyscallResult::Done);
         }
         self.begin_change()?;
         match (self.place_of(path), &self.sandbox.private_view) {
@@ -62,7 +62,7 @@ impl Request<'_> {
                 set_attribute(&Entry::at(&path)?, change)?;
             }
         }
-        Ok(Answer::Done)
+        Ok(SyscallResult::Done)
     }
 
     fn change_descriptor(&self, descriptor: i32, change: Attribute) -> Answered {
@@ -76,7 +76,7 @@ impl Request<'_> {
             File::from(rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
         let metadata = file.metadata()?;
         if metadata.is_file() && metadata.nlink() == 0 {
-            Ok(set_attribute_of(&file, change).map(|()| Answer::Done)?)
+            Ok(set_attribute_of(&file, change).map(|()| SyscallResult::Done)?)
         } else {
             Err(Errno::PERM.into())
         }

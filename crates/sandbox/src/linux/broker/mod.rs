@@ -8,6 +8,7 @@ mod copy_on_write;
 mod descriptors;
 mod dns;
 mod entries;
+mod job_servers;
 mod live;
 mod metadata;
 mod network;
@@ -26,18 +27,18 @@ mod wishes;
 use rustix::io::Errno;
 
 use super::arch;
-use super::listener::Answer;
+use super::listener::SyscallResult;
 use super::syscall::Syscall;
 use super::task::Task;
 pub(super) use request::Broker;
-use request::{Answered, Request};
+use request::{Answered, BrokeredCall};
 pub(super) use showing::show_earlier_files;
 
 /// Returns when no process of the job is left.
 pub(super) fn serve(broker: &std::sync::Arc<Broker>) {
     while let Some(call) = broker.listener.receive() {
         let request =
-            Request { broker, sandbox: &broker.sandbox, call: &call, task: Task(call.task) };
+            BrokeredCall { broker, sandbox: &broker.sandbox, call: &call, task: Task(call.task) };
         let syscall = Syscall::decode(call.number, call.arguments)
             .or_else(|| arch::decode(call.number, call.arguments));
         let answered =
@@ -46,7 +47,7 @@ pub(super) fn serve(broker: &std::sync::Arc<Broker>) {
     }
 }
 
-fn dispatch(request: &Request<'_>, syscall: Syscall) -> Answered {
+fn dispatch(request: &BrokeredCall<'_>, syscall: Syscall) -> Answered {
     match syscall {
         Syscall::Open { path, flags, mode } => request.open(path, flags, mode),
         Syscall::Truncate { path, length } => request.truncate(path, length),
@@ -74,8 +75,8 @@ fn dispatch(request: &Request<'_>, syscall: Syscall) -> Answered {
         Syscall::Closed { name, errno } => request.refuse_call(name, errno),
         Syscall::SendTo { data, address } => request.send_to(data, address),
         Syscall::Signal { id } => request.signal(id),
-        Syscall::OpenProcess { id } => request.act_on_process(id, Answer::Continue),
+        Syscall::OpenProcess { id } => request.act_on_process(id, SyscallResult::Continue),
         // Nothing has an effect on a zombie.
-        Syscall::ChangeProcess { id } => request.act_on_process(id, Answer::Done),
+        Syscall::ChangeProcess { id } => request.act_on_process(id, SyscallResult::Done),
     }
 }

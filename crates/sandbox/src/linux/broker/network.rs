@@ -11,16 +11,16 @@ use std::sync::Arc;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
-use skillcage_files::Refusal;
+use skillcage_files::FileRefusal;
 use skillcage_grants::Denial;
 
-use super::super::listener::Answer;
+use super::super::channel::GatewayMessage;
+use super::super::listener::SyscallResult;
 use super::super::names::names_in_hosts_file;
-use super::super::session::GatewayMessage;
 use super::super::syscall::AddressArgument;
 use super::super::tree::lock;
 use super::dns;
-use super::request::{Answered, Broker, Request, remember};
+use super::request::{Answered, Broker, BrokeredCall, remember};
 use crate::job::{Wish, is_listening};
 
 const TYPE_MASK: i32 = 0xf;
@@ -34,7 +34,7 @@ enum Address {
     Other,
 }
 
-impl Request<'_> {
+impl BrokeredCall<'_> {
     pub(super) fn socket(&self, family: i32, kind: i32, protocol: i32) -> Answered {
         match (family, kind & TYPE_MASK, protocol) {
             (libc::AF_UNIX, _, _) => self.socket_pair(family, kind),
@@ -43,10 +43,10 @@ impl Request<'_> {
             | (libc::AF_NETLINK, _, libc::NETLINK_ROUTE)
                 if self.has_own_network() =>
             {
-                Ok(Answer::Continue)
+                Ok(SyscallResult::Continue)
             }
             (libc::AF_INET | libc::AF_INET6, libc::SOCK_STREAM, 0 | libc::IPPROTO_TCP) => {
-                Ok(Answer::Continue)
+                Ok(SyscallResult::Continue)
             }
             // A real one could send anywhere. The decoy lets a resolver get as far as naming its host.
             (libc::AF_INET | libc::AF_INET6, libc::SOCK_DGRAM, 0 | libc::IPPROTO_UDP) => {
@@ -64,13 +64,13 @@ impl Request<'_> {
                     None,
                 )?;
                 remember(&mut lock(&self.broker.sockets).decoys, file.as_fd())?;
-                Ok(Answer::Descriptor {
+                Ok(SyscallResult::Descriptor {
                     file,
                     open_flags: OFlags::from_bits_retain(kind.cast_unsigned()),
                 })
             }
             (libc::AF_INET | libc::AF_INET6 | libc::AF_PACKET, _, _) => {
-                Err(Refusal::Denied(Denial::Udp { address: "a raw socket".into() }))
+                Err(FileRefusal::Denied(Denial::Udp { address: "a raw socket".into() }))
             }
             // ZeroMQ and others carry on without the list of interfaces only after this error.
             (libc::AF_NETLINK, _, _) => Err(Errno::OPNOTSUPP.into()),
@@ -81,7 +81,9 @@ impl Request<'_> {
     /// A datagram socket, even of a pair, can send to any named socket.
     pub(super) fn socket_pair(&self, family: i32, kind: i32) -> Answered {
         match (family, kind & TYPE_MASK) {
-            (libc::AF_UNIX, libc::SOCK_STREAM | libc::SOCK_SEQPACKET) => Ok(Answer::Continue),
+            (libc::AF_UNIX, libc::SOCK_STREAM | libc::SOCK_SEQPACKET) => {
+                Ok(SyscallResult::Continue)
+            }
             _ => Err(Errno::ACCESS.into()),
         }
     }
@@ -93,7 +95,8 @@ impl Request<'_> {
                 self.connect_in_own_network(socket, address)
             }
             Address::Other if self.has_own_network() => {
-                Ok(rustix::net::connect_unspec(self.take_socket(socket)?).map(|()| Answer::Done)?)
+                Ok(rustix::net::connect_unspec(self.take_socket(socket)?)
+                    .map(|()| SyscallResult::Done)?)
             }
             Address::Internet(address) if self.is_decoy(socket)? => {
                 self.connect_datagram(socket, address)
@@ -120,7 +123,7 @@ impl Request<'_> {
                 self.bind_unix(socket, &path)
             }
             // Landlock and the mounts decide where a socket file may be made, whatever the address is by then.
-            _ if self.has_own_network() => Ok(Answer::Continue),
+            _ if self.has_own_network() => Ok(SyscallResult::Continue),
             // Libraries find out whether there is IPv6 by binding to `::1`.
             Address::Internet(address) if address == (Ipv6Addr::LOCALHOST, 0).into() => {
                 Err(Errno::ADDRNOTAVAIL.into())
@@ -129,7 +132,7 @@ impl Request<'_> {
                 self.bind_decoy(socket)
             }
             Address::Internet(address) if self.is_decoy(socket)? => {
-                Err(Refusal::Denied(Denial::Udp { address: address.to_string() }))
+                Err(FileRefusal::Denied(Denial::Udp { address: address.to_string() }))
             }
             Address::Internet(address) if is_local(address.ip()) => {
                 self.bind_in_disguise(socket, address)
@@ -159,10 +162,10 @@ impl Request<'_> {
             Address::Internet(address)
                 if !(self.has_own_network() && address.ip().is_loopback()) =>
             {
-                Err(Refusal::Denied(Denial::Udp { address: address.to_string() }))
+                Err(FileRefusal::Denied(Denial::Udp { address: address.to_string() }))
             }
             // No socket of the job's can send to a name in the file system.
-            _ if self.has_own_network() => Ok(Answer::Continue),
+            _ if self.has_own_network() => Ok(SyscallResult::Continue),
             _ => Err(Errno::ACCESS.into()),
         }
     }
@@ -186,7 +189,7 @@ impl Request<'_> {
         &self,
         connect: impl FnOnce() -> Result<(), Errno> + Send + 'static,
     ) -> Answered {
-        self.on_own_thread(|_| Ok(connect().map(|()| Answer::Done)?))
+        self.on_own_thread(|_| Ok(connect().map(|()| SyscallResult::Done)?))
     }
 
     fn connect_in_own_network(&self, socket: i32, address: SocketAddr) -> Answered {
@@ -231,7 +234,7 @@ impl Request<'_> {
     /// Another call of the project may serve it, or a person may grant it.
     fn connect_to_local_port(&self, socket: i32, names: &[String], port: u16) -> Answered {
         let denial = self.denied_connection(names, port);
-        let refuse = |request: &Request<'_>| {
+        let refuse = |request: &BrokeredCall<'_>| {
             request.note(denial);
             Err(Errno::CONNREFUSED.into())
         };
@@ -276,7 +279,7 @@ impl Request<'_> {
         if self.names_of(address.ip()).len() > 1 || is_local(address.ip()) {
             return Err(Errno::ACCESS.into());
         }
-        Err(Refusal::Denied(Denial::Udp { address: address.to_string() }))
+        Err(FileRefusal::Denied(Denial::Udp { address: address.to_string() }))
     }
 
     fn connect_stream(&self, socket: i32, address: SocketAddr) -> Answered {
@@ -295,7 +298,7 @@ impl Request<'_> {
             None if is_local(address.ip()) => {
                 return self.connect_to_local_port(socket, &names, port);
             }
-            None => return Err(Refusal::Denied(self.denied_connection(&names, port))),
+            None => return Err(FileRefusal::Denied(self.denied_connection(&names, port))),
         }
         names.truncate(MAX_ALIASES);
         let (near, mut far) = loopback_pair()?;
@@ -321,7 +324,7 @@ impl Request<'_> {
         let flags = self.task.descriptor_flags(socket).ok_or(Errno::BADF)?;
         rustix::io::ioctl_fionbio(replacement, flags.contains(OFlags::NONBLOCK))?;
         self.broker.listener.replace_descriptor(self.call, socket, replacement, flags)?;
-        Ok(Answer::Done)
+        Ok(SyscallResult::Done)
     }
 
     fn read_address(&self, address: AddressArgument) -> Result<Address, Errno> {

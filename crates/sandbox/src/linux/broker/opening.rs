@@ -9,7 +9,7 @@ use super::super::context::Sandbox;
 use super::super::helpers::HelperCall;
 use super::super::home_paths;
 use super::super::landlock::ABI_WITH_TRUNCATE;
-use super::super::listener::Answer;
+use super::super::listener::SyscallResult;
 use super::super::names::HOSTS_FILE;
 use super::super::sys;
 use super::super::syscall::PathArgument;
@@ -17,20 +17,20 @@ use super::super::tree::lock;
 use super::descriptors::hand_over;
 use super::paths::{Located, Target};
 use super::places::Place;
-use super::request::{Answered, Request};
+use super::request::{Answered, BrokeredCall};
 use crate::job::Wish;
 use skillcage_base::Last;
-use skillcage_files::{Operation, Refusal, in_memory, open_filtered, open_to_read};
+use skillcage_files::{FileRefusal, Operation, in_memory, open_filtered, open_to_read};
 use skillcage_grants::system::{DEVICES, is_system};
 use skillcage_grants::{Denial, FileReason};
 
 const MAX_READS: usize = 2000;
 
-impl Request<'_> {
+impl BrokeredCall<'_> {
     pub(super) fn open(&self, argument: PathArgument, flags: OFlags, mode: Mode) -> Answered {
         if flags.contains(OFlags::PATH) {
             self.bring_spelled_from_cache(argument.dir, &self.task.read_path(argument.address)?);
-            return Ok(Answer::Continue);
+            return Ok(SyscallResult::Continue);
         }
         // Landlock asks for no right when the access mode is 3, nor before ABI 3 for truncating
         // a file that is opened to read.
@@ -57,7 +57,7 @@ impl Request<'_> {
         }
         let target = match located {
             Located::Named(target) => target,
-            _ if flags.contains(OFlags::WRONLY) => return Ok(Answer::Continue),
+            _ if flags.contains(OFlags::WRONLY) => return Ok(SyscallResult::Continue),
             Located::Unnamed(link) => return self.reopen(&link, flags),
             Located::Nothing => return Err(Errno::NOENT.into()),
         };
@@ -78,7 +78,7 @@ impl Request<'_> {
             return answered;
         } else if DEVICES.iter().any(|device| path == Path::new(device)) {
             return if flags.contains(OFlags::WRONLY) {
-                Ok(Answer::Continue)
+                Ok(SyscallResult::Continue)
             } else {
                 self.open_for_job(path, flags, mode)
             };
@@ -112,7 +112,7 @@ impl Request<'_> {
             return None;
         }
         match self.open_covered(&path, flags) {
-            Err(Refusal::Os(Errno::LOOP | Errno::NOENT)) => None,
+            Err(FileRefusal::Os(Errno::LOOP | Errno::NOENT)) => None,
             answered => Some(answered),
         }
     }
@@ -120,7 +120,7 @@ impl Request<'_> {
     fn open_covered(&self, path: &Path, flags: OFlags) -> Answered {
         // The flags are a register, and with this one no file's content can be had.
         if flags.contains(OFlags::DIRECTORY) && path.is_dir() {
-            Ok(Answer::Continue)
+            Ok(SyscallResult::Continue)
         } else {
             self.open_for_job(path, flags, Mode::empty())
         }
@@ -134,7 +134,7 @@ impl Request<'_> {
         let is_listing =
             flags.contains(OFlags::DIRECTORY) && self.sandbox.access.rules.in_project(path);
         let decided = self.check_read(path).inspect(|()| self.record_read(path));
-        if let Err(Refusal::Denied(Denial::Read { reason, .. })) = &decided
+        if let Err(FileRefusal::Denied(Denial::Read { reason, .. })) = &decided
             && self.may_be_own(path, reason)
             && let Ok(answer) = self.open_real(path, &self.real_path(path), flags, Mode::empty())
         {
@@ -179,7 +179,7 @@ impl Request<'_> {
             }
             Err(_) if path.symlink_metadata().is_err() => return Err(Errno::NOENT.into()),
             // Tools that look for a `.env` go on if it is empty, and stop if it is closed.
-            Err(Refusal::Denied(denial @ Denial::Read { reason: FileReason::Secret, .. })) => {
+            Err(FileRefusal::Denied(denial @ Denial::Read { reason: FileReason::Secret, .. })) => {
                 return self.ask_caller(Wish::Secret(path.into()), move |request, granted| {
                     let Some(file) = granted else {
                         request.note(denial);
@@ -210,8 +210,8 @@ impl Request<'_> {
     fn open_to_write(&self, path: &Path, flags: OFlags, mode: Mode) -> Answered {
         self.begin_change()?;
         match (self.place_of(path), &self.sandbox.private_view) {
-            _ if path.starts_with("/proc") => Err(Refusal::write(path)(FileReason::Reserved)),
-            (Place::Own, None) if flags.contains(OFlags::WRONLY) => Ok(Answer::Continue),
+            _ if path.starts_with("/proc") => Err(FileRefusal::write(path)(FileReason::Reserved)),
+            (Place::Own, None) if flags.contains(OFlags::WRONLY) => Ok(SyscallResult::Continue),
             // Callers fall back on a named file, which can be checked.
             _ if flags.contains(OFlags::TMPFILE) => Err(Errno::OPNOTSUPP.into()),
             (Place::Real(real), _) => self.open_real(path, &real, flags, mode),
@@ -228,11 +228,13 @@ impl Request<'_> {
     fn record_read(&self, path: &Path) {
         if self.sandbox.spec.records_reads && !is_system(path) && path.exists() {
             let reads = &mut lock(&self.broker.state.tree).reads;
-            reads.extend((reads.len() < MAX_READS).then(|| path.display().to_string()));
+            if reads.len() < MAX_READS {
+                reads.insert(path.display().to_string());
+            }
         }
     }
 
-    pub(super) fn check_read(&self, path: &Path) -> Result<(), Refusal> {
+    pub(super) fn check_read(&self, path: &Path) -> Result<(), FileRefusal> {
         let (access, real) = (&self.sandbox.access, self.real_path(path));
         let is_previews_own = |reason: &FileReason| match reason {
             _ if self.sandbox.is_live => false,
@@ -246,7 +248,8 @@ impl Request<'_> {
                 .may_read(&real)
                 .or_else(|reason| if is_previews_own(&reason) { Ok(()) } else { Err(reason) }),
         };
-        self.check_process_file(path).unwrap_or_else(|| may_read().map_err(Refusal::read(&real)))
+        self.check_process_file(path)
+            .unwrap_or_else(|| may_read().map_err(FileRefusal::read(&real)))
     }
 
     /// Root is used to reading and writing other users' files, as in a container's bind mount.
@@ -268,7 +271,9 @@ impl Request<'_> {
 
     /// `stat` and `access`, which are always allowed.
     pub(super) fn inspect(&self, argument: PathArgument, access: Access) -> Answered {
-        let Ok(path) = self.task.read_path(argument.address) else { return Ok(Answer::Continue) };
+        let Ok(path) = self.task.read_path(argument.address) else {
+            return Ok(SyscallResult::Continue);
+        };
         self.bring_spelled_from_cache(argument.dir, &path);
         if path.starts_with(&self.sandbox.home) && !path.exists() && !self.update_link(&path) {
             self.note_missed(&path);
@@ -281,7 +286,7 @@ impl Request<'_> {
                 .ok()
                 .flatten()
                 .is_some_and(|target| self.is_writable_but_for_mount(&target.path, access));
-        Ok(if is_asked_in_vain { Answer::Done } else { Answer::Continue })
+        Ok(if is_asked_in_vain { SyscallResult::Done } else { SyscallResult::Continue })
     }
 
     /// The skill's own home would pass for the user's.
@@ -333,13 +338,13 @@ impl Request<'_> {
             }
         }
         .set_len(length)?;
-        Ok(Answer::Done)
+        Ok(SyscallResult::Done)
     }
 
     /// Landlock decides. This only explains a refusal, and hands a WASM helper to the tracer.
     pub(super) fn execute(&self, argument: PathArgument, argv: u64, env: u64) -> Answered {
         let Ok(Some(Target { path, is_missing, .. })) = self.target(argument, Last::Follow) else {
-            return Ok(Answer::Continue);
+            return Ok(SyscallResult::Continue);
         };
         self.update_drafts();
         self.broker.caller.wait_until_files_are_closed();
@@ -353,22 +358,22 @@ impl Request<'_> {
             return Err(Errno::NOEXEC.into());
         } else if path.is_file() && rustix::fs::access(&path, Access::EXEC_OK).is_ok() {
             let readable = self.check_read(&path).map_err(|refusal| match refusal {
-                Refusal::Denied(Denial::Read { reason, .. }) => reason,
+                FileRefusal::Denied(Denial::Read { reason, .. }) => reason,
                 _ => FileReason::NotGranted,
             });
             let reason = match readable {
-                Ok(()) if self.sandbox.is_covered(&path) => return Ok(Answer::Continue),
+                Ok(()) if self.sandbox.is_covered(&path) => return Ok(SyscallResult::Continue),
                 Ok(()) if is_system(&path) && !self.sandbox.access.rules.in_project(&path) => {
                     FileReason::NotGranted
                 }
                 Ok(()) => FileReason::NewProgram,
                 Err(reason) => reason,
             };
-            return Err(Refusal::Denied(Denial::Execute {
+            return Err(FileRefusal::Denied(Denial::Execute {
                 path: path.display().to_string(),
                 reason,
             }));
         }
-        Ok(Answer::Continue)
+        Ok(SyscallResult::Continue)
     }
 }

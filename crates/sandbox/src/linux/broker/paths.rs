@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use skillcage_base::{Last, resolve};
 
 use super::super::syscall::PathArgument;
-use super::request::Request;
+use super::request::BrokeredCall;
 
 pub(super) struct Target {
     /// Absolute and without links.
@@ -29,7 +29,7 @@ pub(super) enum Located {
     Nothing,
 }
 
-impl Request<'_> {
+impl BrokeredCall<'_> {
     /// The absolute path that it spells, if it has no `..`. It may have links.
     pub(super) fn plain_path(&self, dir: i32, spelled: &Path) -> Option<PathBuf> {
         let base = if spelled.is_absolute() {

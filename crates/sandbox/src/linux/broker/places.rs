@@ -14,7 +14,7 @@ use skillcage_files::Entry;
 use super::super::own_home::mount_of;
 use super::super::tree::lock;
 use super::super::view::{Shown, inside, outside};
-use super::request::Request;
+use super::request::BrokeredCall;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Place {
@@ -26,7 +26,7 @@ pub(super) enum Place {
     Real(PathBuf),
 }
 
-impl Request<'_> {
+impl BrokeredCall<'_> {
     /// The real path with the same name, for one that lies in the skill's own home.
     pub(super) fn in_real_home(&self, path: &Path) -> Option<PathBuf> {
         let relative = path.strip_prefix(&self.sandbox.home).ok()?;
@@ -38,7 +38,7 @@ impl Request<'_> {
     /// The same, unless the name is the skill's own.
     fn stands_for(&self, path: &Path) -> Option<PathBuf> {
         let rules = &self.sandbox.access.rules;
-        let is_made = |real: &PathBuf| self.sandbox.made.iter().any(|made| is_within(&real, made));
+        let is_made = |real: &PathBuf| self.sandbox.made.iter().any(|made| is_within(real, made));
         self.in_real_home(path).filter(|real| {
             *real != rules.home && (!rules.is_skills_own_in_home(real) || is_made(real))
         })

@@ -7,18 +7,18 @@ use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::process::{Pid, getpgid};
 
-use super::super::listener::Answer;
+use super::super::listener::SyscallResult;
 use super::super::tree::lock;
-use super::request::{Answered, Request};
-use skillcage_files::Refusal;
+use super::request::{Answered, BrokeredCall};
+use skillcage_files::FileRefusal;
 use skillcage_grants::{Denial, FileReason};
 
-impl Request<'_> {
+impl BrokeredCall<'_> {
     /// A process id is a register, so the kernel may continue.
-    pub(super) fn act_on_process(&self, id: i32, if_exited: Answer) -> Answered {
+    pub(super) fn act_on_process(&self, id: i32, if_exited: SyscallResult) -> Answered {
         let tree = lock(&self.broker.state.tree);
         if id == 0 || tree.tasks.contains(&id) {
-            Ok(Answer::Continue)
+            Ok(SyscallResult::Continue)
         } else if !Path::new(&format!("/proc/{id}")).exists() {
             Err(Errno::SRCH.into())
         } else if tree.exited.contains(&id) {
@@ -41,7 +41,7 @@ impl Request<'_> {
     /// Threads share their umask, so what is known of any other may be outdated too.
     pub(super) fn set_umask(&self) -> Answered {
         lock(&self.broker.state.tree).umasks = Some(HashMap::new());
-        Ok(Answer::Continue)
+        Ok(SyscallResult::Continue)
     }
 
     /// `mode` without the bits of the calling thread's umask.
@@ -56,7 +56,7 @@ impl Request<'_> {
     /// As for `kill`: a negative id is a process group.
     pub(super) fn signal(&self, id: i32) -> Answered {
         if id >= 0 {
-            return self.act_on_process(id, Answer::Done);
+            return self.act_on_process(id, SyscallResult::Done);
         }
         // The job began a session of its own, so no outsider can be in a group with one of its processes.
         let is_in_group = |pid: &i32| {
@@ -64,13 +64,13 @@ impl Request<'_> {
                 .is_ok_and(|group| Some(group.as_raw_nonzero().get()) == id.checked_neg())
         };
         match id != -1 && lock(&self.broker.state.tree).processes.iter().any(is_in_group) {
-            true => Ok(Answer::Continue),
+            true => Ok(SyscallResult::Continue),
             false => Err(Errno::SRCH.into()),
         }
     }
 
     /// The verdict on `/proc` itself and on the files of a process. `None` for any other path.
-    pub(super) fn check_process_file(&self, path: &Path) -> Option<Result<(), Refusal>> {
+    pub(super) fn check_process_file(&self, path: &Path) -> Option<Result<(), FileRefusal>> {
         let mut parts = path.strip_prefix("/proc").ok()?.iter();
         let Some(first) = parts.next() else { return Some(Ok(())) };
         if first == "sysvipc" && self.sandbox.private_view.is_some() {
@@ -82,9 +82,9 @@ impl Request<'_> {
         Some(if tree.exited.contains(&id) || (is_private && !tree.tasks.contains(&id)) {
             Err(Errno::NOENT.into())
         } else if !tree.tasks.contains(&id) {
-            Err(Refusal::Denied(Denial::OtherProcess))
+            Err(FileRefusal::Denied(Denial::OtherProcess))
         } else if parts.any(|part| part == "mem" || (part == "net" && !is_private)) {
-            Err(Refusal::read(path)(FileReason::Reserved))
+            Err(FileRefusal::read(path)(FileReason::Reserved))
         } else {
             Ok(())
         })

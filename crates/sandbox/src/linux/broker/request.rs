@@ -7,22 +7,22 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use rustix::io::Errno;
-use skillcage_files::Refusal;
+use skillcage_files::FileRefusal;
 use skillcage_grants::Denial;
 
 use super::super::channel;
+use super::super::channel::GatewayMessage;
 use super::super::context::Sandbox;
-use super::super::gate::Gate;
-use super::super::listener::{Answer, Call, Listener};
+use super::super::gate::OutputGate;
+use super::super::listener::{Listener, Notification, SyscallResult};
 use super::super::real_files::Caller;
-use super::super::session::GatewayMessage;
 use super::super::task::Task;
 use super::super::tree::{JobState, lock};
-use super::servers::Servers;
+use super::job_servers::JobServers;
 
 const MAX_REMEMBERED_SOCKETS: usize = 4096;
 
-pub(super) type Answered = Result<Answer, Refusal>;
+pub(super) type Answered = Result<SyscallResult, FileRefusal>;
 
 /// Sockets of the broker's making, by the text of their link under `/proc`.
 #[derive(Default)]
@@ -34,7 +34,10 @@ pub(super) struct Sockets {
     pub listening: HashSet<PathBuf>,
 }
 
-pub(super) fn remember(set: &mut HashSet<PathBuf>, socket: BorrowedFd<'_>) -> Result<(), Refusal> {
+pub(super) fn remember(
+    set: &mut HashSet<PathBuf>,
+    socket: BorrowedFd<'_>,
+) -> Result<(), FileRefusal> {
     if set.len() >= MAX_REMEMBERED_SOCKETS {
         set.clear();
     }
@@ -55,8 +58,8 @@ pub(in super::super) struct Broker {
     /// Carries connections to granted hosts to the caller.
     pub(super) gateway: OwnedFd,
     pub(super) sockets: Mutex<Sockets>,
-    pub(super) servers: Mutex<Servers>,
-    pub(super) gate: Gate,
+    pub(super) servers: Mutex<JobServers>,
+    pub(super) gate: OutputGate,
     /// The pseudo-terminals that the job has made, each with a handle on that very one.
     pub(super) terminals: Mutex<std::collections::HashMap<PathBuf, OwnedFd>>,
     /// Carries out a live call's writes.
@@ -70,7 +73,7 @@ impl Broker {
         listener: Listener,
         gateway: OwnedFd,
         caller: Arc<Caller>,
-        gate: Gate,
+        gate: OutputGate,
     ) -> Self {
         Self {
             sandbox,
@@ -86,29 +89,29 @@ impl Broker {
     }
 }
 
-pub(super) struct Request<'a> {
+pub(super) struct BrokeredCall<'a> {
     pub broker: &'a Arc<Broker>,
     pub sandbox: &'a Sandbox,
-    pub call: &'a Call,
+    pub call: &'a Notification,
     pub task: Task,
 }
 
-impl Request<'_> {
+impl BrokeredCall<'_> {
     /// Call it between reading a path and changing what is there.
-    pub(super) fn begin_change(&self) -> Result<(), Refusal> {
+    pub(super) fn begin_change(&self) -> Result<(), FileRefusal> {
         self.sandbox.has_written.store(true, std::sync::atomic::Ordering::Relaxed);
         Ok(self.broker.listener.require_waiting(self.call)?)
     }
 
     pub(super) fn answer(&self, answered: Answered) {
         let answer = answered.unwrap_or_else(|refusal| match refusal {
-            Refusal::Os(errno) => Answer::Fail(errno),
-            Refusal::Denied(denial) => {
+            FileRefusal::Os(errno) => SyscallResult::Fail(errno),
+            FileRefusal::Denied(denial) => {
                 self.note(denial);
-                Answer::Fail(Errno::ACCESS)
+                SyscallResult::Fail(Errno::ACCESS)
             }
         });
-        let _handing_over = matches!(answer, Answer::Descriptor { .. })
+        let _handing_over = matches!(answer, SyscallResult::Descriptor { .. })
             .then(|| lock(&self.broker.state.handing_over));
         self.broker.listener.answer(self.call, answer);
     }

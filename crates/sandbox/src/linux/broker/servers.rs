@@ -4,78 +4,33 @@
 //! machine's, so each one really listens at a random address of the loopback, and only believes that it
 //! has the port that it asked for. No program that connects to `localhost` can meet it by chance.
 
-use std::collections::{HashMap, HashSet};
+use super::job_servers::bound_socket;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::Builder;
 
 use rustix::io::Errno;
 use rustix::net::sockopt::{ipv6_v6only, set_socket_reuseaddr, socket_domain};
-use rustix::net::{
-    AddressFamily, SocketFlags, SocketType, accept_with, bind, getsockname, listen, socket_with,
-};
+use rustix::net::{AddressFamily, SocketFlags, accept_with, getsockname, listen};
 use skillcage_grants::Denial;
 
 use super::super::channel;
-use super::super::listener::Answer;
-use super::super::session::GatewayMessage;
+use super::super::channel::GatewayMessage;
+use super::super::listener::SyscallResult;
 use super::super::tree::lock;
-use super::request::{Answered, Broker, Request, link_text, remember};
+use super::job_servers::Disguise;
+use super::job_servers::JobServers;
+use super::job_servers::Listening;
+use super::request::{Answered, Broker, BrokeredCall, link_text, remember};
 
 pub(super) const BACKLOG: i32 = 4096;
 const MAX_OFFERS: usize = 64;
 /// Each holds a descriptor of the supervisor's, so past this many the closed ones are forgotten.
 const MAX_REMEMBERED: usize = 256;
 
-/// The job's TCP servers.
-#[derive(Default)]
-pub(super) struct Servers {
-    /// By the port that the job knows, and whether that is one of IPv6.
-    by_port: HashMap<(u16, bool), Listening>,
-    /// Those that the job has asked for by number.
-    pub fixed_ports: HashSet<u16>,
-    offered_ports: HashSet<u16>,
-}
-
-struct Listening {
-    real: SocketAddr,
-    /// Present in the brokered view.
-    disguise: Option<Disguise>,
-}
-
-struct Disguise {
-    /// The address that the job has asked for.
-    known: SocketAddr,
-    /// The text of the socket's link under `/proc`.
-    socket: PathBuf,
-    /// Holds the real port after the job has closed it, so that no other program's server can take its place.
-    reservation: OwnedFd,
-}
-
-impl Servers {
-    /// Where a connection to this port goes.
-    pub(super) fn real_address(&self, port: u16, prefers_ipv6: bool) -> Option<SocketAddr> {
-        let found = |is_ipv6| self.by_port.get(&(port, is_ipv6)).map(|server| server.real);
-        found(prefers_ipv6).or_else(|| found(!prefers_ipv6))
-    }
-}
-
-impl Listening {
-    /// The kernel lets a socket share an address with any other but one that listens.
-    fn is_open(&self) -> bool {
-        self.disguise.as_ref().is_none_or(|Disguise { reservation, .. }| {
-            let _ = set_socket_reuseaddr(reservation, true);
-            let is_taken = bound_socket(self.real).is_err();
-            let _ = set_socket_reuseaddr(reservation, false);
-            is_taken
-        })
-    }
-}
-
-impl Request<'_> {
+impl BrokeredCall<'_> {
     /// For the brokered view. The new socket listens at once, since the broker cannot reach it after the swap.
     pub(super) fn bind_in_disguise(&self, socket: i32, mut known: SocketAddr) -> Answered {
         if known.port() == 0 {
@@ -102,14 +57,14 @@ impl Request<'_> {
 
     /// `getsockname`, in the brokered view. `length` is the place of the buffer's size.
     pub(super) fn tell_own_address(&self, socket: i32, buffer: u64, length: u64) -> Answered {
-        let Some(known) = self.known_address(socket)? else { return Ok(Answer::Continue) };
+        let Some(known) = self.known_address(socket)? else { return Ok(SyscallResult::Continue) };
         let (bytes, mut size) = (encoded(known), [0; 4]);
         self.task.read(length, &mut size)?;
         let room = bytes.len().min(u32::from_ne_bytes(size) as usize);
         self.broker.listener.require_waiting(self.call)?;
         self.task.write(buffer, bytes.split_at(room).0)?;
         self.task.write(length, &u32::try_from(bytes.len()).unwrap_or(0).to_ne_bytes())?;
-        Ok(Answer::Done)
+        Ok(SyscallResult::Done)
     }
 
     fn known_address(&self, socket: i32) -> Result<Option<SocketAddr>, Errno> {
@@ -134,13 +89,13 @@ impl Request<'_> {
         if let Some(known) = self.known_address(socket)? {
             self.offer_server(known.port())?;
         }
-        Ok(Answer::Done)
+        Ok(SyscallResult::Done)
     }
 
     fn listen_in_own_network(&self, socket: i32) -> Answered {
         let taken = self.take_socket(socket)?;
         if socket_domain(&taken)? == AddressFamily::UNIX {
-            return Ok(Answer::Continue);
+            return Ok(SyscallResult::Continue);
         }
         // A socket that was never bound gets its port here.
         listen(&taken, BACKLOG)?;
@@ -156,7 +111,7 @@ impl Request<'_> {
         }
         lock(&self.broker.servers).by_port.insert(key, Listening { real, disguise: None });
         self.offer_server(real.port())?;
-        Ok(Answer::Done)
+        Ok(SyscallResult::Done)
     }
 
     fn offer_server(&self, port: u16) -> io::Result<()> {
@@ -164,7 +119,8 @@ impl Request<'_> {
         lock(&self.broker.state.denied).list.retain(|attempt| {
             !matches!(&attempt.denial, Denial::Connect { port: Some(tried), .. } if *tried == port && attempt.denial.is_local())
         });
-        let Servers { offered_ports: offered, fixed_ports, .. } = &mut *lock(&self.broker.servers);
+        let JobServers { offered_ports: offered, fixed_ports, .. } =
+            &mut *lock(&self.broker.servers);
         if offered.len() >= MAX_OFFERS || !offered.insert(port) {
             return Ok(());
         }
@@ -198,13 +154,6 @@ fn relay(listener: &OwnedFd, broker: &Broker, port: u16) -> io::Result<()> {
             broker.gate.join(inner.into(), outer)?;
         }
     }
-}
-
-fn bound_socket(address: SocketAddr) -> Result<OwnedFd, Errno> {
-    let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
-    let socket = socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-    set_socket_reuseaddr(&socket, true)?;
-    bind(&socket, &address).map(|()| socket)
 }
 
 /// IPv6 has only one loopback address, so its sockets get one of IPv4's.

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
-use skillcage_files::{Operation, Refusal};
+use skillcage_files::{FileRefusal, Operation};
 
 use super::super::context::Sandbox;
 use super::super::real_files::Caller;
 use super::super::tree::lock;
 use super::super::view::outside;
-use super::request::{Request, link_text};
+use super::request::{BrokeredCall, link_text};
 
-impl Request<'_> {
+impl BrokeredCall<'_> {
     /// Call it after the caller has changed `real`, or its draft.
     pub(super) fn update_view(&self, real: &Path, is_draft: bool) {
         update_view(self.sandbox, &self.broker.caller, real, is_draft);
@@ -81,7 +81,7 @@ pub(in super::super) fn update_view(
 fn source_of(caller: &Caller, real: &Path) -> Option<PathBuf> {
     match caller.perform(&Operation::open(real, OFlags::RDONLY, 0)) {
         Ok(opened) if opened.is_draft => link_text(opened.file?.as_fd()).ok(),
-        Ok(_) | Err(Refusal::Os(Errno::LOOP)) => Some(real.to_owned()),
+        Ok(_) | Err(FileRefusal::Os(Errno::LOOP)) => Some(real.to_owned()),
         Err(_) => caller
             .perform(&Operation::CheckSocket { path: real.into() })
             .ok()

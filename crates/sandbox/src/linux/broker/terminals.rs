@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 
-use super::super::listener::Answer;
+use super::super::listener::SyscallResult;
 use super::super::tree::lock;
-use super::request::{Answered, Request};
+use super::request::{Answered, BrokeredCall};
 
 const MAX_TERMINALS: usize = 256;
 
-impl Request<'_> {
+impl BrokeredCall<'_> {
     /// `None` if the path is no terminal.
     pub(super) fn open_terminal(&self, path: &Path, open_flags: OFlags) -> Option<Answered> {
         let flags =
@@ -28,7 +28,7 @@ impl Request<'_> {
                 open(format!("/proc/self/fd/{}", handle.as_raw_fd()), flags, Mode::empty())
             });
             return Some(
-                file.map(|file| Answer::Descriptor { file, open_flags }).map_err(Into::into),
+                file.map(|file| SyscallResult::Descriptor { file, open_flags }).map_err(Into::into),
             );
         }
         let mut make = || {
@@ -52,6 +52,6 @@ impl Request<'_> {
                 Mode::empty(),
             ),
         };
-        Some(file.map(|file| Answer::Descriptor { file, open_flags }).map_err(Into::into))
+        Some(file.map(|file| SyscallResult::Descriptor { file, open_flags }).map_err(Into::into))
     }
 }

@@ -5,9 +5,9 @@ use std::path::Path;
 use skillcage_base::Last;
 
 use super::super::tree::lock;
-use super::request::Request;
+use super::request::BrokeredCall;
 
-impl Request<'_> {
+impl BrokeredCall<'_> {
     fn copies_caches(&self) -> bool {
         self.sandbox.private_view.is_none() && !self.sandbox.access.rules.caches.is_empty()
     }

@@ -9,19 +9,19 @@ use rustix::net::{
     AddressFamily, SocketAddrUnix, SocketFlags, SocketType, bind, connect, listen, socket_with,
 };
 
-use super::super::listener::Answer;
+use super::super::listener::SyscallResult;
 use super::super::sys;
 use super::super::tree::lock;
 use super::places::Place;
-use super::request::{Answered, Request, remember};
+use super::request::{Answered, BrokeredCall, remember};
 use super::servers::BACKLOG;
 use crate::Service;
 use crate::job::Wish;
 use skillcage_base::Last;
-use skillcage_files::{Operation, Refusal};
+use skillcage_files::{FileRefusal, Operation};
 use skillcage_grants::Denial;
 
-impl Request<'_> {
+impl BrokeredCall<'_> {
     pub(super) fn connect_unix(&self, socket: i32, spelled: &Path) -> Answered {
         let abstract_name = spelled.as_os_str().as_encoded_bytes().strip_prefix(b"\0");
         if let Some(service) = abstract_name.and_then(Service::with_socket_name) {
@@ -56,7 +56,7 @@ impl Request<'_> {
             }
         };
         if !is_own && !self.sandbox.spec.sockets.contains(&path) {
-            return self.connect_if_agreed(socket, path, |_| Refusal::Denied(denial));
+            return self.connect_if_agreed(socket, path, |_| FileRefusal::Denied(denial));
         } else if self.has_own_network() {
             let taken = self.take_socket(socket)?;
             return self.answer_later(move || {
@@ -78,7 +78,7 @@ impl Request<'_> {
         &self,
         socket: i32,
         path: PathBuf,
-        refusal: impl FnOnce(&Request<'_>) -> Refusal + Send + 'static,
+        refusal: impl FnOnce(&BrokeredCall<'_>) -> FileRefusal + Send + 'static,
     ) -> Answered {
         let wish = Wish::Socket(self.real_path(&path).as_path().into());
         self.ask_caller(wish, move |request, granted| match granted {
@@ -100,7 +100,7 @@ impl Request<'_> {
                 performed.file.ok_or(Errno::IO)?.into()
             }
             // Landlock decides where a socket file may be made.
-            _ if self.has_own_network() => return Ok(Answer::Continue),
+            _ if self.has_own_network() => return Ok(SyscallResult::Continue),
             _ => {
                 let (address, listening) = (SocketAddrUnix::new(&path)?, new_socket()?);
                 // Servers read their address back, so it must be the whole path, which the job could
@@ -118,9 +118,9 @@ impl Request<'_> {
         self.swap(socket, listening.as_fd())
     }
 
-    fn socket_path(&self, spelled: &Path, last: Last) -> Result<PathBuf, Refusal> {
+    fn socket_path(&self, spelled: &Path, last: Last) -> Result<PathBuf, FileRefusal> {
         if let Some(name) = spelled.to_string_lossy().strip_prefix('\0') {
-            return Err(Refusal::Denied(Denial::UnixSocket { path: format!("@{name}") }));
+            return Err(FileRefusal::Denied(Denial::UnixSocket { path: format!("@{name}") }));
         }
         Ok(self.resolve(libc::AT_FDCWD, spelled, last)?.ok_or(Errno::NOENT)?.path)
     }

@@ -6,18 +6,18 @@ use std::sync::Arc;
 use rustix::io::Errno;
 
 use super::super::channel;
-use super::super::listener::Answer;
-use super::super::session::GatewayMessage;
+use super::super::channel::GatewayMessage;
+use super::super::listener::SyscallResult;
 use super::super::task::Task;
-use super::request::{Answered, Request};
+use super::request::{Answered, BrokeredCall};
 use crate::job::Wish;
 
-impl Request<'_> {
+impl BrokeredCall<'_> {
     /// `then` gets the file or connection, if the caller grants it. The caller may wait for a person.
     pub(super) fn ask_caller(
         &self,
         wish: Wish,
-        then: impl FnOnce(&Request<'_>, Option<OwnedFd>) -> Answered + Send + 'static,
+        then: impl FnOnce(&BrokeredCall<'_>, Option<OwnedFd>) -> Answered + Send + 'static,
     ) -> Answered {
         if matches!(wish, Wish::Secret(_) | Wish::Socket(_)) && !self.sandbox.spec.is_agents_shell {
             return then(self, None);
@@ -35,15 +35,15 @@ impl Request<'_> {
     /// For an answer that may take long, since the job's other calls must go on meanwhile.
     pub(super) fn on_own_thread(
         &self,
-        work: impl FnOnce(&Request<'_>) -> Answered + Send + 'static,
+        work: impl FnOnce(&BrokeredCall<'_>) -> Answered + Send + 'static,
     ) -> Answered {
         let (broker, call) = (Arc::clone(self.broker), *self.call);
         let answer = move || {
             let (broker, sandbox, task) = (&broker, &*broker.sandbox, Task(call.task));
-            let request = Request { broker, sandbox, call: &call, task };
+            let request = BrokeredCall { broker, sandbox, call: &call, task };
             request.answer(work(&request));
         };
         std::thread::Builder::new().spawn(answer).map_err(|_| Errno::AGAIN)?;
-        Ok(Answer::Later)
+        Ok(SyscallResult::Later)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::super::definition::Child::{Absent, Field};
-use super::super::definition::{Definition, Habit, Modules, Role, RoleRow, Shape};
+use super::super::definition::{Definition, Habit, Modules, NodeShape, Role, RoleRow};
 use super::super::syntax::Binding;
 
 pub(in super::super) static GO: Definition = Definition {
@@ -17,33 +17,33 @@ pub(in super::super) static GO: Definition = Definition {
 };
 
 #[rustfmt::skip]
-const SHAPES: &[(&str, Shape)] = &[
-    ("interpreted_string_literal_content raw_string_literal_content escape_sequence type_declaration", Shape::Ignored),
-    ("identifier", Shape::Name),
-    ("int_literal", Shape::Word),
-    ("interpreted_string_literal raw_string_literal", Shape::Text),
-    ("selector_expression", Shape::Member { object: Field("operand"), name: Field("field") }),
-    ("qualified_type", Shape::Member { object: Field("package"), name: Field("name") }),
-    ("package_identifier", Shape::Name),
-    ("index_expression", Shape::Index { object: Field("operand"), key: Field("index") }),
-    ("call_expression", Shape::Call { receiver: Absent, callee: Field("function"), arguments: Field("arguments"), block: Absent }),
-    ("argument_list", Shape::Arguments),
-    ("keyed_element", Shape::Keyed { key: Field("key"), value: Field("value") }),
-    ("expression_list", Shape::List),
-    ("literal_value", Shape::Record),
-    ("binary_expression", Shape::Operation),
-    ("block statement_list", Shape::Block),
-    ("if_statement for_statement expression_case default_case", Shape::Branch),
-    ("short_var_declaration", Shape::Assign { target: Field("left"), value: Field("right"), binding: Binding::Local }),
-    ("var_spec const_spec", Shape::Assign { target: Field("name"), value: Field("value"), binding: Binding::Local }),
-    ("assignment_statement", Shape::Assign { target: Field("left"), value: Field("right"), binding: Binding::Nearest }),
-    ("range_clause", Shape::Assign { target: Field("left"), value: Field("right"), binding: Binding::Element }),
-    ("function_declaration func_literal", Shape::Function { name: Field("name"), parameters: Field("parameters"), body: Field("body"), gives_body: false }),
-    ("method_declaration", Shape::Method { receiver: Field("receiver") }),
-    ("parameter_declaration", Shape::Parameter { target: Field("name"), default: Absent }),
-    ("variadic_parameter_declaration", Shape::RestParameter),
-    ("return_statement", Shape::Return),
-    ("import_spec", Shape::ImportAs { source: Field("path"), alias: Field("name") }),
+const SHAPES: &[(&str, NodeShape)] = &[
+    ("interpreted_string_literal_content raw_string_literal_content escape_sequence type_declaration", NodeShape::Ignored),
+    ("identifier", NodeShape::Name),
+    ("int_literal", NodeShape::Word),
+    ("interpreted_string_literal raw_string_literal", NodeShape::Text),
+    ("selector_expression", NodeShape::Member { object: Field("operand"), name: Field("field") }),
+    ("qualified_type", NodeShape::Member { object: Field("package"), name: Field("name") }),
+    ("package_identifier", NodeShape::Name),
+    ("index_expression", NodeShape::Index { object: Field("operand"), key: Field("index") }),
+    ("call_expression", NodeShape::Call { receiver: Absent, callee: Field("function"), arguments: Field("arguments"), block: Absent }),
+    ("argument_list", NodeShape::Arguments),
+    ("keyed_element", NodeShape::Keyed { key: Field("key"), value: Field("value") }),
+    ("expression_list", NodeShape::List),
+    ("literal_value", NodeShape::Record),
+    ("binary_expression", NodeShape::Operation),
+    ("block statement_list", NodeShape::Block),
+    ("if_statement for_statement expression_case default_case", NodeShape::Branch),
+    ("short_var_declaration", NodeShape::Assign { target: Field("left"), value: Field("right"), binding: Binding::Local }),
+    ("var_spec const_spec", NodeShape::Assign { target: Field("name"), value: Field("value"), binding: Binding::Local }),
+    ("assignment_statement", NodeShape::Assign { target: Field("left"), value: Field("right"), binding: Binding::Nearest }),
+    ("range_clause", NodeShape::Assign { target: Field("left"), value: Field("right"), binding: Binding::Element }),
+    ("function_declaration func_literal", NodeShape::Function { name: Field("name"), parameters: Field("parameters"), body: Field("body"), gives_body: false }),
+    ("method_declaration", NodeShape::Method { receiver: Field("receiver") }),
+    ("parameter_declaration", NodeShape::Parameter { target: Field("name"), default: Absent }),
+    ("variadic_parameter_declaration", NodeShape::RestParameter),
+    ("return_statement", NodeShape::Return),
+    ("import_spec", NodeShape::ImportAs { source: Field("path"), alias: Field("name") }),
 ];
 
 #[rustfmt::skip]

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::super::definition::Child::{Absent, Field, Kind};
-use super::super::definition::{Definition, Modules, Role, RoleRow, Shape};
+use super::super::definition::{Definition, Modules, NodeShape, Role, RoleRow};
 use super::super::syntax::Binding;
 
 pub(in super::super) static JAVASCRIPT: Definition = Definition {
@@ -21,38 +21,38 @@ pub(in super::super) static JAVASCRIPT: Definition = Definition {
 };
 
 #[rustfmt::skip]
-const SHAPES: &[(&str, Shape)] = &[
-    ("string_fragment escape_sequence regex type_annotation type_arguments type_alias_declaration interface_declaration jsx_text", Shape::Ignored),
-    ("identifier this import", Shape::Name),
-    ("number", Shape::Word),
-    ("string template_string", Shape::Text),
-    ("member_expression", Shape::Member { object: Field("object"), name: Field("property") }),
-    ("subscript_expression", Shape::Index { object: Field("object"), key: Field("index") }),
-    ("call_expression", Shape::Call { receiver: Absent, callee: Field("function"), arguments: Field("arguments"), block: Absent }),
-    ("new_expression", Shape::Call { receiver: Absent, callee: Field("constructor"), arguments: Field("arguments"), block: Absent }),
-    ("arguments", Shape::Arguments),
-    ("pair pair_pattern", Shape::Keyed { key: Field("key"), value: Field("value") }),
-    ("shorthand_property_identifier shorthand_property_identifier_pattern", Shape::Shorthand),
-    ("array array_pattern", Shape::List),
-    ("object object_pattern", Shape::Record),
-    ("binary_expression", Shape::Operation),
-    ("unary_expression", Shape::Test),
-    ("throw_statement", Shape::Message),
-    ("statement_block class_body", Shape::Block),
-    ("if_statement else_clause while_statement for_statement switch_case catch_clause", Shape::Branch),
-    ("variable_declarator public_field_definition", Shape::Assign { target: Field("name"), value: Field("value"), binding: Binding::Local }),
-    ("export_specifier", Shape::Assign { target: Field("alias"), value: Field("name"), binding: Binding::Local }),
-    ("assignment_expression augmented_assignment_expression", Shape::Assign { target: Field("left"), value: Field("right"), binding: Binding::Nearest }),
-    ("for_in_statement", Shape::Assign { target: Field("left"), value: Field("right"), binding: Binding::Element }),
-    ("property_identifier private_property_identifier", Shape::Name),
-    ("function_declaration generator_function_declaration function_expression method_definition", Shape::Function { name: Field("name"), parameters: Field("parameters"), body: Field("body"), gives_body: false }),
-    ("arrow_function", Shape::Function { name: Absent, parameters: Field("parameters"), body: Field("body"), gives_body: true }),
-    ("required_parameter optional_parameter", Shape::Parameter { target: Field("pattern"), default: Field("value") }),
-    ("assignment_pattern object_assignment_pattern", Shape::Parameter { target: Field("left"), default: Field("right") }),
-    ("rest_pattern", Shape::RestParameter),
-    ("class class_declaration abstract_class_declaration", Shape::Class { name: Field("name"), bases: Kind("class_heritage"), body: Field("body") }),
-    ("return_statement yield_expression", Shape::Return),
-    ("import_statement export_statement", Shape::ImportFrom { source: Field("source"), members: &["import_specifier", "export_specifier"] }),
+const SHAPES: &[(&str, NodeShape)] = &[
+    ("string_fragment escape_sequence regex type_annotation type_arguments type_alias_declaration interface_declaration jsx_text", NodeShape::Ignored),
+    ("identifier this import", NodeShape::Name),
+    ("number", NodeShape::Word),
+    ("string template_string", NodeShape::Text),
+    ("member_expression", NodeShape::Member { object: Field("object"), name: Field("property") }),
+    ("subscript_expression", NodeShape::Index { object: Field("object"), key: Field("index") }),
+    ("call_expression", NodeShape::Call { receiver: Absent, callee: Field("function"), arguments: Field("arguments"), block: Absent }),
+    ("new_expression", NodeShape::Call { receiver: Absent, callee: Field("constructor"), arguments: Field("arguments"), block: Absent }),
+    ("arguments", NodeShape::Arguments),
+    ("pair pair_pattern", NodeShape::Keyed { key: Field("key"), value: Field("value") }),
+    ("shorthand_property_identifier shorthand_property_identifier_pattern", NodeShape::Shorthand),
+    ("array array_pattern", NodeShape::List),
+    ("object object_pattern", NodeShape::Record),
+    ("binary_expression", NodeShape::Operation),
+    ("unary_expression", NodeShape::Test),
+    ("throw_statement", NodeShape::Message),
+    ("statement_block class_body", NodeShape::Block),
+    ("if_statement else_clause while_statement for_statement switch_case catch_clause", NodeShape::Branch),
+    ("variable_declarator public_field_definition", NodeShape::Assign { target: Field("name"), value: Field("value"), binding: Binding::Local }),
+    ("export_specifier", NodeShape::Assign { target: Field("alias"), value: Field("name"), binding: Binding::Local }),
+    ("assignment_expression augmented_assignment_expression", NodeShape::Assign { target: Field("left"), value: Field("right"), binding: Binding::Nearest }),
+    ("for_in_statement", NodeShape::Assign { target: Field("left"), value: Field("right"), binding: Binding::Element }),
+    ("property_identifier private_property_identifier", NodeShape::Name),
+    ("function_declaration generator_function_declaration function_expression method_definition", NodeShape::Function { name: Field("name"), parameters: Field("parameters"), body: Field("body"), gives_body: false }),
+    ("arrow_function", NodeShape::Function { name: Absent, parameters: Field("parameters"), body: Field("body"), gives_body: true }),
+    ("required_parameter optional_parameter", NodeShape::Parameter { target: Field("pattern"), default: Field("value") }),
+    ("assignment_pattern object_assignment_pattern", NodeShape::Parameter { target: Field("left"), default: Field("right") }),
+    ("rest_pattern", NodeShape::RestParameter),
+    ("class class_declaration abstract_class_declaration", NodeShape::Class { name: Field("name"), bases: Kind("class_heritage"), body: Field("body") }),
+    ("return_statement yield_expression", NodeShape::Return),
+    ("import_statement export_statement", NodeShape::ImportFrom { source: Field("source"), members: &["import_specifier", "export_specifier"] }),
 ];
 
 #[rustfmt::skip]

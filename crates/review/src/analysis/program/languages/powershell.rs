@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::super::definition::Child::{Absent, At, Field, Kind};
-use super::super::definition::{Definition, Habit, Modules, Role, RoleRow, Shape};
+use super::super::definition::{Definition, Habit, Modules, NodeShape, Role, RoleRow};
 use super::super::syntax::Binding;
 
 pub(in super::super) static POWERSHELL: Definition = Definition {
@@ -17,29 +17,29 @@ pub(in super::super) static POWERSHELL: Definition = Definition {
 };
 
 #[rustfmt::skip]
-const SHAPES: &[(&str, Shape)] = &[
-    ("command_argument_sep attribute_list", Shape::Ignored),
-    ("variable command_name type_literal", Shape::Name),
-    ("generic_token command_parameter integer_literal path_command_name_token file_redirection_operator", Shape::Word),
-    ("expandable_string_literal expandable_here_string_literal verbatim_string_characters verbatim_here_string_characters", Shape::Text),
-    ("path_command_name", Shape::Joined),
-    ("member_access", Shape::Member { object: At(0), name: Kind("member_name") }),
-    ("element_access", Shape::Index { object: At(0), key: At(1) }),
-    ("invokation_expression", Shape::Call { receiver: At(0), callee: Kind("member_name"), arguments: Kind("argument_list"), block: Absent }),
-    ("argument_list argument_expression_list hash_literal_body parameter_list redirection", Shape::Arguments),
-    ("command", Shape::Command { program: Field("command_name"), words: Field("command_elements") }),
-    ("pipeline_chain", Shape::Pipeline),
-    ("hash_entry", Shape::Keyed { key: At(0), value: At(1) }),
-    ("hash_literal_expression", Shape::Record),
-    ("additive_expression additive_argument_expression comparison_expression", Shape::Operation),
-    ("statement_list", Shape::Block),
-    ("if_statement elseif_clause else_clause while_statement catch_clause switch_clause", Shape::Branch),
-    ("assignment_expression", Shape::Assign { target: At(0), value: Field("value"), binding: Binding::Nearest }),
-    ("script_parameter", Shape::Parameter { target: Kind("variable"), default: Kind("script_parameter_default") }),
-    ("foreach_statement", Shape::Assign { target: Kind("variable"), value: Kind("pipeline"), binding: Binding::Element }),
-    ("function_statement", Shape::Function { name: Kind("function_name"), parameters: Kind("function_parameter_declaration"), body: Kind("script_block"), gives_body: true }),
-    ("script_block_expression", Shape::Function { name: Absent, parameters: Kind("param_block"), body: Kind("script_block"), gives_body: true }),
-    ("flow_control_statement", Shape::Return),
+const SHAPES: &[(&str, NodeShape)] = &[
+    ("command_argument_sep attribute_list", NodeShape::Ignored),
+    ("variable command_name type_literal", NodeShape::Name),
+    ("generic_token command_parameter integer_literal path_command_name_token file_redirection_operator", NodeShape::Word),
+    ("expandable_string_literal expandable_here_string_literal verbatim_string_characters verbatim_here_string_characters", NodeShape::Text),
+    ("path_command_name", NodeShape::Joined),
+    ("member_access", NodeShape::Member { object: At(0), name: Kind("member_name") }),
+    ("element_access", NodeShape::Index { object: At(0), key: At(1) }),
+    ("invokation_expression", NodeShape::Call { receiver: At(0), callee: Kind("member_name"), arguments: Kind("argument_list"), block: Absent }),
+    ("argument_list argument_expression_list hash_literal_body parameter_list redirection", NodeShape::Arguments),
+    ("command", NodeShape::Command { program: Field("command_name"), words: Field("command_elements") }),
+    ("pipeline_chain", NodeShape::Pipeline),
+    ("hash_entry", NodeShape::Keyed { key: At(0), value: At(1) }),
+    ("hash_literal_expression", NodeShape::Record),
+    ("additive_expression additive_argument_expression comparison_expression", NodeShape::Operation),
+    ("statement_list", NodeShape::Block),
+    ("if_statement elseif_clause else_clause while_statement catch_clause switch_clause", NodeShape::Branch),
+    ("assignment_expression", NodeShape::Assign { target: At(0), value: Field("value"), binding: Binding::Nearest }),
+    ("script_parameter", NodeShape::Parameter { target: Kind("variable"), default: Kind("script_parameter_default") }),
+    ("foreach_statement", NodeShape::Assign { target: Kind("variable"), value: Kind("pipeline"), binding: Binding::Element }),
+    ("function_statement", NodeShape::Function { name: Kind("function_name"), parameters: Kind("function_parameter_declaration"), body: Kind("script_block"), gives_body: true }),
+    ("script_block_expression", NodeShape::Function { name: Absent, parameters: Kind("param_block"), body: Kind("script_block"), gives_body: true }),
+    ("flow_control_statement", NodeShape::Return),
 ];
 
 #[rustfmt::skip]

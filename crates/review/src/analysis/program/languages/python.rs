@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::super::definition::Child::{Absent, At, Field};
-use super::super::definition::{Definition, Modules, Role, RoleRow, Shape};
+use super::super::definition::{Definition, Modules, NodeShape, Role, RoleRow};
 use super::super::syntax::Binding;
 
 pub(in super::super) static PYTHON: Definition = Definition {
@@ -17,41 +17,41 @@ pub(in super::super) static PYTHON: Definition = Definition {
 };
 
 #[rustfmt::skip]
-const SHAPES: &[(&str, Shape)] = &[
-    ("string_start string_content string_end type type_conversion format_specifier decorator", Shape::Ignored),
-    ("identifier", Shape::Name),
-    ("integer", Shape::Word),
-    ("string", Shape::Text),
-    ("concatenated_string", Shape::Joined),
-    ("attribute", Shape::Member { object: Field("object"), name: Field("attribute") }),
-    ("subscript", Shape::Index { object: Field("value"), key: Field("subscript") }),
-    ("call", Shape::Call { receiver: Absent, callee: Field("function"), arguments: Field("arguments"), block: Absent }),
-    ("argument_list", Shape::Arguments),
-    ("keyword_argument", Shape::Keyed { key: Field("name"), value: Field("value") }),
-    ("pair", Shape::Keyed { key: Field("key"), value: Field("value") }),
-    ("list tuple set expression_list pattern_list tuple_pattern list_pattern", Shape::List),
-    ("dictionary", Shape::Record),
-    ("binary_operator", Shape::Operation),
-    ("comparison_operator not_operator if_clause slice assert_statement", Shape::Test),
-    ("raise_statement", Shape::Message),
-    ("expression_statement", Shape::Statement),
-    ("block", Shape::Block),
-    ("if_statement elif_clause else_clause while_statement except_clause case_clause", Shape::Branch),
-    ("list_comprehension set_comprehension dictionary_comprehension generator_expression", Shape::Comprehension),
-    ("assignment augmented_assignment", Shape::Assign { target: Field("left"), value: Field("right"), binding: Binding::Local }),
-    ("named_expression", Shape::Assign { target: Field("name"), value: Field("value"), binding: Binding::Local }),
-    ("as_pattern", Shape::Assign { target: Field("alias"), value: At(0), binding: Binding::Local }),
-    ("for_statement for_in_clause", Shape::Assign { target: Field("left"), value: Field("right"), binding: Binding::Element }),
-    ("global_statement nonlocal_statement", Shape::Outer),
-    ("function_definition", Shape::Function { name: Field("name"), parameters: Field("parameters"), body: Field("body"), gives_body: false }),
-    ("lambda", Shape::Function { name: Absent, parameters: Field("parameters"), body: Field("body"), gives_body: true }),
-    ("default_parameter typed_default_parameter", Shape::Parameter { target: Field("name"), default: Field("value") }),
-    ("typed_parameter", Shape::Parameter { target: At(0), default: Absent }),
-    ("list_splat_pattern dictionary_splat_pattern", Shape::RestParameter),
-    ("class_definition", Shape::Class { name: Field("name"), bases: Field("superclasses"), body: Field("body") }),
-    ("return_statement yield", Shape::Return),
-    ("import_statement", Shape::ImportModules),
-    ("import_from_statement", Shape::ImportFrom { source: Field("module_name"), members: &["dotted_name", "aliased_import"] }),
+const SHAPES: &[(&str, NodeShape)] = &[
+    ("string_start string_content string_end type type_conversion format_specifier decorator", NodeShape::Ignored),
+    ("identifier", NodeShape::Name),
+    ("integer", NodeShape::Word),
+    ("string", NodeShape::Text),
+    ("concatenated_string", NodeShape::Joined),
+    ("attribute", NodeShape::Member { object: Field("object"), name: Field("attribute") }),
+    ("subscript", NodeShape::Index { object: Field("value"), key: Field("subscript") }),
+    ("call", NodeShape::Call { receiver: Absent, callee: Field("function"), arguments: Field("arguments"), block: Absent }),
+    ("argument_list", NodeShape::Arguments),
+    ("keyword_argument", NodeShape::Keyed { key: Field("name"), value: Field("value") }),
+    ("pair", NodeShape::Keyed { key: Field("key"), value: Field("value") }),
+    ("list tuple set expression_list pattern_list tuple_pattern list_pattern", NodeShape::List),
+    ("dictionary", NodeShape::Record),
+    ("binary_operator", NodeShape::Operation),
+    ("comparison_operator not_operator if_clause slice assert_statement", NodeShape::Test),
+    ("raise_statement", NodeShape::Message),
+    ("expression_statement", NodeShape::Statement),
+    ("block", NodeShape::Block),
+    ("if_statement elif_clause else_clause while_statement except_clause case_clause", NodeShape::Branch),
+    ("list_comprehension set_comprehension dictionary_comprehension generator_expression", NodeShape::Comprehension),
+    ("assignment augmented_assignment", NodeShape::Assign { target: Field("left"), value: Field("right"), binding: Binding::Local }),
+    ("named_expression", NodeShape::Assign { target: Field("name"), value: Field("value"), binding: Binding::Local }),
+    ("as_pattern", NodeShape::Assign { target: Field("alias"), value: At(0), binding: Binding::Local }),
+    ("for_statement for_in_clause", NodeShape::Assign { target: Field("left"), value: Field("right"), binding: Binding::Element }),
+    ("global_statement nonlocal_statement", NodeShape::Outer),
+    ("function_definition", NodeShape::Function { name: Field("name"), parameters: Field("parameters"), body: Field("body"), gives_body: false }),
+    ("lambda", NodeShape::Function { name: Absent, parameters: Field("parameters"), body: Field("body"), gives_body: true }),
+    ("default_parameter typed_default_parameter", NodeShape::Parameter { target: Field("name"), default: Field("value") }),
+    ("typed_parameter", NodeShape::Parameter { target: At(0), default: Absent }),
+    ("list_splat_pattern dictionary_splat_pattern", NodeShape::RestParameter),
+    ("class_definition", NodeShape::Class { name: Field("name"), bases: Field("superclasses"), body: Field("body") }),
+    ("return_statement yield", NodeShape::Return),
+    ("import_statement", NodeShape::ImportModules),
+    ("import_from_statement", NodeShape::ImportFrom { source: Field("module_name"), members: &["dotted_name", "aliased_import"] }),
 ];
 
 #[rustfmt::skip]

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::super::definition::Child::{Absent, At, Field};
-use super::super::definition::{Definition, Habit, Modules, Role, RoleRow, Shape};
+use super::super::definition::{Definition, Habit, Modules, NodeShape, Role, RoleRow};
 use super::super::syntax::Binding;
 
 pub(in super::super) static RUBY: Definition = Definition {
@@ -17,31 +17,31 @@ pub(in super::super) static RUBY: Definition = Definition {
 };
 
 #[rustfmt::skip]
-const SHAPES: &[(&str, Shape)] = &[
-    ("string_content escape_sequence heredoc_content heredoc_end regex", Shape::Ignored),
-    ("identifier constant global_variable self", Shape::Name),
-    ("instance_variable class_variable", Shape::OwnField),
-    ("integer simple_symbol", Shape::Word),
-    ("string bare_string heredoc_body", Shape::Text),
-    ("subshell", Shape::ShellText),
-    ("scope_resolution", Shape::Member { object: Field("scope"), name: Field("name") }),
-    ("element_reference", Shape::Index { object: Field("object"), key: At(1) }),
-    ("call", Shape::Call { receiver: Field("receiver"), callee: Field("method"), arguments: Field("arguments"), block: Field("block") }),
-    ("argument_list", Shape::Arguments),
-    ("pair", Shape::Keyed { key: Field("key"), value: Field("value") }),
-    ("array string_array left_assignment_list right_assignment_list", Shape::List),
-    ("hash", Shape::Record),
-    ("binary", Shape::Operation),
-    ("body_statement block_body then", Shape::Block),
-    ("if unless elsif else while when rescue if_modifier unless_modifier", Shape::Branch),
-    ("assignment operator_assignment", Shape::Assign { target: Field("left"), value: Field("right"), binding: Binding::Nearest }),
-    ("for", Shape::Assign { target: Field("pattern"), value: Field("value"), binding: Binding::Element }),
-    ("method singleton_method", Shape::Function { name: Field("name"), parameters: Field("parameters"), body: Field("body"), gives_body: true }),
-    ("block do_block lambda", Shape::Function { name: Absent, parameters: Field("parameters"), body: Field("body"), gives_body: true }),
-    ("optional_parameter keyword_parameter", Shape::Parameter { target: Field("name"), default: Field("value") }),
-    ("splat_parameter hash_splat_parameter", Shape::RestParameter),
-    ("class module", Shape::Class { name: Field("name"), bases: Field("superclass"), body: Field("body") }),
-    ("return", Shape::Return),
+const SHAPES: &[(&str, NodeShape)] = &[
+    ("string_content escape_sequence heredoc_content heredoc_end regex", NodeShape::Ignored),
+    ("identifier constant global_variable self", NodeShape::Name),
+    ("instance_variable class_variable", NodeShape::OwnField),
+    ("integer simple_symbol", NodeShape::Word),
+    ("string bare_string heredoc_body", NodeShape::Text),
+    ("subshell", NodeShape::ShellText),
+    ("scope_resolution", NodeShape::Member { object: Field("scope"), name: Field("name") }),
+    ("element_reference", NodeShape::Index { object: Field("object"), key: At(1) }),
+    ("call", NodeShape::Call { receiver: Field("receiver"), callee: Field("method"), arguments: Field("arguments"), block: Field("block") }),
+    ("argument_list", NodeShape::Arguments),
+    ("pair", NodeShape::Keyed { key: Field("key"), value: Field("value") }),
+    ("array string_array left_assignment_list right_assignment_list", NodeShape::List),
+    ("hash", NodeShape::Record),
+    ("binary", NodeShape::Operation),
+    ("body_statement block_body then", NodeShape::Block),
+    ("if unless elsif else while when rescue if_modifier unless_modifier", NodeShape::Branch),
+    ("assignment operator_assignment", NodeShape::Assign { target: Field("left"), value: Field("right"), binding: Binding::Nearest }),
+    ("for", NodeShape::Assign { target: Field("pattern"), value: Field("value"), binding: Binding::Element }),
+    ("method singleton_method", NodeShape::Function { name: Field("name"), parameters: Field("parameters"), body: Field("body"), gives_body: true }),
+    ("block do_block lambda", NodeShape::Function { name: Absent, parameters: Field("parameters"), body: Field("body"), gives_body: true }),
+    ("optional_parameter keyword_parameter", NodeShape::Parameter { target: Field("name"), default: Field("value") }),
+    ("splat_parameter hash_splat_parameter", NodeShape::RestParameter),
+    ("class module", NodeShape::Class { name: Field("name"), bases: Field("superclass"), body: Field("body") }),
+    ("return", NodeShape::Return),
 ];
 
 #[rustfmt::skip]
