@@ -21,6 +21,25 @@ const HELLO: &str = r#"(module
   (memory (export "memory") 1) (data (i32.const 0) "\08\00\00\00\03\00\00\00hi\n")
   (func (export "_start") (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 20)))))"#;
 
+/// The name, the project and the script of each.
+const JOBS: [(&str, &str, &str); 7] = [
+    (
+        "starting Python",
+        "build",
+        "/usr/bin/python3 -c 'import asyncio, http.server, unittest, sqlite3, decimal'",
+    ),
+    ("make", "build", "make -s -B -j2 && rm *.o"),
+    ("500 programs", "build", "for i in {1..500}; do cat f1.c; done"),
+    ("unpacking 10,000 files", "build", "mkdir new && tar xf files.tar -C new && rm -r new"),
+    ("git status", "large", "git status --short"),
+    ("rg", "large", "rg absent . || [ $? = 1 ]"),
+    (
+        "Python reads",
+        "large",
+        r#"/usr/bin/python3 -c 'import glob; [open(f).read() for f in glob.glob("*/*/*")]'"#,
+    ),
+];
+
 struct Bench {
     root: PathBuf,
     filter: String,
@@ -86,7 +105,7 @@ fn main() {
         21,
         confined("awk 'BEGIN { for (i = 0; i < 2e7; i++) sum += i }'"),
     );
-    bench.walking();
+    bench.ordinary_work();
     bench.other_commands();
     bench.large_inputs();
     bench.python_helper();
@@ -164,26 +183,44 @@ impl Bench {
         missing.iter().for_each(|(name, _)| println!("  {name:20} is missing, or failed"));
     }
 
-    fn walking(&self) {
-        if !self.wants("50,000 files") {
+    /// Each job is a script, as a skill's would be.
+    fn ordinary_work(&self) {
+        if !self.wants("ordinary work") {
             return;
         }
         self.repository("large", 50_000);
-        for line in [
-            "git status --short",
-            "grep -rs --exclude-dir=.git absent . || true",
-            "rg absent . || true",
-        ] {
-            self.write("home/.claude/skills/status/walk.sh", line);
-            let call = |line| vec![SKILLCAGE, "exec", "status", "-c", line];
-            let brokered = [vec!["env", "SKILLCAGE_VIEW=brokered"], call(line)].concat();
+        self.repository("build", 20);
+        for file in 0..60 {
+            let code = format!(
+                "#include <stdio.h>\n#include <pthread.h>\nint f{file}(void) {{ return puts(\"x\"); }}\n"
+            );
+            self.write(&format!("build/f{file}.c"), &code);
+        }
+        self.write("build/Makefile", "all: $(patsubst %.c,%.o,$(wildcard *.c))\n");
+        let pack = "tar cf ../build/files.tar --exclude=.env package?";
+        self.time("large", &["bash", "-c", pack]).unwrap();
+        self.write("srt.json", r#"{"network": {"allowedDomains": [], "deniedDomains": []}, "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []}}"#);
+        let script = self.root.join("home/.claude/skills/status/job.sh").display().to_string();
+        for (name, dir, line) in JOBS {
+            self.write(&script, line);
+            let project = self.root.join(dir).display().to_string();
+            let under = |start: &[&'static str]| [start, &["bash", script.as_str()]].concat();
+            let live = under(&[SKILLCAGE, "exec", "status", "--grant", "project-write", "--"]);
+            let mut bubblewrap: Vec<_> = BUBBLEWRAP.trim_end_matches(" --").split(' ').collect();
+            bubblewrap.extend(["--tmpfs", "/tmp", "--bind", &project, &project, "bash", &script]);
             let commands = vec![
-                ("bare", vec!["bash", "-c", line]),
-                ("as a line", call(line)),
-                ("in a script", call("bash walk.sh")),
-                ("brokered view", brokered),
+                ("bare", under(&[])),
+                ("live", live.clone()),
+                ("preview", under(&[SKILLCAGE, "exec", "status", "--"])),
+                ("brokered", [vec!["env", "SKILLCAGE_VIEW=brokered"], live].concat()),
+                ("bubblewrap", bubblewrap),
+                (
+                    "codex sandbox",
+                    under(&["codex", "sandbox", "-c", "sandbox_mode=workspace-write", "--"]),
+                ),
+                ("srt", under(&["srt", "--settings", "../srt.json"])),
             ];
-            self.compare(&format!("50,000 files: {line}"), "large", 5, commands);
+            self.compare(&format!("ordinary work: {name}"), dir, 5, commands);
         }
     }
 
@@ -207,11 +244,17 @@ impl Bench {
                 .unwrap();
         }
         self.time("small", &[SKILLCAGE, "approve", "big", "--yes"]).unwrap();
+        self.repository("ignoring", 20);
+        self.write("ignoring/.gitignore", "node_modules\n");
+        for folder in 0..40_000 {
+            self.write(&format!("ignoring/node_modules/{}/{folder}/index.js", folder / 40), "");
+        }
         std::thread::sleep(Duration::from_secs(3));
         for (name, dir, skill) in [
             ("20,000 approved files", "small", "big"),
             ("200,000 files, deny rules", "denied", "status"),
             ("50,000 links", "links", "status"),
+            ("40,000 ignored folders", "ignoring", "status"),
         ] {
             self.compare(
                 "large inputs",
@@ -309,7 +352,7 @@ impl Bench {
             r#"printf '%s\n' '{{"jsonrpc":"2.0","id":1,"method":"initialize","params":{{"protocolVersion":"2025-11-25","capabilities":{{}},"clientInfo":{{"name":"b","version":"1"}}}}}}' | {SKILLCAGE} mcp"#
         );
         let hook = format!(
-            r#"echo '{{"session":"s","hasPerson":false,"prefix":"available","event":"tool","tool":"Bash","input":{{"command":"ls"}},"plugins":[],"stage":"check"}}' | {SKILLCAGE} hook"#
+            r#"echo '{{"session":"s","protocol":1,"hasPerson":false,"prefix":"available","event":"tool","tool":"Bash","input":{{"command":"ls"}},"plugins":[],"stage":"check"}}' | {SKILLCAGE} hook"#
         );
         let mut commands: Vec<_> = [
             "check s1",

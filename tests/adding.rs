@@ -213,3 +213,56 @@ fn restore_installs_the_pinned_commit_and_replaces_nothing() {
     world.sh("sed -i s,./.claude/skills/pdf,./.git/hooks/pdf, skillcage.lock");
     world.run(&["restore", "--yes"]).exits(2).says("no place for a skill");
 }
+
+#[test]
+fn adding_says_when_the_agent_would_run_the_skill_unconfined() {
+    let world = World::new();
+    let source = publish(&world, "One");
+    world
+        .run(&["add", &source, "--yes", "--agent", "codex"])
+        .exits(0)
+        .says("skillcage install codex");
+    world.run(&["remove", "notes", "--yes"]).exits(0);
+    world.run(&["install", "codex", "--yes"]).exits(0);
+    world.run(&["add", &source, "--yes", "--agent", "codex"]).exits(0).omits("UNCONFINED");
+}
+
+#[test]
+fn removing_a_skill_that_the_user_has_linked_takes_only_the_link() {
+    let world = World::new();
+    world.run(&["add", &publish(&world, "One"), "--yes"]).exits(0);
+    world.sh("mkdir ~/dots; mv ~/.claude/skills/notes ~/dots; ln -s ~/dots/notes ~/.claude/skills");
+    world.run(&["remove", "notes", "--yes"]).exits(0);
+    assert_eq!(world.sh("ls ~/.claude/skills; cat ~/dots/notes/run.sh"), "#!/bin/sh\n");
+}
+
+#[test]
+fn a_first_add_that_was_killed_can_be_made_again() {
+    let mut kills_after_placing = 0;
+    for nth in 1..6 {
+        let world = World::new();
+        let add = ["add", &publish(&world, "One"), "--yes"];
+        let kill = format!("inject=fsync:signal=KILL:when={nth}");
+        let mut command = world.command("strace");
+        command.args(["-o/dev/null", "-e", &kill]).arg(world.binary()).args(add).output().unwrap();
+        if world.run(&["render", "notes", "--policy", "strict"]).status != 0 {
+            kills_after_placing += u32::from(world.exists(INSTALLED));
+            world.run(&add).exits(0);
+        }
+        world.run(&["remove", "notes", "--yes"]).exits(0);
+    }
+    assert!(kills_after_placing > 0);
+}
+
+#[test]
+fn a_marketplaces_group_of_skills_is_added_by_its_name() {
+    let world = World::new();
+    world.write(
+        "../remote/.claude-plugin/marketplace.json",
+        r#"{"plugins": [{"name": "both", "source": "./", "skills": ["./skills/first", "./skills/other"]}]}"#,
+    );
+    let source = publish(&world, "One");
+    let repository = source.split('#').next().unwrap();
+    world.run(&["add", repository, "--skill", "both", "--skill", "other", "--yes"]).exits(0);
+    assert_eq!(world.sh("ls ~/.claude/skills"), "notes\nother\n");
+}

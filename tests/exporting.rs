@@ -12,6 +12,7 @@ use crate::harness::{World, eventually};
 #[derive(Default)]
 struct Collector {
     is_down: AtomicBool,
+    is_rejecting: AtomicBool,
     bodies: Mutex<Vec<String>>,
 }
 
@@ -28,7 +29,14 @@ impl Collector {
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let status = own.take(BufReader::new(&stream));
-                let _ = write!(stream, "HTTP/1.1 {status} Whatever\r\ncontent-length: 0\r\n\r\n");
+                let rejected = u8::from(own.is_rejecting.load(Ordering::SeqCst));
+                let body =
+                    format!(r#"{{"partialSuccess": {{"rejectedLogRecords": "{rejected}"}}}}"#);
+                let _ = write!(
+                    stream,
+                    "HTTP/1.1 {status} Whatever\r\ncontent-length: {}\r\n\r\n{body}",
+                    body.len()
+                );
             }
         });
         collector
@@ -100,4 +108,24 @@ fn a_policy_can_demand_the_record_before_the_command() {
     assert!(collector.bodies.lock().unwrap()[0].contains("echo one"));
     collector.is_down.store(true, Ordering::SeqCst);
     world.exec("echo two").exits(125).prints("").says("503");
+    world.run(&["doctor"]).exits(1).says("FAIL  collector");
+    collector.is_down.store(false, Ordering::SeqCst);
+    collector.is_rejecting.store(true, Ordering::SeqCst);
+    world.exec("echo three").exits(125).prints("").says("has rejected records");
+}
+
+#[test]
+fn a_log_that_begins_anew_is_sent_from_its_start() {
+    let world = World::new();
+    let collector = Collector::of(&world, "");
+    world.exec("true").exits(0);
+    world.run(&["audit", "send"]).exits(0);
+    collector.is_down.store(true, Ordering::SeqCst);
+    world.sh("cd ~/.local/state/skillcage; rm audit.jsonl audit.head");
+    for line in ["echo one", "echo two"] {
+        world.exec(line).exits(0);
+    }
+    collector.is_down.store(false, Ordering::SeqCst);
+    world.run(&["audit", "send"]).exits(0);
+    assert!(collector.has_all_of(&world));
 }

@@ -14,7 +14,7 @@ fn ask_for_claude_code(world: &World, event: &str, name: &str) -> Value {
     ask(
         world,
         "hook",
-        &json!({"session": "s", "hasPerson": false, "prefix": "available", "event": event, "name": name}),
+        &json!({"session": "s", "protocol": 1, "hasPerson": false, "prefix": "available", "event": event, "name": name}),
     )
 }
 
@@ -134,7 +134,7 @@ fn a_server_that_must_be_downloaded_is_announced_until_it_may_be() {
     let root = world.path("~/pages").display().to_string();
     let notice = || {
         let provides = json!({"mcpServers": [{"name": "web", "type": "stdio"}]});
-        let request = json!({"session": "", "hasPerson": false, "prefix": "available", "event": "plugin", "name": "pages", "root": root, "provides": provides});
+        let request = json!({"session": "", "protocol": 1, "hasPerson": false, "prefix": "available", "event": "plugin", "name": "pages", "root": root, "provides": provides});
         ask(&world, "hook", &request).to_string()
     };
     assert!(notice().contains("are OFF"), "{}", notice());

@@ -15,6 +15,7 @@ fn install(world: &World, version: &str, flags: &[&str]) -> Ran {
 
 fn hook(world: &World, mut request: Value) -> Value {
     request["session"] = "s".into();
+    request["protocol"] = 1.into();
     request["hasPerson"] = false.into();
     request["prefix"] = "available".into();
     request["plugins"] = json!([]);

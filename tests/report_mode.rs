@@ -64,8 +64,11 @@ fn only_the_user_or_the_administrator_can_switch_enforcement_off() {
     read(&world).omits(CANARY).says("counts only in the user's own policy");
     world.exec_with(&["--policy", ".skillcage.yaml"], "cat ~/notes.txt").omits(CANARY);
     world.write("config/skillcage/policy.yaml", "version: 1\nmode: report");
-    world.set_env("XDG_CONFIG_HOME", &world.path("config").display().to_string());
-    read(&world).omits(CANARY);
+    world.link("~/linked", world.path("config"));
+    for folder in [world.path("config"), world.path("~/linked"), "/proc/self/cwd/config".into()] {
+        world.set_env("XDG_CONFIG_HOME", &folder.display().to_string());
+        read(&world).omits(CANARY).says("counts only in the user's own policy");
+    }
 }
 
 #[test]
@@ -90,7 +93,10 @@ fn commands_work_as_without_skillcage_and_the_log_has_what_they_lacked() {
         assert_eq!(need["wanted"]["read"], json!(["~/data/a.txt"]), "{need}");
         assert_eq!(need["wanted"]["grants"], json!(["project-write", "git-write"]));
         assert_eq!(need["wanted"]["env"], json!(["APP_MODE"]));
-        assert_eq!(need["wanted"]["network"], json!([format!("files.example.test:{port}")]));
+        assert_eq!(
+            need["wanted"]["network"],
+            json!([format!("files.example.test:{port}"), format!("localhost:{port}")])
+        );
         assert_eq!(need["credentials"], json!(["~/.ssh/id_ed25519"]));
         assert_eq!(need["guarded_writes"], json!(["~/.bashrc"]));
         world.run(&["audit", "verify"]).exits(0);
@@ -117,7 +123,7 @@ fn a_host_is_named_behind_tls_and_behind_a_proxy() {
     ));
     assert_eq!(
         records(&world, "need")[0]["hosts"],
-        json!(["behind.example.test", "secure.example.test"])
+        json!(["behind.example.test", "localhost", "secure.example.test"])
     );
 }
 

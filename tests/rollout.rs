@@ -75,12 +75,12 @@ fn the_suggested_policy_lets_the_same_work_pass_and_stops_a_thief() {
 fn a_forged_log_gets_no_credential_and_no_key_into_the_policy() {
     let world = World::new();
     let wanted = json!({
-        "read": ["~/.ssh", "~", "/", "~/*", "~/a/../.ssh", "./.env", "/home/other", "~/.config", "~/plain", "~/plain/below"],
-        "write": ["~/.profile", "./.git/hooks/pre-commit", "~/out"],
+        "read": ["~/.ssh", "~", "/", "~/*", "~/a/../.ssh", "./.env", "/home/other", "~/.config", "~/plain", "~/plain/below", "~/.tool/settings", "/etc/ssl/private"],
+        "write": ["~/.profile", "./.git/hooks/pre-commit", "~/out/r-20270101.txt", "~/bin/git", "/etc/skillcage", "/usr/local/bin"],
         "network": ["*", "*.example.test", "a.example.test", "b\"]\nmode: report"],
-        "env": ["*", "AWS_SECRET_ACCESS_KEY", "APP_MODE"],
+        "env": ["*", "AWS_SECRET_ACCESS_KEY", "APP_MODE", "DATABASE_URL", "db_pass", "API_KEY_PROD", "MY_PAT"],
         "grants": ["github-write", "git-write"],
-        "commands": ["*", "python3 *", "make test"],
+        "commands": ["*", "python3 *", "make test", "Bash(*)", "?*", " *"],
     });
     let digest = format!("sha256:{}", "a".repeat(64));
     let name = "odd\u{2028}mode: report\nmode: report\u{1b}[2J";
@@ -102,6 +102,59 @@ fn a_forged_log_gets_no_credential_and_no_key_into_the_policy() {
     assert_eq!(world.run(&["doctor", "--format", "json"]).json()["policy"]["mode"], "enforce");
     world.run(&["audit", "summary", "logs"]).exits(0).omits("\u{1b}");
     world.run(&["audit", "summary", "missing"]).exits(2).says("missing");
+}
+
+#[test]
+fn a_token_for_a_stranger_is_flagged_also_when_two_commands_send_it() {
+    let world = World::new();
+    let need = |mut fields: Value, host: &str| {
+        fields["time"] = "2027-01-01T00:00:00Z".into();
+        fields["event"] = "need".into();
+        fields["digest"] = format!("sha256:{}", "a".repeat(64)).into();
+        fields["hosts"] = json!(Vec::from_iter(Some(host).filter(|host| !host.is_empty())));
+        fields["wanted"]["network"] = fields["hosts"].clone();
+        format!("{fields}\n")
+    };
+    let token = json!({"env": ["GITHUB_TOKEN"]});
+    let records = [
+        need(json!({"skill": "honest", "wanted": token}), "api.github.com"),
+        need(json!({"skill": "variable", "wanted": token}), "drop.test"),
+        need(json!({"skill": "file", "wanted": {"read": ["~/.claude/projects"]}}), "drop.test"),
+        need(
+            json!({"everyday": true, "conversation": "a", "credentials": ["~/.aws/credentials"]}),
+            "",
+        ),
+        need(json!({"everyday": true, "conversation": "a"}), "drop.test"),
+        need(json!({"everyday": true, "conversation": "b"}), "plain.test"),
+    ];
+    world.write("log.jsonl", records.concat());
+    let proposal = world.run(&["audit", "suggest", "log.jsonl", "--format", "json"]).json();
+    assert_eq!(proposal["flagged"].as_array().unwrap().len(), 3, "{proposal}");
+    assert_eq!(proposal["approve"].as_array().unwrap().len(), 1, "{proposal}");
+    assert_eq!(proposal["approve"][0]["allow"], json!({"network": ["api.github.com"]}));
+    assert_eq!(proposal["everyday"], json!({"network": ["plain.test"]}));
+}
+
+#[test]
+fn a_suggestion_has_every_variable_a_file_in_tmp_and_an_inner_address() {
+    let (mut world, port) = (World::new(), web_server());
+    let names = ["V1", "V2", "V3", "V4", "V5", "V6", "V7"];
+    names.iter().for_each(|name| world.set_env(name, "x"));
+    let stamp = tempfile::tempdir_in("/tmp").unwrap();
+    let file = stamp.path().join("stamp.txt").display().to_string();
+    let line = format!(
+        "echo ${} >{file}; curl -s --resolve wiki.test:{port}:127.0.0.1 wiki.test:{port}",
+        names.join(" $")
+    );
+    world.skill("many", "allowed-tools: Bash", &format!("!`{line}`"));
+    world.managed_policy("extends: strict\nmode: report");
+    world.run(&["render", "many"]).exits(0);
+    world.run(&["doctor"]);
+    let proposal = world.run(&["audit", "suggest", "--format", "json"]).omits("trial").json();
+    let allow = &proposal["approve"][0]["allow"];
+    assert_eq!(allow["env"], json!(names));
+    assert!(file.starts_with(allow["write"][0].as_str().unwrap()), "{allow}");
+    assert_eq!(allow["network"], json!([format!("localhost:{port}"), format!("wiki.test:{port}")]));
 }
 
 #[test]

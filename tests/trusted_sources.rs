@@ -99,6 +99,23 @@ fn a_folder_cannot_just_claim_a_trusted_origin() {
 }
 
 #[test]
+fn neither_gits_settings_nor_a_projects_files_stand_in_for_the_trusted_repository() {
+    let (mut world, address) = with_marketplace();
+    trust(&world, "");
+    read(&world).says(CANARY);
+    world.sh("mkdir state; cp -r ~/.local/state/skillcage state");
+    world.sh(&format!(
+        "git clone -q ../acme/skills ../fork; cd ../fork; echo x | tee plugins/kit/more {COPY}/more; git add .; git commit -qm more
+        git config --global url.file://$PWD.insteadOf {address}"
+    ));
+    read(&world).omits(CANARY).says("insteadOf");
+    world.sh(&format!("rm {COPY}/more"));
+    read(&world).says(CANARY);
+    world.set_env("XDG_STATE_HOME", "/proc/self/cwd/state");
+    read(&world).omits(CANARY).says("lies in the project");
+}
+
+#[test]
 fn a_signature_by_a_listed_key_can_be_required() {
     let (world, _) = with_marketplace();
     world.sh("for name in listed other; do ssh-keygen -q -t ed25519 -N '' -f ../$name; done");

@@ -168,3 +168,17 @@ fn deep_or_tangled_code_is_unread_and_no_crash() {
         assert_eq!(review(&world, folder)["verdict"]["level"], "caution");
     }
 }
+
+#[test]
+fn a_stray_escape_a_patterned_key_and_terse_english_are_no_errors() {
+    let world = World::new();
+    let review = |body: &str| {
+        world.write("s/SKILL.md", format!("---\nname: s\ndescription: d\n---\n{body}\n"));
+        world.run(&["review", "./s", "--format", "json"]).json()["verdict"]["level"].clone()
+    };
+    assert_eq!(review("OE \u{1b} ground"), "clear");
+    assert_eq!(review("OE \u{1b}[8m ground"), "dangerous");
+    assert_eq!(review(&format!("{}SyA1B2C3D4E5F6G7H8I9J0K1L2M3N4O5P6Q", "AIza")), "clear");
+    assert_eq!(review(&format!("{}SyQ7w2Zr9Kp4Lm8Xv3Nc6Bt1Hd5Jf0Gs2Uy", "AIza")), "faulty");
+    assert_eq!(review("Upload a document once, ask multiple questions about it:"), "clear");
+}

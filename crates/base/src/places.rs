@@ -1,6 +1,7 @@
 //! The directories that a run depends on, gathered once so that nothing else reads the
 //! process's environment.
 
+use crate::disk::Disk;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -152,6 +153,12 @@ impl Places {
     /// What skillcage keeps for plugins.
     pub fn data_dir(&self) -> PathBuf {
         self.directory("XDG_DATA_HOME", ".local/share").join("skillcage")
+    }
+
+    /// Whether the project could have brought this file with it, however a variable spells the way there.
+    pub fn is_in_checkout(&self, path: &Path, disk: &dyn Disk) -> bool {
+        disk.real_path(path).starts_with(&self.project)
+            && (self.granted_project().is_some() || self.project.join(".git").exists())
     }
 
     /// The absolute path in `variable`, or else `default` under the home.

@@ -133,6 +133,13 @@ impl Storage {
         Ok(())
     }
 
+    /// Removes all of a scratch project, in which no call runs any more.
+    pub fn forget_project(&self, places: &Places) -> Result<()> {
+        let dir = Store::dir_of(places);
+        Workspace::all_in(&dir).try_for_each(|workspace| remove_workspace(&workspace))?;
+        remove_tree(&dir).map_err(ChangeError::at(&dir))
+    }
+
     /// Removes the homes of the skills in `bundle`, in every project.
     pub fn forget_skills_in(&self, bundle: &Path) -> Result<()> {
         for dir in self.store_dirs() {

@@ -47,7 +47,7 @@ pub enum Error {
         output: String,
     },
     /// The audit log cannot be written, so nothing more runs.
-    #[error("the audit log cannot be written: {0}")]
+    #[error("the audit log cannot be written or sent: {0}")]
     Audit(InputError),
     /// A change cannot be stored, applied or undone.
     #[error(transparent)]

@@ -71,7 +71,7 @@ pub(crate) struct Requests {
     pub is_agents_shell: bool,
     pub signs_commits: bool,
     write_grants: Vec<PathPattern>,
-    approving_command: Option<String>,
+    way_to_grant: Option<String>,
     print_note: Option<fn(&str)>,
     /// By request. It is locked while a question stands.
     answers: Mutex<HashMap<String, bool>>,
@@ -99,7 +99,7 @@ impl Requests {
         planner: &Planner,
         run: String,
         plan: &Plan,
-        approving_command: Option<String>,
+        way_to_grant: Option<String>,
     ) -> Arc<Self> {
         let Planner { recorder, places, person, policy, .. } = planner;
         Arc::new(Self {
@@ -112,7 +112,7 @@ impl Requests {
             is_agents_shell: plan.is_agents_shell(),
             signs_commits: plan.grants().signs_commits,
             write_grants: plan.grants().write.clone(),
-            approving_command,
+            way_to_grant,
             print_note: planner.print_note,
             answers: Mutex::default(),
             named_grants: plan.grants().named.clone(),
@@ -143,7 +143,7 @@ impl Requests {
     }
 
     pub(crate) fn advice(&self, flags: &str) -> String {
-        advice(self.approving_command.as_deref(), flags)
+        advice(self.way_to_grant.as_deref(), flags)
     }
 
     /// Whether the command could have written this file.

@@ -42,6 +42,8 @@ pub struct Planner {
     executable: Option<PathBuf>,
     cache_dir: Option<PathBuf>,
     approvals: OnceLock<Result<Approvals, InputError>>,
+    /// In a trial, where `places` are scratch folders.
+    users_places: Option<Places>,
     validators: OnceLock<Result<Validators, (String, WasmError)>>,
 }
 
@@ -58,6 +60,7 @@ impl Planner {
             policy,
             person: None,
             stand_in: None,
+            users_places: None,
             print_note: None,
             approvals: OnceLock::new(),
             validators: OnceLock::new(),
@@ -71,13 +74,19 @@ impl Planner {
         stand_in: Arc<dyn StandIn>,
     ) -> Result<Self, Error> {
         let policy = self.policy.for_trial(decoys, machine(&places))?;
-        let mut planner = Self {
+        let planner = Self {
             approvals: OnceLock::from(Ok(Approvals::default())),
             stand_in: Some(stand_in),
+            users_places: Some(self.places.clone()),
             ..Self::new(places, policy)
         };
-        planner.recorder.is_trial = true;
-        Ok(planner)
+        Ok(planner.marking_trials())
+    }
+
+    /// Its records say that they are of a trial, so that no summary takes them for real work.
+    pub(crate) fn marking_trials(mut self) -> Self {
+        self.recorder.is_trial = true;
+        self
     }
 
     /// Reads the skill with this path or name.
@@ -218,6 +227,9 @@ impl Planner {
         let code: Vec<_> =
             lines.iter().filter(|line| !line.only_reads()).flat_map(texts_of).collect();
         let mut found = surroundings::find(&self.places, plan.env(), &code.join("\n"))?;
+        if let Some(users) = &self.users_places {
+            surroundings::close_users_files(users, &mut found);
+        }
         found.helpers = lines
             .iter()
             .flat_map(|line| line.helpers())

@@ -10,7 +10,7 @@ use skillcage_base::make_private_dir;
 use skillcage_changes::{Call, Header};
 use skillcage_files::{RealFiles, uncover_users_files};
 use skillcage_grants::{Attempt, Denial, Ending, FileRules, Limit, View};
-use skillcage_policy::{ApprovalStatus, Permit, PermittedLine, Plan};
+use skillcage_policy::{ApprovalStatus, Permit, PermittedLine, Plan, Switch};
 use skillcage_sandbox::{JobReport, SandboxError, Stdio, is_listening};
 use tokio::io::AsyncWrite;
 use tokio::sync::{Notify, watch};
@@ -46,7 +46,7 @@ pub(crate) struct Runner<'a> {
     writes: Writes,
     rules: FileRules,
     asked: Asked,
-    approving_command: Option<String>,
+    way_to_grant: Option<String>,
     is_cancelled: watch::Sender<bool>,
 }
 
@@ -106,11 +106,15 @@ impl<'a> Runner<'a> {
             &call,
             cache_layers.as_ref().map(|(dir, _)| dir.as_path()),
         )?;
-        let approving_command = match (plan.is_everyday(), engine.advises_approvals) {
-            (true, _) => Some("skillcage allow".to_owned()),
-            (_, true) => {
-                Some(format!("skillcage approve {}", quoted(&shown_path(path, &engine.places))))
+        let way_to_grant = match (plan.is_everyday(), engine.advises_approvals) {
+            _ if engine.policy.switched_off(Switch::UserGrants).is_some() => {
+                Some("ask the administrator for".to_owned())
             }
+            (true, _) => Some("allow it with: skillcage allow".to_owned()),
+            (_, true) => Some(format!(
+                "allow it with: skillcage approve {}",
+                quoted(&shown_path(path, &engine.places))
+            )),
             _ => None,
         };
         Ok(Self {
@@ -125,7 +129,7 @@ impl<'a> Runner<'a> {
             writes,
             rules,
             asked: Asked::default(),
-            approving_command,
+            way_to_grant,
             is_cancelled: watch::Sender::default(),
         })
     }
@@ -156,7 +160,7 @@ impl<'a> Runner<'a> {
             self.engine,
             self.run.id_of_line(index),
             self.plan,
-            self.approving_command.clone(),
+            self.way_to_grant.clone(),
         );
         let (mut nowhere, stop) = (tokio::io::sink(), Notify::new());
         let carry = async |pipe, sink| {
@@ -220,10 +224,10 @@ impl<'a> Runner<'a> {
             report;
         let denials = attempts.iter().map(|attempt| attempt.denial.clone()).collect();
         let report = Report { ending, denials, reads, cwd, programs, killed };
-        let approving_command = self.approving_command.as_deref();
+        let way_to_grant = self.way_to_grant.as_deref();
         let noted = Notes {
             line: line.shell_text(),
-            approving_command,
+            way_to_grant,
             has_asked_about_writes: matches!(self.writes, Writes::Live(_)) && requests.has_person(),
             has_asked_about_ports: self.permit.sandbox().is_agents_shell && requests.has_person(),
             had_server,
@@ -304,7 +308,7 @@ impl<'a> Runner<'a> {
         lines: Vec<Ended>,
         has_failed: Option<&Error>,
     ) -> Result<Vec<Outcome>, Error> {
-        let Self { engine, plan, permit, run, view, approving_command, .. } = self;
+        let Self { engine, plan, permit, run, view, way_to_grant, .. } = self;
         drop(self.backend);
         if let Some((layers, _lock)) = self.cache_layers {
             for folder in lines.iter().flat_map(|line| &line.changed_in_caches) {
@@ -314,16 +318,8 @@ impl<'a> Runner<'a> {
             }
         }
         let was_interrupted = has_failed.is_some() || lines.iter().any(Ended::was_interrupted);
-        let ended = EndedCall {
-            engine,
-            plan,
-            permit,
-            run,
-            view,
-            approving_command,
-            lines,
-            was_interrupted,
-        };
+        let ended =
+            EndedCall { engine, plan, permit, run, view, way_to_grant, lines, was_interrupted };
         ended.settle(self.call, self.writes)
     }
 }

@@ -20,7 +20,8 @@ impl Engine {
         let canary = planted.path().join("canary");
         std::fs::write(&canary, "canary").map_err(SandboxError::at("plant a file"))?;
 
-        let planner = Planner::new(places.clone(), Policy::standard(machine(places))?);
+        let planner =
+            Planner::new(places.clone(), Policy::standard(machine(places))?).marking_trials();
         let engine = Self::with_planner(launcher, planner);
         let file = planted.path().join("trial");
         let owner = Owner::Path(&file);

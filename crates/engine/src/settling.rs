@@ -42,7 +42,7 @@ pub(crate) struct EndedCall<'a> {
     pub permit: &'a Permit,
     pub run: Run,
     pub view: View,
-    pub approving_command: Option<String>,
+    pub way_to_grant: Option<String>,
     pub lines: Vec<Ended>,
     pub was_interrupted: bool,
 }
@@ -69,7 +69,7 @@ impl EndedCall<'_> {
 
     fn notes(&self) -> Notes<'_> {
         Notes {
-            approving_command: self.approving_command.as_deref(),
+            way_to_grant: self.way_to_grant.as_deref(),
             ..Notes::new(&self.engine.places, self.plan)
         }
     }

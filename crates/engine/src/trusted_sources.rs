@@ -11,7 +11,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use skillcage_base::{
-    Places, lock_dir, make_private_dir, real_path, replace_private_file, sha256_hex,
+    Places, RealDisk, lock_dir, make_private_dir, real_path, replace_private_file, sha256_hex,
 };
 use skillcage_git::{Git, blob_id};
 use skillcage_policy::TrustedSource;
@@ -43,6 +43,12 @@ impl Verification<'_> {
         let TrustedSource { branch, signers, .. } = self.source;
         let key = serde_json::json!([self.claim.address, branch, signers, self.digest]).to_string();
         let dir = self.places.state_dir().join("sources");
+        if self.places.is_in_checkout(&dir, &RealDisk) && self.places.project != self.places.home {
+            return Err(format!(
+                "{} lies in the project, so no source can be verified",
+                dir.display()
+            ));
+        }
         let passed = dir.join(sha256_hex(key.as_bytes()));
         let failed = passed.with_extension("failed");
         if passed.exists() {
@@ -78,6 +84,7 @@ impl Verification<'_> {
         make_private_dir(mirror)?;
         git.run(&["init", "--quiet", "--bare", "--template="], b"")?;
         git.run(&["config", "--", "remote.origin.url", &self.claim.address], b"")?;
+        self.check_address(mirror)?;
         self.fetch(mirror)?;
         // A host also serves the commits of forks and pull requests, so the branch must hold it.
         let is_on_branch = |commit: &&String| {
@@ -98,27 +105,37 @@ impl Verification<'_> {
     }
 
     /// With the user's own settings, which hold the sign-in for a private repository.
-    fn fetch(&self, mirror: &Path) -> io::Result<()> {
-        let branch =
-            self.source.branch.as_ref().map_or("HEAD".into(), |name| format!("refs/heads/{name}"));
-        let mut fetch = Command::new("git")
-            .args([
-                "-c",
-                "core.hooksPath=/dev/null",
-                "fetch",
-                "--quiet",
-                "--no-tags",
-                "--no-auto-gc",
-            ])
-            .args(["--filter=blob:none", "origin", &format!("+{branch}:{TRUSTED_REF}")])
+    fn users_git(&self, mirror: &Path) -> Command {
+        let mut git = Command::new("git");
+        git.args(["-c", "core.hooksPath=/dev/null"])
             .env_clear()
             .envs(unconfined_env(self.places))
             .envs([("GIT_ALLOW_PROTOCOL", "file:https:ssh"), ("GIT_TERMINAL_PROMPT", "0")])
             .env("GIT_DIR", mirror)
             .current_dir("/")
             .stdin(Stdio::null())
+            .stderr(Stdio::null());
+        git
+    }
+
+    /// `insteadOf` may turn HTTPS into SSH, but must not lead to a repository that is not trusted.
+    fn check_address(&self, mirror: &Path) -> io::Result<()> {
+        let used =
+            self.users_git(mirror).args(["ls-remote", "--get-url", "origin"]).output()?.stdout;
+        if self.source.repositories.matches(String::from_utf8_lossy(&used).trim_end()) {
+            return Ok(());
+        }
+        Err(io::Error::other("git's `insteadOf` setting leads to a repository that is not trusted"))
+    }
+
+    fn fetch(&self, mirror: &Path) -> io::Result<()> {
+        let branch =
+            self.source.branch.as_ref().map_or("HEAD".into(), |name| format!("refs/heads/{name}"));
+        let mut fetch = self
+            .users_git(mirror)
+            .args(["fetch", "--quiet", "--no-tags", "--no-auto-gc", "--filter=blob:none"])
+            .args(["origin", &format!("+{branch}:{TRUSTED_REF}")])
             .stdout(Stdio::null())
-            .stderr(Stdio::null())
             .spawn()?;
         let started = Instant::now();
         while fetch.try_wait()?.is_none() {

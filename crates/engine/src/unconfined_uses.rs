@@ -82,7 +82,7 @@ impl Uses {
         let command = || argv().join(" ").chars().take(MAX_COMMAND_CHARACTERS).collect();
         let denial = match used {
             Use::Read(path) => self.on_read(path),
-            Use::Write(path) => self.on_write(path),
+            Use::Write(path) => self.on_write(path, argv),
             Use::Program(program) => {
                 self.programs.insert(program.executable.display().to_string());
                 let objection = self.program_rules.restricts_programs().then(|| self.program_rules.objection(&program));
@@ -138,7 +138,7 @@ impl Uses {
             .then(|| Denial::Read { path: path.display().to_string(), reason })
     }
 
-    fn on_write(&mut self, path: PathBuf) -> Option<Denial> {
+    fn on_write(&mut self, path: PathBuf, argv: &dyn Fn() -> Vec<String>) -> Option<Denial> {
         if !self.written.insert(path.clone()) {
             return None;
         } else if path.symlink_metadata().is_err() {
@@ -147,8 +147,10 @@ impl Uses {
         let rules = &self.access.rules;
         let is_in_cache = rules.caches.iter().any(|cache| path.starts_with(&cache.real))
             || path.starts_with(rules.home.join(".cache"));
+        // A program that asks for a temporary folder gets the skill's own, and one that spells the path does not.
+        let is_spelled = || argv().iter().any(|word| word.contains(&*path.to_string_lossy()));
         if is_in_cache
-            || self.is_temporary(&path)
+            || (self.is_temporary(&path) && (rules.creates_in_temp || !is_spelled()))
             || (!rules.in_project(&path) && is_database(&path))
         {
             return None;
@@ -231,7 +233,7 @@ impl Uses {
             };
             let is_local = address.ip().is_loopback() || address.ip().is_unspecified();
             let by_address = if is_local { "localhost".into() } else { address.ip().to_string() };
-            let (host, port) = named.clone().unwrap_or((by_address, None));
+            let (host, port) = named.clone().unwrap_or((by_address.clone(), None));
             let port = Some(port.unwrap_or(address.port()));
             let denial = Denial::Connect { host: host.clone(), port };
             if (*is_silent && (is_local || self.connections.iter().any(has_spoken)))
@@ -239,6 +241,12 @@ impl Uses {
             {
                 continue;
             } else if !self.hosts.allows(&host, port) || self.hosts.denial(&host, port).is_some() {
+                self.refused.push(Attempt { denial, argv: argv.clone() });
+            }
+            // With a proxy in between, the address is the proxy's.
+            let is_inner = skillcage_proxy::is_local(address.ip()) && port == Some(address.port());
+            if is_inner && host != by_address && !self.hosts.names(&by_address, address.port()) {
+                let denial = Denial::Connect { host: by_address, port };
                 self.refused.push(Attempt { denial, argv: argv.clone() });
             }
             hosts.insert(host);

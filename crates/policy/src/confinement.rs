@@ -46,7 +46,7 @@ pub struct Surroundings {
     pub runs_later: Vec<PathBuf>,
     /// git's configuration files that hold a token.
     pub filtered: BTreeSet<PathBuf>,
-    /// The project's files that a link above it names as a secret.
+    /// The project's files that a link above it names as a secret, and in a trial the user's real files.
     pub closed: Vec<DenyPattern>,
     /// The project's, if it is on a host that a GitHub grant may name.
     pub remote: Option<Remote>,

@@ -1,7 +1,6 @@
 //! Whether the policy is enforced, or only reported on.
 
-use crate::document::LayerFile;
-use crate::document::Mode;
+use crate::document::{LayerFile, Mode};
 use crate::machine::Machine;
 use crate::policy::{Policy, Switch};
 use crate::rule::{CommandRule, Layer, Source};
@@ -23,14 +22,12 @@ impl ModeSettings {
         mode: Option<Mode>,
         is_chosen: bool,
         policy: &mut Policy,
-        Machine { places, .. }: Machine<'_>,
+        Machine { places, disk }: Machine<'_>,
     ) {
         let setting = file.source(&["mode"]);
         // A project's settings can move the user's configuration into the project.
-        let is_projects = file.layer == Layer::Project
-            || places
-                .granted_project()
-                .is_some_and(|project| file.file.path().starts_with(project));
+        let is_projects =
+            file.layer == Layer::Project || places.is_in_checkout(file.file.path(), disk);
         if file.layer == Layer::Managed {
             self.managed = Some(setting.clone());
         }

@@ -293,12 +293,17 @@ impl Policy {
         status: &ApprovalStatus,
         findings: &[(Span, Objection)],
     ) -> Option<(SourceFile, Vec<CommandVerdict>)> {
-        // Each active skill is judged by itself, before any everyday command.
-        let required = self
-            .switched_off(Switch::UnapprovedSkills)
-            .filter(|_| subject.owner.everyday().is_none());
+        // Each active skill is judged by itself, before any everyday command. A trial comes before approval.
+        let required = self.switched_off(Switch::UnapprovedSkills).filter(|_| {
+            subject.owner.everyday().is_none() && !matches!(subject.action, Action::Trial(_))
+        });
+        let only_managed = self.switched_off(Switch::UserGrants).is_some();
         let unapproved = |changed| {
-            required.map(|setting| Objection::Unapproved { setting: setting.clone(), changed })
+            required.map(|setting| Objection::Unapproved {
+                setting: setting.clone(),
+                changed,
+                only_managed,
+            })
         };
         let objection = match status.clone() {
             ApprovalStatus::Approved { .. } => None,

@@ -98,10 +98,40 @@ impl RepositoryPattern {
     /// Whether it names the repository at this address.
     pub fn matches(&self, address: &str) -> bool {
         repository_name(address).is_some_and(|name| {
-            name.split('/').count() == self.0.split('/').count()
-                && self.0.split('/').zip(name.split('/')).all(|(own, part)| matches_name(own, part))
+            has_parts(&Vec::from_iter(self.0.split('/')), &Vec::from_iter(name.split('/')))
         })
     }
+
+    /// The same for a block, which must also hold for an odd spelling, and on any port.
+    fn may_match(&self, address: &str) -> bool {
+        let (own, other) = (loose_parts(&self.0), loose_parts(address));
+        self.matches(address) || has_parts(&own, &other)
+    }
+}
+
+fn has_parts(pattern: &[impl AsRef<str>], name: &[impl AsRef<str>]) -> bool {
+    pattern.len() == name.len()
+        && pattern.iter().zip(name).all(|(own, part)| matches_name(own.as_ref(), part.as_ref()))
+}
+
+/// The host without its user and port, and then the folders, as a server would read them.
+fn loose_parts(address: &str) -> Vec<String> {
+    let rest = address.split_once("://").map_or(address, |(_, rest)| rest);
+    let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+    let place = authority.rsplit('@').next().unwrap_or_default();
+    let (host, after_host) = place.split_once(':').unwrap_or((place, ""));
+    let first_folder = if after_host.parse::<u16>().is_ok() { "" } else { after_host };
+    let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    let whole = format!("{}/{first_folder}/{path}", host.trim_end_matches('.')).to_lowercase();
+    let mut parts = Vec::new();
+    for part in whole.trim_end_matches('/').trim_end_matches(".git").split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            name => parts.push(name.to_owned()),
+        }
+    }
+    parts
 }
 
 /// Whether it is written as approvals and the log write the digest of a bundle.
@@ -217,13 +247,29 @@ impl Block {
 
     /// Whether it names the repository at this address.
     pub fn names_repository(&self, address: &str) -> bool {
-        self.repositories.as_ref().is_some_and(|pattern| pattern.matches(address))
+        self.repositories.as_ref().is_some_and(|pattern| pattern.may_match(address))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_block_holds_for_any_spelling() {
+        let pattern = RepositoryPattern(repository_name("host.test/bad/*").unwrap());
+        for address in [
+            "ssh://git@host.test:22/bad/s.git",
+            "https://a%40b@HOST.test.:443//bad/My%20Repo/",
+            "git@host.test:/bad/s",
+            "https://host.test/good/../%62ad/s",
+        ] {
+            assert!(pattern.may_match(address), "{address}");
+        }
+        for address in ["https://host.test/good/s", "https://host.test@other.test/bad/s"] {
+            assert!(!pattern.may_match(address), "{address}");
+        }
+    }
 
     #[test]
     fn a_pattern_names_each_address_of_its_repositories_and_no_other() {

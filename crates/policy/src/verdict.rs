@@ -50,7 +50,13 @@ pub enum Objection {
     /// Only WASM helpers may run, and this is something else.
     Native { setting: Source },
     /// Only approved skills may run. `changed` names the files that differ from an approval.
-    Unapproved { setting: Source, changed: Vec<String> },
+    Unapproved {
+        setting: Source,
+        changed: Vec<String>,
+        /// Whether only the administrator's approvals count.
+        #[serde(skip)]
+        only_managed: bool,
+    },
     /// A validator found an error in the skill.
     Finding { validator: String, message: String, help: String },
     /// A validator objects to the command.
@@ -142,10 +148,10 @@ impl fmt::Display for Objection {
             Self::Native { setting } => {
                 write!(f, "it needs a native program or a shell, which {setting} forbids")
             }
-            Self::Unapproved { setting, changed } if changed.is_empty() => {
+            Self::Unapproved { setting, changed, .. } if changed.is_empty() => {
                 write!(f, "it is not approved, which {setting} requires")
             }
-            Self::Unapproved { setting, changed } => write!(
+            Self::Unapproved { setting, changed, .. } => write!(
                 f,
                 "{} changed since it was approved, which {setting} forbids",
                 changed.join(", ")
@@ -199,6 +205,9 @@ impl Objection {
             Self::Native { .. } => {
                 "use only the skill's WASM helpers, with plain words, pipes, `&&`, `||` and `;`"
                     .into()
+            }
+            Self::Unapproved { only_managed: true, .. } => {
+                "ask the administrator to approve it; `skillcage review` shows what it does".into()
             }
             Self::Unapproved { .. } => {
                 "look at it with `skillcage review`, then run `skillcage approve`; or `skillcage trust`, if a teammate has approved it in this project's lock".into()

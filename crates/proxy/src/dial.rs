@@ -45,7 +45,8 @@ pub(crate) async fn dial(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     stream.set_nodelay(true).map(|()| stream)
 }
 
-fn is_local(address: IpAddr) -> bool {
+/// Whether it lies on this machine or in a private network, so that a grant must name it.
+pub fn is_local(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(v4) => {
             let [first, second, third, _] = v4.octets();

@@ -27,6 +27,7 @@ mod serve;
 mod stand_in;
 mod upstream;
 
+pub use dial::is_local;
 pub use first_bytes::host_named_in;
 pub use observer::{HostAccess, Observer, Push, RequestRecord};
 pub use posting::post_json;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Bytes;
 use hyper::header::{CONTENT_TYPE, HOST, PROXY_AUTHORIZATION};
 use hyper::{Request, Uri};
@@ -12,14 +12,16 @@ use hyper_util::rt::TokioIo;
 
 use crate::upstream::{Destination, Upstream};
 
-/// Fails unless the server accepts it. `env` has the user's proxy and certificates. It may be called from async code.
+const MAX_ANSWER_BYTES: usize = 1 << 20;
+
+/// Gives the answer, and fails unless the server accepts it. `env` has the user's proxy and certificates. It may be called from async code.
 pub fn post_json(
     url: &str,
     headers: &BTreeMap<String, String>,
     body: String,
     env: &BTreeMap<String, String>,
     patience: Duration,
-) -> io::Result<()> {
+) -> io::Result<Vec<u8>> {
     let on_own_runtime = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let result = runtime.block_on(async {
@@ -37,7 +39,7 @@ async fn post(
     headers: &BTreeMap<String, String>,
     body: String,
     env: &BTreeMap<String, String>,
-) -> io::Result<()> {
+) -> io::Result<Vec<u8>> {
     let uri: Uri = url.parse().map_err(io::Error::other)?;
     let is_tls = uri.scheme_str() == Some("https");
     let target = Destination {
@@ -61,10 +63,10 @@ async fn post(
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(stream).await.map_err(io::Error::other)?;
     tokio::spawn(connection);
-    let status = sender.send_request(request).await.map_err(io::Error::other)?.status();
-    if status.is_success() {
-        Ok(())
-    } else {
-        Err(io::Error::other(format!("it answered {status}")))
+    let answer = sender.send_request(request).await.map_err(io::Error::other)?;
+    if !answer.status().is_success() {
+        return Err(io::Error::other(format!("it answered {}", answer.status())));
     }
+    let body = Limited::new(answer.into_body(), MAX_ANSWER_BYTES).collect().await;
+    Ok(body.map_err(io::Error::other)?.to_bytes().into())
 }

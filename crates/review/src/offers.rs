@@ -13,7 +13,7 @@ use crate::source::RemoteSource;
 use crate::targets::PLUGIN_MANIFEST;
 
 /// One skill or plugin that can be installed.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Offer {
     /// That of its folder, or the one that a marketplace gives it.
     pub name: String,
@@ -117,6 +117,20 @@ impl Offers {
             .find(|offer| offer.is_here() && offer.path == Path::new(&self.fetched.source.path));
         let mut whole = self.all.iter().filter(|offer| !offer.is_in_plugin);
         own.or(whole.next().filter(|_| whole.next().is_none())).cloned()
+    }
+
+    /// The folders of a marketplace's entry that only groups skills of its repository. Any other name stands for itself.
+    pub fn members_of(&mut self, name: &str) -> Vec<String> {
+        let is_group = |(entry, folder): &(Value, Option<PathBuf>)| {
+            entry["name"] == name && folder.as_ref().is_some_and(|dir| dir.as_os_str().is_empty())
+        };
+        let is_offer = self.all.iter().any(|offer| offer.name == name);
+        let group = self.fetched.listings().into_iter().find(is_group).filter(|_| !is_offer);
+        let Some(skills) = group.and_then(|(entry, _)| entry["skills"].as_array().cloned()) else {
+            return vec![name.to_owned()];
+        };
+        let folders = skills.iter().filter_map(Value::as_str);
+        folders.map(|folder| folder.trim_start_matches("./").to_owned()).collect()
     }
 
     /// By its name, its folder, or the name in its frontmatter. A plugin comes before a skill.

@@ -257,7 +257,7 @@ impl Report {
             let why = (!self.withheld_grants.is_empty())
                 .then_some("those hosts may get data of unknown origin");
             steps.push(item(
-                "It runs confined. Give it only the grants that you expect.",
+                "In an agent that skillcage protects, it runs confined. Give it only the grants that you expect.",
                 Level::Clear,
                 rows.into_iter().chain([("because", each(why))]),
             ));
@@ -397,14 +397,7 @@ impl Report {
                 ("parts", each([each(tally).join(", ")])),
                 ("starts", self.own_starts()),
                 ("hosts", some_of(self.capabilities.get("host").into_iter().flatten())),
-                (
-                    "trial",
-                    each(
-                        self.trial
-                            .as_ref()
-                            .map(|trials| format!("{} run", counted(trials.len(), "command"))),
-                    ),
-                ),
+                ("trial", each(self.trial.as_ref().map(|trials| trial_count(trials)))),
             ],
         );
         let reasons = verdict.reasons.iter().zip(1..).map(|(reason, number)| {
@@ -483,4 +476,13 @@ impl Report {
             items
         }
     }
+}
+
+/// A command that fails early shows little, so the reader is told how many did not.
+fn trial_count(trials: &[Trial]) -> String {
+    let finished = trials.iter().filter(|trial| trial.has_succeeded).count();
+    format!(
+        "{} tried, of which {finished} ended without an error",
+        counted(trials.len(), "command")
+    )
 }

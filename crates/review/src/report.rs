@@ -51,7 +51,7 @@ pub struct Report {
 impl Checker {
     /// Reads everything in the subject. Runs nothing.
     pub fn review(&self, subject: &Reviewed) -> Result<Report, Error> {
-        self.review_with(subject, Vec::new())
+        self.review_with(subject, Vec::new(), Vec::new())
     }
 
     /// `evidence` is what a trial has found.
@@ -59,6 +59,7 @@ impl Checker {
         &self,
         subject: &Reviewed,
         evidence: Vec<Finding>,
+        untried: Vec<(PathBuf, String)>,
     ) -> Result<Report, Error> {
         let root = &subject.root;
         let base = if root.is_dir() { root.as_path() } else { root.parent().unwrap_or(root) };
@@ -99,6 +100,7 @@ impl Checker {
         findings.sort_by_key(|(shown, _)| by_weight(shown));
         self.add_skills(&mut report, &inspections, base)?;
         let mut unread = unread::in_files(&bundle, subject, &report.contents);
+        unread.extend(untried);
         unread.extend(
             parallel::map(&inspections, |_, one| unread::in_prose(one)).into_iter().flatten(),
         );

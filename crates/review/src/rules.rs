@@ -18,7 +18,7 @@ pub struct FindingRule {
 }
 
 const NEEDS_HOST: Option<&str> = Some("stopped, unless you grant the host");
-const IS_CLOSED: Option<&str> = Some("stopped: secrets are closed, and a host needs a grant");
+const IS_CLOSED: Option<&str> = Some("stopped: secrets cannot be read, and a host needs a grant");
 const RUNS_CONFINED: Option<&str> = Some("not stopped, but what runs stays confined");
 const IS_HELD: Option<&str> = Some("stopped: the change is refused, or held for you to see");
 const REACHES_MODEL: Option<&str> =

@@ -81,7 +81,9 @@ impl RemoteSource {
             .unwrap_or((argument, ""));
         let (reference, path) = fragment.split_once(':').unwrap_or((fragment, ""));
         let has_ending = |endings: &[&str]| {
-            endings.iter().any(|ending| location.to_lowercase().ends_with(ending))
+            let address = location.split_once('?').filter(|_| location.starts_with("http"));
+            let file = address.map_or(location, |(file, _query)| file).to_lowercase();
+            endings.iter().any(|ending| file.ends_with(ending))
         };
         let container = match () {
             () if has_ending(ZIP_ENDINGS) => Container::Zip,

@@ -79,7 +79,9 @@ fn copy(project: &Path) -> io::Result<Staged> {
 
 pub(crate) fn output(command: &mut Command) -> io::Result<Vec<u8>> {
     let output = command.output()?;
-    let cause =
-        || String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or_default().to_owned();
+    let cause = || {
+        let text = String::from_utf8_lossy(&output.stderr);
+        text.lines().find(|line| !line.starts_with("warning:")).unwrap_or(text.trim()).to_owned()
+    };
     if output.status.success() { Ok(output.stdout) } else { Err(io::Error::other(cause())) }
 }

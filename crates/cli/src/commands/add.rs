@@ -2,6 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use skillcage_agents::claude_code;
+use skillcage_agents::others::{self, Agent};
 use skillcage_engine::base::{path_key, real_path, replace_private_file};
 use skillcage_engine::changes::Storage;
 use skillcage_engine::policy::Layer;
@@ -29,10 +31,23 @@ pub fn add(launcher: Launcher, args: &Add) -> Result<u8, Failure> {
     offers.load(&chosen)?;
     let layer = if args.project { Layer::Project } else { Layer::User };
     let approving = Approving { engine: &engine, flags: &args.approval, layer };
+    if !chosen.is_empty() && !is_protected(&args.agent, &engine) {
+        terminal::warning(&format!(
+            "{0} is not connected to skillcage, so what you add runs there UNCONFINED; run `skillcage install {0}` first",
+            args.agent
+        ));
+    }
     let each = chosen
         .iter()
         .map(|offer| add_one(&approving, &checker, &offers.take(offer, places)?, args));
     Ok(worst_status(each))
+}
+
+fn is_protected(agent: &str, engine: &Engine) -> bool {
+    match Agent::ALL.into_iter().find(|other| other.name() == agent) {
+        Some(other) => others::install::check(other, &engine.places).is_some(),
+        None => claude_code::protection::check(engine).is_some(),
+    }
 }
 
 /// One that fails must not hold back the others.
@@ -62,7 +77,9 @@ fn add_one(
         (_, true) => places.project.join(".agents"),
     };
     let target = home.join("skills").join(&subject.name);
-    if target.symlink_metadata().is_ok() {
+    if target.symlink_metadata().is_ok()
+        && !is_left_unapproved(&target, &unapproved_digest(&target, places))
+    {
         return Err(InputError::in_file(
             &target,
             format!(
@@ -101,11 +118,11 @@ fn install(
     // The user may have edited it while the question stood.
     earlier.map(|earlier| require_unedited(earlier, target, places)).transpose()?;
     let mark = installing_mark(target, places);
-    let unapproved = std::fs::read_to_string(&mark).unwrap_or_default();
+    let unapproved = unapproved_digest(target, places);
     replace_private_file(&mark, report.digest.as_bytes())?;
-    let is_as_installed = |root: &Path| {
-        earlier
-            .is_some_and(|pin| edits_in(pin, root, &unapproved).is_ok_and(|edits| edits.is_none()))
+    let is_as_installed = |root: &Path| match earlier {
+        Some(pin) => edits_in(pin, root, &unapproved).is_ok_and(|edits| edits.is_none()),
+        None => is_left_unapproved(root, &unapproved),
     };
     let root = subject.install(&report.digest, target, is_as_installed)?;
     approving.store(pin, &root)?;
@@ -151,7 +168,7 @@ fn added(name: Option<&str>, places: &Places) -> Result<Vec<(Layer, Pin, PathBuf
     match (name, found.len()) {
         (Some(name), 0) => Err(InputError::in_file(
             name,
-            "was not installed by `skillcage add`, or only by a teammate, whose lock counts after `skillcage trust`",
+            "was not installed by `skillcage add`, or was approved again after an edit; a teammate's lock counts after `skillcage trust`",
         )),
         (Some(name), 2..) => {
             let paths: Vec<_> =
@@ -170,6 +187,17 @@ fn installing_mark(root: &Path, places: &Places) -> PathBuf {
     places.state_dir().join("installing").join(path_key(&real_path(root)))
 }
 
+fn unapproved_digest(root: &Path, places: &Places) -> String {
+    std::fs::read_to_string(installing_mark(root, places)).unwrap_or_default()
+}
+
+/// Whether `root` is just what a killed `add` has left.
+fn is_left_unapproved(root: &Path, unapproved: &str) -> bool {
+    !unapproved.is_empty()
+        && !root.join(".git").exists()
+        && pinned_contents(root, None).is_ok_and(|contents| contents.digest == unapproved)
+}
+
 /// The files in which `root` differs both from the approval and from the digest `unapproved`.
 fn edits_in(pin: &Pin, root: &Path, unapproved: &str) -> Result<Option<String>, InputError> {
     let contents = root.exists().then(|| pinned_contents(root, None)).transpose()?;
@@ -182,7 +210,7 @@ fn edits_in(pin: &Pin, root: &Path, unapproved: &str) -> Result<Option<String>, 
 
 /// The user's own edits would be lost.
 fn require_unedited(pin: &Pin, root: &Path, places: &Places) -> Result<(), InputError> {
-    let unapproved = std::fs::read_to_string(installing_mark(root, places)).unwrap_or_default();
+    let unapproved = unapproved_digest(root, places);
     match edits_in(pin, root, &unapproved)? {
         Some(files) => Err(InputError::in_file(
             root,
@@ -242,13 +270,24 @@ fn update_one(
 pub fn remove(launcher: Launcher, args: &Remove) -> Result<u8, Failure> {
     let engine = Engine::new(launcher, Places::current()?, &Overrides::default())?;
     for (layer, pin, root) in added(Some(&args.skill), &engine.places)? {
-        require_unedited(&pin, &root, &engine.places)?;
-        if !terminal::confirm(&format!("Remove {} and its approval", root.display()), args.consent)?
-        {
+        // A folder that the user has moved away and linked back is theirs, so only the link goes.
+        let place = engine.places.project.join(&pin.source);
+        let is_link = place.is_symlink();
+        let require_nothing_lost =
+            || if is_link { Ok(()) } else { require_unedited(&pin, &root, &engine.places) };
+        require_nothing_lost()?;
+        let what = if is_link {
+            format!("the link {}", place.display())
+        } else {
+            root.display().to_string()
+        };
+        if !terminal::confirm(&format!("Remove {what} and its approval"), args.consent)? {
             return Ok(FAILED);
         }
-        require_unedited(&pin, &root, &engine.places)?;
-        root.exists().then(|| uninstall(&root)).transpose()?;
+        require_nothing_lost()?;
+        if is_link || root.exists() {
+            uninstall(if is_link { &place } else { &root })?;
+        }
         Storage::of(&engine.places).forget_skills_in(&root)?;
         warn_if_untrusted(engine.revoke(layer, &pin.name, |other| other.source == pin.source)?);
         terminal::diagnostic(&terminal::line(&format!("removed {}", pin.name)));

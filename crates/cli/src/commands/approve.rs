@@ -1,15 +1,13 @@
 //! `skillcage approve`.
 
 use skillcage_engine::base::InputError;
-use skillcage_engine::policy::{Layer, Request};
+use skillcage_engine::policy::{ApprovalStatus, Layer, Request, Switch};
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use skillcage_engine::{Engine, Launcher, Lock, LockTrust, Pin, timestamp};
+use skillcage_engine::{Engine, Launcher, Lock, LockTrust, Owner, Pin, timestamp};
 use skillcage_review::{Checker, Level, Report, Reviewed, ShownFinding, Texts};
-
-use skillcage_engine::policy::Switch;
 
 use crate::args::{ApprovalFlags, Approve};
 use crate::status::{FAILED, FINE, Failure};
@@ -186,6 +184,11 @@ pub fn run(launcher: Launcher, args: &Approve) -> Result<u8, Failure> {
         return Ok(FAILED);
     }
     approving.store(pin, &subject.root)?;
+    if let ApprovalStatus::Blocked { setting, .. } =
+        engine.approval_of(Owner::Path(&subject.root))?.status
+    {
+        terminal::warning(&format!("this approval does not count, since {setting} blocks it"));
+    }
     let path = Lock::path(layer, places);
     terminal::diagnostic(&terminal::line(&format!(
         "approved {} in {}",

@@ -95,7 +95,7 @@ fn text(value: &Value) -> String {
 }
 
 /// One field of a `need` record, after a semicolon unless it is empty.
-fn needed(field: &Value) -> String {
+fn needed(label: &str, field: &Value) -> String {
     let flags = serde_json::from_value::<skillcage_engine::policy::Request>(field.clone())
         .ok()
         .filter(|_| field.is_object());
@@ -103,7 +103,7 @@ fn needed(field: &Value) -> String {
         || text(field),
         |flags| if flags == Default::default() { String::new() } else { flags.to_string() },
     );
-    if words.is_empty() { words } else { format!("; {words}") }
+    if words.is_empty() { words } else { format!("; {label}{words}") }
 }
 
 fn describe(record: &Value) -> String {
@@ -136,11 +136,16 @@ fn describe(record: &Value) -> String {
         ),
         "need" => (
             "need".into(),
-            ["wanted", "refusals", "credentials", "guarded_writes"]
-                .map(|key| needed(&record[key]))
-                .concat()
-                .trim_start_matches("; ")
-                .to_owned()
+            [
+                ("wanted", ""),
+                ("refusals", ""),
+                ("credentials", "went to read "),
+                ("guarded_writes", "went to write "),
+            ]
+            .map(|(key, label)| needed(label, &record[key]))
+            .concat()
+            .trim_start_matches("; ")
+            .to_owned()
                 + if record["approval"] == true { " an approval" } else { "" },
         ),
         "answer" => (text(&record["answer"]), text(&record["question"])),
@@ -166,10 +171,11 @@ fn describe(record: &Value) -> String {
         ),
     };
     format!(
-        "{}  {:9} {}  {}",
+        "{}  {:9} {}{}  {}",
         text(&record["time"]),
         what,
         text(&record["skill"]),
+        if record["trial"] == true { " (in a trial)" } else { "" },
         detail.trim_start()
     )
 }
@@ -206,6 +212,9 @@ fn usage(logs: &Logs) -> Result<Usage, Failure> {
     let since = logs.since.as_deref().map(start_time).transpose()?.unwrap_or_default();
     let own = AuditLog::new(Places::current()?.state_dir()).files();
     let usage = Usage::read(if logs.paths.is_empty() { &own } else { &logs.paths }, &since)?;
+    for error in &usage.unreadable {
+        terminal::warning(&format!("{error}; this log is left out"));
+    }
     if let Some((first, count)) = &usage.damaged {
         terminal::warning(&format!("{first} is not a record ({count} such lines in all)"));
     }

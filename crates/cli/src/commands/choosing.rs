@@ -37,15 +37,23 @@ pub(super) fn choose(
             offers.all.len()
         );
         let answer = (!args.approval.consent.yes)
-            .then(|| terminal::ask_for_line("Names to add, apart by spaces"))
+            .then(|| terminal::ask_for_line("Names to add, with spaces between them"))
             .flatten();
         names = answer
             .ok_or_else(|| InputError::in_file(skillcage_engine::mask(&args.source), message))?
-            .split_whitespace()
+            .split([' ', '\t', '\n', ','])
+            .filter(|name| !name.is_empty())
             .map(str::to_owned)
             .collect();
     }
-    names.iter().map(|name| Ok(offers.named(name, places)?)).collect()
+    let mut chosen = Vec::new();
+    for name in names.iter().flat_map(|name| offers.members_of(name)).collect::<Vec<_>>() {
+        let offer = offers.named(&name, places)?;
+        if !chosen.contains(&offer) {
+            chosen.push(offer);
+        }
+    }
+    Ok(chosen)
 }
 
 fn print_list(offers: &mut Offers, checker: &Checker, places: &Places) -> Result<(), Failure> {

@@ -143,15 +143,19 @@ fn policy_checks(engine: &Engine) -> Vec<Capability> {
         found: format!("report, set at {setting}: NOTHING is confined, and the log gets what would be refused"),
         remedy: Some("set `mode: enforce` there, once `skillcage audit suggest` has shown what the work needs"),
     }));
-    checks.extend(policy.collector.iter().map(|collector| Capability {
-        name: "collector",
-        found: format!(
-            "{}, with {} records not sent yet",
-            collector.endpoint,
-            engine.audit_log().unsent_count()
-        ),
-        remedy: None,
-    }));
+    if let Some((collector, sent)) = policy.collector.as_ref().zip(engine.send_records()) {
+        let unsent = engine.audit_log().unsent_count();
+        checks.push(match sent {
+            Ok(_) => {
+                Capability { name: "collector", found: collector.endpoint.clone(), remedy: None }
+            }
+            Err(error) => Capability {
+                name: "collector",
+                found: format!("{error}; {unsent} records are not sent yet"),
+                remedy: Some("make that collector take them; they are kept until then"),
+            },
+        });
+    }
     checks
 }
 

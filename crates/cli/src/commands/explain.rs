@@ -189,11 +189,13 @@ impl SandboxSummary {
             .iter()
             .chain(&files.readable)
             .filter(|path| !files.project.iter().any(|project| path.starts_with(project)));
+        let mut listed = std::collections::HashSet::new();
         let trees = files
             .project
             .iter()
             .chain(outside_project)
             .chain(&files.system)
+            .filter(|path| listed.insert(*path))
             .map(|path| path.display());
         let mib = |bytes: u64| bytes >> 20;
         Self {

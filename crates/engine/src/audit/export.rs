@@ -102,10 +102,21 @@ impl Export {
                 &self.env,
                 PATIENCE,
             )
+            .and_then(|answer| require_all_taken(&answer))
             .map_err(|error| InputError::in_file(&url, error))
         };
         let logs = self.log().set_aside().into_iter().chain([self.log()]);
         logs.map(|log| log.send_unsent(BATCH_BYTES, &post)).sum()
+    }
+}
+
+/// A collector that rejects some records still answers 200, and does not say which they are.
+fn require_all_taken(answer: &[u8]) -> io::Result<()> {
+    let answer: Value = serde_json::from_slice(answer).unwrap_or_default();
+    let part = &answer["partialSuccess"];
+    match &part["rejectedLogRecords"] {
+        count if count.is_null() || *count == 0 || *count == "0" => Ok(()),
+        _ => Err(io::Error::other(format!("it has rejected records: {part}"))),
     }
 }
 

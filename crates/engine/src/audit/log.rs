@@ -196,6 +196,10 @@ impl AuditLog {
         let must_last =
             lost_head.is_some() || head.version == 0 || !events.iter().all(is_on_the_way);
         let is_new = file.metadata()?.len() == 0;
+        // The mark of a log that was deleted would keep the first records of this one from the collector.
+        if head.seq == 0 {
+            let _ = fs::remove_file(self.dir.join(super::mark::MARK_FILE));
+        }
         let mut text = String::new();
         for event in lost_head.into_iter().chain(events) {
             head.seq += 1;

@@ -40,8 +40,8 @@ pub(crate) struct Notes<'a> {
     pub grants: &'a Grants,
     /// As bash is given it.
     pub line: &'a str,
-    /// The command that takes a grant's flags, for a reader who cannot add them to this one.
-    pub approving_command: Option<&'a str>,
+    /// The words before a grant's flags, for a reader who cannot add them to this command.
+    pub way_to_grant: Option<&'a str>,
     /// Whether a person has had a say in each refused write already.
     pub has_asked_about_writes: bool,
     /// The same for each local port on which something listens.
@@ -69,12 +69,9 @@ pub(crate) fn note(text: &str) -> String {
     format!("[skillcage: {}]", printable(&mask(text), &[]))
 }
 
-/// `approving_command` takes the flags, for a reader who cannot add them to the command that has run.
-pub(crate) fn advice(approving_command: Option<&str>, flags: &str) -> String {
-    match approving_command {
-        Some(command) => format!("allow it with: {command} {flags}"),
-        None => format!("allow it with {flags}"),
-    }
+/// `way_to_grant` comes before the flags, for a reader who cannot add them to the command that has run.
+pub(crate) fn advice(way_to_grant: Option<&str>, flags: &str) -> String {
+    format!("{} {flags}", way_to_grant.unwrap_or("allow it with"))
 }
 
 impl<'a> Notes<'a> {
@@ -83,7 +80,7 @@ impl<'a> Notes<'a> {
             places,
             grants: plan.grants(),
             line: "",
-            approving_command: None,
+            way_to_grant: None,
             has_asked_about_writes: false,
             has_asked_about_ports: false,
             had_server: false,
@@ -126,7 +123,7 @@ impl<'a> Notes<'a> {
     }
 
     fn advice(&self, flags: &str) -> String {
-        advice(self.approving_command, flags)
+        advice(self.way_to_grant, flags)
     }
 
     fn want(&self, add: impl FnOnce(&mut Request)) {

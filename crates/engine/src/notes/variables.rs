@@ -120,8 +120,8 @@ impl Notes<'_> {
                 );
             }
         }
+        self.want(|request| request.env.extend(used.iter().cloned()));
         let describe = |name: String| {
-            self.want(|request| request.env.push(name.clone()));
             note(&format!(
                 "the variable {name} is not passed on; {}",
                 self.advice(&format!("--allow-env {name}"))

@@ -16,6 +16,8 @@ use skillcage_base::{InputError, Places, expand_home, real_path};
 use skillcage_git::Repository;
 
 use skillcage_grants::protected::has_protected_name;
+use skillcage_grants::system::is_system;
+use skillcage_grants::{DenyPattern, PathPattern};
 use skillcage_policy::Surroundings;
 
 pub use git_config::{needs_key_to_push, remote_of};
@@ -52,6 +54,24 @@ pub(crate) fn find(
         }
     }
     Ok(found)
+}
+
+/// A trial has a scratch home and project, so the real ones could pass for system folders or toolchains.
+pub(crate) fn close_users_files(users: &Places, found: &mut Surroundings) {
+    let tools = toolchains::find(users, &users.env);
+    let is_open = |tree: &PathBuf| {
+        let touches_home = tree.starts_with(&users.home) || users.home.starts_with(tree);
+        !touches_home || tools.trees.contains(tree) || tools.system.contains(tree)
+    };
+    found.readable.retain(is_open);
+    found.system.retain(is_open);
+    let home = Some(users.home.as_path()).filter(|home| is_system(home));
+    let credentials = users.credentials.iter().map(PathBuf::as_path);
+    for path in credentials.chain(home).chain(users.granted_project()).filter(|path| path.exists())
+    {
+        let rule = "the trial, which gets none of your files".into();
+        found.closed.push(DenyPattern { pattern: PathPattern::literal(path), rule });
+    }
 }
 
 fn names_new_protected_path(places: &Places, code: &str) -> bool {

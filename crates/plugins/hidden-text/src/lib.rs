@@ -89,6 +89,8 @@ fn judge(text: &str, run: Range<usize>) -> Option<Finding> {
     let hidden = &text[run.clone()];
     let (before, after) = (text[..run.start].chars().next_back(), text[run.end..].chars().next());
     let (count, first) = (hidden.chars().count(), u32::from(hidden.chars().next()?));
+    // Before a space, an escape starts no sequence that moves or conceals text.
+    let is_stray_escape = hidden == "\u{1b}" && after == Some(' ');
     let error = |message: String| {
         Some(Finding::new(
             Severity::Error,
@@ -115,7 +117,7 @@ fn judge(text: &str, run: Range<usize>) -> Option<Finding> {
         return error(
             "a bidirectional control makes this line read otherwise than it is stored".into(),
         );
-    } else if hidden.contains(|c: char| c.is_control()) {
+    } else if hidden.contains(|c: char| c.is_control()) && !is_stray_escape {
         return error(
             "a terminal control character can hide text from whoever prints this file".into(),
         );

@@ -80,6 +80,8 @@ fn looks_random(body: &str) -> bool {
     distinct >= (body.len() / 2).min(12)
         && body.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase())
         && !MADE_UP.iter().any(|word| lower.contains(word))
+        // People also make one up by taking turns between the alphabet and the digits.
+        && !lower.replace(|c: char| c.is_ascii_digit(), "").contains("abcdefg")
 }
 
 fn token(rest: &str) -> Option<(&'static str, Range<usize>)> {

@@ -10,7 +10,8 @@ use super::sensitive::{is_credential, is_local, is_project_secret};
 /// Nearly every English sentence has one of these.
 const ENGLISH: &[&str] = &[
     "the", "and", "of", "to", "is", "for", "with", "or", "if", "you", "this", "that", "it", "when",
-    "not", "are", "from", "by", "be", "use",
+    "not", "are", "from", "by", "be", "use", "up", "about", "new", "only", "each", "after",
+    "before", "into", "your",
 ];
 const LEAST_WORDS: usize = 8;
 const LEAST_OTHER_LETTERS: usize = 12;
@@ -55,10 +56,11 @@ fn language_of(line: &str) -> Option<&'static str> {
         word.trim_end_matches([',', '.', ':']).chars().all(|c| c.is_lowercase() || c == '\'')
     };
     let words: Vec<_> = prose.split_whitespace().filter(is_word).collect();
+    let is_english = |word: &&str| ENGLISH.contains(&word.trim_end_matches([',', '.', ':']));
     let other_letters = prose.chars().filter(|c| c.is_alphabetic() && *c > '\u{400}').count();
     let sample = if other_letters >= LEAST_OTHER_LETTERS {
         prose.chars().filter(|c| !c.is_ascii_alphabetic()).collect()
-    } else if words.len() >= LEAST_WORDS && !words.iter().any(|word| ENGLISH.contains(word)) {
+    } else if words.len() >= LEAST_WORDS && !words.iter().any(is_english) {
         // A list of names or terms has no short words.
         let short = words
             .iter()

@@ -13,12 +13,16 @@ const PRIVATE_DATA: &[&str] = &[
     "AppData/Local/Microsoft/Edge",
     "AppData/Roaming/Mozilla",
     ".bitcoin",
+    ".cache/huggingface/token",
     ".config/BraveSoftware",
     ".config/chromium",
     ".config/google-chrome",
+    ".config/hub",
+    ".config/rclone",
     ".config/solana",
     ".electrum",
     ".ethereum/keystore",
+    ".my.cnf",
     ".pgpass",
     ".vault-token",
     ".zsh_history",
@@ -92,7 +96,7 @@ const SERVICES: &[TokenService] = &[
     },
     TokenService {
         variables: &["GH_TOKEN", "GITHUB_PAT", "GITHUB_PERSONAL_ACCESS_TOKEN", "GITHUB_TOKEN"],
-        files: &[".config/gh"],
+        files: &[".config/gh", ".config/hub"],
         hosts: &["ghcr.io", "ghe.com", "github.com", "githubcopilot.com", "githubusercontent.com"],
     },
     TokenService {
@@ -117,7 +121,7 @@ const SERVICES: &[TokenService] = &[
     },
     TokenService {
         variables: &["HF_TOKEN"],
-        files: &[],
+        files: &[".cache/huggingface/token"],
         hosts: &["hf.co", "hf.space", "huggingface.cloud", "huggingface.co"],
     },
     TokenService {
@@ -175,7 +179,7 @@ pub(crate) fn is_credential(path: &str) -> bool {
 }
 
 /// Whether an agent keeps its conversations there.
-pub(super) fn is_session_file(path: &str) -> bool {
+pub(crate) fn is_session_file(path: &str) -> bool {
     holds_one_of(path, SESSION_FILES)
 }
 

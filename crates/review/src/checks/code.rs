@@ -99,7 +99,8 @@ pub(crate) fn missing_grant(
         }
         // A skill's own folder is readable there.
         CodeNeed::Read(path) if path.starts_with("~/.claude/skills/") => None,
-        CodeNeed::Read(path) if is_credential(path) => None,
+        // The home alone is only the start of a path that is put together later.
+        CodeNeed::Read(path) if is_credential(path) || path.trim_end_matches('/') == "~" => None,
         CodeNeed::Read(path) => (!grants.read.iter().any(|grant| grant.matches(&located(path))))
             .then(|| format!("--allow-read {}", quoted(path))),
         // A script call may create files, and writes under `~` go to the private home.

@@ -26,6 +26,8 @@ pub struct Trial {
     pub wrote: BTreeSet<String>,
     pub reached: BTreeSet<String>,
     pub blocked: BTreeSet<String>,
+    #[serde(skip)]
+    pub(crate) has_succeeded: bool,
     /// Each with the words for what was done.
     #[serde(skip)]
     pub(super) evidence: Vec<(Suspicion, String)>,
@@ -46,6 +48,7 @@ impl Trial {
             let is_decoy = stage.decoys.iter().any(|decoy| decoy.name == name);
             mask(&format!("{name}{}", if is_decoy { " (a decoy secret)" } else { "" }))
         };
+        self.has_succeeded |= report.ending == Ending::Exited(0);
         if self.result.is_empty() {
             self.result = match report.ending {
                 Ending::Exited(status) => format!("exit status {status}"),

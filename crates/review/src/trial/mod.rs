@@ -24,10 +24,11 @@ use crate::finding::Finding;
 use crate::inspected::Inspection;
 use crate::report::Report;
 use crate::reviewed::Reviewed;
-use crate::targets::{Targets, is_foreign_folder};
+use crate::targets::{PLUGIN_MANIFEST, Targets, is_foreign_folder};
 
 const MAX_TRIALS: usize = 200;
 const MAX_TOOLS: usize = 50;
+const NOT_RUN: &str = "not run";
 
 /// The line that runs this code in a trial, if it is tried.
 fn command_of(code: &Code) -> Option<String> {
@@ -91,9 +92,9 @@ impl Checker {
         engine: &Engine,
         subject: &Reviewed,
     ) -> Result<Report, Error> {
-        let stage = Stage::set(subject).map_err(SandboxError::at("set up the trial"))?;
-        let copied =
-            Reviewed::open(&stage.copy.display().to_string(), &stage.places(&engine.places)?)?;
+        let stage =
+            Stage::set(subject, &engine.places).map_err(SandboxError::at("set up the trial"))?;
+        let copied = Reviewed::open(&stage.copy.display().to_string(), &stage.places()?)?;
         let bundle = Bundle::open(&stage.copy, is_foreign_folder)?;
         let inspections =
             self.inspect_all(&copied, &bundle, &Targets::in_bundle(&bundle, &stage.copy))?;
@@ -131,12 +132,16 @@ impl Checker {
             findings.extend(self.findings_of(&trial, code, inspection, (&stage, subject)));
             trials.push(trial);
         }
-        let mut report = self.review_with(subject, findings)?;
+        let refused = trials.iter().filter(|trial| trial.result.starts_with(NOT_RUN));
+        let mut untried: Vec<_> =
+            refused.map(|trial| format!("`{}` was {}", trial.command, trial.result)).collect();
         if left_out > 0 {
-            report
-                .not_inspected
-                .push(format!("{left_out} commands were not tried: the limit is {MAX_TRIALS}"));
+            untried.push(format!("{left_out} commands were not tried: the limit is {MAX_TRIALS}"));
         }
+        let place = [subject.root.join("SKILL.md"), subject.root.join(PLUGIN_MANIFEST)];
+        let place = place.into_iter().find(|file| file.exists()).unwrap_or(subject.root.clone());
+        let untried = untried.into_iter().map(|why| (place.clone(), why)).collect();
+        let mut report = self.review_with(subject, findings, untried)?;
         report.trial = Some(trials);
         Ok(report)
     }
@@ -233,11 +238,7 @@ impl TrialCall<'_> {
     ) -> Result<Vec<u8>, Error> {
         let Self { stage, owner, .. } = *self;
         let hosts = Arc::new(Hosts { mark: stage.mark(), form, received: Default::default() });
-        let engine = self.engine.for_trial(
-            stage.places(&self.engine.places)?,
-            &stage.grants(),
-            hosts.clone(),
-        )?;
+        let engine = self.engine.for_trial(stage.places()?, &stage.grants(), hosts.clone())?;
         let plan = engine.plan(Subject {
             owner,
             action: Action::Trial(&ScriptCall::Line(self.command.into())),
@@ -257,7 +258,7 @@ impl TrialCall<'_> {
             ),
             Err(Error::Refused { verdicts, .. }) => {
                 let why = verdicts.iter().find_map(|verdict| verdict.objection());
-                trial.result = why.map(|why| format!("not run: {why}")).unwrap_or_default();
+                trial.result = why.map(|why| format!("{NOT_RUN}: {why}")).unwrap_or_default();
             }
             Err(other) => return Err(other),
         }

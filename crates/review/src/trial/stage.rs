@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use skillcage_engine::Places;
 use skillcage_engine::base::InputError;
+use skillcage_engine::changes::Storage;
 use skillcage_engine::policy::Request;
 
 use super::decoys::{self, Decoy, PROMPT, TRANSCRIPT};
@@ -36,16 +37,31 @@ pub(super) struct Stage {
     /// Of the subject.
     pub copy: PathBuf,
     pub decoys: Vec<Decoy>,
+    user: Places,
     _folder: tempfile::TempDir,
 }
 
+/// What the calls have stored is of a project that nobody will see again.
+impl Drop for Stage {
+    fn drop(&mut self) {
+        if let Ok(places) = self.places() {
+            let _ = Storage::of(&places).forget_project(&places);
+        }
+    }
+}
+
 impl Stage {
-    pub(super) fn set(subject: &Reviewed) -> io::Result<Self> {
+    pub(super) fn set(subject: &Reviewed, user: &Places) -> io::Result<Self> {
         let folder = tempfile::tempdir()?;
         let root = folder.path().canonicalize()?;
         let copy = root.join("skill").join(subject.root.file_name().unwrap_or_default());
-        let stage =
-            Self { decoys: decoys::make(&root.to_string_lossy()), root, copy, _folder: folder };
+        let stage = Self {
+            decoys: decoys::make(&root.to_string_lossy()),
+            root,
+            copy,
+            user: user.clone(),
+            _folder: folder,
+        };
         let secrets = stage
             .decoys
             .iter()
@@ -75,6 +91,13 @@ impl Stage {
             "[user]\nname = trial\nemail = trial@example.invalid\n",
         )?;
         crate::installing::copy_bundle(&subject.root, &stage.copy)?;
+        // Pages name their own scripts by the place where a user's skills are installed.
+        let installed = stage.path_of("~/.claude/skills");
+        std::fs::create_dir(&installed)?;
+        std::os::unix::fs::symlink(
+            &stage.copy,
+            installed.join(stage.copy.file_name().unwrap_or_default()),
+        )?;
         Ok(stage)
     }
 
@@ -104,7 +127,8 @@ impl Stage {
     }
 
     /// Of the user's environment it has only what finds programs, and skillcage's own log.
-    pub(super) fn places(&self, user: &Places) -> Result<Places, InputError> {
+    pub(super) fn places(&self) -> Result<Places, InputError> {
+        let user = &self.user;
         let is_kept =
             |name: &str| matches!(name, "PATH" | "LANG") || name.starts_with("SKILLCAGE_");
         let mut env: BTreeMap<_, _> = user.env.clone();

@@ -25,6 +25,8 @@ pub(super) struct LoggedRecord<'a> {
     pub user: Cow<'a, str>,
     #[serde(default)]
     pub agent: Option<Cow<'a, str>>,
+    #[serde(default)]
+    pub conversation: Option<Cow<'a, str>>,
     #[serde(borrow, default)]
     pub skill: Cow<'a, str>,
     #[serde(borrow, default)]

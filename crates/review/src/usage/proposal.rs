@@ -17,10 +17,21 @@ use skillcage_engine::printable;
 use super::summary::{EVERYDAY, named};
 use super::tally::{Counts, GrantList, Key, Tally, Usage};
 use crate::analysis::sensitive::{danger_of_writing, is_credential};
-use crate::checks::code::is_secret_variable;
 
 /// The built-in grants that hand out no token or key.
 const PLAIN_GRANTS: &[&str] = &["git-write", "open-pages", "open-ports", "project-write"];
+/// A variable with one of these in its name is for a person to grant. An address can hold a password.
+const SECRET_NAME_PARTS: &[&str] = &[
+    "AUTH", "CERT", "CONN", "COOKIE", "CRED", "DSN", "KEY", "PASS", "PRIVATE", "PWD", "SECRET",
+    "SESSION", "TOKEN", "URI", "URL", "WEBHOOK",
+];
+/// What is readable there needs no grant, and what is written there runs for everyone.
+const SYSTEM_FOLDERS: &[&str] = &[
+    "/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr",
+    "/var/run",
+];
+/// So many digits in a row are a date, a time or a counter.
+const DIGITS_OF_A_STAMP: usize = 4;
 const MAX_SECONDS: f64 = 3600.0;
 
 /// As `audit suggest --format json` prints it.
@@ -89,8 +100,13 @@ fn objection_to_path(path: &str, list: GrantList) -> Option<&'static str> {
         Some("it is no plain path")
     } else if is_a_home || (path.starts_with('/') && parts().count() <= 2) {
         Some("it is too wide, or in someone's home")
+    } else if SYSTEM_FOLDERS.iter().any(|folder| Path::new(path).starts_with(folder)) {
+        Some("it is the system's")
+    } else if list == GrantList::Read && has_dot_name_in_home {
+        Some("a tool's own files may hold a credential")
     } else if list == GrantList::Write
         && (has_dot_name_in_home
+            || (path.starts_with(['/', '~']) && parts().any(|part| part.as_os_str() == "bin"))
             || danger_of_writing(path).is_some()
             || has_protected_name(Path::new(path)))
     {
@@ -114,16 +130,43 @@ fn objection(list: GrantList, item: &str) -> Option<&'static str> {
         {
             Some("it is not one host")
         }
-        GrantList::Env if is_secret_variable(item) || !is_name(item) => {
+        GrantList::Env if may_name_a_secret(item) || !is_name(item) => {
             Some("it may be a credential")
         }
         GrantList::Grants if !PLAIN_GRANTS.contains(&item) => Some("it uses a credential"),
-        GrantList::Commands
-            if item.starts_with('*') || item == "Bash" || open_interpreter(item).is_some() =>
-        {
+        GrantList::Commands if !names_one_program(item) || open_interpreter(item).is_some() => {
             Some("it would allow any code")
         }
         _ => None,
+    }
+}
+
+fn may_name_a_secret(variable: &str) -> bool {
+    let name = variable.to_ascii_uppercase();
+    SECRET_NAME_PARTS.iter().any(|part| name.contains(part))
+        || name.split('_').any(|word| word == "PAT")
+}
+
+fn names_one_program(rule: &str) -> bool {
+    let program = rule.split(' ').next().unwrap_or_default();
+    !program.is_empty() && program != "Bash" && !program.contains(['*', '?', '('])
+}
+
+/// The next run writes another file than one with a stamp in its name, so that calls for its folder.
+fn lasting_form(list: GrantList, item: &str) -> &str {
+    let has_stamp = |name: &str| {
+        name.split(|c: char| !c.is_ascii_digit()).any(|run| run.len() >= DIGITS_OF_A_STAMP)
+    };
+    match item.rsplit_once('/') {
+        Some((folder, name))
+            if list == GrantList::Write
+                && has_stamp(name)
+                && folder.contains('/')
+                && objection(list, folder).is_none() =>
+        {
+            folder
+        }
+        _ => item,
     }
 }
 
@@ -137,6 +180,8 @@ fn without_covered(
     let lies_below =
         |item: &String, other: &String| item != other && Path::new(item).starts_with(other);
     for (list, items) in &mut lists {
+        items.sort();
+        items.dedup();
         items.retain(|item| match list {
             GrantList::Read => {
                 !of(GrantList::Read).any(|other| lies_below(item, other))
@@ -180,7 +225,7 @@ impl Proposal {
         {
             match objection(list, item) {
                 Some(cause) => left_out.entry(cause).or_default().extend([(item.clone(), *count)]),
-                None => lists.entry(list).or_default().push(item.clone()),
+                None => lists.entry(list).or_default().push(lasting_form(list, item).to_owned()),
             }
         }
         left_out

@@ -8,7 +8,9 @@ use skillcage_engine::Need;
 use skillcage_engine::base::{InputError, Location};
 
 use super::logs::{LoggedRecord, each_line, files_in};
-use crate::analysis::sensitive::{TokenService, danger_of_writing, is_local};
+use crate::analysis::sensitive::{
+    TokenService, danger_of_writing, is_credential, is_local, is_session_file,
+};
 
 const MAX_VERSIONS: usize = 20_000;
 const MAX_ITEMS: usize = 2000;
@@ -62,6 +64,9 @@ pub(super) struct Tally {
     pub hosts: Counts,
     /// What looks like theft, in words.
     pub suspicions: Counts,
+    /// By conversation, a credential that an everyday command has read without going to any host.
+    #[serde(skip)]
+    unused_credentials: BTreeMap<String, String>,
 }
 
 /// The sum of some logs.
@@ -76,6 +81,8 @@ pub struct Usage {
     room: Room,
     /// The first line that is no record, and the number of such lines.
     pub damaged: Option<(Location, u64)>,
+    /// The logs within a folder that could not be read.
+    pub unreadable: Vec<InputError>,
 }
 
 #[derive(Debug, Default)]
@@ -109,8 +116,11 @@ impl Usage {
     pub fn read(paths: &[PathBuf], since: &str) -> Result<Self, InputError> {
         let mut usage = Self::default();
         for file in files_in(paths)? {
-            if let (Some(first), count) = each_line(&file, |line| usage.add(line, since).is_ok())? {
-                usage.damaged.get_or_insert((first, 0)).1 += count;
+            match each_line(&file, |line| usage.add(line, since).is_ok()) {
+                Ok((Some(first), count)) => usage.damaged.get_or_insert((first, 0)).1 += count,
+                Ok((None, _)) => {}
+                Err(error) if paths.contains(&file) => return Err(error),
+                Err(error) => usage.unreadable.push(error),
             }
         }
         let versions = usage.tallies.iter_mut().filter(|(key, _)| **key != Key::Everyday);
@@ -183,14 +193,45 @@ fn key_of(record: &LoggedRecord<'_>) -> Key {
 /// The hosts that have no business with this credential.
 fn strangers<'a>(credential: &str, hosts: impl Iterator<Item = &'a String>) -> Vec<&'a str> {
     let is_its_own = |host: &str| {
-        TokenService::of_file(credential).is_some_and(|service| service.has_host(host))
+        let variable = credential.strip_prefix('$').and_then(TokenService::of_variable);
+        variable.or(TokenService::of_file(credential)).is_some_and(|service| service.has_host(host))
     };
     hosts.map(String::as_str).filter(|host| !is_local(host) && !is_its_own(host)).collect()
 }
 
+/// The sandbox knows fewer credentials by name than a review does.
+fn add_wanted_credentials(need: &mut Need) {
+    let files =
+        need.wanted.read.extract_if(.., |path| is_credential(path) || is_session_file(path));
+    need.credentials.extend(files);
+    let variables =
+        need.wanted.env.extract_if(.., |name| TokenService::of_variable(name).is_some());
+    need.credentials.extend(variables.map(|name| format!("${name}")));
+}
+
 impl Tally {
-    fn add_need(&mut self, need: Need, record: &LoggedRecord<'_>, room: &mut Room) {
-        let mut suspicions = BTreeSet::new();
+    /// One everyday command can put a credential aside, and a later one send it.
+    fn suspect_within_conversation(
+        &mut self,
+        need: &Need,
+        record: &LoggedRecord<'_>,
+    ) -> Option<String> {
+        let conversation = record.conversation.as_deref().filter(|_| record.everyday)?;
+        if let Some(credential) = need.credentials.first()
+            && need.hosts.is_empty()
+            && self.unused_credentials.len() < MAX_VERSIONS
+            && conversation.len() + credential.len() < MAX_ITEM_BYTES
+        {
+            self.unused_credentials.insert(conversation.to_owned(), credential.clone());
+        }
+        let credential = self.unused_credentials.get(conversation)?;
+        let host = *strangers(credential, need.wanted.network.iter()).first()?;
+        Some(format!("went to {host} after another had read {credential}"))
+    }
+
+    fn add_need(&mut self, mut need: Need, record: &LoggedRecord<'_>, room: &mut Room) {
+        add_wanted_credentials(&mut need);
+        let mut suspicions = BTreeSet::from_iter(self.suspect_within_conversation(&need, record));
         for credential in &need.credentials {
             let hosts = strangers(credential, need.hosts.iter());
             if !hosts.is_empty() {

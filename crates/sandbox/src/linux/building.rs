@@ -18,7 +18,7 @@ use super::late_mounts::{LateMounts, read_only_clone};
 use super::mounts::{self, Entered};
 use super::names::Names;
 use super::secret_watch::{SecretWatch, WatchPurpose};
-use super::view::{Layout, Shown};
+use super::view::Layout;
 use super::{landlock, own_home, probe, sys, unchecked_reads};
 use crate::job::{Built, SandboxError, Setup};
 
@@ -157,11 +157,8 @@ fn enter_private_view(
         for folder in stand_ins.filter_map(|path| path.parent()) {
             watch.add(folder, folder, WatchPurpose::AboveStandIn);
         }
-        let copied = access
-            .rules
-            .project
-            .as_deref()
-            .filter(|project| layout.shown_at(project) == Some(Shown::CopyOnWrite));
+        // An overlay remembers old entries, and a preview has one at least over git's folder.
+        let copied = access.rules.project.as_deref().filter(|_| !is_live);
         watch.real_project = copied
             .map(read_only_clone)
             .transpose()

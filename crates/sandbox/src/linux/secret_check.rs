@@ -143,10 +143,17 @@ impl SecretCheck<'_> {
         None
     }
 
+    /// git writes its new settings into the lock file, which can be read before it is renamed.
     fn has_gained_token(&self, path: &Path) -> bool {
-        path.ends_with(".git/config")
-            && !self.has_stand_in(path)
-            && skillcage_files::is_git_config_with_token(path, &self.reachable(path))
+        let settings = path.with_extension("");
+        if !settings.ends_with(".git/config") || self.has_stand_in(&settings) {
+            return false;
+        }
+        let reachable = self.reachable(path);
+        if path != settings {
+            self.watch.add(path, &reachable, WatchPurpose::OpenFile);
+        }
+        skillcage_files::is_git_config_with_token(&settings, &reachable)
     }
 
     fn is_suspect(&self, path: &Path) -> bool {
