@@ -13,7 +13,7 @@ const WITHOUT_SKILL: &str = "confine-all";
 
 #[derive(Default)]
 pub(crate) struct Active {
-    /// Oldest first.
+    /// The active skills and plugins, the oldest first.
     pub owners: Vec<ActiveOwner>,
     /// What the agent's file tools have made in `/tmp`.
     pub temp_files: Vec<PathBuf>,

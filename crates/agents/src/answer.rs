@@ -80,7 +80,7 @@ pub(crate) async fn run_call(
     }
 }
 
-/// Its notes, and what became of its changes.
+/// An outcome's notes, and what became of its changes.
 pub(crate) fn remarks(outcome: &Outcome) -> String {
     let written = outcome.changes.lines.iter().map(|line| format!("skillcage: {line}"));
     outcome.remarks().chain(written).map(|line| line + "\n").collect()

@@ -24,7 +24,7 @@ pub struct Asking<'a> {
     rounds: usize,
 }
 
-/// With nobody to ask, the answer is no. Each answer is recorded.
+/// Puts a question to the person, and records the answer. With nobody to ask, the answer is no.
 pub(crate) fn ask(planner: &Planner, name: &str, question: &Question) -> Result<Answer, Error> {
     let Some(person) = &planner.person else { return Ok(Answer::No) };
     let answer = question.put_to(&**person);

@@ -11,18 +11,18 @@ use skillcage_engine::{Error, Owner, Places, Planner, Skill};
 /// Whose a command is.
 #[derive(Clone)]
 pub enum Cause {
-    /// A skill's.
+    /// The command is a skill's.
     Skill(Box<Skill>),
-    /// A plugin's, outside its skills.
+    /// The command is a plugin's, outside its skills.
     Plugin(Plugin),
-    /// It names a folder of skills, or a skill that cannot be read.
+    /// The command names a folder of skills, or a skill that cannot be read.
     Folder(PathBuf),
-    /// The project's, since it is no skill's own code.
+    /// The command is the project's, since it is no skill's own code.
     Everyday(Box<Everyday>),
 }
 
 impl Cause {
-    /// The one whose [`Owner::path`] this is.
+    /// The cause whose [`Owner::path`] is `path`.
     pub fn at(path: &Path, planner: &Planner) -> Self {
         let plugin = path
             .is_dir()
@@ -33,7 +33,7 @@ impl Cause {
         plugin.map(Self::Plugin).or_else(skill).unwrap_or_else(|| Self::Folder(path.to_owned()))
     }
 
-    /// As the policy knows it.
+    /// The owner, as the policy knows it.
     pub fn owner(&self) -> Owner<'_> {
         match self {
             Self::Skill(skill) => Owner::Skill(skill),
@@ -144,7 +144,7 @@ pub(crate) fn named_causes(
     Ok(roots.iter().map(|root| Cause::at(root, planner)).collect())
 }
 
-/// For a path in a folder of skills that is not this project's own, or that has a wildcard or variable in it.
+/// The folder that owns a path in a folder of skills that is not this project's own, or a path with a wildcard or variable in it.
 fn undiscovered_root(path: &Path) -> Option<PathBuf> {
     let is_skills_folder = |dir: &&Path| {
         let mut folders = AGENTS

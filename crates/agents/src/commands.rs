@@ -12,7 +12,7 @@ use skillcage_shell::{Command, CommandLine, Environment, Script};
 use crate::active::{Active, is_approved};
 use crate::attribution::{Cause, named_causes, named_paths};
 
-/// With these a model would answer for the user.
+/// The subcommands with which a model would answer for the user.
 const USERS_SUBCOMMANDS: &[&str] = &[
     "add", "allow", "apply", "approve", "install", "remove", "reset", "restore", "trust", "undo",
     "update",
@@ -47,7 +47,7 @@ pub(crate) struct Confined {
 pub(crate) enum Prompt {
     /// The skill's rules cover it, and the sandbox takes the place of the prompt.
     Skip,
-    /// As its own rules say.
+    /// The client prompts as its own rules say.
     Usual,
     /// A rule of the policy wants one.
     Needed,

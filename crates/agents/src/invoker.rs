@@ -12,12 +12,12 @@ pub enum Invoker {
 }
 
 impl Invoker {
-    /// For messages.
+    /// The invoker's name, for messages.
     pub fn name(self) -> &'static str {
         if self == Self::User { "user" } else { "model" }
     }
 
-    /// By the settings and the skill's own frontmatter.
+    /// Whether the settings and the skill's own frontmatter let this invoker use the skill.
     pub fn may_invoke(self, planner: &Planner, skill: &Skill) -> bool {
         let visibility =
             planner.policy.visibility(skill).map_or(Visibility::On, |(visibility, _)| visibility);

@@ -2,10 +2,10 @@
 
 use skillcage_engine::sandbox::Capability;
 
-/// Of an agent in which skillcage is installed.
+/// The protection of an agent in which skillcage is installed.
 pub struct Protection {
     /// Whether the administrator has installed it.
     pub is_managed: bool,
-    /// Each fault has a remedy.
+    /// The checks that were made. Each fault has a remedy.
     pub checks: Vec<Capability>,
 }

@@ -20,7 +20,7 @@ pub(crate) const DONE: &str = "skillcage done";
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Conversation {
     version: u32,
-    /// Oldest first.
+    /// The loaded skills and plugins, the oldest first.
     skills: Vec<LoadedOwner>,
     /// What the agent's file tools have made in `/tmp`.
     #[serde(default)]
@@ -42,7 +42,7 @@ struct LoadedOwner {
     frontmatter: String,
     /// Whether the user has sent no message since, so that those rules hold.
     is_of_this_turn: bool,
-    /// Whether they hold only in subagents.
+    /// Whether those rules hold only in subagents.
     #[serde(default)]
     is_of_subagent: bool,
 }
@@ -52,9 +52,9 @@ struct LoadedOwner {
 pub(crate) enum Activation {
     /// The client has loaded it, and applies its rules.
     Invoked,
-    /// The same in a subagent, whose answer then reaches the conversation.
+    /// The client has loaded it in a subagent, whose answer then reaches the conversation.
     InvokedInSubagent,
-    /// As plain text.
+    /// The model has read it as plain text.
     Read,
 }
 
@@ -154,7 +154,7 @@ impl Conversation {
         })
     }
 
-    /// As the main conversation sees it.
+    /// This record as the main conversation sees it, where a subagent's rules do not hold.
     pub(crate) fn outside_subagents(mut self) -> Self {
         self.skills.iter_mut().for_each(|known| known.is_of_this_turn &= !known.is_of_subagent);
         self

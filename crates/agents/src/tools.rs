@@ -20,7 +20,7 @@ const MAX_EXCLUDED_NAMES: usize = 200;
 pub(crate) enum ToolRuling {
     /// Whatever it would do without a skill.
     Pass,
-    /// The same, for a file in `/tmp` that everyday commands may then use.
+    /// The call passes, and makes a file in `/tmp` that everyday commands may then use.
     MakesTempFile(PathBuf),
     /// No prompt, since the file holds the output of one of the model's own commands.
     Allow,
@@ -36,7 +36,7 @@ enum FileTool {
     Write,
 }
 
-/// By the names of Claude Code, Gemini CLI and OpenCode.
+/// The kind of a file tool, going by the names that Claude Code, Gemini CLI and OpenCode use.
 fn file_tool(tool: &str) -> Option<FileTool> {
     match tool.to_ascii_lowercase().as_str() {
         "read" | "glob" | "lsp" | "read_file" | "list_directory" => Some(FileTool::Read),

@@ -1,4 +1,6 @@
-//! Python, through componentize-py.
+//! Builds a WASM helper or validator from a Python script.
+//!
+//! Reads the script and the modules beside it that it imports, writes to the work folder, and has componentize-py run there.
 
 use std::io;
 use std::path::Path;
@@ -16,7 +18,7 @@ const COMPONENTIZER: BuildTool =
 const RUNNER: &str = include_str!("../templates/python/skillcage_runner.py");
 const FAULT_MARK: &str = "skillcage-fault:";
 
-/// The script, then each Python file beside it whose first name some file that is already taken mentions.
+/// The script, then each module or package beside it that an import line of a file already taken names.
 fn sources(script: &SourceFile) -> io::Result<Vec<(String, String)>> {
     let dir = script.path().with_file_name("");
     let mut taken = vec![(

@@ -1,4 +1,4 @@
-//! Where each agent keeps what it loads.
+//! Lists the folders in which each agent keeps its skills and settings. It only computes paths, and reads nothing.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 /// One agent's paths.
 #[derive(Debug)]
 pub struct AgentPaths {
-    /// As reports give it.
+    /// The agent's name, as reports give it.
     pub name: &'static str,
-    /// In a project.
+    /// The agent's folder in a project.
     pub folder: &'static str,
-    /// Under the home.
+    /// The agent's folder for the user, relative to the home.
     pub in_home: &'static str,
-    /// The variable that moves that, and the part of it that the variable stands for.
+    /// The variable that moves `in_home`, and the leading part of `in_home` that the variable stands for.
     moved_by: Option<(&'static str, &'static str)>,
-    /// In either folder: the file that names its hooks.
+    /// The file, in either folder, that names the agent's hooks.
     pub hook_settings: Option<&'static str>,
     /// Whether skillcage looks for skills there.
     pub has_skills: bool,
@@ -45,7 +45,7 @@ pub const OPENCODE: AgentPaths = AgentPaths {
     ..plain("opencode", ".opencode")
 };
 
-/// Claude Code's first, then the folder that several agents share.
+/// Every known agent. Claude Code comes first, then the folder that several agents share.
 pub const AGENTS: &[AgentPaths] = &[
     CLAUDE_CODE,
     plain("shared", ".agents"),
@@ -82,7 +82,7 @@ impl AgentPaths {
         moved.unwrap_or_else(|| home.join(self.in_home))
     }
 
-    /// Whether this is its folder in a project, in the home, or where a variable or an administrator has put it.
+    /// Whether `dir` has the name of the agent's folder, with or without the leading dot, wherever it lies.
     pub fn is_its_folder(&self, dir: &Path) -> bool {
         dir.ends_with(self.folder) || dir.ends_with(self.folder.trim_start_matches('.'))
     }

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 const KEY_DIGITS: usize = 32;
 
-/// In lower-case hexadecimal.
+/// The SHA-256 of `bytes`, in lower-case hexadecimal.
 pub fn sha256_hex(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }

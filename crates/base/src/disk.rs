@@ -13,7 +13,7 @@ const START_BYTES: u64 = 256;
 /// What tells how a file is run.
 #[derive(Clone, Debug)]
 pub struct FileStart {
-    /// Its first bytes.
+    /// The file's first bytes.
     pub bytes: Vec<u8>,
     /// Whether it has a run bit.
     pub is_executable: bool,

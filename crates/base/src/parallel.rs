@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 const ITEMS_PER_THREAD: usize = 4;
-/// As much as the main thread has, so that work may nest as deeply on any.
+/// A thread's stack is as large as the main thread's, so that work may nest as deeply on any.
 const STACK_BYTES: usize = 8 << 20;
 
 /// `work` gets each item with its index. The results keep the order of `items`.

@@ -1,4 +1,4 @@
-//! Follows links in a path, as the kernel would for someone else, and expands `~`.
+//! Follows the links in a path as the kernel would, and expands `~`. It looks at links and folders, and changes nothing.
 
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
@@ -12,11 +12,11 @@ const MAX_LINKS: usize = 40;
 pub enum Last {
     /// Go on to its target.
     Follow,
-    /// Mean the link.
+    /// Stop at the link itself.
     Keep,
 }
 
-/// The absolute path without links that `path` means from `base`, which has none. It need not exist.
+/// The absolute path without links that `path` means from `base`, which must have no links. The result need not exist.
 pub fn resolve(
     base: &Path,
     path: &Path,
@@ -62,7 +62,7 @@ pub fn real_path(path: &Path) -> PathBuf {
         .unwrap_or_else(|_| path.to_owned())
 }
 
-/// One system call tells this of most paths, where resolving takes one for each name.
+/// Whether `path` is known to have no links. One system call tells this of most paths, where resolving takes one for each name.
 #[cfg(target_os = "linux")]
 fn has_no_links(path: &Path) -> bool {
     use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
@@ -79,7 +79,8 @@ fn has_no_links(_: &Path) -> bool {
     false
 }
 
-/// The same as [`Path::starts_with`], which is slow for a question that is asked many times for each write.
+/// Whether `path` is `tree` or lies below it.
+/// [`Path::starts_with`] says the same, but is slow for a question that each write asks many times.
 pub fn is_within(path: &Path, tree: &Path) -> bool {
     let (own, other) = (path.as_os_str().as_encoded_bytes(), tree.as_os_str().as_encoded_bytes());
     let common = own.iter().zip(other).take_while(|(a, b)| a == b).count();

@@ -32,7 +32,7 @@ pub struct Places {
 }
 
 impl Places {
-    /// Those of this process.
+    /// The places of this process.
     pub fn current() -> Result<Self, InputError> {
         let cwd = std::env::current_dir()
             .map_err(|error| InputError::in_file("the current directory", error))?;
@@ -45,7 +45,7 @@ impl Places {
         Self::new(&cwd, &home, std::env::vars_os().filter_map(text).collect())
     }
 
-    /// Those of a run that starts in `cwd`.
+    /// The places of a run that starts in `cwd`.
     pub fn new(cwd: &Path, home: &Path, env: BTreeMap<String, String>) -> Result<Self, InputError> {
         let cwd = cwd.canonicalize().map_err(|error| InputError::in_file(cwd, error))?;
         let home = home.canonicalize().unwrap_or_else(|_| home.to_owned());
@@ -57,7 +57,7 @@ impl Places {
         Ok(Self { cwd, home, project, env, managed_root: "/etc".into(), credentials })
     }
 
-    /// The same for an agent whose session is about `root`, so that `cd` changes no rule.
+    /// These places for an agent whose session is about `root`, so that `cd` changes no rule.
     pub fn in_session_at(mut self, root: &Path) -> Result<Self, InputError> {
         let project = work_tree_around(
             &root.canonicalize().map_err(|error| InputError::in_file(root, error))?,
@@ -128,12 +128,12 @@ impl Places {
         self.managed_root.join("skillcage")
     }
 
-    /// The user's policy.
+    /// The folder of the user's policy.
     pub fn config_dir(&self) -> PathBuf {
         self.directory("XDG_CONFIG_HOME", ".config").join("skillcage")
     }
 
-    /// What skillcage records.
+    /// The folder for what skillcage records.
     pub fn state_dir(&self) -> PathBuf {
         self.directory("XDG_STATE_HOME", ".local/state").join("skillcage")
     }

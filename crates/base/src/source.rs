@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 /// A range of bytes in a [`SourceFile`].
 pub type Span = std::ops::Range<usize>;
 
-/// In the project's root, the user's configuration directory and the administrator's.
+/// The name of a lock, in the project's root, the user's configuration directory and the administrator's.
 pub const LOCK_FILE: &str = "skillcage.lock";
 
 const MAX_BYTES_BETWEEN_ITEMS: usize = 2048;
@@ -29,7 +29,7 @@ fn max_bytes(path: &Path) -> usize {
 pub struct Location {
     /// The file, or a label such as `<command line>`.
     pub file: String,
-    /// Counted from 1.
+    /// The line, counted from 1.
     pub line: Option<usize>,
 }
 
@@ -141,7 +141,7 @@ impl SourceFile {
         Self::from_bytes(path, &Self::bytes_within(folder, path)?)
     }
 
-    /// Its bytes, up to one past the limit on size.
+    /// Reads a file's bytes, up to one past the limit on size.
     pub fn bytes_within(folder: &Path, path: &Path) -> Result<Vec<u8>, InputError> {
         let read = || -> io::Result<Vec<u8>> {
             let dir = Dir::open_ambient_dir(folder, ambient_authority())?;
@@ -162,7 +162,7 @@ impl SourceFile {
         Self { path: path.to_owned(), ..self }
     }
 
-    /// With a replacement character for each byte that is not text, as an agent would read it.
+    /// Takes `bytes` as text, with a replacement character for each byte that is not text, as an agent would read it.
     pub fn lossy(path: &Path, bytes: &[u8]) -> Self {
         Self::decode(path, bytes).0
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 /// The coarsest step of the kernel's clock for files, twice.
 const TICK: Duration = Duration::from_millis(20);
-/// The same where a file system keeps only seconds.
+/// The step to allow for where a file system keeps only seconds.
 const COARSE_TICK: Duration = Duration::from_secs(2);
 
 /// Size, modification time and change time. Nobody can set the last.
@@ -17,12 +17,12 @@ const COARSE_TICK: Duration = Duration::from_secs(2);
 pub struct FileStamp(u64, (i64, i64), (i64, i64));
 
 impl FileStamp {
-    /// Of what `path` leads to.
+    /// The stamp of the file that `path` leads to.
     pub fn at(path: &Path) -> Option<Self> {
         path.metadata().ok().as_ref().map(Self::of)
     }
 
-    /// From what has been asked already.
+    /// The stamp of a file whose metadata is at hand.
     pub fn of(file: &Metadata) -> Self {
         Self(file.len(), (file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec()))
     }

@@ -87,7 +87,7 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<(), InputError> {
         .map_err(unwritable(path))
 }
 
-/// The same for a file that, if it is new, only its owner may read.
+/// Replaces a file as `replace_file` does. If the file is new, only its owner may read it.
 pub fn replace_private_file(path: &Path, bytes: &[u8]) -> Result<(), InputError> {
     let write = |file: &mut File| file.write_all(bytes).and_then(|()| file.sync_all());
     make_private_dir(path.parent().unwrap_or(path))
@@ -95,7 +95,7 @@ pub fn replace_private_file(path: &Path, bytes: &[u8]) -> Result<(), InputError>
         .map_err(unwritable(path))
 }
 
-/// The same for what is written too often to wait for the disk. It survives a kill, but not a power cut.
+/// Replaces a private file that is written too often to wait for the disk. It survives a kill, but not a power cut.
 pub fn replace_private_with(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,

@@ -23,17 +23,17 @@ use crate::workspace::{Workspace, is_running};
 /// What became of a call whose skillcage was killed.
 #[derive(Debug)]
 pub enum Recovery {
-    /// Its writes are on the disk, or held, as this change.
+    /// The call's writes are on the disk, or held, as this change.
     Stored(Header),
-    /// It will be tried again.
+    /// The recovery failed, and will be tried again.
     Failed(ChangeError),
 }
 
-/// One call.
+/// The folders of one call, from its start until its writes are settled.
 pub struct Call {
-    /// For the overlays' upper folders, or the journal.
+    /// The folder for the overlays' upper folders, or for the journal.
     pub dir: PathBuf,
-    /// `TMPDIR`.
+    /// The folder that the call gets as `TMPDIR`.
     pub temp: PathBuf,
     /// What lasts between the skill's calls.
     pub workspace: Workspace,

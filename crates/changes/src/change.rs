@@ -28,7 +28,7 @@ pub enum Status {
     Applied,
     Undoing,
     Undone,
-    /// Only version 1 has it: a part was refused, and the rest taken back.
+    /// A part was refused, and the rest taken back. Only version 1 has this status.
     RolledBack,
 }
 
@@ -46,7 +46,7 @@ pub struct Header {
     pub sequence: u64,
     pub skill: String,
     pub skill_file: PathBuf,
-    /// Of the skill's bundle when it ran, if that is known.
+    /// The digest of the skill's bundle when it ran, if that is known.
     pub digest: Option<String>,
     pub commands: Vec<String>,
     /// Whether the call was cut short.
@@ -126,7 +126,7 @@ impl Side {
 }
 
 impl Verb {
-    /// From whether there is something before, and after.
+    /// The verb for a path, from whether something is there before the change and after it.
     pub fn of(was_there: bool, is_there: bool) -> Self {
         match (was_there, is_there) {
             (false, _) => Self::Created,
@@ -150,7 +150,7 @@ impl PathEntry {
         }
     }
 
-    /// Absolute.
+    /// The absolute path.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -160,7 +160,7 @@ impl PathEntry {
         Verb::of(self.before != State::Absent, self.after != State::Absent)
     }
 
-    /// On that side of the change.
+    /// The path's state on that side of the change.
     pub fn state(&self, side: Side) -> &State {
         if side == Side::Old { &self.before } else { &self.after }
     }
@@ -191,7 +191,7 @@ pub struct Change {
 }
 
 impl Change {
-    /// One that is yet to be filled, in `dir`.
+    /// A change in `dir` that is yet to be filled.
     pub(crate) fn empty(dir: PathBuf) -> Self {
         Self { dir, entries: Entries::new(), git: Vec::new() }
     }
@@ -224,7 +224,7 @@ impl Change {
         self.git.is_empty() && self.entries().all(|entry| entry.follows)
     }
 
-    /// In order of their paths.
+    /// The entries, in order of their paths.
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = &PathEntry> {
         self.entries.values()
     }
@@ -319,7 +319,7 @@ pub(crate) fn first_file(dir: &Path, path: &Path) -> PathBuf {
 }
 
 impl Header {
-    /// For a change that a call may make.
+    /// A new header for the change that a call may make.
     pub fn new(
         skill: &str,
         skill_file: &Path,

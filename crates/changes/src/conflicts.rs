@@ -23,15 +23,15 @@ pub enum Conflict {
     NoContent,
     /// git no longer has the objects that it should point to.
     ObjectsGone,
-    /// It makes sense only together with another that is in conflict.
+    /// The path's change makes sense only together with another that is in conflict.
     Dependent,
 }
 
-/// By path. A ref has the path that it would have if it were loose.
+/// The conflict at each path. A ref has the path that it would have if it were loose.
 pub type Conflicts = BTreeMap<PathBuf, Conflict>;
 
 impl Change {
-    /// Those of `conflicts` that matter, which a path that only goes with others does not.
+    /// The conflicts that matter, which leaves out each path that only goes with others.
     pub fn weighty(&self, conflicts: &Conflicts) -> Conflicts {
         let is_weighty = |path: &Path| self.entries.get(path).is_none_or(|entry| !entry.follows);
         conflicts

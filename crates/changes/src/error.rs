@@ -14,7 +14,7 @@ pub struct ChangeError {
 }
 
 impl ChangeError {
-    /// For `map_err`.
+    /// Gives a function for `map_err` that adds `path` to an error.
     pub(crate) fn at<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> Self {
         move |cause| Self { path: path.to_owned(), cause: cause.into() }
     }

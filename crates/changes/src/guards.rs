@@ -83,7 +83,7 @@ impl Guards {
         Some(guards)
     }
 
-    /// In skillcage's own policy, all but a grant is a restriction.
+    /// Collects the guards in `value`, which lies at `keys`. In skillcage's own policy, all but a grant is a restriction.
     fn add(&mut self, keys: &mut Vec<String>, value: &Value, is_policy: bool) {
         let top = keys.first().map(|key| key.to_ascii_lowercase()).unwrap_or_default();
         let is_denying = |key: &String| {

@@ -70,7 +70,7 @@ impl History {
         Self { project, former_work_trees: HashSet::new(), indexes: RefCell::default() }
     }
 
-    /// As it is now.
+    /// The repository's index as it is now. It is read again only if its file has changed.
     pub(crate) fn index_of(&self, repository: &Repository) -> Option<Arc<Index>> {
         let stamp = Stamp::at(&repository.git_dir.join("index"));
         let mut indexes = self.indexes.borrow_mut();

@@ -13,7 +13,7 @@ use crate::store::{KEPT_FOR, Store, is_older_than};
 use crate::workspace::{Workspace, is_running};
 
 const PROJECT_FILE: &str = "project.json";
-/// Its time says when all projects were last looked at.
+/// The file whose time says when all projects were last looked at.
 const EXPIRY_MARK: &str = "expired";
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -39,7 +39,7 @@ pub struct ProjectStorage {
     pub held_bytes: u64,
     /// The number of other changes.
     pub other_changes: usize,
-    /// What those take.
+    /// What the other changes take on the disk.
     pub undo_bytes: u64,
     /// What the skills' homes and temporary folders take.
     pub skill_bytes: u64,
@@ -52,7 +52,7 @@ pub struct ProjectStorage {
 pub enum Freeing {
     /// The data for `undo`, and the skills' homes.
     AllButHeld,
-    /// Held changes too.
+    /// Everything, held changes included.
     All,
 }
 
@@ -66,7 +66,7 @@ fn project_file(store_dir: &Path) -> Option<ProjectFile> {
 }
 
 impl Storage {
-    /// Those of this user.
+    /// The stores of this user.
     pub fn of(places: &Places) -> Self {
         Self { root: Store::root(places) }
     }
@@ -96,7 +96,7 @@ impl Storage {
         let _ = write_json(&file, &ProjectFile { version: 1, path: project.into(), folder });
     }
 
-    /// The largest first.
+    /// What each project has stored, the largest first.
     pub fn projects(&self) -> Vec<ProjectStorage> {
         let mut projects: Vec<_> = self.store_dirs().filter_map(|dir| measure(dir).ok()).collect();
         projects.sort_by_key(|project| std::cmp::Reverse(project.bytes()));

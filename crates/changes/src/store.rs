@@ -64,7 +64,7 @@ impl Store {
         Ok(store)
     }
 
-    /// Only waits for the lock.
+    /// Opens the store in `dir` and waits for its lock, and does nothing more.
     pub(crate) fn locked(dir: PathBuf) -> Result<Self> {
         let lock = make_private_dir(&dir).and_then(|()| File::open(&dir));
         let _lock =
@@ -80,7 +80,7 @@ impl Store {
         Ok(header)
     }
 
-    /// The newest first. One that cannot be read is left out, and its error is given.
+    /// The headers of all changes, the newest first. One that cannot be read is left out, and its error is given.
     pub fn list(&self) -> (Vec<Header>, Vec<ChangeError>) {
         let (mut headers, mut errors) = (Vec::new(), Vec::new());
         for dir in self.change_dirs() {
@@ -167,7 +167,7 @@ impl Store {
         self.transfer(header, change, Side::New, spared, progress)
     }
 
-    /// The same in the other direction.
+    /// Takes back all but `spared`. Gives those paths, and any that changed in the last moment.
     pub fn undo(
         &self,
         header: &mut Header,

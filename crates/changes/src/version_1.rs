@@ -99,6 +99,7 @@ fn split_git_path(entry: &PathEntry) -> Option<(PathBuf, PathBuf)> {
     Some((git_dir.to_owned(), entry.path().strip_prefix(git_dir).ok()?.to_owned()))
 }
 
+/// The move of a ref that a change of version 1 has made.
 /// Only the side that is not on the disk was stored. The other is known by a digest, or from the ref's log.
 fn ref_move(change: &Change, entry: &PathEntry, git_dir: &Path, name: &Path) -> RefMove {
     let log = change.entries.get(&git_dir.join("logs").join(name));

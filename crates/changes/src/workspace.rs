@@ -81,7 +81,7 @@ impl Workspace {
         paths_in(&self.calls()).next().is_some()
     }
 
-    /// `TMPDIR`. It lies in the system's, since the path of a Unix socket must be short.
+    /// The skill's `TMPDIR`, which is made if need be. It lies in the system's, since the path of a Unix socket must be short.
     pub(crate) fn lasting_temp_dir(&self, system_temp_dir: &Path) -> io::Result<PathBuf> {
         let link = self.dir.join("tmp");
         let make = |dir: &Path| DirBuilder::new().mode(0o700).create(dir);

@@ -25,7 +25,7 @@ enum Input {
     Device,
 }
 
-/// Whether it is `/dev/null`.
+/// Whether standard input is `/dev/null`.
 pub fn is_null() -> bool {
     let device = |status: rustix::fs::Stat| (status.st_mode, status.st_rdev);
     rustix::fs::fstat(io::stdin()).map(device) == rustix::fs::stat("/dev/null").map(device)
@@ -87,7 +87,7 @@ fn read_typed(piece: &mut [u8]) -> Result<Option<usize>, Errno> {
     (retry_on_intr(look)? > 0).then(|| read(&stdin, piece)).transpose()
 }
 
-/// Waits for it. `false` means that the command has gone.
+/// Waits for input. `false` means that the command has gone.
 fn has_input(pipe: &PipeWriter, input: Input) -> Result<bool, Errno> {
     let stdin = io::stdin();
     loop {

@@ -32,9 +32,9 @@ pub fn pinned_contents(root: &Path, loaded: Option<&SourceFile>) -> Result<Conte
 /// The locks of all layers, the most trusted first.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Approvals {
-    /// Those that count here.
+    /// The approvals that count here.
     pins: Vec<(Source, Pin)>,
-    /// The others only tell where a skill was added from.
+    /// The approvals that do not count, and only tell where a skill was added from.
     other_pins: Vec<Pin>,
 }
 

@@ -57,7 +57,7 @@ pub(crate) struct Opened {
     pub backend: Backend,
     pub view: View,
     pub writes: Writes,
-    /// Its rules, with what the walk of the project has added.
+    /// The sandbox's file rules, with what the walk of the project has added.
     pub rules: FileRules,
 }
 

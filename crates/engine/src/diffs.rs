@@ -20,7 +20,7 @@ const SIGNATURE_BYTES: usize = 8;
 const CARRIAGE_RETURN: char = '␍';
 const ESCAPE_START: char = '⟨';
 
-/// Its paths in the order in which a person should see them.
+/// A change's paths, in the order in which a person should see them.
 pub fn ordered(change: &Change) -> Vec<&PathEntry> {
     let mut entries: Vec<_> = change.entries().filter(|entry| !entry.follows).collect();
     entries.sort_by_key(|entry| (entry.kind != Kind::Protected, entry.kind == Kind::Git));

@@ -93,13 +93,13 @@ impl Engine {
         self
     }
 
-    /// For readers who cannot add a flag: notes name the `skillcage approve` command instead.
+    /// Makes notes name the `skillcage approve` command, for readers who cannot add a flag.
     #[must_use]
     pub fn advising_approvals(self) -> Self {
         Self { advises_approvals: true, ..self }
     }
 
-    /// For a client that leaves it to skillcage to end a command after this time, which in report mode no policy does.
+    /// Ends an unconfined command after this time, for a client that leaves that to skillcage. In report mode no policy does it.
     #[must_use]
     pub fn with_clients_timeout(self, timeout: std::time::Duration) -> Self {
         Self { clients_timeout: Some(timeout), ..self }
@@ -124,7 +124,7 @@ impl Engine {
         }
     }
 
-    /// For a client that attaches the file at each `@path`, which a command's output must not name.
+    /// Keeps a command's output from naming a file as `@path`, for a client that would attach each such file.
     #[must_use]
     pub fn defusing_mentions(self) -> Self {
         Self { defuses_mentions: true, ..self }

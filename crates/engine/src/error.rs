@@ -27,7 +27,7 @@ pub enum Error {
     /// A validator cannot be loaded, or failed. The run is refused.
     #[error("the validator {name} {cause}")]
     Validator {
-        /// The validator.
+        /// The validator's name.
         name: String,
         /// What went wrong.
         cause: skillcage_wasm::WasmError,
@@ -35,7 +35,7 @@ pub enum Error {
     /// An injected command ran and failed.
     #[error("{location}: `{command}` {cause}")]
     Failed {
-        /// Where it stands.
+        /// Where the command stands in the skill.
         location: Location,
         /// The command.
         command: String,
@@ -43,7 +43,7 @@ pub enum Error {
         cause: String,
         /// The grants that its notes suggest.
         wanted: Box<skillcage_policy::Request>,
-        /// Its masked output, with the sandbox's notes.
+        /// The command's masked output, with the sandbox's notes.
         output: String,
     },
     /// The audit log cannot be written, so nothing more runs.

@@ -9,7 +9,7 @@ use skillcage_wasm::{HelperCall, HelperDisk, HelperStdio, Runtime, WasmError, Wa
 use skillcage_base::printable;
 use skillcage_grants::Limits;
 
-/// As if by SIGABRT and SIGKILL.
+/// This status and the next are those of a process that SIGABRT or SIGKILL has ended.
 const STATUS_TRAPPED: u8 = 134;
 const STATUS_LIMITED: u8 = 137;
 const STATUS_NOT_RUNNABLE: u8 = 126;

@@ -88,7 +88,7 @@ impl EndedLine<'_> {
         })
     }
 
-    /// Those that the line cannot have read: outside the project, or denied.
+    /// The paths that the line or its complaints name, and that it cannot have read: outside the project, or denied.
     fn named_paths(&self) -> impl Iterator<Item = PathBuf> {
         let (rules, own_home) = (self.rules, self.call.workspace.home(self.view));
         let is_complaint = |line: &&str| {

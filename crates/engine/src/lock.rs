@@ -12,7 +12,7 @@ use skillcage_policy::{Layer, Request};
 #[serde(deny_unknown_fields)]
 pub struct Lock {
     version: u32,
-    /// By source.
+    /// The approvals, in order of their sources.
     pub approvals: Vec<Pin>,
 }
 
@@ -20,7 +20,7 @@ pub struct Lock {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Pin {
-    /// Of the skill or plugin.
+    /// The name of the skill or plugin.
     pub name: String,
     /// Where it was reviewed: a path, relative in a project's lock, or an archive or URL.
     pub source: String,
@@ -28,14 +28,14 @@ pub struct Pin {
     pub anywhere: bool,
     /// The one skill of a plugin that it is for, by path. Empty for all.
     pub skill: PathBuf,
-    /// Of the whole bundle.
+    /// The digest of the whole bundle.
     pub digest: String,
-    /// When.
+    /// When the approval was given.
     pub approved_at: String,
     /// Who gave it, by their own word.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approved_by: Option<String>,
-    /// Why.
+    /// Why the approval was given.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The time from which it no longer holds.
@@ -54,7 +54,7 @@ pub struct Pin {
     pub unconfined: bool,
     /// What it could do then, by kind, for the next review's diff.
     pub capabilities: BTreeMap<String, BTreeSet<String>>,
-    /// To name what has changed.
+    /// The digests of the bundle's parts, with which a later review names what has changed.
     pub files: BTreeMap<String, String>,
 }
 

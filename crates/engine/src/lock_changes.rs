@@ -15,9 +15,9 @@ use crate::trust::Trust;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum LockTrust {
-    /// It does.
+    /// The lock counts.
     Counts,
-    /// It is the project's, and has approvals that the user has not accepted.
+    /// The lock is the project's, and has approvals that the user has not accepted.
     NeedsTrust,
 }
 

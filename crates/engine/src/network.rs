@@ -64,7 +64,7 @@ pub(crate) struct Requests {
     recorder: Recorder,
     run: String,
     skill: String,
-    /// As a question names it.
+    /// Who asks, as a question names them.
     pub asker: String,
     pub is_everyday: bool,
     pub is_lasting: bool,
@@ -73,7 +73,7 @@ pub(crate) struct Requests {
     write_grants: Vec<PathPattern>,
     way_to_grant: Option<String>,
     print_note: Option<fn(&str)>,
-    /// By request. It is locked while a question stands.
+    /// The person's answer to each request. The map is locked while a question stands.
     answers: Mutex<HashMap<String, bool>>,
     pub named_grants: BTreeSet<String>,
     pub places: Places,
@@ -129,12 +129,12 @@ impl Requests {
         self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Those since the last time.
+    /// Takes the notes that have gathered since this was last called.
     pub(crate) fn take_notes(&self) -> Vec<String> {
         std::mem::take(&mut self.seen().notes)
     }
 
-    /// For a note that the user needs while the command still runs.
+    /// Prints a note that the user needs while the command still runs, or keeps it for the end if there is no way to print.
     pub(crate) fn tell_at_once(&self, text: &str) {
         match self.print_note {
             Some(print) => print(&note(text)),
@@ -204,7 +204,7 @@ impl Requests {
         self.policy.as_ref().is_some_and(|policy| policy.can_grant(request, machine(&self.places)))
     }
 
-    /// The same for one write.
+    /// Whether there is a person, and no ceiling keeps them from applying this write.
     pub(crate) fn can_apply(&self, path: &Path, kind: Kind) -> bool {
         self.policy
             .as_ref()

@@ -44,13 +44,13 @@ pub struct Outcome {
 /// What became of a call's changes.
 #[derive(Clone, Debug, Default, serde::Serialize)]
 pub struct ChangeReport {
-    /// The one that it ran in.
+    /// The view that the call ran in.
     pub view: Option<View>,
     /// Whether it wrote to the real files or to a copy.
     pub mode: Option<WriteMode>,
-    /// For `skillcage changes`, if there is a change. Of two, it is the held one.
+    /// The id that `skillcage changes` takes, if there is a change. Of two changes, it is the held one's.
     pub id: Option<String>,
-    /// Where that stands.
+    /// The status of that change.
     pub status: Option<Status>,
     /// The change that is on the disk, if there is one.
     pub applied: Option<String>,
@@ -82,10 +82,10 @@ impl ChangeReport {
 impl Outcome {
     /// The command succeeded, and some of what it wrote has not reached the disk.
     pub const HELD: u8 = 123;
-    /// As `timeout(1)` has it.
+    /// The status of a command that ran out of time, as with `timeout(1)`.
     pub const TIMED_OUT: u8 = 124;
 
-    /// Its notes, and one on what was masked.
+    /// The outcome's notes, and one on what was masked.
     pub fn remarks(&self) -> impl Iterator<Item = String> {
         let kinds = Vec::from_iter(self.masked.iter().copied()).join(", ");
         let masked = format!("[skillcage: the output is changed, since it held a secret: {kinds}]");

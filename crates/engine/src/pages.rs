@@ -61,7 +61,7 @@ impl Pages {
         Self { requests, servers, is_live, asked: Mutex::default() }
     }
 
-    /// It may wait for a person.
+    /// Reads the address that a command wants opened, and opens it now or keeps it for later. This may wait for a person.
     pub(crate) fn answer(&self, client: &UnixStream) -> io::Result<()> {
         let mut address = String::new();
         client.take(MAX_ADDRESS_BYTES).read_to_string(&mut address)?;

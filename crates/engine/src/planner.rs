@@ -27,22 +27,22 @@ use crate::{surroundings, variables};
 
 /// The policy of one place, ready to judge skills there.
 pub struct Planner {
-    /// Where it runs.
+    /// The directories of the run.
     pub places: Places,
-    /// All layers.
+    /// The sum of all layers.
     pub policy: Policy,
     /// Whoever is there to ask.
     pub person: Option<Arc<dyn Person>>,
     /// Prints a note while a command still runs. Without it, each one waits for the end.
     pub(crate) print_note: Option<fn(&str)>,
-    /// In a trial, it plays the network.
+    /// What plays the network in a trial.
     pub(crate) stand_in: Option<Arc<dyn StandIn>>,
     pub(crate) wasm: Wasm,
     pub(crate) recorder: Recorder,
     executable: Option<PathBuf>,
     cache_dir: Option<PathBuf>,
     approvals: OnceLock<Result<Approvals, InputError>>,
-    /// In a trial, where `places` are scratch folders.
+    /// The user's real directories in a trial, where `places` are scratch folders.
     users_places: Option<Places>,
     validators: OnceLock<Result<Validators, (String, WasmError)>>,
 }
@@ -83,7 +83,7 @@ impl Planner {
         Ok(planner.marking_trials())
     }
 
-    /// Its records say that they are of a trial, so that no summary takes them for real work.
+    /// Marks later records as those of a trial, so that no summary takes them for real work.
     pub(crate) fn marking_trials(mut self) -> Self {
         self.recorder.is_trial = true;
         self
@@ -126,7 +126,7 @@ impl Planner {
         self.plan_with(subject, findings.unwrap_or_default(), &Request::default())
     }
 
-    /// The same with more grants, which a person has given for this call.
+    /// Judges a subject with more grants, which a person has given for this call.
     pub fn plan_granting(&self, subject: Subject<'_>, more: &Request) -> Result<Plan, Error> {
         let findings = subject
             .owner
@@ -285,7 +285,7 @@ impl Planner {
         let _ = self.recorder.agent.set(agent);
     }
 
-    /// The same for the agent's own id of its conversation.
+    /// Has every later record name the agent's own id of its conversation.
     pub fn set_conversation(&self, id: &str) {
         if !id.is_empty() {
             let _ = self.recorder.conversation.set(id.to_owned());

@@ -16,7 +16,7 @@ pub(crate) fn machine(places: &Places) -> Machine<'_> {
     Machine { places, disk: &RealDisk }
 }
 
-/// Every layer. Any file that cannot be read stops the run.
+/// Reads the files of every layer. Any file that cannot be read stops the run.
 pub fn read_policy(places: &Places, overrides: &Overrides) -> Result<Policy, Error> {
     let mut trusted = Trust::project_files(places)?;
     if !trusted.is_empty() {

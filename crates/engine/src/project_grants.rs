@@ -11,14 +11,14 @@ use skillcage_policy::{Layer, Request, Source};
 /// What lets everyday commands do a developer's ordinary work.
 pub const EDITING_GRANTS: [&str; 2] = ["project-write", "git-write"];
 
-/// The stored file.
+/// The grants of everyday commands, as their file stores them.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ProjectGrants {
     version: u32,
-    /// For every project.
+    /// The grants for every project.
     pub everywhere: Request,
-    /// By [`main_work_tree`].
+    /// The grants for each project, by its [`main_work_tree`].
     pub projects: BTreeMap<PathBuf, Request>,
 }
 
@@ -36,7 +36,7 @@ pub fn main_work_tree(places: &Places) -> PathBuf {
 }
 
 impl ProjectGrants {
-    /// Where it is kept.
+    /// The file that holds these grants.
     pub fn path(places: &Places) -> PathBuf {
         places.config_dir().join("everyday.json")
     }

@@ -8,7 +8,7 @@ use crate::lock::Pin;
 
 /// A repository that a bundle may have come from.
 pub(crate) struct Claim {
-    /// As git takes it.
+    /// The repository's address, as git takes it.
     pub address: String,
     /// The commit that it was taken from, if that is known.
     pub commit: Option<String>,
@@ -20,13 +20,14 @@ impl Claim {
         Self { address: added_from.split('#').next().unwrap_or_default().to_owned(), commit }
     }
 
-    /// For messages, which must show no token.
+    /// The address without its user, since messages must show no token.
     pub(crate) fn shown(&self) -> String {
         String::from_utf8_lossy(&without_users(self.address.as_bytes())).into_owned()
     }
 }
 
-/// By the agent's own records, by what `skillcage add` has noted in `pins`, and by a clone around it.
+/// The repositories that an owner is said to come from: by the agent's own records, by what `skillcage add` has noted
+/// in `pins`, and by a clone around it.
 pub(crate) fn claims<'a>(
     owner: Owner<'_>,
     pins: impl Iterator<Item = &'a Pin>,

@@ -2,14 +2,14 @@
 
 use skillcage_policy::{Plan, Request};
 
-/// Of one kind, in one call. A skill must not be able to wear a person down.
+/// The most questions of one kind in one call. A skill must not be able to wear a person down.
 pub(crate) const MAX_QUESTIONS: usize = 8;
 
 /// A question in plain words.
 #[derive(Clone, Debug, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Question {
-    /// Safe to print. It ends in a question mark.
+    /// The question's words, which are safe to print and end in a question mark. It ends in a question mark.
     pub text: String,
     /// Whether [`Answer::Always`] is among the answers.
     pub offers_always: bool,
@@ -21,11 +21,11 @@ pub struct Question {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Answer {
-    /// Also when they say nothing.
+    /// No, which is also the answer when the person says nothing.
     No,
-    /// For this call.
+    /// Yes, for this call.
     Once,
-    /// For this version of the skill, or for the everyday commands of the project.
+    /// Yes, for this version of the skill, or for the everyday commands of the project.
     Always,
 }
 
@@ -58,14 +58,14 @@ impl Question {
             .unwrap_or(Answer::No)
     }
 
-    /// The same, with that answer.
+    /// This question with [`Answer::Always`] among its answers.
     #[must_use]
     pub fn with_always(self) -> Self {
         Self { offers_always: true, ..self }
     }
 }
 
-/// As what follows "wants to".
+/// Words a request so that it can follow "wants to".
 pub fn in_words(request: &Request) -> String {
     let lists = [
         ("read", &request.read),

@@ -47,7 +47,7 @@ impl Engine {
         self.render_planned(skill, arguments, &self.plan_render(skill, arguments)?).await
     }
 
-    /// The same, with a plan that was made for this skill and these arguments.
+    /// Renders as `render` does, with a plan that was made for this skill and these arguments.
     pub async fn render_planned(
         &self,
         skill: &Skill,
@@ -188,7 +188,7 @@ fn failure(ending: Ending, line: &PermittedLine) -> Option<String> {
 }
 
 struct Finished<T> {
-    /// In order.
+    /// The results, in order.
     results: Vec<T>,
     /// The first to fail.
     failed: Option<usize>,

@@ -33,12 +33,12 @@ pub(crate) struct Servers {
 
 #[derive(Default)]
 struct ServersState {
-    /// By port, each with whether it is open to the machine.
+    /// The line's servers by port, each with whether it is open to the machine.
     own: HashMap<u16, (Server, bool)>,
     /// What this line has put into the project's shared folder.
     files: Vec<(PathBuf, Option<Stamp>)>,
     has_told_user: bool,
-    /// Those on the marks of its opened ports.
+    /// The locks on the marks of the ports that the line has opened.
     locks: Vec<File>,
     has_ended: bool,
 }
@@ -65,7 +65,7 @@ impl Servers {
         places.state_dir().join("servers").join(path_key(&main_work_tree(places)))
     }
 
-    /// It exists while the server on that port is open to the machine.
+    /// The file that exists while the server on `port` is open to the machine.
     fn mark_of_opening(&self, port: u16) -> PathBuf {
         self.shared_dir().join(format!("{port}.open"))
     }

@@ -13,7 +13,7 @@ use crate::output::mask;
 const MAX_LINES: usize = 8;
 const MAX_PATH_CHARACTERS: usize = 300;
 
-/// As the user would give it to a flag, and safe to print.
+/// A path as the user would give it to a flag, and safe to print.
 pub fn shown_path(path: &Path, places: &Places) -> String {
     let under = |dir: &Path| {
         path.strip_prefix(dir)
@@ -103,7 +103,7 @@ fn on_git(change: &Change) -> Vec<String> {
     lines.iter().map(|line| printable(&mask(line), &[])).collect()
 }
 
-/// As what follows a path.
+/// Words a conflict so that it can follow a path.
 pub fn conflict_in_words(conflict: Conflict) -> &'static str {
     match conflict {
         Conflict::Changed => "has changed meanwhile",
@@ -143,7 +143,7 @@ fn by_folder(
     groups.iter().map(describe).chain(more).collect()
 }
 
-/// Such as `created 3, removed 1`.
+/// Counts the entries by verb, such as `created 3, removed 1`.
 fn counts(entries: &[&PathEntry]) -> String {
     let count = |verb| {
         let count = entries.iter().filter(|entry| entry.verb() == verb).count();

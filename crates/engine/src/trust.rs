@@ -42,7 +42,7 @@ fn is_projects(file: &Path, places: &Places) -> bool {
     work_tree.unwrap_or(dir) == places.project
 }
 
-/// From the project's root down to the current directory.
+/// The folders from the project's root down to the current directory.
 fn project_dirs(places: &Places) -> impl Iterator<Item = &std::path::Path> {
     let dirs = places.cwd.ancestors().take_while(|dir| dir.starts_with(&places.project));
     dirs.collect::<Vec<_>>().into_iter().rev()

@@ -104,7 +104,7 @@ impl Verification<'_> {
         Err(io::Error::other(cause))
     }
 
-    /// With the user's own settings, which hold the sign-in for a private repository.
+    /// A git command with the user's own settings, which hold the sign-in for a private repository.
     fn users_git(&self, mirror: &Path) -> Command {
         let mut git = Command::new("git");
         git.args(["-c", "core.hooksPath=/dev/null"])

@@ -18,7 +18,7 @@ use crate::surroundings;
 const MAX_OF_A_KIND: usize = 100;
 const MAX_COMMAND_CHARACTERS: usize = 200;
 const DNS_PORT: u16 = 53;
-/// Under the home. The sandbox gives git a copy of these, without their tokens.
+/// git's settings files, relative to the home. The sandbox gives git a copy of these, without their tokens.
 const GIT_SETTINGS: &[&str] =
     &[".gitconfig", ".config/git/attributes", ".config/git/config", ".config/git/ignore"];
 
@@ -31,7 +31,7 @@ pub(crate) struct Uses {
     temp_dir: PathBuf,
     read: HashSet<PathBuf>,
     written: HashSet<PathBuf>,
-    /// Those of `written` that were not there before.
+    /// The paths of `written` that were not there before.
     made: HashSet<PathBuf>,
     refused: Vec<Attempt>,
     connections: Vec<ObservedConnection>,
@@ -112,7 +112,7 @@ impl Uses {
             .extend(attempt.filter(|attempt| !is_routine(attempt, &self.access.rules.home)));
     }
 
-    /// In the sandbox, it would lie in a folder of the skill's own.
+    /// Whether `path` is a temporary file, which in the sandbox would lie in a folder of the skill's own.
     fn is_temporary(&self, path: &Path) -> bool {
         let rules = &self.access.rules;
         (path.starts_with(&self.temp_dir) || rules.in_temp_dir(path).is_some())

@@ -23,9 +23,9 @@ const MAX_MESSAGE_CHARACTERS: usize = 500;
 /// What a validator found in a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ValidatorFinding {
-    /// The validator.
+    /// The validator's name.
     pub validator: String,
-    /// Its name for this kind of finding.
+    /// The validator's name for this kind of finding.
     pub rule: String,
     /// How much it matters.
     pub severity: Severity,

@@ -139,7 +139,7 @@ impl Access {
         Self::watched(rules, private, &|_, _| {})
     }
 
-    /// The same, for a caller that must hear of every later change to what the walk has seen.
+    /// Walks the project as `new` does, for a caller that must hear of every later change to what the walk has seen.
     pub fn watched(
         mut rules: FileRules,
         private: Vec<PathBuf>,
@@ -220,7 +220,7 @@ impl Access {
         access
     }
 
-    /// For paths outside the project, where the walk would find nothing.
+    /// Skips the walk. This is for paths outside the project, where it would find nothing.
     pub fn without_survey(rules: FileRules) -> Self {
         Self {
             rules,
@@ -239,7 +239,7 @@ impl Access {
         if self.is_private(path) { Ok(()) } else { self.rules.decide_read(path, self) }
     }
 
-    /// The same, and of a folder also whether all may enter it.
+    /// Decides as `may_read` does, and for a folder also whether all may enter it.
     pub fn may_read_whole(&self, path: &Path) -> Result<(), FileReason> {
         self.may_read(path)
             .and_then(|()| if path.is_dir() { self.may_read(&path.join("any")) } else { Ok(()) })

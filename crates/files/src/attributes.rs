@@ -46,7 +46,7 @@ pub fn set_attribute(entry: &Entry<'_>, attribute: Attribute) -> Result<(), Errn
     set_attribute_of(&entry.open_existing(HANDLE_ONLY)?, attribute)
 }
 
-/// The same through a handle, which need not be open for reading or writing.
+/// Changes an attribute through a handle, which need not be open for reading or writing.
 pub fn set_attribute_of(handle: &File, attribute: Attribute) -> Result<(), Errno> {
     match attribute {
         Attribute::Mode(_) if handle.metadata().is_ok_and(|found| found.is_symlink()) => {

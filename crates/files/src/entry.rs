@@ -19,7 +19,7 @@ const MAX_WAITS_FOR_A_LEASE: usize = 1000;
 
 /// A name, and a handle on its directory.
 pub struct Entry<'a> {
-    /// Absolute.
+    /// The absolute path.
     pub path: &'a Path,
     /// Stays the same directory, whatever is renamed meanwhile.
     pub dir: OwnedFd,
@@ -114,7 +114,7 @@ fn open_dir(path: &Path) -> Result<OwnedFd, Errno> {
         Mode::empty(),
         ResolveFlags::NO_SYMLINKS,
     ) {
-        // WASM helpers also run where the call is missing or filtered.
+        // WASM helpers also run where the call is missing or seccomp refuses it.
         Err(Errno::NOSYS | Errno::PERM) => walk_to_dir(path),
         opened => opened,
     }

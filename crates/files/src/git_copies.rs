@@ -50,7 +50,8 @@ pub(crate) fn repositories_in(
     found
 }
 
-/// Its settings with what they include, the log of its `HEAD`, and files that git does not know, as far as they hold a token.
+/// The files of a repository that hold a token, among its settings with what they include, the log of its `HEAD`, and
+/// files that git does not know.
 pub(crate) fn files_with_tokens(repository: &Repository, home: &Path) -> Vec<PathBuf> {
     let is_unknown = |entry: &std::fs::DirEntry| {
         GitFile::of(entry.file_name().as_ref()) == GitFile::Other
@@ -69,7 +70,7 @@ pub(crate) fn files_with_tokens(repository: &Repository, home: &Path) -> Vec<Pat
     files
 }
 
-/// Going by its name alone, since the file itself may be gone.
+/// Whether the file is closed, going by its name alone, since the file itself may be gone.
 fn is_closed(rules: &FileRules, path: &Path, relative: &Path) -> bool {
     let is_certificate = || path.is_file() && !crate::secret_content::holds_secret(path);
     let is_secret = (has_secret_path(relative.as_os_str().as_bytes()) && !is_certificate())
@@ -222,7 +223,8 @@ impl GitCopies {
     }
 }
 
-/// As when `.env` is still a plain copy of a new `.env.example`. An empty file is no secret either.
+/// Whether the index also has this content under a name that is not closed, as when `.env` is still a plain copy of a
+/// new `.env.example`. An empty file is no secret either.
 fn is_staged_as_open_file(repository: &Repository, id: &str, rules: &FileRules) -> bool {
     let is_open = |name: &[u8]| {
         let relative = Path::new(OsStr::from_bytes(name));

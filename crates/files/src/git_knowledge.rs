@@ -25,7 +25,7 @@ struct Stored {
     committed: BTreeSet<String>,
     /// By git directory: what `HEAD` did not hold, when the index was as the stamp says.
     uncommitted: BTreeMap<String, (Option<FileStamp>, BTreeSet<String>)>,
-    /// By the file that lists them, with its stamp and the rules that picked them.
+    /// The closed files that each index or stash holds, by the file that lists them, with its stamp and the rules that picked them.
     holdings: BTreeMap<String, ((FileStamp, String), Holdings)>,
     /// Each loose copy that was ever found, with the file that it is a copy of. Dropping a stash must not open one.
     copies: Vec<(StoredPath, StoredPath)>,

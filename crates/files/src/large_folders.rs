@@ -26,7 +26,7 @@ struct LargeFolder {
     is_generated: bool,
 }
 
-/// Those of one project.
+/// The large folders of one project.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct LargeFolders {
     /// Stands for the names that the survey looks for.
@@ -42,7 +42,7 @@ fn file_of(rules: &FileRules) -> Option<PathBuf> {
 }
 
 impl LargeFolders {
-    /// Without those that have changed.
+    /// Reads the stored record, without the folders that have changed since.
     pub(crate) fn load(rules: &FileRules, wanted: &str) -> Self {
         let kept =
             file_of(rules).and_then(|file| serde_json::from_slice(&cache_file::read(&file)?).ok());

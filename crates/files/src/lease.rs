@@ -7,9 +7,9 @@ use std::path::Path;
 pub enum Writers {
     /// Nobody has it open for writing, or mapped so.
     None,
-    /// Some process has.
+    /// Some process has the file open for writing.
     Some,
-    /// It belongs to another user, or its file system has no leases.
+    /// The file belongs to another user, or its file system has no leases.
     Unknown,
 }
 
@@ -19,7 +19,7 @@ pub enum Writers {
 pub fn writers_of(path: &Path) -> Writers {
     use std::os::fd::AsRawFd;
 
-    /// The same number on every architecture that Rust has for Linux.
+    /// `F_SETSIG` has this number on every architecture that Rust has for Linux.
     const F_SETSIG: libc::c_int = 10;
 
     let Ok(file) = crate::reading::open_to_read(path, rustix::fs::OFlags::RDONLY) else {

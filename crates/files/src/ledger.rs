@@ -26,7 +26,7 @@ impl Stamp {
         path.symlink_metadata().ok().as_ref().map(Self::of)
     }
 
-    /// From what has been asked already.
+    /// The stamp of a file whose metadata is at hand.
     pub fn of(metadata: &std::fs::Metadata) -> Self {
         let content =
             (!metadata.is_dir()).then(|| (metadata.len(), metadata.ctime(), metadata.ctime_nsec()));
@@ -48,7 +48,7 @@ impl Stamp {
         self.content.map_or(0, |(size, ..)| size)
     }
 
-    /// In seconds and nanoseconds. `None` for a directory.
+    /// The change time, in seconds and nanoseconds. `None` for a directory.
     pub fn changed_at(&self) -> Option<(i64, i64)> {
         self.content.map(|(_, seconds, nanoseconds)| (seconds, nanoseconds))
     }

@@ -68,19 +68,19 @@ pub trait RealFiles: Send + Sync {
 }
 
 impl Operation {
-    /// The same as `open(2)`.
+    /// An operation that opens `path` as `open(2)` does.
     pub fn open(path: &Path, flags: rustix::fs::OFlags, mode: u32) -> Self {
         Self::Open { path: path.into(), flags: flags.bits(), mode }
     }
 }
 
 impl Performed {
-    /// For an operation that has opened something.
+    /// The result of an operation that has opened `file`.
     pub fn with(file: File) -> Self {
         Self { file: Some(file), ..Self::default() }
     }
 
-    /// For an operation that went to a draft.
+    /// The result of an operation that went to a draft.
     pub fn draft(file: Option<File>) -> Self {
         Self { file, is_draft: true, written_bytes: 0 }
     }

@@ -162,7 +162,7 @@ impl OwnHome {
             self.is_list_changed |=
                 !self.reserved.contains(relative) && self.listed.remove(relative);
         }
-        // Only hidden names are the skill's own. At any other, a call may have left a link to what it wrote.
+        // Only names with a leading dot are the skill's own. At any other, a call may have left a link to what it wrote.
         let names = self
             .dir
             .entries()

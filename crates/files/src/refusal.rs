@@ -19,17 +19,17 @@ const MAX_WORD_CHARACTERS: usize = 300;
 pub enum FileRefusal {
     /// The rules forbid it.
     Denied(Denial),
-    /// It would have failed without a sandbox too.
+    /// The operation would have failed without a sandbox too.
     Os(Errno),
 }
 
 impl FileRefusal {
-    /// For `map_err`.
+    /// Gives a function for `map_err` that turns a reason into a denied write of `path`.
     pub fn write(path: &Path) -> impl FnOnce(FileReason) -> Self {
         move |reason| Self::Denied(Denial::Write { path: path.display().to_string(), reason })
     }
 
-    /// For `map_err`.
+    /// Gives a function for `map_err` that turns a reason into a denied read of `path`.
     pub fn read(path: &Path) -> impl FnOnce(FileReason) -> Self {
         move |reason| Self::Denied(Denial::Read { path: path.display().to_string(), reason })
     }
@@ -58,7 +58,7 @@ impl From<FileRefusal> for io::Error {
 
 type DenialKind = (Discriminant<Denial>, Option<Discriminant<FileReason>>);
 
-/// In order, without repeats.
+/// What a job has tried in vain, in order and without repeats.
 #[derive(Clone, Debug, Default)]
 pub struct Attempts {
     /// What has been kept.

@@ -14,7 +14,7 @@ pub(crate) fn repository_around(rules: &FileRules, path: &Path) -> Option<Reposi
     path.ancestors().skip(1).take_while(|dir| rules.in_project(dir)).find_map(Repository::at)
 }
 
-/// The same for a file that has such a name.
+/// Whether a file with a secret's name holds a secret. Each regular file does, except a `.pem` without a private key.
 pub fn holds_secret(path: &Path) -> bool {
     if !path.is_file() {
         return false;

@@ -1,4 +1,6 @@
-//! Which of the project's files are secrets: those with such a name, unless their content is committed.
+//! Tells which of the project's files are secrets: those with a secret's name, unless their content is committed.
+//!
+//! Reads the files and git's index, and may start git to ask what `HEAD` holds.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -18,7 +20,7 @@ use crate::secret_content::repository_around;
 /// What git knows of the project's files.
 #[derive(Debug, Default)]
 pub(crate) struct Secrets {
-    /// By work tree. Each is read when it is first needed.
+    /// The index of each work tree. Each is read when it is first needed.
     indexes: Mutex<HashMap<PathBuf, Option<Index>>>,
     knowledge: Mutex<GitKnowledge>,
 }
@@ -31,7 +33,7 @@ impl Secrets {
         }
     }
 
-    /// For a closed path. A no spares the reading of a large index.
+    /// Whether git may track this closed path. A no spares the reading of a large index.
     pub(crate) fn may_be_tracked(&self, rules: &FileRules, path: &Path) -> bool {
         let Some(repository) = repository_around(rules, path) else { return false };
         let staged = staged_closed_files(&repository, rules, &mut self.knowledge());
@@ -48,14 +50,15 @@ impl Secrets {
             && !rules.is_named_by_read_grant(path)
     }
 
-    /// For the survey, which may start git. A tracked file that has been changed may hold the user's real values.
+    /// Whether the survey, which may start git, counts this file as a secret.
+    /// A tracked file that has been changed may hold the user's real values.
     pub(crate) fn is_secret_at_start(&self, rules: &FileRules, path: &Path) -> bool {
         Self::may_be_secret(rules, path)
             && !self.is_committed(rules, path)
             && !self.is_tracked_page(rules, path)
     }
 
-    /// A page that git tracks in a folder named `secrets` is about them.
+    /// Whether this is a page of documentation that git tracks. In a folder named `secrets`, such a page is about secrets and holds none.
     pub(crate) fn is_tracked_page(&self, rules: &FileRules, path: &Path) -> bool {
         is_page(path) && !looks_secret(rules, path) && self.is_tracked(rules, path)
     }
@@ -71,7 +74,8 @@ impl Secrets {
                 && ids.iter().any(|id| self.knowledge().is_committed(&repository, id)))
     }
 
-    /// A virtual environment is often named `.env`, too.
+    /// Whether this is a file that is a secret unless git tracks it.
+    /// A virtual environment is often named `.env` too, and does not count.
     fn is_kept_out_of_git(rules: &FileRules, path: &Path) -> bool {
         if !rules.in_project(path)
             || !has_local_secret_path(rules.with_own_folder(path))
@@ -88,7 +92,7 @@ impl Secrets {
             && !folder.is_some_and(|folder| folder.join("pyvenv.cfg").exists())
     }
 
-    /// An index that cannot be read tracks nothing, so all such files stay hidden.
+    /// An index that cannot be read tracks nothing, so every file with a secret's name stays a secret.
     pub(crate) fn is_tracked(&self, rules: &FileRules, path: &Path) -> bool {
         self.with_index(rules, path, |index, relative| {
             // People keep real values in a tracked placeholder by telling git to overlook it.
@@ -128,7 +132,7 @@ pub(crate) fn looks_secret(rules: &FileRules, path: &Path) -> bool {
         && holds_secret(path)
 }
 
-/// A branch may have the same name, but lies further down.
+/// Whether a file with a secret's name lies directly in `.git`. A branch may have the same name, but lies further down.
 fn is_gits_credential_store(path: &Path) -> bool {
     path.parent().is_some_and(|dir| dir.ends_with(".git"))
 }

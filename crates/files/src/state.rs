@@ -86,7 +86,7 @@ pub enum State {
 /// What a regular file is known by.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Identity {
-    /// Its size and modification time.
+    /// The file's size and modification time.
     Time,
     Content,
     /// git rewrites its index whenever it looks at the files, so that is known by its entries alone.
@@ -94,7 +94,7 @@ enum Identity {
 }
 
 impl State {
-    /// Below a link or a file, nothing is.
+    /// Reads the state at `path`. A path below a link or a file counts as absent.
     pub fn at(path: &Path) -> io::Result<Self> {
         Self::of_copy(path, path)
     }
@@ -105,7 +105,7 @@ impl State {
         Self::read(copy, if is_index { Identity::IndexEntries } else { Identity::Content })
     }
 
-    /// The same without reading a file.
+    /// The state at `path`, with a file known by its size and time so that it need not be read.
     pub fn quickly_at(path: &Path) -> io::Result<Self> {
         Self::read(path, Identity::Time)
     }

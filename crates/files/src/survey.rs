@@ -34,7 +34,7 @@ pub(crate) struct Survey {
     pub closed: BTreeSet<PathBuf>,
     /// Where the links that deny rules name lead.
     pub denied_targets: Vec<DenyPattern>,
-    /// The same for rules against changes.
+    /// Where the links lead that rules against changes name.
     pub unchangeable_targets: Vec<DenyPattern>,
     /// A folder of the user's that can be entered and not listed, so that a link in it may hide a secret.
     unlisted: Option<PathBuf>,
@@ -42,13 +42,13 @@ pub(crate) struct Survey {
     instructions: Vec<PathBuf>,
     /// What those import, where protected links lead, and each link on the way.
     pub protected_targets: BTreeSet<PathBuf>,
-    /// The project's.
+    /// The links in the project.
     pub links: Vec<PathBuf>,
     /// The files with a secret's name that are open, for their content.
     open_files: Vec<PathBuf>,
-    /// Those that belong to another user or group than this process.
+    /// The folders that belong to another user or group than this process.
     pub foreign_folders: Vec<PathBuf>,
-    /// Those of the project's repositories, bare or not.
+    /// The git directories of the project's repositories, bare or not.
     pub git_dirs: Vec<PathBuf>,
     /// Whether it has passed over folders in which a secret may have been put since an earlier walk.
     pub is_partial: bool,
@@ -120,7 +120,7 @@ impl Survey {
         Ok(survey)
     }
 
-    /// Those in which a later walk must look again.
+    /// The folders in which a later walk must look again.
     fn notable_folders(
         &self,
         rules: &FileRules,

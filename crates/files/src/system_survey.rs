@@ -21,7 +21,7 @@ const MAX_AGE: Duration = Duration::from_secs(60);
 const AGE_PER_WALKING_TIME: u32 = 1000;
 /// A toolchain has its settings no further down, as in `.nvm/versions/node/v22/lib/node_modules/npm`.
 const MAX_TOOLCHAIN_DEPTH: usize = 6;
-/// In a toolchain these hold only programs, libraries and packages.
+/// In a toolchain, folders of these names hold only programs, libraries and packages.
 #[rustfmt::skip]
 const WITHOUT_SETTINGS: &[&str] = &[
     ".git", "bin", "cache", "downloads", "include", "jmods", "lib64", "libexec", "man", "pkg", "plugins", "sdk", "share", "shared", "shims", "src", "test",
@@ -133,7 +133,7 @@ impl SystemSurvey {
     }
 }
 
-/// Of all the libraries, only npm keeps settings with itself.
+/// Whether a toolchain may keep settings in `dir`. Of all the libraries, only npm keeps settings with itself.
 fn may_hold_settings(dir: &Path) -> bool {
     let mut names = dir.iter().rev().map(OsStr::to_str);
     match [names.next(), names.next(), names.next()].map(Option::flatten) {

@@ -55,9 +55,9 @@ pub fn link_or_copy(from: &Entry<'_>, to: &Entry<'_>) -> io::Result<()> {
 /// How far to look below a folder.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
-    /// At its own entries.
+    /// Look only at the folder's own entries.
     Entries,
-    /// At all that is below it.
+    /// Look at all that is below the folder.
     Tree,
 }
 

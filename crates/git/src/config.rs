@@ -15,13 +15,13 @@ pub const MAX_CONFIG_BYTES: u64 = 16 << 20;
 /// One value. Names are in lower case, as git compares them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Setting {
-    /// As `remote`.
+    /// The section, such as `remote`.
     pub section: String,
-    /// As `origin`.
+    /// The subsection, such as `origin`.
     pub subsection: Option<Vec<u8>>,
-    /// As `url`.
+    /// The key, such as `url`.
     pub key: String,
-    /// Without quotes and escapes.
+    /// The value, without quotes and escapes.
     pub value: Vec<u8>,
 }
 
@@ -54,7 +54,7 @@ impl Setting {
             .ok_or_else(|| io::Error::other("a setting has no section"))
     }
 
-    /// As `remote.origin.url`.
+    /// The full name, such as `remote.origin.url`.
     pub fn name(&self) -> String {
         let middle =
             self.subsection.as_ref().map(|name| format!("{}.", String::from_utf8_lossy(name)));
@@ -72,14 +72,14 @@ impl Setting {
 pub struct ConfigFile {
     /// Where git looks for it.
     pub path: PathBuf,
-    /// As they are on disk.
+    /// The file's bytes, as they are on disk.
     pub bytes: Vec<u8>,
-    /// Section by section.
+    /// The settings, section by section.
     pub settings: Vec<Setting>,
 }
 
 impl ConfigFile {
-    /// Follows no includes.
+    /// Parses one file, and follows no includes.
     pub fn parse(path: &Path, bytes: Vec<u8>) -> Result<Self, InputError> {
         let source = gix_config::file::Metadata::api();
         let parsed = gix_config::File::from_bytes_no_includes(&bytes, source, Default::default())
@@ -142,7 +142,7 @@ impl ConfigFile {
 /// Some files and all that they include, under any condition.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
-    /// Those that exist.
+    /// The configuration files that exist.
     pub files: Vec<ConfigFile>,
     /// Every included path. Whoever creates a missing one sets what they like.
     pub includes: Vec<PathBuf>,

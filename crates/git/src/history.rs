@@ -23,11 +23,11 @@ const RAW: &[&str] =
 /// One content of one path.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Version {
-    /// From the work tree's root.
+    /// The path from the work tree's root.
     pub path: Vec<u8>,
     /// One of [`mode`].
     pub mode: u32,
-    /// In hexadecimal.
+    /// The object's id, in hexadecimal.
     pub id: String,
 }
 

@@ -24,7 +24,7 @@ pub fn hex(id: &[u8]) -> String {
 /// How a repository names its objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ObjectFormat {
-    /// The usual one.
+    /// SHA-1, which is git's default.
     Sha1,
     /// `--object-format=sha256`.
     Sha256,
@@ -52,9 +52,9 @@ impl ObjectFormat {
 /// One tracked path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct IndexEntry {
-    /// From the work tree's root.
+    /// The path from the work tree's root.
     pub path: Vec<u8>,
-    /// Of its object.
+    /// The id of the entry's object.
     pub id: Vec<u8>,
     /// Times, inode, mode, owner and size, as git last saw the file.
     stat: [u8; STAT_BYTES],
@@ -63,7 +63,7 @@ pub struct IndexEntry {
 }
 
 impl IndexEntry {
-    /// As in a tree.
+    /// The mode, as a tree would have it.
     pub fn mode(&self) -> u32 {
         self.stat_field(MODE_AT.start)
     }
@@ -110,7 +110,7 @@ impl IndexEntry {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Index {
     entries: Vec<IndexEntry>,
-    /// The repository's.
+    /// The repository's object format.
     pub format: ObjectFormat,
 }
 
@@ -120,7 +120,7 @@ impl Index {
         Self::from_bytes(&read_bounded(file)?, format, dirs)
     }
 
-    /// The same from the file's content.
+    /// Reads an index from its file's content.
     pub fn from_bytes(bytes: &[u8], format: ObjectFormat, dirs: &[&Path]) -> Option<Self> {
         let (mut entries, link) = parse(bytes, format)?;
         if let Some(mut link) = link.filter(|link| link.0.iter().any(|&byte| byte != 0)) {
@@ -137,7 +137,7 @@ impl Index {
         entries.is_sorted_by(is_in_order).then_some(Self { entries, format })
     }
 
-    /// In order of their paths.
+    /// The entries, in order of their paths.
     pub fn entries(&self) -> &[IndexEntry] {
         &self.entries
     }
@@ -213,7 +213,7 @@ impl Index {
         Some([bytes, checksum].concat())
     }
 
-    /// Its entry that means the same as `other`.
+    /// The entry of this index that means the same as `other`.
     pub fn like<'a>(&'a self, other: &'a IndexEntry) -> Option<&'a IndexEntry> {
         self.get(&other.path).find(|entry| entry.meaning() == other.meaning())
     }

@@ -39,7 +39,7 @@ impl Git {
         Self { git_dir: git_dir.to_owned(), variables: Vec::new() }
     }
 
-    /// For the commands that need no repository.
+    /// A git for the commands that need no repository.
     pub fn without_repository() -> Self {
         Self::at(Path::new("/dev/null"))
     }
@@ -55,7 +55,7 @@ impl Git {
         git
     }
 
-    /// The same, which also finds the objects in `dir`.
+    /// A copy of this git that also finds the objects in `dir`.
     #[must_use]
     pub fn with_more_objects(&self, dir: &Path) -> Self {
         // git splits the list at colons, unless a path is quoted as in C.
@@ -69,13 +69,13 @@ impl Git {
         }
     }
 
-    /// The same, which finds only the objects in `dir`.
+    /// A copy of this git that finds only the objects in `dir`.
     #[must_use]
     pub fn with_only_objects(&self, dir: &Path) -> Self {
         self.with("GIT_OBJECT_DIRECTORY", dir)
     }
 
-    /// The same, with history ending at the commits that `file` lists.
+    /// A copy of this git for which history ends at the commits that `file` lists.
     #[must_use]
     pub fn with_shallow_file(&self, file: &Path) -> Self {
         self.with("GIT_SHALLOW_FILE", file)
@@ -90,7 +90,7 @@ impl Git {
         command
     }
 
-    /// What it prints. A failure is an error with git's own words.
+    /// Runs git, and gives what it prints. A failure is an error with git's own words.
     pub fn run<A: AsRef<OsStr>>(&self, arguments: &[A], input: &[u8]) -> io::Result<Vec<u8>> {
         let (reader, mut writer) = io::pipe()?;
         std::thread::scope(|scope| {
@@ -100,12 +100,12 @@ impl Git {
         })
     }
 
-    /// The same as text, for output that holds no path.
+    /// Runs git, and gives what it prints as text. This is for output that holds no path.
     pub fn text(&self, arguments: &[&str], input: &str) -> io::Result<String> {
         Ok(String::from_utf8_lossy(&self.run(arguments, input.as_bytes())?).into_owned())
     }
 
-    /// The same with a file or pipe for input.
+    /// Runs git with a file or pipe for input, and gives what it prints.
     pub fn run_on<A: AsRef<OsStr>>(&self, arguments: &[A], input: Stdio) -> io::Result<Vec<u8>> {
         let mut errors = nameless_file()?;
         let mut child = (self.command(arguments).stdin(input))
@@ -132,7 +132,7 @@ impl Git {
     }
 }
 
-/// It needs no room on any disk.
+/// Makes a file in memory, which needs no room on any disk.
 #[cfg(target_os = "linux")]
 fn nameless_file() -> io::Result<File> {
     Ok(rustix::fs::memfd_create("git", rustix::fs::MemfdFlags::CLOEXEC)?.into())

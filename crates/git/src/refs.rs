@@ -14,7 +14,7 @@ const STASH: &str = "refs/stash";
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RefValue(String);
 
-/// By name.
+/// The value of each ref, by its name.
 pub type Refs = BTreeMap<String, RefValue>;
 
 /// What a change does to one ref. `None` means that there is none.
@@ -38,7 +38,7 @@ fn is_name(text: &str) -> bool {
 }
 
 impl RefValue {
-    /// From the content of a loose ref. `None` unless it is exactly as git writes one.
+    /// Parses the content of a loose ref. `None` unless it is exactly as git writes one.
     pub fn parse(content: &[u8]) -> Option<Self> {
         let text = std::str::from_utf8(content).ok()?;
         let text = text.strip_suffix('\n').unwrap_or(text);
@@ -68,7 +68,7 @@ impl RefValue {
 }
 
 impl RefMove {
-    /// All that differs.
+    /// A move for each ref that differs between `old` and `new`.
     pub fn between(old: &Refs, new: &Refs) -> Vec<Self> {
         let names = old.keys().chain(new.keys().filter(|name| !old.contains_key(*name)));
         let to_move = |name: &String| Self {
@@ -79,7 +79,7 @@ impl RefMove {
         names.map(to_move).filter(|one| one.old != one.new).collect()
     }
 
-    /// The way back.
+    /// The move that takes this one back.
     #[must_use]
     pub fn reversed(&self) -> Self {
         Self { name: self.name.clone(), old: self.new.clone(), new: self.old.clone() }
@@ -103,6 +103,7 @@ pub fn parse_packed_refs(content: &[u8]) -> Option<BTreeMap<Vec<u8>, RefValue>> 
     entries.map(parse).collect()
 }
 
+/// The content of a `packed-refs` file.
 /// It leaves out what tags lead to, which git would believe, and finds out by itself if it is missing.
 pub fn render_packed_refs(refs: &BTreeMap<Vec<u8>, RefValue>) -> Vec<u8> {
     let line =

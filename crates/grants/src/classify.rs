@@ -30,7 +30,7 @@ pub enum Kind {
     Build,
     /// git's data.
     Git,
-    /// It acts without the user choosing to run the project.
+    /// A file that acts without the user choosing to run the project.
     Protected,
 }
 
@@ -41,7 +41,7 @@ pub enum Ownership {
     Absent,
     /// The skill made it, and nobody has changed it since.
     Owned,
-    /// Anything else.
+    /// Something is there that is not the skill's own, or not as the skill left it.
     Foreign,
 }
 
@@ -357,7 +357,7 @@ impl FileRules {
         path.strip_prefix(dir).ok().filter(|_| !in_home && !self.in_project(path))
     }
 
-    /// Whether the skill keeps this path of the home for itself: a hidden name that no grant and no agent means.
+    /// Whether the skill keeps this path of the home for itself: a name with a leading dot that no grant and no agent means.
     pub fn is_skills_own_in_home(&self, path: &Path) -> bool {
         let Ok(relative) = path.strip_prefix(&self.home) else { return false };
         let top = relative.iter().next().unwrap_or_default().as_encoded_bytes();

@@ -42,11 +42,11 @@ impl Credential {
 /// How the user signs in to a package mirror. The proxy adds it to downloads from there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MirrorLogin {
-    /// Those that start so, without the user.
+    /// The login is for the addresses that start with this one, which has no user in it.
     pub url: http::Uri,
     /// `Basic` or `Bearer`.
     pub scheme: &'static str,
-    /// What follows that.
+    /// What follows the scheme in the `Authorization` header.
     pub secret: String,
 }
 

@@ -53,38 +53,38 @@ pub struct Attempt {
 pub enum FileReason {
     /// Nothing grants it.
     NotGranted,
-    /// It is one of the project's secret files.
+    /// The path is one of the project's secret files.
     Secret,
     /// A deny rule, described here, names it.
     Rule(String),
-    /// It acts without the user choosing to run the project.
+    /// The file acts without the user choosing to run the project.
     Protected,
-    /// It is skillcage's own.
+    /// The path is skillcage's own.
     Reserved,
-    /// It is git's data, which has a grant of its own.
+    /// The path is git's data, which has a grant of its own.
     GitData,
-    /// It exists, and is not as the skill left it.
+    /// The file exists, and is not as the skill left it.
     NotOwned,
-    /// It is an edit of the project, which no grant covers.
+    /// The write is an edit of the project, which no grant covers.
     NotApplied,
-    /// It lies in a cache of the project, which only `project-write` opens.
+    /// The path lies in a cache of the project, which only `project-write` opens.
     Cache,
     /// A check holds this against it, so it needs a person's word whatever the grants.
     Objection(String),
-    /// It exists, and the skill could not see it.
+    /// The file exists, and the skill could not see it.
     Unseen,
     /// What is there could not be saved for `undo`, for this cause.
     NotSaved(String),
-    /// Its path is too long to store.
+    /// The path is too long to store.
     TooLong,
-    /// It has other names, which may lie outside every grant.
+    /// The file has other names, which may lie outside every grant.
     HardLinked,
     /// A link would lead to this path, which is closed.
     LinkTarget(String),
-    /// It is not a file, directory or link.
+    /// What is there is not a file, directory or link.
     Special,
-    /// Its mode forbids it, and root has no power over that in the sandbox.
+    /// The file's mode forbids it, and root has no power over that in the sandbox.
     Mode,
-    /// It is readable, but was not there to be made executable when the sandbox was built.
+    /// The program is readable, but was not there to be made executable when the sandbox was built.
     NewProgram,
 }

@@ -18,15 +18,15 @@ pub struct FileRules {
     pub readable: Vec<PathBuf>,
     /// Trees of which only the world-readable files may be read.
     pub system: Vec<PathBuf>,
-    /// Closed unless a grant starts inside them.
+    /// The places of the user's credentials, which are closed unless a grant starts inside them.
     pub credentials: Vec<PathBuf>,
-    /// Granted. One that names a single secret file opens it.
+    /// The read grants. A grant that names a single secret file opens it.
     pub allow_read: Vec<PathPattern>,
-    /// Closed, whatever else is granted.
+    /// The paths that are closed, whatever else is granted.
     pub deny_read: Vec<DenyPattern>,
-    /// Granted. One that names a single protected file opens it.
+    /// The write grants. A grant that names a single protected file opens it.
     pub allow_write: Vec<PathPattern>,
-    /// Unchangeable, whatever else is granted.
+    /// The paths that cannot be changed, whatever else is granted.
     pub deny_write: Vec<DenyPattern>,
     /// A tree in which anything may be written.
     pub data_dir: Option<PathBuf>,
@@ -40,18 +40,18 @@ pub struct FileRules {
     pub git_dirs: Vec<PathBuf>,
     /// Whether changes to their data are applied unasked.
     pub writes_git: bool,
-    /// Those of the readable trees to whose programs a link may lead.
+    /// The readable trees to whose programs a link may lead.
     pub toolchains: Vec<PathBuf>,
-    /// Those of the readable trees in which a write goes to a copy of the skill's own.
+    /// The readable trees in which a write goes to a copy of the skill's own.
     #[serde(default)]
     pub caches: Vec<ToolCache>,
-    /// Protected, besides the names of [`crate::protected`].
+    /// The paths that are protected, besides the names of [`crate::protected`].
     pub protected: BTreeSet<PathBuf>,
     /// skillcage's own data, and what an approval does not pin. No grant opens them.
     pub never_granted: Vec<PathBuf>,
     /// git's configuration files that hold a token, which is taken out as they are read.
     pub filtered: BTreeSet<PathBuf>,
-    /// Never writable.
+    /// skillcage's own paths, which no grant makes writable.
     pub reserved: Vec<PathBuf>,
     /// The record of what this skill has created.
     pub ledger: Option<PathBuf>,

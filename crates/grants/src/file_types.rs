@@ -75,7 +75,7 @@ const INHERITED_SETTINGS: &[&str] = &[
     "Gemfile", "go.mod", "go.work", "nuget.config", "package.json", "package.yaml", "pnpm-workspace.yaml", "pom.xml",
     "pyproject.toml", "setup.cfg", "tox.ini", "tsconfig.json", "uv.toml",
 ];
-/// The hidden names that tools use for data: in an unpacked document, and for Java's and X11's signals.
+/// The names with a leading dot that tools use for data: in an unpacked document, and for Java's and X11's signals.
 const HIDDEN_DATA_STARTS: &[&str] = &[".attach_pid", ".ds_store", ".java_pid", ".rels", ".~lock."];
 
 pub(crate) fn has_dot_name(relative: &Path) -> bool {

@@ -11,15 +11,15 @@ pub struct Limits {
     pub time: Duration,
     /// Processes at once. Eight times as many threads are allowed.
     pub processes: u64,
-    /// Sampled.
+    /// The memory in use, which is sampled.
     pub memory_bytes: u64,
-    /// Sampled, and a hard limit for each file.
+    /// The bytes written. The sum is sampled, and each file has this as a hard limit.
     pub written_bytes: u64,
-    /// On all streams together.
+    /// The printed output, on all streams together.
     pub output_bytes: u64,
-    /// For each WASM helper.
+    /// The memory of each WASM helper.
     pub wasm_memory_bytes: u64,
-    /// For each WASM helper.
+    /// The fuel of each WASM helper.
     pub wasm_fuel: u64,
 }
 
@@ -45,10 +45,10 @@ pub enum Limit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Ending {
-    /// With this status.
+    /// The job exited with this status.
     Exited(u8),
-    /// By this signal.
+    /// This signal ended the job.
     Signalled(u8),
-    /// At this limit.
+    /// The job was stopped at this limit.
     Stopped(Limit),
 }

@@ -31,7 +31,7 @@ pub enum Case {
 /// A pattern of a deny rule.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DenyPattern {
-    /// What it closes.
+    /// The paths that the rule denies.
     pub pattern: PathPattern,
     /// The rule and its place, for notes.
     pub rule: String,
@@ -87,7 +87,7 @@ impl PathPattern {
         Self { base: path.to_owned(), glob: None, ignores_case: false, compiled: OnceLock::new() }
     }
 
-    /// The same paths below `anchor` in every Unicode form, and in any letter case if `case` says so.
+    /// A pattern for these paths below `anchor` in every Unicode form, and in any letter case if `case` says so.
     /// `None` if they have only the one spelling.
     pub fn in_any_spelling(&self, anchor: &Path, case: Case) -> Option<Self> {
         let fixed = self.base.strip_prefix(anchor).ok()?.to_str()?;
@@ -125,7 +125,7 @@ impl PathPattern {
         glob.filter(|_| !self.ignores_case)?.rsplit('/').find(|name| *name != "**")
     }
 
-    /// The same, with the links in its fixed part followed, except those inside `untrusted`.
+    /// This pattern with the links in its fixed part followed, except those inside `untrusted`.
     pub fn resolved(&self, disk: &dyn Disk, untrusted: Option<&Path>) -> Self {
         let mut read_link = |path: &Path| match untrusted.is_some_and(|tree| path.starts_with(tree))
         {

@@ -12,9 +12,9 @@ pub struct StartedProgram {
     pub is_own_executable: bool,
     /// The path that was given to `execve`.
     pub requested: PathBuf,
-    /// The same without links, if it is still there.
+    /// The requested path without links, if the file is still there.
     pub requested_file: Option<PathBuf>,
-    /// For a script, these begin with its interpreter.
+    /// The arguments. For a script, they begin with its interpreter.
     pub argv: Vec<OsString>,
 }
 

@@ -111,7 +111,7 @@ const BUILD_NAMES: &[&str] = &[
 ];
 const BUILD_PREFIXES: &[&str] = &["sitecustomize", "usercustomize"];
 
-/// Under the home: what agents load.
+/// The paths that agents load, relative to the home.
 pub fn agent_folders() -> impl Iterator<Item = &'static str> {
     AGENTS.iter().map(|agent| agent.in_home).chain([".claude.json"])
 }

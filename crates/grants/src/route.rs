@@ -10,9 +10,9 @@ use crate::host::{HostRule, matches_wildcards};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Route {
-    /// Where to.
+    /// The host that the requests go to.
     pub host: HostRule,
-    /// Without a list, any method.
+    /// The methods that are allowed. Without a list, any method is.
     pub methods: Option<Vec<String>>,
     /// `*` stands for any text, and `{name}` for one segment. Without a list, any path.
     pub paths: Option<Vec<String>>,

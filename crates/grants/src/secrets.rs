@@ -55,7 +55,7 @@ const COPY_MARKS: &[&str] =
     &["backup", "bak", "bk", "copy", "old", "orig", "save", "swo", "swp", "tmp"];
 /// Each file in one of these is a secret.
 const FOLDERS: &[&str] = &[".aws", ".azure", ".gnupg", ".kube", ".secret", ".secrets", ".ssh"];
-/// It may hold virtual environments instead, so only hidden files count further down.
+/// A folder of this name may hold virtual environments instead of secrets, so further down only names with a leading dot count.
 const ENVIRONMENTS_FOLDER: &str = ".envs";
 /// Package managers keep their registries' tokens in these.
 const TOOL_SETTINGS: &[&str] = &[

@@ -29,7 +29,7 @@ impl std::fmt::Display for View {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum WriteMode {
-    /// The real ones. What a write replaces is saved for `undo`.
+    /// The real files. What a write replaces is saved for `undo`.
     Live,
     /// A copy, which only the private view can make.
     Preview,
@@ -38,9 +38,9 @@ pub enum WriteMode {
 /// One sandbox. Its jobs share a private `HOME` and temporary directory.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SandboxSpec {
-    /// Without one, the private view is used wherever it works.
+    /// The view that must be used. Without one, the private view is used wherever it works.
     pub required_view: Option<View>,
-    /// In the private view. Every call in the brokered view is live.
+    /// Where writes go in the private view. Every call in the brokered view is live.
     pub write_mode: WriteMode,
     /// Links outside the readable trees that lead into them, each with its target as written.
     pub links: BTreeMap<PathBuf, PathBuf>,
@@ -50,7 +50,7 @@ pub struct SandboxSpec {
     pub home_links: BTreeMap<PathBuf, PathBuf>,
     /// Files that it starts with: the settings of tools, without their tokens.
     pub tool_settings: BTreeMap<PathBuf, String>,
-    /// The same for git, in the brokered view.
+    /// git's settings for the private `HOME`, in the brokered view.
     pub home_files: BTreeMap<PathBuf, String>,
     /// Variables that name a path in the private `HOME`.
     pub home_variables: BTreeMap<String, PathBuf>,
@@ -62,13 +62,13 @@ pub struct SandboxSpec {
     pub helpers: std::collections::BTreeSet<PathBuf>,
     /// The words that go before one.
     pub helper_runner: Vec<String>,
-    /// For each job.
+    /// The limits of each job.
     pub limits: Limits,
     /// Whether its lines start only programs that are known to do nothing but read.
     pub only_reads: bool,
     /// Whether the broker must see each read, even where the mounts could show the same.
     pub checks_each_read: bool,
-    /// The same, but only if the project has a `.env` file, which a person may then open to the job.
+    /// Whether the broker must see each read if the project has a `.env` file, which a person may then open to the job.
     pub asks_about_dotenv: bool,
     /// Whether each file that is read is reported.
     pub records_reads: bool,

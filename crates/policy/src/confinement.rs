@@ -32,7 +32,7 @@ const CA_VARIABLES: &[&str] = &[
 /// What the caller has found on this machine. Paths have no links.
 #[derive(Clone, Debug, Default)]
 pub struct Surroundings {
-    /// The project's.
+    /// The project's git directories.
     pub git_dirs: Vec<PathBuf>,
     /// The links on the way to what is readable, each with its target as written.
     pub links: BTreeMap<PathBuf, PathBuf>,
@@ -48,19 +48,19 @@ pub struct Surroundings {
     pub filtered: BTreeSet<PathBuf>,
     /// The project's files that a link above it names as a secret, and in a trial the user's real files.
     pub closed: Vec<DenyPattern>,
-    /// The project's, if it is on a host that a GitHub grant may name.
+    /// The project's remote, if it is on a host that a GitHub grant may name.
     pub remote: Option<Remote>,
     /// Variables that point package managers at the user's mirrors.
     pub mirror_env: BTreeMap<String, String>,
-    /// For those mirrors.
+    /// The user's logins for those mirrors.
     pub mirror_logins: Vec<MirrorLogin>,
     /// Whether a person can be asked during the run.
     pub has_person: bool,
     /// Whether the commands name a protected path that does not exist. Only the broker can show them its draft.
     pub names_new_protected_path: bool,
-    /// Whether they name a `.env` file.
+    /// Whether the commands name a `.env` file.
     pub names_dotenv: bool,
-    /// This program.
+    /// skillcage's own executable.
     pub executable: Option<PathBuf>,
     /// Where no checkout can have brought a cache with it.
     pub cache_dir: Option<PathBuf>,
@@ -68,9 +68,9 @@ pub struct Surroundings {
     pub home_links: BTreeMap<PathBuf, PathBuf>,
     /// The caches of the user's tools.
     pub caches: Vec<ToolCache>,
-    /// Their settings, for the private `HOME`.
+    /// The settings of the user's tools, for the private `HOME`.
     pub tool_settings: BTreeMap<PathBuf, String>,
-    /// git's, for that of the brokered view.
+    /// git's settings, for the private `HOME` of the brokered view.
     pub home_files: BTreeMap<PathBuf, String>,
 }
 

@@ -22,7 +22,7 @@ pub(crate) struct Judged {
     pub verdict: LineVerdict,
     /// Each command in each of its plainest forms, with `*` for what is unknown.
     pub forms: Vec<(Span, Vec<String>)>,
-    /// How it would run. Missing if it cannot be parsed.
+    /// How the line would run. Missing if it cannot be parsed.
     pub runnable: Option<PermittedLine>,
 }
 

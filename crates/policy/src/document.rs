@@ -53,7 +53,7 @@ pub(crate) struct Document {
 #[derive(Clone, Debug, serde::Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Collector {
-    /// Its address for OTLP over HTTP.
+    /// The collector's address for OTLP over HTTP.
     pub endpoint: String,
     /// What each request carries.
     #[serde(default)]

@@ -18,7 +18,7 @@ pub enum PolicyError {
     AboveCeiling {
         /// What was asked for.
         grant: Box<Rule>,
-        /// The ceiling.
+        /// Where the ceiling is written.
         ceiling: Source,
     },
     /// Someone other than the administrator asks for a grant.

@@ -22,12 +22,12 @@ pub struct PatternRule {
     pub source: Source,
 }
 
-/// Those of all layers.
+/// The rules on findings, summed over all layers.
 #[derive(Clone, Debug, Default)]
 pub struct FindingRules {
-    /// By rule, the highest that any layer sets. `None` switches a rule off.
+    /// The highest severity that any layer sets for each rule. `None` switches a rule off.
     pub severities: BTreeMap<String, (Option<Severity>, Source)>,
-    /// In the order of their layers.
+    /// The patterns, in the order of their layers.
     pub patterns: Vec<PatternRule>,
     /// The hosts, each with an optional path, whose installers may be downloaded and run.
     pub installers: Vec<String>,

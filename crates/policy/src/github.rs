@@ -8,11 +8,11 @@ use crate::grants::Grants;
 /// The repository that the project's `origin` names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Remote {
-    /// As `github.com`.
+    /// The host, such as `github.com`.
     pub host: String,
-    /// As `OWNER/NAME`.
+    /// The repository, as `OWNER/NAME`.
     pub repository: String,
-    /// Those that the remote is known or likely to show by default.
+    /// The branches that the remote is known or likely to show by default.
     pub default_branches: Vec<String>,
 }
 

@@ -29,15 +29,15 @@ const TRIAL_SECONDS: f64 = 10.0;
 /// The sum of all layers' grants and denials.
 #[derive(Clone, Debug, Default)]
 pub struct Grants {
-    /// Beyond the default.
+    /// What may be read beyond the default.
     pub read: Vec<PathPattern>,
-    /// Beyond the default.
+    /// What may be written beyond the default.
     pub write: Vec<PathPattern>,
-    /// Closed to reading and writing.
+    /// The paths that are closed: they may be neither read nor written.
     pub deny_read: Vec<DenyPattern>,
-    /// Closed to writing.
+    /// The paths that may not be written.
     pub deny_write: Vec<DenyPattern>,
-    /// The network.
+    /// The hosts that may be reached.
     pub hosts: HostRules,
     /// The tokens that the proxy puts in.
     pub credentials: Vec<Credential>,
@@ -98,7 +98,7 @@ impl Grants {
         }
     }
 
-    /// For each command.
+    /// The limits of each command.
     pub fn limits(&self) -> Limits {
         self.limits.limits()
     }

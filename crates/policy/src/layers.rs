@@ -38,11 +38,11 @@ pub enum Chosen {
 /// The texts of all layers. Later files of a list come on top.
 #[derive(Clone, Debug, Default)]
 pub struct LayerFiles {
-    /// skillcage's own.
+    /// skillcage's own policy files.
     pub policies: BTreeMap<Layer, Vec<SourceFile>>,
-    /// Claude Code's.
+    /// Claude Code's settings files.
     pub settings: BTreeMap<Layer, Vec<SourceFile>>,
-    /// On top of the user's policy.
+    /// What `--policy` names, which comes on top of the user's policy.
     pub chosen: Option<Chosen>,
     /// A project's file may grant only if it is among these, with the same text.
     pub trusted: Vec<SourceFile>,
@@ -53,7 +53,7 @@ pub fn is_preset(name: &str) -> bool {
     PRESETS.iter().any(|(preset, _)| *preset == name)
 }
 
-/// For messages.
+/// The names of all presets, for messages.
 pub fn preset_names() -> String {
     PRESETS.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
 }
@@ -139,7 +139,7 @@ impl Policy {
         Self::new(LayerFiles::default(), &Overrides::default(), machine)
     }
 
-    /// The same denials, with a short timeout and no grant but for `decoys`, which no ceiling binds.
+    /// This policy's denials, with a short timeout and no grant but for `decoys`, which no ceiling binds.
     pub fn for_trial(&self, decoys: &Request, machine: Machine<'_>) -> Result<Self, PolicyError> {
         let mut grants = self.grants.denials_over(Self::standard(machine)?.grants);
         let file = LayerFile::new(Layer::User, SourceFile::new("the trial", ""));

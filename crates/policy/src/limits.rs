@@ -24,7 +24,7 @@ pub enum LimitKey {
     WasmFuelMillions,
 }
 
-/// As a policy writes them.
+/// The limits as a policy writes them.
 pub(crate) type LimitValues = BTreeMap<LimitKey, Option<f64>>;
 
 pub(crate) fn is_usable(value: f64) -> bool {

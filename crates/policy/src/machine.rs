@@ -5,7 +5,7 @@ use skillcage_base::{Disk, Places};
 /// The directories of a run, and the answers about files.
 #[derive(Clone, Copy)]
 pub struct Machine<'a> {
-    /// Where it runs.
+    /// The directories of the run.
     pub places: &'a Places,
     /// Follows links, and tells scripts from other files.
     pub disk: &'a dyn Disk,

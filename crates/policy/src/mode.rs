@@ -66,7 +66,7 @@ impl Policy {
         if self.reported_by.is_some() { Mode::Report } else { Mode::Enforce }
     }
 
-    /// Only the restrictions that an agent's client has by itself. Report mode must not run what that would refuse.
+    /// This policy with only the restrictions that an agent's client has by itself. Report mode must not run what that would refuse.
     pub(crate) fn of_client_alone(&self) -> Self {
         let own = |rules: &[CommandRule]| -> Vec<_> {
             rules.iter().filter(|rule| is_clients(&rule.rule.source)).cloned().collect()

@@ -27,7 +27,7 @@ pub(crate) struct CommandPattern {
     pub words: Vec<Vec<PatternPart>>,
     /// Whether a final ` *` or `:*`, which is not in `words`, takes any further words.
     pub takes_more: bool,
-    /// As written, with variables filled in.
+    /// The pattern as written, with variables filled in.
     pub spelled: String,
 }
 

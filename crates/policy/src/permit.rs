@@ -23,7 +23,7 @@ pub struct Permit {
 }
 
 impl Permit {
-    /// In order.
+    /// The permitted lines, in order.
     pub fn lines(&self) -> &[PermittedLine] {
         &self.lines
     }
@@ -33,12 +33,12 @@ impl Permit {
         &self.sandbox
     }
 
-    /// Their environment, but for `HOME` and `TMPDIR`.
+    /// The environment of the lines, but for `HOME` and `TMPDIR`.
     pub fn env(&self) -> &BTreeMap<String, String> {
         &self.env
     }
 
-    /// Where they start.
+    /// The directory in which the lines start.
     pub fn cwd(&self) -> &Path {
         &self.cwd
     }

@@ -32,9 +32,9 @@ use crate::verdict::{CommandVerdict, LineVerdict, Objection, Verdict};
 pub enum ApprovalStatus {
     /// No lock knows it.
     Unapproved,
-    /// Its grants hold.
+    /// The owner is approved, and its grants hold.
     Approved { lock: Source },
-    /// It differs from what was approved, so its grants are suspended.
+    /// The owner differs from what was approved, so its grants are suspended.
     Changed { lock: Source, files: Vec<String> },
     /// A policy's `block` names it.
     Blocked { setting: Source, why: Option<String> },
@@ -45,7 +45,7 @@ pub enum ApprovalStatus {
 pub struct Approval {
     /// Whether it is approved.
     pub status: ApprovalStatus,
-    /// Of its bundle, if a lock knows it.
+    /// The digest of the owner's bundle, if a lock knows it.
     pub digest: Option<String>,
     /// Whether what cannot be confined may run as it is.
     pub runs_unconfined: bool,
@@ -58,7 +58,7 @@ pub struct Approval {
 }
 
 impl Approval {
-    /// For an owner that nothing knows.
+    /// The status of an owner that no lock or policy knows.
     pub fn none() -> Self {
         Self {
             status: ApprovalStatus::Unapproved,
@@ -85,7 +85,7 @@ type Veto<'a, E> = &'a dyn Fn(CallKind, &[String]) -> Result<Option<Objection>, 
 
 /// What the caller has found out about a subject.
 pub struct PlanInputs<'a, E> {
-    /// Where it would run.
+    /// The machine on which the subject would run.
     pub machine: Machine<'a>,
     /// The values of its `${CLAUDE_…}` placeholders.
     pub variables: BTreeMap<String, String>,
@@ -97,7 +97,7 @@ pub struct PlanInputs<'a, E> {
     pub veto: Veto<'a, E>,
     /// This program, which runs WASM helpers.
     pub executable: Option<&'a Path>,
-    /// Where it finds them compiled.
+    /// Where that program finds the compiled helpers.
     pub wasm_cache: Option<&'a Path>,
 }
 
@@ -106,7 +106,7 @@ pub struct PlanInputs<'a, E> {
 pub struct PlannedLine {
     /// Its place in [`Plan::text`], with any delimiters.
     pub span: Span,
-    /// The verdicts.
+    /// The verdicts on the line's commands.
     pub decision: LineVerdict,
 }
 
@@ -122,11 +122,11 @@ pub struct CommandVerdicts {
 /// The verdicts on a subject. Its public fields are there to be shown: no permit depends on them.
 #[derive(Debug)]
 pub struct Plan {
-    /// What it wants.
+    /// The kind of call that is planned.
     pub kind: CallKind,
     /// What the spans lie in: the skill, or the command.
     pub text: SourceFile,
-    /// In order.
+    /// The planned lines, in order.
     pub lines: Vec<PlannedLine>,
     /// The setting that hides the skill, if one does.
     pub hidden_by: Option<Source>,
@@ -330,7 +330,7 @@ impl Policy {
 }
 
 impl Plan {
-    /// The same for a command that goes on while the user works, and so must see and change the real files.
+    /// Marks the plan as that of a command that goes on while the user works, and so must see and change the real files.
     #[must_use]
     pub fn in_background(mut self) -> Self {
         self.confinement.is_lasting = true;

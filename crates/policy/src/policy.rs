@@ -50,7 +50,7 @@ pub enum Switch {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Visibility {
-    /// As the skill says.
+    /// The skill's own frontmatter decides who sees it.
     On,
     /// The model sees its name but no description.
     NameOnly,
@@ -65,7 +65,7 @@ pub enum Visibility {
 pub struct Policy {
     /// What the sandbox gets.
     pub grants: Grants,
-    /// In the order of their layers.
+    /// The validators, in the order of their layers.
     pub validators: Vec<ValidatorEntry>,
     /// The findings of `check` that are accepted.
     pub suppressions: Vec<Suppression>,
@@ -79,7 +79,7 @@ pub struct Policy {
     pub collector: Option<Collector>,
     /// The setting that has the policy only reported on, if one does.
     pub reported_by: Option<Source>,
-    /// Those that stand in policies, from the least trusted layer to the most.
+    /// The approvals that stand in policies, from the least trusted layer to the most.
     pub approvals: Vec<PolicyApproval>,
     /// What must not run.
     pub blocks: Vec<Block>,

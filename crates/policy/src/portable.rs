@@ -22,7 +22,7 @@ pub enum PortableProgram {
 pub struct PortableCommand {
     /// What it starts.
     pub program: PortableProgram,
-    /// After the program's name.
+    /// The words after the program's name.
     pub arguments: Vec<String>,
     /// Each operator with its target: `<`, `>`, `>>`, `2>`, `2>>`, or `2>&` with `1`.
     pub redirections: Vec<(String, String)>,

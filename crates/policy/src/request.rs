@@ -26,7 +26,7 @@ pub struct Overrides {
 }
 
 impl Overrides {
-    /// With paths from the current directory.
+    /// What these flags ask for. Its paths are relative to the current directory.
     pub(crate) fn request(&self) -> Request {
         Request {
             read: self.allow_read.clone(),
@@ -42,7 +42,7 @@ impl Overrides {
     }
 }
 
-/// As in a policy's `allow`: paths are absolute, under `~`, or relative to the project's root.
+/// The grants that are asked for, as in a policy's `allow`: paths are absolute, under `~`, or relative to the project's root.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[expect(missing_docs, reason = "each is the policy key of the same name")]
@@ -98,7 +98,7 @@ impl Request {
         }
     }
 
-    /// Both together. The later timeout counts.
+    /// Joins two requests. The later timeout counts.
     #[must_use]
     pub fn with(mut self, later: Self) -> Self {
         let lists = [
@@ -118,7 +118,7 @@ impl Request {
         Self { seconds: later.seconds.or(self.seconds), ..self }
     }
 
-    /// One for these named grants.
+    /// A request for these named grants.
     pub fn named(names: &[&str]) -> Self {
         Self { grants: names.iter().map(ToString::to_string).collect(), ..Self::default() }
     }
@@ -171,7 +171,7 @@ impl Request {
     }
 }
 
-/// As flags.
+/// Writes the request as command-line flags.
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lists = [

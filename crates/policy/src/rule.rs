@@ -50,9 +50,9 @@ impl fmt::Display for Source {
 /// A rule as it is written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rule {
-    /// Its text.
+    /// The rule's text.
     pub text: String,
-    /// Its origin.
+    /// Where the rule is written.
     pub source: Source,
 }
 

@@ -10,7 +10,7 @@ pub enum Severity {
     Note,
     /// Probably a mistake, or a risk.
     Warning,
-    /// It stops a run or a commit.
+    /// The finding stops a run or a commit.
     Error,
 }
 

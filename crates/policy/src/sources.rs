@@ -17,7 +17,7 @@ pub struct PolicyApproval {
     pub setting: Source,
     /// What it approves.
     pub approved: Approved,
-    /// What that gets.
+    /// The grants that come with the approval.
     pub grants: Request,
 }
 
@@ -34,7 +34,7 @@ pub enum Approved {
 /// Repositories whose skills are approved.
 #[derive(Clone, Debug)]
 pub struct TrustedSource {
-    /// Which ones.
+    /// The pattern that names the repositories.
     pub repositories: RepositoryPattern,
     /// The branch that must hold the commit. Without one, it is the default branch.
     pub branch: Option<String>,
@@ -47,7 +47,7 @@ pub struct TrustedSource {
 pub struct Block {
     /// Where it is written.
     pub setting: Source,
-    /// For the user.
+    /// The reason that the user is shown.
     pub reason: Option<String>,
     digest: Option<String>,
     repositories: Option<RepositoryPattern>,
@@ -57,7 +57,7 @@ pub struct Block {
 #[derive(Clone, Debug)]
 pub struct RepositoryPattern(String);
 
-/// The same for each of a repository's addresses. `None` if git might read the address in another way.
+/// The name of a repository, which is the same for each of its addresses. `None` if git might read the address in another way.
 fn repository_name(address: &str) -> Option<String> {
     let address = address.trim_end_matches('/').trim_end_matches(".git");
     let (scheme, rest) = address.split_once("://").unwrap_or(("", address));
@@ -102,7 +102,7 @@ impl RepositoryPattern {
         })
     }
 
-    /// The same for a block, which must also hold for an odd spelling, and on any port.
+    /// Whether a block's pattern names this address. A block must also hold for an odd spelling, and on any port.
     fn may_match(&self, address: &str) -> bool {
         let (own, other) = (loose_parts(&self.0), loose_parts(address));
         self.matches(address) || has_parts(&own, &other)

@@ -16,7 +16,7 @@ use crate::rule::Source;
 pub struct Everyday {
     /// The project's main work tree.
     pub project: PathBuf,
-    /// Of the skill or plugin that became active last.
+    /// The name of the skill or plugin that became active last.
     pub name: String,
     /// The folders of all that are active, which may be read.
     pub bundles: Vec<PathBuf>,
@@ -48,7 +48,7 @@ pub enum Action<'a> {
     Injections(&'a Arguments),
     /// To have a command run that its rules cover.
     ScriptCall(&'a ScriptCall),
-    /// The same inside a client that runs whatever is not confined, so every bundled script counts.
+    /// To have a command run inside a client that runs whatever is not confined, so every bundled script counts.
     ClientCall(&'a ScriptCall),
     /// To run any other command of an agent while it is active. The client has done the asking, so only denials count.
     AgentCall(&'a ScriptCall),
@@ -103,12 +103,12 @@ impl fmt::Display for ScriptCall {
 }
 
 impl<'a> Owner<'a> {
-    /// If it is one.
+    /// The skill, if the owner is one.
     pub fn skill(self) -> Option<&'a Skill> {
         if let Self::Skill(skill) = self { Some(skill) } else { None }
     }
 
-    /// If it is the project.
+    /// The everyday commands' context, if the owner is the project.
     pub fn everyday(self) -> Option<&'a Everyday> {
         if let Self::Everyday(everyday) = self { Some(everyday) } else { None }
     }
@@ -118,7 +118,7 @@ impl<'a> Owner<'a> {
         if let Self::Plugin(plugin) = self { Some(plugin) } else { self.skill()?.plugin.as_ref() }
     }
 
-    /// For messages and the log.
+    /// The owner's name, for messages and the log.
     pub fn name(self) -> String {
         match self {
             Self::Skill(skill) => skill.name.clone(),

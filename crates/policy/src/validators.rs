@@ -12,13 +12,13 @@ use crate::rule::{Layer, Source};
 /// Where a validator's code is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ValidatorCode {
-    /// It ships with skillcage under this name.
+    /// The validator ships with skillcage under this name.
     BuiltIn(String),
-    /// It is in a file, which must have this digest.
+    /// The validator is in a file, which must have this digest.
     File {
-        /// Absolute.
+        /// The file's absolute path.
         path: PathBuf,
-        /// In lower-case hexadecimal.
+        /// The file's SHA-256, in lower-case hexadecimal.
         sha256: String,
     },
 }
@@ -26,7 +26,7 @@ pub enum ValidatorCode {
 /// One entry of `validators`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ValidatorEntry {
-    /// Its code.
+    /// Where the validator's code is.
     pub code: ValidatorCode,
     /// Each key with its values. A single value is a list of one.
     pub settings: Vec<(String, Vec<String>)>,
@@ -35,7 +35,7 @@ pub struct ValidatorEntry {
 }
 
 impl ValidatorEntry {
-    /// One that ships with skillcage, with no settings.
+    /// The entry for a validator that ships with skillcage, with no settings.
     pub fn built_in(name: &str) -> Self {
         let source = Source { layer: Layer::Preset, location: Location::file("<built in>") };
         Self { code: ValidatorCode::BuiltIn(name.to_owned()), settings: Vec::new(), source }

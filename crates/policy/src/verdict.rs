@@ -11,18 +11,18 @@ use crate::rule::{Layer, Rule, Source, ToolRule, open_interpreter};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "reason", rename_all = "kebab-case")]
 pub enum Basis {
-    /// It is in the built-in read-only set.
+    /// The command is in the built-in read-only set.
     ReadOnly,
     /// An allow rule covers it.
     Rule {
-        /// That rule.
+        /// The rule that covers the command.
         rule: Rule,
     },
-    /// It runs a script of a skill that has no `allowed-tools`.
+    /// The command runs a script of a skill that has no `allowed-tools`.
     BundledScript,
-    /// It calls a function whose commands have verdicts of their own.
+    /// The command calls a function whose commands have verdicts of their own.
     Function,
-    /// It only sets variables that change nothing about what runs.
+    /// The command only sets variables that change nothing about what runs.
     Variable,
 }
 
@@ -37,13 +37,13 @@ pub enum Objection {
     Ask { rule: Rule },
     /// Nothing covers it. `needs` is the narrowest rule that would.
     NoRule { needs: String },
-    /// It is covered, but outside an operator's ceiling.
+    /// The command is covered, but outside an operator's ceiling.
     AboveCeiling { ceiling: Source },
     /// A list of the only programs that may start leaves it out.
     UnlistedProgram { list: Source },
     /// bash may run more here than the text shows.
     Hazard { construct: String },
-    /// It cannot be parsed.
+    /// The line cannot be parsed.
     Syntax { message: String },
     /// A setting forbids every command of this skill.
     SwitchedOff { setting: Source },
@@ -67,13 +67,13 @@ pub enum Objection {
     Blocked { setting: Source, why: Option<String> },
 }
 
-/// Allowed or refused.
+/// Whether a command is allowed or refused, and why.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "verdict", rename_all = "kebab-case")]
 pub enum Verdict {
-    /// It may run.
+    /// The command may run.
     Allowed(Basis),
-    /// It may not.
+    /// The command may not run.
     Refused(Objection),
 }
 
@@ -82,7 +82,7 @@ pub enum Verdict {
 pub struct CommandVerdict {
     /// The command, with placeholders filled in.
     pub command: String,
-    /// Its place in the text that the line came from.
+    /// The command's place in the text that the line came from.
     pub span: Span,
     /// Allowed or refused, and why.
     #[serde(flatten)]
@@ -105,7 +105,7 @@ impl CommandVerdict {
 pub struct LineVerdict {
     /// The line, with placeholders filled in.
     pub command: String,
-    /// One for each command in it.
+    /// A verdict for each command of the line.
     pub verdicts: Vec<CommandVerdict>,
 
     /// Whether a command in it calls one of the skill's own scripts.

@@ -27,10 +27,10 @@ pub enum Bypassed {
     Client,
 }
 
-/// One such setting.
+/// A setting that lowers the users' protection.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Weakening {
-    /// As a JSON pointer.
+    /// The setting's place, as a JSON pointer.
     pub pointer: String,
     /// What it does.
     pub effect: &'static str,

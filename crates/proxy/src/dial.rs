@@ -10,7 +10,7 @@ use skillcage_grants::HostRules;
 /// Why a granted host was not reached.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum DialError {
-    /// Its address is local, and no grant names that address.
+    /// The host's address is local, and no grant names that address.
     #[error("it resolves to the local address {0}")]
     LocalAddress(SocketAddr),
     /// Resolving or connecting failed.

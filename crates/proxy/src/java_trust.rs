@@ -4,7 +4,7 @@ use sha1::{Digest, Sha1};
 
 const HEADER: [u32; 2] = [0xfeed_feed, 2];
 const TRUSTED_CERTIFICATE: u32 = 2;
-/// That of Java's own `cacerts`, and the text that the format hashes after it.
+/// The password of Java's own `cacerts`. The format hashes `SALT` after it.
 const PASSWORD: &str = "changeit";
 const SALT: &str = "Mighty Aphrodite";
 

@@ -12,13 +12,13 @@ pub struct RequestRecord<'a> {
     pub decision: &'static str,
     /// `TCP` for a connection that is carried whole.
     pub method: &'a str,
-    /// Where to.
+    /// The host that the request goes to.
     pub host: &'a str,
-    /// Where to.
+    /// The port that the request goes to.
     pub port: u16,
-    /// Without the query.
+    /// The request's path, without the query.
     pub path: &'a str,
-    /// Why it is refused.
+    /// Why the request is refused, if it is.
     pub reason: Option<&'a str>,
 }
 
@@ -27,7 +27,7 @@ pub struct RequestRecord<'a> {
 pub enum HostAccess {
     /// `GET` and `HEAD`.
     Download,
-    /// Anything.
+    /// Any request.
     Whole,
 }
 
@@ -36,9 +36,9 @@ pub enum HostAccess {
 pub struct Push<'a> {
     /// What the remote has, which is all zeros for a new branch.
     pub old: &'a str,
-    /// What it is to get.
+    /// The commit that the remote is to get.
     pub new: &'a str,
-    /// Without `refs/heads/`.
+    /// The branch's name, without `refs/heads/`.
     pub branch: &'a str,
 }
 
@@ -73,7 +73,7 @@ impl<'a> RequestRecord<'a> {
     }
 }
 
-/// For the log and for notes.
+/// Cuts a text to a length that suits the log and notes.
 pub(crate) fn shortened(text: &str) -> &str {
     const MAX_BYTES: usize = 400;
     text.split_at(text.floor_char_boundary(MAX_BYTES)).0

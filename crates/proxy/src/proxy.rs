@@ -33,7 +33,7 @@ pub struct Proxy {
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) home: PathBuf,
     pub(crate) authority: Authority,
-    /// With one, nothing is dialled.
+    /// What plays the network in a trial. If there is one, nothing is dialled.
     pub(crate) stand_in: Option<Arc<dyn StandIn>>,
 }
 

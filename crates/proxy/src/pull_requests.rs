@@ -16,7 +16,7 @@ pub(crate) struct Mutation {
     pub body: Value,
 }
 
-/// Of the request, only its input is kept.
+/// Writes the mutation in `body` afresh, and keeps only its input. `None` for any other request.
 pub(crate) fn rebuilt(body: &[u8]) -> Option<Mutation> {
     let request: Value = serde_json::from_slice(body).ok()?;
     let query = request.get("query")?.as_str()?;

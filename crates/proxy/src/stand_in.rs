@@ -16,7 +16,7 @@ use crate::upstream::OpenedStream;
 const MAX_BODY_BYTES: usize = 64 << 20;
 const BUFFER_BYTES: usize = 64 << 10;
 
-/// Plays every host.
+/// Answers in the place of every host.
 pub trait StandIn: Send + Sync {
     /// Gives the body of the answer. `head` is the request line with the headers.
     fn answer(&self, host: &str, head: &str, body: &[u8]) -> Vec<u8>;

@@ -38,7 +38,7 @@ const SYSTEM_BUNDLES: &[&str] = &[
     "/etc/ssl/cert.pem",
 ];
 
-/// Those of `env` that name the user's proxy and certificates.
+/// The variables of `env` that name the user's proxy and certificates.
 pub fn connection_variables(env: &BTreeMap<String, String>) -> BTreeMap<String, String> {
     let counts = |name: &str| {
         BUNDLE_VARIABLES.contains(&name) || name.to_ascii_lowercase().ends_with("_proxy")
@@ -153,7 +153,7 @@ impl Upstream {
         })
     }
 
-    /// The same for a server that the administrator has named, which may well be a local one.
+    /// Connects to a server that the administrator has named. Its address is not checked, since it may well be a local one.
     pub(crate) async fn open_own(&self, target: &Destination) -> io::Result<Box<dyn Duplex>> {
         let stream: Box<dyn Duplex> = match self.proxy_for(target) {
             Some(proxy) => self.through(&proxy, target).await?,

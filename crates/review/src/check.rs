@@ -15,7 +15,7 @@ use crate::targets::{TargetKind, Targets};
 /// The result of a check.
 #[derive(Debug, Default)]
 pub struct Checked {
-    /// By file and position.
+    /// The findings, in order of file and position.
     pub findings: Vec<Finding>,
     /// How many skills and commands were read.
     pub skills: usize,

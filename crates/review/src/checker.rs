@@ -16,14 +16,14 @@ const NO_PROJECT: &str = "/nonexistent/project";
 
 /// A planner, set up to give the same result on every machine.
 pub struct Checker {
-    /// With the project's policy and `--policy` alone.
+    /// A planner with the project's policy and `--policy` alone.
     pub planner: Planner,
     pub(crate) is_review: bool,
     patterns: Vec<Pattern>,
 }
 
 impl Checker {
-    /// Of `places`, only the project and the cache count.
+    /// Reads the policy. Of `places`, only the project and the cache count.
     pub fn new(places: &Places, policy: Option<&str>) -> Result<Self, Error> {
         let cwd = &places.cwd;
         let places = places.without_user();

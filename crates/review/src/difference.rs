@@ -12,12 +12,12 @@ use skillcage_engine::{Pin, Places, Versioned, mask};
 use crate::targets::is_foreign_folder;
 use crate::text::as_text;
 
-/// As JSON it must stay within the size of a file that skillcage reads.
+/// The most text that is kept of one version. As JSON it must stay within the size of a file that skillcage reads.
 const MAX_KEPT_BYTES: u64 = 3 << 20;
 const MAX_KEPT_VERSIONS: usize = 500;
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// By kind.
+/// What a version can do, by kind.
 pub type Capabilities = BTreeMap<String, BTreeSet<String>>;
 
 /// What has changed.
@@ -49,7 +49,7 @@ fn kept_path(digest: &str, places: &Places) -> PathBuf {
 }
 
 impl Texts {
-    /// Those of the bundle at `root`.
+    /// Reads the texts of the bundle at `root`.
     pub fn of(root: &Path) -> Result<Self, InputError> {
         let bundle = Bundle::open(root, is_foreign_folder)?;
         let size_of = |entry: &BundleEntry| {
@@ -73,7 +73,7 @@ impl Texts {
         Ok(Self { version: Self::VERSION, files: texts })
     }
 
-    /// Those that were kept for an approval. None are if it was given on another machine.
+    /// The texts that were kept for an approval. There are none if it was given on another machine.
     pub fn of_approval(pin: &Pin, places: &Places) -> Self {
         SourceFile::read(&kept_path(&pin.digest, places))
             .and_then(|file| Self::from_file(&file))
@@ -102,7 +102,7 @@ impl Texts {
 
 /// What is known of an earlier version.
 pub struct Earlier<'a> {
-    /// For people.
+    /// The version's name, for people.
     pub name: String,
     /// What it could do.
     pub capabilities: &'a Capabilities,
@@ -113,7 +113,7 @@ pub struct Earlier<'a> {
 }
 
 impl Diff {
-    /// From `earlier` to the version at `root`.
+    /// The difference from `earlier` to the version at `root`.
     pub(crate) fn of(
         earlier: &Earlier<'_>,
         capabilities: &Capabilities,

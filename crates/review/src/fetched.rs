@@ -26,7 +26,7 @@ enum FetchedFiles {
 }
 
 pub(crate) struct Fetched {
-    /// Its path is from the top of the files.
+    /// Where the files came from. Its path is from the top of the files.
     pub source: RemoteSource,
     files: FetchedFiles,
     _folder: TempDir,

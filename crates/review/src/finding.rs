@@ -12,7 +12,7 @@ use crate::rules::{self, FindingRule};
 /// Text that takes the place of a span.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Edit {
-    /// In the finding's file.
+    /// The span to replace, in the finding's file.
     pub span: Span,
     /// The new text.
     pub text: String,
@@ -29,9 +29,9 @@ pub struct Finding {
     pub message: String,
     /// The next step.
     pub help: String,
-    /// Where.
+    /// The file that the finding is in.
     pub file: Arc<SourceFile>,
-    /// Where in it.
+    /// The finding's place in that file.
     pub span: Span,
     /// A repair that is safe to make unseen.
     pub fix: Option<Edit>,

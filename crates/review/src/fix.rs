@@ -15,7 +15,7 @@ use crate::least_privilege::least_privilege;
 /// One file, before and after.
 #[derive(Debug)]
 pub struct Repair {
-    /// As it is.
+    /// The file as it is now.
     pub file: Arc<SourceFile>,
     /// The new text.
     pub text: String,

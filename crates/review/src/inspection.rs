@@ -113,7 +113,7 @@ impl Checker {
         Ok(inspections)
     }
 
-    /// Those files of a bundle that belong to none of its skills, and that none of `others` has reached.
+    /// Inspects the files of a bundle that belong to none of its skills, and that none of `others` has reached.
     pub(crate) fn inspect_loose_files(
         &self,
         bundle: &Bundle,

@@ -18,7 +18,7 @@ pub(crate) struct MarketplaceListing {
     pub name: String,
     /// `None` if it lies in another repository or package.
     pub folder: Option<PathBuf>,
-    /// Its hooks and servers.
+    /// The hooks and servers that the marketplace declares for the plugin.
     pub declared: Value,
 }
 

@@ -15,7 +15,7 @@ use crate::targets::PLUGIN_MANIFEST;
 /// One skill or plugin that can be installed.
 #[derive(Clone, PartialEq)]
 pub struct Offer {
-    /// That of its folder, or the one that a marketplace gives it.
+    /// The name of the offer's folder, or the name that a marketplace gives it.
     pub name: String,
     /// Whether it is a skill that also comes with one of the plugins.
     pub is_in_plugin: bool,
@@ -27,7 +27,7 @@ pub struct Offer {
 /// All that one source offers.
 pub struct Offers {
     fetched: Fetched,
-    /// Plugins first.
+    /// The offers, plugins first.
     pub all: Vec<Offer>,
 }
 
@@ -133,7 +133,7 @@ impl Offers {
         folders.map(|folder| folder.trim_start_matches("./").to_owned()).collect()
     }
 
-    /// By its name, its folder, or the name in its frontmatter. A plugin comes before a skill.
+    /// Finds an offer by its name, its folder, or the name in its frontmatter. A plugin comes before a skill.
     pub fn named(&mut self, name: &str, places: &Places) -> Result<Offer, InputError> {
         let mut found: Vec<_> = self
             .all

@@ -119,7 +119,7 @@ fn html_section((section, number): (&Section, usize)) -> String {
 }
 
 impl Report {
-    /// For a terminal.
+    /// The report as text for a terminal.
     pub fn text(&self, detail: Detail, colours: Colours) -> String {
         let paint = |code: &str, text: &str| {
             if colours == Colours::On && !code.is_empty() {
@@ -162,7 +162,7 @@ impl Report {
         page
     }
 
-    /// For a pull request. All of the skill's text is code there, so it can neither link nor mention.
+    /// The report as Markdown for a pull request. All of the skill's text is code there, so it can neither link nor mention.
     pub fn markdown(&self, detail: Detail) -> String {
         let ticks = |text: &str, least: usize| {
             "`".repeat((text.split(|c| c != '`').map(str::len).max().unwrap_or(0) + 1).max(least))

@@ -41,7 +41,7 @@ pub(crate) struct PartCounts<'a> {
     pub gaps: Vec<Reason>,
 }
 
-/// By folder, or for a lone command by file.
+/// The counts of each skill or plugin, by its folder, or for a lone command by its file.
 pub(crate) struct Parts<'a> {
     base: &'a Path,
     tallies: BTreeMap<PathBuf, PartCounts<'a>>,
@@ -103,7 +103,7 @@ impl<'a> Parts<'a> {
         self.tallies.entry(key.to_owned()).or_insert_with(|| named("(other files)".into()))
     }
 
-    /// The worst first.
+    /// The rows, the worst first.
     pub(crate) fn rows(self) -> Vec<ReportPart> {
         let row = |(path, mut tally): (PathBuf, PartCounts<'_>)| {
             tally.gaps.dedup_by(|one, other| one.text == other.text);

@@ -44,7 +44,7 @@ fn normalised(path: &Path) -> Option<PathBuf> {
 }
 
 impl RemoteRepository {
-    /// Also settles which part of a page's address is the branch.
+    /// Fetches the commit that `source` names, and settles which part of a page's address is the branch.
     pub(crate) fn fetch(source: &mut RemoteSource, git_dir: PathBuf) -> io::Result<Self> {
         let mut repository = Self {
             git_dir,

@@ -11,11 +11,11 @@ use crate::targets::PLUGIN_MANIFEST;
 /// What is being reviewed.
 #[derive(Debug)]
 pub struct Reviewed {
-    /// Of the skill, plugin or folder.
+    /// The name of the skill, plugin or folder.
     pub name: String,
-    /// As it was given, or its path.
+    /// The source as it was given, or its path.
     pub source: String,
-    /// If it came from a git URL.
+    /// The commit, if the source is a git URL.
     pub commit: Option<String>,
     /// The folder or file that holds all of it.
     pub root: PathBuf,

@@ -38,7 +38,7 @@ impl RemoteSource {
         }
     }
 
-    /// The same for a text that may name nothing on this machine.
+    /// Parses a source without taking it for a path on this machine.
     pub fn parse_remote(argument: &str) -> Option<Self> {
         let start = if Self::is_short(argument) { "https://github.com/" } else { "" };
         let url = Some(format!("{start}{argument}"))

@@ -1,4 +1,6 @@
-//! A copy of what git's index holds, so that `--staged` checks just what would be committed.
+//! Copies what git's index holds, so that `--staged` checks just what would be committed.
+//!
+//! Starts git in the project, and writes only to a temporary folder.
 
 use std::collections::HashSet;
 use std::io::{self, Seek, Write};
@@ -14,9 +16,9 @@ use crate::targets::{PLUGIN_MANIFEST, git, paths_in};
 /// The staged files that bear on skills, in a temporary folder.
 #[derive(Debug)]
 pub struct Staged {
-    /// Stands for the project's root.
+    /// The folder of the copy that stands for the project's root.
     pub root: PathBuf,
-    /// What the commit would change, by path from there. For a removed file, its folder.
+    /// What the commit would change, by path from `root`. A removed file gives the nearest folder that remains.
     pub changed: Vec<PathBuf>,
     _folder: TempDir,
 }

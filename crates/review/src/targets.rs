@@ -255,7 +255,7 @@ impl Targets {
     }
 }
 
-/// Without links in its directory. A link at its end is itself what is meant.
+/// Makes `path` absolute, without links in its directory. A link at its end is itself what is meant.
 fn absolute(path: &Path) -> std::io::Result<PathBuf> {
     match (path.symlink_metadata()?.is_symlink(), path.parent(), path.file_name()) {
         (true, Some(dir), Some(name)) => Ok(dir.canonicalize()?.join(name)),
@@ -318,5 +318,5 @@ pub(crate) fn ignored_paths(dir: &Path) -> BTreeSet<PathBuf> {
     paths_in(&listing).map(Path::to_owned).collect()
 }
 
-/// In the project's root.
+/// The name of the baseline file in the project's root.
 pub const BASELINE_FILE: &str = ".skillcage-baseline.json";

@@ -152,7 +152,7 @@ pub(crate) fn untar(path: &Path, sink: &mut Sink) -> io::Result<()> {
     Ok(())
 }
 
-/// With curl, which knows the user's proxy and certificates.
+/// Downloads `url` to `file` with curl, which knows the user's proxy and certificates.
 pub(crate) fn download(url: &str, file: &Path) -> io::Result<()> {
     let mut curl = Command::new("curl");
     curl.args([

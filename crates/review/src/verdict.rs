@@ -10,7 +10,7 @@ use crate::rules;
 
 const MAX_REASONS: usize = 3;
 
-/// From the best to the worst.
+/// The levels of a verdict, from the best to the worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Level {
@@ -49,7 +49,7 @@ pub struct Reason {
 }
 
 impl Level {
-    /// One word.
+    /// The level as one word.
     pub fn name(self) -> &'static str {
         match self {
             Self::Clear => "clear",

@@ -12,7 +12,7 @@ use skillcage_grants::{Attempt, Ending, View};
 /// What a sandbox starts from, besides its grants. Paths have no links.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Setup {
-    /// How it presents the files.
+    /// How the sandbox presents the user's files.
     pub view: View,
     /// The call's own folder, for the overlays.
     pub dir: PathBuf,
@@ -22,13 +22,13 @@ pub struct Setup {
     pub mount_point: PathBuf,
     /// Where the overlays on the caches of tools keep what the skill adds. No other call uses it meanwhile.
     pub cache_layers: PathBuf,
-    /// `TMPDIR`.
+    /// The folder that jobs get as `TMPDIR`.
     pub temp: PathBuf,
     /// What the skill has made outside its grants, and may read.
     pub made: Vec<PathBuf>,
-    /// Those that a sandbox with a proxy trusts.
+    /// The certificates that a sandbox with a proxy trusts.
     pub certificates: Option<String>,
-    /// The same as a key store, which stands in for Java's own.
+    /// Those certificates as a key store, which stands in for Java's own.
     pub java_trust: Vec<u8>,
 }
 
@@ -37,7 +37,7 @@ pub struct Setup {
 pub struct Built {
     /// Whether its writes go to the caller, which carries them out on the real files.
     pub is_live: bool,
-    /// Otherwise: each overlay's root, with the folder that takes its changes.
+    /// For a preview: each overlay's root, with the folder that takes its changes.
     pub overlays: Vec<(PathBuf, PathBuf)>,
     /// What its walk of the project has found.
     pub findings: Findings,
@@ -94,7 +94,7 @@ pub enum Wish {
     Port(u16),
     /// A connection to this Unix socket.
     Socket(StoredPath),
-    /// To read this secret file.
+    /// Leave to read this secret file.
     Secret(StoredPath),
     /// A connection to the caller itself.
     Service(Service),
@@ -112,7 +112,7 @@ pub enum Service {
 /// A wish for whose answer a program waits. Dropping it is a refusal.
 #[derive(Debug)]
 pub struct OpenWish {
-    /// What it wants.
+    /// What the job wants.
     pub wish: Wish,
     /// The name that the program gives itself.
     pub program: String,
@@ -144,31 +144,31 @@ pub enum Contact {
 /// Something that an unconfined job is about to do. Paths are absolute, and have no links.
 #[derive(Debug)]
 pub enum Use {
-    /// It opens this file or folder to read it.
+    /// The job opens this file or folder to read it.
     Read(PathBuf),
-    /// It makes, changes or removes this file.
+    /// The job makes, changes or removes this file.
     Write(PathBuf),
-    /// It starts this program.
+    /// The job starts this program.
     Program(skillcage_grants::StartedProgram),
-    /// It starts this program, which cannot be observed.
+    /// The job starts this program, which cannot be observed.
     Unobserved(PathBuf),
-    /// It has connected over TCP.
+    /// The job has connected over TCP.
     Connection {
-        /// Where to.
+        /// The address that the job has connected to.
         address: std::net::SocketAddr,
         /// What it sends first, which mostly names the host. Empty if it has sent nothing.
         first_bytes: Vec<u8>,
     },
-    /// It connects to this Unix socket.
+    /// The job connects to this Unix socket.
     UnixSocket(PathBuf),
-    /// It starts a server.
+    /// The job starts a server.
     Listen,
 }
 
 /// What a job did.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobReport {
-    /// How it ended.
+    /// How the job ended.
     pub ending: Ending,
     /// All that it was denied.
     pub denied: Vec<Attempt>,
@@ -189,7 +189,7 @@ pub struct JobReport {
 }
 
 impl JobReport {
-    /// One that tells nothing but the ending.
+    /// A report that tells nothing but the ending.
     pub fn of(ending: Ending) -> Self {
         Self {
             ending,
@@ -225,7 +225,7 @@ pub enum SandboxError {
 }
 
 impl SandboxError {
-    /// For `map_err`.
+    /// Gives a function for `map_err` that names the step that failed.
     pub fn at<E: ToString>(step: &str) -> impl FnOnce(E) -> Self {
         move |error| Self::Failed { step: step.to_owned(), cause: error.to_string() }
     }

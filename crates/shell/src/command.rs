@@ -25,9 +25,9 @@ pub struct Hazard {
 /// A variable that gets a value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Assignment {
-    /// Its name.
+    /// The variable's name.
     pub name: String,
-    /// What it gets.
+    /// The value that the variable gets.
     pub value: Word,
 }
 
@@ -50,7 +50,7 @@ impl Assignment {
 pub struct Redirection {
     /// As written, with any descriptor before it, such as `2>`.
     pub operator: String,
-    /// What follows.
+    /// The word after the operator.
     pub target: Word,
 }
 
@@ -59,11 +59,11 @@ pub struct Redirection {
 pub struct Command {
     /// Its place in the [`CommandLine`].
     pub span: Span,
-    /// Those before its words.
+    /// The assignments before the command's words.
     pub assignments: Vec<Assignment>,
     /// The program and its arguments.
     pub words: Vec<Word>,
-    /// Its own. Those of a compound command are listed as a command without words.
+    /// The command's own redirections. Those of a compound command are listed as a command without words.
     pub redirections: Vec<Redirection>,
     /// Whether it, or a compound command around it, sends output to a file.
     pub writes_file: bool,

@@ -8,9 +8,9 @@ pub(crate) const HOLE: char = '\u{1}';
 /// Data for a placeholder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Value {
-    /// What it is outside quotes.
+    /// The words that the value becomes outside quotes.
     pub words: Vec<String>,
-    /// What it is inside quotes.
+    /// The text that the value becomes inside quotes.
     pub text: String,
     /// Whether the caller, and not the skill or its location, chose it.
     pub is_argument: bool,
@@ -28,7 +28,7 @@ impl Value {
 #[derive(Clone, Debug, Default)]
 pub struct CommandLine {
     pub(crate) text: String,
-    /// By position in `text`.
+    /// The values, each with its position in `text`.
     pub(crate) values: Vec<(usize, Value)>,
     pub(crate) first_control: Option<usize>,
     origins: Vec<Span>,

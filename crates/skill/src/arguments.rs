@@ -3,9 +3,9 @@
 /// Arguments as one string, for `$ARGUMENTS`, and as words, for `$0` and the like.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Arguments {
-    /// As typed.
+    /// The arguments as they were typed.
     pub raw: String,
-    /// After quote removal.
+    /// The words, after quote removal.
     pub words: Vec<String>,
 }
 

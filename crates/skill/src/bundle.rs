@@ -15,7 +15,7 @@ const MAX_ENTRIES: usize = 100_000;
 pub enum BundleEntry {
     /// A regular file.
     File {
-        /// In bytes.
+        /// The size in bytes.
         size: u64,
         /// Whether it has a run bit.
         executable: bool,
@@ -29,7 +29,7 @@ pub enum BundleEntry {
 pub struct Bundle {
     /// What the entries' paths start from.
     pub root: PathBuf,
-    /// In order of their paths.
+    /// The entries, in order of their paths.
     pub entries: Vec<(PathBuf, BundleEntry)>,
     dir: Dir,
 }
@@ -40,7 +40,7 @@ impl Bundle {
         Self::open_within(path, MAX_ENTRIES, skips)
     }
 
-    /// The same, and fails past `max_entries`.
+    /// Lists a bundle as `open` does, and fails past `max_entries`.
     pub fn open_within(
         path: &Path,
         max_entries: usize,
@@ -90,7 +90,7 @@ impl Bundle {
         Ok(Self { root: root.to_owned(), entries, dir })
     }
 
-    /// Of all its files, in bytes.
+    /// The size of all the bundle's files, in bytes.
     pub fn size(&self) -> u64 {
         self.entries
             .iter()

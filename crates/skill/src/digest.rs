@@ -26,7 +26,7 @@ type HashFile<'a> = dyn Fn(&Path, &mut Sha256) -> io::Result<u64> + Sync + 'a;
 pub struct Contents {
     /// `sha256:…`, over each path with its bytes. Modes and times do not count.
     pub digest: String,
-    /// The same with Python's bytecode, as approvals of version 0.1 have it.
+    /// The digest that includes Python's bytecode, as approvals of version 0.1 have it.
     pub digest_with_bytecode: String,
     /// What `digest` leaves out, as absolute paths.
     pub unpinned: Vec<PathBuf>,
@@ -72,7 +72,7 @@ impl Bundle {
         })
     }
 
-    /// The same with each CRLF read as LF, as git stores what `core.autocrlf` checks out.
+    /// The bundle's contents with each CRLF read as LF, as git stores what `core.autocrlf` checks out.
     pub fn contents_with_lf(&self) -> Result<Contents, InputError> {
         self.contents_by(None, &|relative, hasher| {
             let bytes = self.read(relative).map_err(|error| io::Error::other(error.message))?;

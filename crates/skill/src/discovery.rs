@@ -1,4 +1,6 @@
-//! Where agents look for skills, and which one wins a name.
+//! Finds skills and commands where agents look for them, and decides which one wins a name.
+//!
+//! Reads the folders of the project, the user, the administrator and the installed plugins, and writes nothing.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -53,7 +55,7 @@ pub fn discover(places: &Places) -> Result<Vec<Candidate>, InputError> {
     Ok(found)
 }
 
-/// The same with those that lose their name, since another agent may prefer them.
+/// Every skill, including those that lose their name to another, since another agent may prefer them.
 pub fn discover_all(places: &Places) -> Result<Vec<Candidate>, InputError> {
     let mut roots = claude_roots(places);
     roots.extend(discover_plugins(places)?.iter().map(Root::of));
@@ -74,7 +76,7 @@ pub fn discover_all(places: &Places) -> Result<Vec<Candidate>, InputError> {
     Ok(found)
 }
 
-/// The installed plugins, and the skills' folders that are laid out as one.
+/// The installed plugins, and each skill's folder that has a plugin's manifest.
 pub fn discover_plugins(places: &Places) -> Result<Vec<Plugin>, InputError> {
     let mut plugins = Plugin::installed(places)?;
     let folders =

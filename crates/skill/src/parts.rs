@@ -66,14 +66,14 @@ pub enum PartKind {
     Mod,
 }
 
-/// One of them.
+/// One hook, server, monitor or mod.
 #[derive(Clone, Debug)]
 pub struct Part {
     /// Its kind.
     pub kind: PartKind,
     /// A hook's event, a mod's path, or else its key.
     pub name: String,
-    /// As it is declared.
+    /// The part's definition, as it is declared.
     pub definition: Value,
 }
 
@@ -211,7 +211,7 @@ impl Plugin {
 }
 
 impl Skill {
-    /// Those of its frontmatter.
+    /// The hooks of the skill's frontmatter.
     pub fn hooks(&self) -> Vec<Part> {
         let declared =
             self.frontmatter.fields.get("hooks").and_then(|hooks| serde_json::to_value(hooks).ok());

@@ -61,7 +61,7 @@ pub enum PlaceholderKind {
 /// Text that rendering replaces.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placeholder {
-    /// The text.
+    /// The placeholder's place in the text.
     pub span: Span,
     /// Its meaning.
     pub kind: PlaceholderKind,

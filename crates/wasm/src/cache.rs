@@ -22,7 +22,7 @@ const MAX_BYTES: u64 = 1 << 30;
 struct CacheEntry {
     module: PathBuf,
     stamp: FileStamp,
-    /// Of the module's bytes and the compiler.
+    /// A name that stands for the module's bytes and the compiler.
     name: String,
     code_written: SystemTime,
 }
@@ -38,7 +38,7 @@ pub fn helper_folder(cache_dir: &Path, module: &Path) -> PathBuf {
     cache_dir.join(path_key(module))
 }
 
-/// Only a record whose code is still as it was written.
+/// Reads the record in `folder`, if its code is still as it was written.
 fn record_in(folder: &Path) -> Option<CacheEntry> {
     let record: CacheEntry =
         serde_json::from_slice(&std::fs::read(folder.join(RECORD)).ok()?).ok()?;

@@ -35,7 +35,7 @@ pub struct GuardedDisk {
 }
 
 impl GuardedDisk {
-    /// With no denial yet.
+    /// A disk that has no denial yet.
     pub fn new(files: Arc<dyn RealFiles>, real_path: RealPath) -> Self {
         Self { files, real_path, denied: Mutex::default() }
     }

@@ -6,19 +6,19 @@ pub enum WasmError {
     /// The file or the engine is not to be had.
     #[error("cannot be loaded: {0}")]
     Unavailable(String),
-    /// It is damaged, or not the kind of module that is wanted.
+    /// The module is damaged, or not of the kind that is wanted.
     #[error("is not a usable module: {0}")]
     Invalid(String),
-    /// It has run too many instructions.
+    /// The module has run too many instructions.
     #[error("ran out of fuel after {0} million steps")]
     Fuel(u64),
-    /// It wants too much memory.
+    /// The module wants too much memory.
     #[error("wants more than the limit of {0} MiB of memory")]
     Memory(u64),
-    /// It has run for too long.
+    /// The module has run for too long.
     #[error("ran past its time limit")]
     Time,
-    /// It failed.
+    /// The module failed as it ran.
     #[error("trapped: {0}")]
     Trap(String),
 }

@@ -33,7 +33,7 @@ pub fn with_source_note(mut module: Vec<u8>, note: &str) -> Vec<u8> {
     module
 }
 
-/// Never fails: a fault is its `kind`.
+/// Describes a module. This never fails: a fault is told in `kind`.
 pub fn describe_module(file: io::Result<impl Read>) -> ModuleFacts {
     let (mut bytes, mut facts) = (Vec::new(), ModuleFacts::default());
     let read = file

@@ -41,7 +41,7 @@ pub struct Helper {
 
 /// A helper's standard streams.
 pub enum HelperStdio {
-    /// Those of this process.
+    /// The streams of this process.
     Inherited,
     /// Input, output and error output.
     Streams(
@@ -52,7 +52,7 @@ pub enum HelperStdio {
 
 /// One run of a helper.
 pub struct HelperCall {
-    /// Without its name.
+    /// The arguments, without the helper's name.
     pub arguments: Vec<String>,
     /// Its environment, with the real `HOME` and `TMPDIR` of the sandbox.
     pub env: BTreeMap<String, String>,

@@ -1,4 +1,4 @@
-//! Fuel and memory.
+//! Bounds the fuel and the memory that a module may use.
 
 use serde::{Deserialize, Serialize};
 use wasmtime::{ResourceLimiter, Trap};
@@ -10,7 +10,7 @@ const BYTES_PER_TABLE_ELEMENT: usize = size_of::<usize>();
 /// What one instance may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WasmLimits {
-    /// For all of its memories and tables together.
+    /// The bytes of all its memories and tables together.
     pub memory_bytes: u64,
     /// About one for each instruction.
     pub fuel: u64,
@@ -38,7 +38,7 @@ impl WasmLimits {
 }
 
 impl MemoryBudget {
-    /// For what the host keeps on the module's behalf.
+    /// Counts bytes that the host keeps on the module's behalf.
     pub(crate) fn hold(&mut self, bytes: usize) -> wasmtime::Result<bool> {
         self.take(bytes).inspect_err(|_| self.release(bytes))
     }

@@ -96,7 +96,8 @@ impl Runtime {
         Ok(())
     }
 
-    /// What [`Self::cache_helper`] wants. This loads no code, so a process that can only compute may call it.
+    /// Compiles a module to the code that [`Self::cache_helper`] wants.
+    /// This loads no code, so a process that can only compute may call it.
     pub fn machine_code(&self, bytes: &[u8]) -> Result<Vec<u8>, WasmError> {
         self.engine.precompile_component(&self.as_component(bytes)?).map_err(invalid)
     }
@@ -115,7 +116,7 @@ impl Runtime {
         )
     }
 
-    /// For a validator.
+    /// Compiles a validator, or loads it from the cache.
     pub(crate) fn component(&self, bytes: &[u8]) -> Result<Component, WasmError> {
         if let Some(component) =
             self.cache.as_ref().and_then(|cache| cache.load(&self.engine, bytes))
@@ -127,7 +128,7 @@ impl Runtime {
         Ok(component)
     }
 
-    /// From text or binary, module or component.
+    /// Makes a binary component from a module or component, in text or binary form.
     fn as_component<'a>(&self, bytes: &'a [u8]) -> Result<Cow<'a, [u8]>, WasmError> {
         let binary = wat::parse_bytes(bytes).map_err(invalid)?;
         if binary.starts_with(COMPONENT_HEADER) {

@@ -83,7 +83,7 @@ impl Runtime {
 }
 
 impl Validator {
-    /// For one that is known to keep nothing between calls. Its instances serve any skill, which
+    /// Marks a validator that is known to keep nothing between calls. Its instances serve any skill, which
     /// saves more time than most calls take.
     #[must_use]
     pub fn stateless(self) -> Self {
@@ -95,7 +95,7 @@ impl Validator {
         self.enabled.contains(hook)
     }
 
-    /// Its findings in one file of the skill in `folder`.
+    /// The validator's findings in one file of the skill in `folder`.
     pub fn check_skill(
         &self,
         folder: &Path,
@@ -106,7 +106,7 @@ impl Validator {
         })
     }
 
-    /// Its reason against one command.
+    /// The validator's reason against one command, if it has one.
     pub fn check_command(
         &self,
         folder: &Path,

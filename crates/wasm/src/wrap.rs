@@ -15,7 +15,7 @@ const EXIT_WORLD: &str = "package skillcage:helper; interface process { exit: fu
 const EXIT_ADAPTER: &str = r#"(module
   (import "skillcage:helper/process" "exit" (func $exit (param i32)))
   (func (export "proc_exit") (param i32) (call $exit (local.get 0))))"#;
-/// As long as the standard adapter's name, so that the import can be renamed in place.
+/// This name is as long as the standard adapter's, so that the import can be renamed in place.
 const EXIT_ADAPTER_NAME: &str = "skillcage_exit_adapter";
 const EXIT_IMPORT: &[u8] = b"wasi_snapshot_preview1\x09proc_exit";
 

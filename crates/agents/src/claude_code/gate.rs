@@ -213,7 +213,7 @@ fn may_have_hooks(skill: &Skill) -> bool {
         || (is_unclear(skill) && ["hooks", "\\"].iter().any(|sign| frontmatter.contains(sign)))
 }
 
-/// Those of its frontmatter. What cannot be read here counts as one that cannot be confined.
+/// The hooks of a skill's frontmatter. What cannot be read here counts as a hook that cannot be confined.
 pub(super) fn hooks_of(skill: &Skill) -> Vec<Part> {
     let mut hooks = skill.hooks();
     if may_have_hooks(skill) && (hooks.is_empty() || is_unclear(skill)) {

@@ -34,7 +34,7 @@ use crate::tools::{self, ToolRuling};
 /// The client's own limit for a command in the background.
 const BACKGROUND_SECONDS: f64 = 24.0 * 60.0 * 60.0;
 
-/// The same for any other command.
+/// The client's own limit for any other command.
 const FOREGROUND_TIME: std::time::Duration = std::time::Duration::from_secs(120);
 
 /// One request of the mod.
@@ -72,7 +72,7 @@ enum ModEvent {
     Invoke {
         name: String,
     },
-    /// The same for a subagent's.
+    /// Before the client registers a subagent's hooks.
     Agent {
         name: String,
     },
@@ -108,11 +108,11 @@ enum ModEvent {
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum ToolStage {
-    /// Its input can still be changed.
+    /// The call's input can still be changed.
     Call,
     /// The client may yet refuse it.
     Check,
-    /// It runs as without skillcage: a command that has passed, or a call that the user has allowed despite a warning.
+    /// The call runs as without skillcage: a command that has passed, or a call that the user has allowed despite a warning.
     Run,
 }
 

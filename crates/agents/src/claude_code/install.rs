@@ -35,7 +35,7 @@ pub type FileEdit = (PathBuf, Option<Vec<u8>>);
 /// What to do where the user's settings have switched skills' commands off.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ShellOff {
-    /// Leave them off.
+    /// Leave the commands off.
     Keep,
     /// Let skillcage run them confined.
     Delegate,
@@ -61,7 +61,7 @@ pub struct Installation {
 }
 
 impl Installation {
-    /// Reads them.
+    /// Reads the user's settings and policy, and the receipt of an earlier installation.
     pub fn find(places: &Places) -> Result<Self, InputError> {
         let read = |path: PathBuf| {
             Ok::<_, InputError>(

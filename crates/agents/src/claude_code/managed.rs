@@ -42,7 +42,7 @@ pub(super) fn is_working(places: &Places) -> bool {
         && works_with_this_program(&mod_dir(&places.managed_dir()).join("hooks/register.ts"))
 }
 
-/// Each file with its text. They start `executable`.
+/// Each file to deploy, with its text. The files make the client start `executable`.
 pub fn files(executable: &Path, places: &Places) -> BTreeMap<PathBuf, String> {
     let source = json!({"source": "directory", "path": places.managed_dir()});
     let settings = json!({

@@ -11,15 +11,15 @@ use super::prefix::agents_with_hooks;
 
 /// A plugin, skill or subagent that has hooks, servers, monitors or mods.
 pub struct Starter {
-    /// Its name.
+    /// The name of the plugin, skill or subagent.
     pub name: String,
     /// What `skillcage approve` takes.
     pub path: PathBuf,
     /// The parts that a plain approval would start, confined.
     pub waiting: Vec<String>,
-    /// Those that need more than that.
+    /// The parts that need more than a plain approval.
     pub stopped: Vec<String>,
-    /// Those that are approved to run unconfined.
+    /// The parts that are approved to run unconfined.
     pub unconfined: Vec<String>,
 }
 

@@ -12,13 +12,13 @@ use skillcage_engine::{Question, defuse_mentions};
 use crate::answer::CallResult;
 use crate::commands::Prompt;
 
-/// One message. `register.ts` declares the same.
+/// One message to the mod. `register.ts` declares the same messages.
 #[derive(Serialize)]
 #[serde(tag = "action", rename_all = "kebab-case", rename_all_fields = "camelCase")]
 pub(super) enum Reply {
     /// The client does what it would do without skillcage.
     Pass,
-    /// The same with no prompt.
+    /// The client goes ahead as with `Pass`, but shows no prompt.
     Allow,
     /// A skill with a file is about to load.
     Expect,
@@ -58,7 +58,7 @@ pub(super) enum Reply {
         id: String,
         output: PathBuf,
     },
-    /// It has ended there.
+    /// The command has ended in the background.
     Ended {
         status: u8,
     },

@@ -41,7 +41,7 @@ pub struct Catalogue<'a> {
 }
 
 impl Catalogue<'_> {
-    /// Names and descriptions. The model sees a skill with `paths` only for a matching `path`.
+    /// Lists the skills' names and descriptions. The model sees a skill with `paths` only for a matching `path`.
     pub fn list(
         &self,
         invoker: Invoker,
@@ -125,7 +125,7 @@ impl Catalogue<'_> {
         .await?)
     }
 
-    /// By name only: a path would let the model write itself a skill.
+    /// Loads a skill by its name only: a path would let the model write itself a skill.
     fn find(&self, name: &str) -> Result<Skill, ToolFailure> {
         let candidates = discover(&self.engine.places)?;
         let candidate = candidates.iter().find(|candidate| candidate.name == name);

@@ -1,6 +1,6 @@
-//! The three agents.
+//! Names the agents that skillcage supports besides Claude Code: Codex, Gemini CLI and OpenCode.
 
-/// One of them.
+/// An agent other than Claude Code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the names say it all")]
 pub enum Agent {
@@ -10,10 +10,10 @@ pub enum Agent {
 }
 
 impl Agent {
-    /// All three.
+    /// All three agents.
     pub const ALL: [Self; 3] = [Self::Codex, Self::Gemini, Self::OpenCode];
 
-    /// As on the command line.
+    /// The agent's name on the command line.
     pub fn name(self) -> &'static str {
         match self {
             Self::Codex => "codex",
@@ -22,7 +22,7 @@ impl Agent {
         }
     }
 
-    /// The one of that name.
+    /// The agent of that name.
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|agent| agent.name() == name)
     }

@@ -32,7 +32,7 @@ pub struct HookEvent {
     /// OpenCode's plugin has just been loaded, and wants the path of a shell.
     #[serde(default)]
     is_start: bool,
-    /// Only that plugin names one.
+    /// The version of the protocol. Only OpenCode's plugin names one.
     protocol: Option<u32>,
     #[serde(default)]
     tool_name: String,
@@ -193,7 +193,7 @@ fn patched_files(input: &Value) -> impl Iterator<Item = &str> {
     lines.filter_map(|line| Some(line.trim().strip_prefix("*** ")?.split_once(": ")?.1))
 }
 
-/// By an absolute path, since an agent's shell may reset `PATH`.
+/// The command that runs `line` confined. It names skillcage by an absolute path, since an agent's shell may reset `PATH`.
 fn confined_command(agent: Agent, session: &str, line: &str) -> Result<String, InputError> {
     let own = executable::current()?;
     let words = [&*own.to_string_lossy(), "confine", session, "--agent", agent.name(), "-c", line];

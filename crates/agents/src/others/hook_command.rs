@@ -22,7 +22,7 @@ pub(super) fn hook_command(agent: Agent, executable: &Path) -> String {
     )
 }
 
-/// That before a tool call, and that before a prompt.
+/// The agent's names for two events: the one before a tool call, and the one before a prompt.
 pub(super) fn hook_events(agent: Agent) -> [&'static str; 2] {
     if agent == Agent::Codex {
         ["PreToolUse", "UserPromptSubmit"]

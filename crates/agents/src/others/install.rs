@@ -17,13 +17,13 @@ use crate::protection::Protection;
 /// The one file that connects an agent to skillcage.
 pub struct AgentSettings {
     agent: Agent,
-    /// As it is now. Empty if there is none.
+    /// The file as it is now. Empty if there is none.
     pub file: SourceFile,
     executable: PathBuf,
 }
 
 impl AgentSettings {
-    /// Reads it.
+    /// Reads the agent's file.
     pub fn find(agent: Agent, places: &Places) -> Result<Self, InputError> {
         let paths = match agent {
             Agent::Codex => CODEX,
@@ -46,7 +46,7 @@ impl AgentSettings {
         self.with_group(serde_yaml::to_value(group).ok())
     }
 
-    /// The same without. Empty if nothing else is in it.
+    /// The file's text without skillcage's hook. Empty if nothing else is in it.
     pub fn disconnected(&self) -> Result<String, InputError> {
         if self.agent == Agent::OpenCode { Ok(String::new()) } else { self.with_group(None) }
     }
@@ -103,7 +103,7 @@ impl AgentSettings {
     }
 }
 
-/// For `doctor`. `None` if skillcage is not installed in that agent.
+/// Checks an agent's protection, for `doctor`. `None` if skillcage is not installed in that agent.
 pub fn check(agent: Agent, places: &Places) -> Option<Protection> {
     let (connection, deployed) =
         (AgentSettings::find(agent, places).ok(), managed::is_working(agent, places));

@@ -28,7 +28,7 @@ fn plugin_file(places: &Places) -> PathBuf {
     places.managed_dir().join("opencode/skillcage.js")
 }
 
-/// Each file with its text. They start `executable`.
+/// Each file to deploy, with its text. The files make the agent start `executable`.
 pub fn files(agent: Agent, executable: &Path, places: &Places) -> BTreeMap<PathBuf, String> {
     let (command, [on_tool, on_prompt]) =
         (json!(hook_command(agent, executable)), hook_events(agent));

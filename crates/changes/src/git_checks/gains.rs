@@ -20,7 +20,7 @@ pub(crate) struct GitCheck<'a> {
     pub access: &'a Access,
     pub history: &'a History,
     pub repository: &'a Repository,
-    /// It also finds the objects that are yet to be imported.
+    /// A git that also finds the objects that are yet to be imported.
     pub git: Git,
 }
 
@@ -64,7 +64,7 @@ impl GitCheck<'_> {
         objections
     }
 
-    /// In a repository that the call itself has made, only the user's secrets are at stake.
+    /// The objections to the index of a repository that the call itself has made. There, only the user's secrets are at stake.
     pub(crate) fn objections_to_new_index(&self, new: &Index) -> Vec<String> {
         let is_secret = |entry: &&IndexEntry| {
             let path = self.repository.work_tree.join(OsStr::from_bytes(&entry.path));
@@ -133,7 +133,7 @@ impl GitCheck<'_> {
         objections
     }
 
-    /// To making these reachable.
+    /// The objections to making these commits reachable.
     pub(crate) fn objections_to_commits(&self, ids: &[&str]) -> Vec<String> {
         if ids.is_empty() {
             return Vec::new();

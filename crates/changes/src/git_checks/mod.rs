@@ -19,7 +19,7 @@ pub(crate) use unfinished::GitText;
 /// No file of git's that is checked by its text is larger.
 pub(crate) const MAX_CHECKED_BYTES: u64 = 1 << 30;
 
-/// One sentence for all of them. It names each, since a person is asked to agree to it.
+/// Joins the objections into one sentence. It names each, since a person is asked to agree to it.
 pub(crate) fn joined(objections: &[String]) -> Option<String> {
     (!objections.is_empty()).then(|| objections.join("; "))
 }

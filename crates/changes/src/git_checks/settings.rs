@@ -7,7 +7,7 @@ use skillcage_base::real_path;
 use skillcage_files::Access;
 use skillcage_git::{ConfigFile, Repository, Setting};
 
-/// Their values are only ever words or numbers to git.
+/// The settings whose values are only ever words or numbers to git.
 #[rustfmt::skip]
 const HARMLESS: &[&str] = &[
     "advice.*", "branch.*.description", "branch.*.merge", "branch.*.rebase", "branch.*.vscode-merge-base", "color.*",

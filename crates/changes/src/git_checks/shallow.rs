@@ -11,7 +11,7 @@ use skillcage_git::RefValue;
 
 use super::gains::GitCheck;
 
-/// In the git directory: the ends that calls have brought. No job can write a file of this name.
+/// The file in the git directory that lists the ends that calls have brought. No job can write a file of this name.
 const BROUGHT_ENDS: &str = "skillcage-shallow";
 
 pub(crate) struct ShallowVerdict {
@@ -25,7 +25,7 @@ fn ends_in(content: &[u8]) -> BTreeSet<String> {
 }
 
 impl GitCheck<'_> {
-    /// Its git must already take `new` for the list of ends.
+    /// The objections to a new list of shallow commits. `self.git` must already take `new` for that list.
     pub(crate) fn objections_to_shallow(&self, old: &[u8], new: &[u8]) -> ShallowVerdict {
         let (old, new) = (ends_in(old), ends_in(new));
         let refuse = |objection: &str| ShallowVerdict {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::gains::GitCheck;
 
-/// Of a rebase's plan. `exec` is not among them.
+/// The steps of a rebase's plan that name a commit. `exec` is not among them.
 const STEPS_WITH_A_COMMIT: &[&str] =
     &["pick", "p", "reword", "r", "edit", "e", "squash", "s", "fixup", "f", "drop", "d", "revert"];
 const OTHER_STEPS: &[&str] = &["break", "b", "noop", "label", "l", "reset", "t", "merge", "m"];
@@ -24,9 +24,9 @@ const COUNTS: &[&str] = &["cdate_is_adate", "end", "last", "msgnum", "next"];
 /// Past this many, the commits of a log are not told apart, and all its new lines go.
 const MAX_CHECKED_ONE_BY_ONE: usize = 50;
 
-/// One such file, before the call and after it.
+/// A log or state file of git's, before the call and after it.
 pub(crate) struct GitText {
-    /// From the git directory.
+    /// The file's path from the git directory.
     pub relative: PathBuf,
     pub old: String,
     pub new: String,

@@ -120,7 +120,7 @@ fn text_of(relative: &Path, written: &WrittenPath) -> io::Result<GitText> {
     })
 }
 
-/// For a git directory that was there before the call, and stays.
+/// Imports what a preview wrote to a git directory that was there before the call, and stays.
 struct Importer<'a> {
     access: &'a Access,
     history: &'a History,

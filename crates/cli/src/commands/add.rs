@@ -1,4 +1,4 @@
-//! `skillcage add`, `update` and `remove`.
+//! `skillcage add`, `update` and `remove`: fetch, review, install and approve skills and plugins, and take them away again.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -50,7 +50,7 @@ fn is_protected(agent: &str, engine: &Engine) -> bool {
     }
 }
 
-/// One that fails must not hold back the others.
+/// Reports each failure, and gives the worst status. One item that fails must not hold back the others.
 pub(super) fn worst_status(results: impl Iterator<Item = Result<u8, Failure>>) -> u8 {
     let status = |failure: Failure| {
         failure.report();

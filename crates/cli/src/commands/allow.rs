@@ -1,4 +1,4 @@
-//! `skillcage allow`.
+//! `skillcage allow`: shows or changes what an agent's everyday commands may do.
 
 use skillcage_engine::policy::{Layer, Request};
 use skillcage_engine::{Overrides, Places, Planner, ProjectGrants, read_policy};

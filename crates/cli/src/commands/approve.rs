@@ -1,4 +1,4 @@
-//! `skillcage approve`.
+//! `skillcage approve`: pins a skill or plugin in a lock, together with its grants, or revokes that.
 
 use skillcage_engine::base::InputError;
 use skillcage_engine::policy::{ApprovalStatus, Layer, Request, Switch};
@@ -39,7 +39,7 @@ impl Approving<'_> {
         })
     }
 
-    /// With a trial, if the flags ask for one or the person wants one.
+    /// Reviews the subject, with a trial if the flags ask for one or the person wants one.
     pub(super) fn review(&self, checker: &Checker, subject: &Reviewed) -> Result<Report, Failure> {
         let report =
             super::review::review(checker, subject, self.flags.run.then_some(self.engine))?;
@@ -198,7 +198,7 @@ pub fn run(launcher: Launcher, args: &Approve) -> Result<u8, Failure> {
     Ok(FINE)
 }
 
-/// By name or source, since the skill itself may be gone.
+/// Revokes an approval by name or source, since the skill itself may be gone.
 fn revoke(engine: &Engine, layer: Layer, subject: &str) -> Result<u8, Failure> {
     let places = &engine.places;
     let found = Reviewed::open(subject, places).ok().filter(|_| !subject.contains("://"));

@@ -1,4 +1,4 @@
-//! `skillcage audit`.
+//! `skillcage audit`: shows, verifies and sums up the audit log.
 
 use std::collections::HashSet;
 

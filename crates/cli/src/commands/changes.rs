@@ -1,4 +1,4 @@
-//! `skillcage changes`, `apply`, `discard` and `undo`.
+//! `skillcage changes`, `apply`, `discard` and `undo`: show the stored changes, and apply, drop or take back one of them.
 
 use serde_json::json;
 use skillcage_engine::base::InputError;
@@ -165,7 +165,7 @@ fn to_spare(
     Ok(None)
 }
 
-/// Of the very version that made the change.
+/// An approval of the very version that made the change.
 fn approval_for(header: &Header, change: &Change, places: &Places) -> Result<Pin, Failure> {
     Ok(approval_of_version(
         &header.skill_file,

@@ -1,4 +1,4 @@
-//! `skillcage check`.
+//! `skillcage check`: checks skills before a commit or in CI, and runs none of their code.
 
 use std::path::{Path, PathBuf};
 

@@ -1,4 +1,4 @@
-//! `skillcage doctor`.
+//! `skillcage doctor`: reports what this system can enforce, and whether this project is protected.
 
 use serde_json::{Value, json};
 use skillcage_agents::Protection;
@@ -73,7 +73,7 @@ pub fn run(launcher: Launcher, args: &Doctor) -> Result<u8, Failure> {
     })
 }
 
-/// For an inventory tool. `engine` is `None` if the policy cannot be read.
+/// The machine's facts as JSON, for an inventory tool. `engine` is `None` if the policy cannot be read.
 fn machine_facts(
     places: &Places,
     engine: Option<&Engine>,

@@ -1,4 +1,4 @@
-//! `skillcage exec`.
+//! `skillcage exec`: runs one command on a skill's behalf.
 
 use std::io::{self, IsTerminal};
 
@@ -47,7 +47,7 @@ pub fn stream(engine: &Engine, owner: Owner<'_>, plan: &Plan) -> Result<u8, Fail
     status
 }
 
-/// The same on other streams.
+/// Runs a planned command on the given streams, prints its notes, and gives its status.
 pub fn run_with(
     engine: &Engine,
     owner: Owner<'_>,

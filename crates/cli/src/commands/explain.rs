@@ -1,4 +1,4 @@
-//! `skillcage explain`.
+//! `skillcage explain`: shows the verdict on each command and the sandbox that it would get, and runs none of them.
 
 use std::fmt::Display;
 

@@ -1,4 +1,4 @@
-//! `skillcage generate`.
+//! `skillcage generate`: writes shell completions or man pages.
 
 use clap::CommandFactory;
 

@@ -1,4 +1,4 @@
-//! `skillcage list`.
+//! `skillcage list`: prints the skills that agents would find here, with their approvals. It plans their injections and runs none.
 
 use serde::Serialize;
 use skillcage_agents::Invoker;

@@ -1,4 +1,4 @@
-//! `skillcage render`.
+//! `skillcage render`: runs a skill's injections, and prints its body with those and its placeholders filled in.
 
 use skillcage_agents::Asking;
 use skillcage_engine::{Action, Launcher, Owner, Subject};

@@ -1,4 +1,4 @@
-//! `skillcage restore`.
+//! `skillcage restore`: installs exactly the versions that the locks pin.
 
 use std::path::Path;
 

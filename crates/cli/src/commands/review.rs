@@ -1,4 +1,4 @@
-//! `skillcage review`.
+//! `skillcage review`: gives a verdict on a skill or plugin, or on all that are installed.
 
 use skillcage_engine::skill::InputError;
 use skillcage_engine::{Engine, Launcher, Lock, Overrides, Places, Trust};
@@ -58,7 +58,7 @@ fn detail(is_full: bool) -> Detail {
     if is_full { Detail::Full } else { Detail::Short }
 }
 
-/// With `trying`, that engine runs a trial.
+/// Reviews the subject. With `trying`, that engine also runs a trial.
 pub fn review(
     checker: &Checker,
     subject: &Reviewed,
@@ -77,7 +77,7 @@ pub fn print(report: &Report, is_full: bool) -> std::io::Result<()> {
     ))
 }
 
-/// With the diff against the latest approval, if there is one.
+/// Reviews the subject, and adds the diff against the latest approval if there is one.
 pub fn report(
     checker: &Checker,
     subject: &Reviewed,

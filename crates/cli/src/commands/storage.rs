@@ -1,4 +1,4 @@
-//! `skillcage storage`.
+//! `skillcage storage`: shows what is stored for each project, or frees it.
 
 use skillcage_engine::changes::{Freeing, ProjectStorage, Storage};
 use skillcage_engine::{Places, shown_path};

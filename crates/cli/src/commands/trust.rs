@@ -1,4 +1,4 @@
-//! `skillcage trust`.
+//! `skillcage trust`: records the user's consent that this project's grants, approvals and validators count.
 
 use serde_json::Value;
 use skillcage_engine::skill::{InputError, SourceFile};

@@ -105,7 +105,7 @@ pub enum Event<'a> {
 pub struct RecordedOwner {
     pub(crate) skill: String,
     pub(crate) bundle: String,
-    /// Of the whole bundle, unless that is not known.
+    /// The digest of the whole bundle, if it is known.
     pub(crate) digest: Option<String>,
     pub(crate) everyday: bool,
 }

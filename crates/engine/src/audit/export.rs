@@ -27,12 +27,12 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const PAUSES_SECONDS: [u64; 5] = [1, 2, 5, 15, 40];
 const SEVERITY_INFO: u8 = 9;
 
-/// One log's way to its collector.
+/// What is needed to send one log to its collector.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Export {
     pub dir: PathBuf,
     pub collector: Collector,
-    /// It has the user's proxy and certificates.
+    /// The variables that name the user's proxy and certificates.
     pub env: BTreeMap<String, String>,
 }
 

@@ -88,7 +88,7 @@ impl AuditLog {
         Self { dir, keeps_unsent: false, rotate_at: ROTATE_AT_BYTES, kept_for: KEPT_FOR }
     }
 
-    /// With a collector, rotation drops nothing that it has yet to take.
+    /// Sets whether rotation keeps the records that a collector has yet to take.
     pub(super) fn keeping_unsent(self, keeps_unsent: bool) -> Self {
         Self { keeps_unsent, ..self }
     }
@@ -150,7 +150,7 @@ impl AuditLog {
         files
     }
 
-    /// Each event is a JSON object. Gives the lines that they have become.
+    /// Appends the events, each a JSON object. Gives the lines that they have become.
     pub(crate) fn append(&self, events: Vec<Value>) -> Result<String, InputError> {
         self.append_locked(events).map_err(|error| InputError::in_file(self.current(), error))
     }

@@ -25,7 +25,7 @@ pub(super) fn move_mark(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 impl Mark {
-    /// That of the log in `dir`.
+    /// Reads the mark of the log in `dir`.
     pub(super) fn of(dir: &Path) -> Self {
         let bytes = std::fs::read(dir.join(MARK_FILE)).unwrap_or_default();
         serde_json::from_slice(&bytes)

@@ -33,7 +33,7 @@ const MAX_QUOTED_CHARACTERS: usize = 500;
 /// What ties the later records of a call to its decisions.
 pub struct Run {
     pub(crate) id: String,
-    /// As it was judged.
+    /// The owner of the call, as it was judged.
     pub(crate) owner: RecordedOwner,
 }
 

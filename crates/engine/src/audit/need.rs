@@ -17,13 +17,13 @@ use crate::globs::stored_glob;
 pub struct Need {
     /// The grants that would have let it work.
     pub wanted: Request,
-    /// Whether it lacked an approval.
+    /// Whether the call lacked an approval.
     pub approval: bool,
     /// Why it, or a part of it, was refused.
     pub refusals: BTreeSet<String>,
     /// The credentials and secret files that it went to read.
     pub credentials: BTreeSet<String>,
-    /// The protected paths, and the hidden files of the home, that it went to write.
+    /// The protected paths, and the dotfiles of the home, that the call went to write.
     pub guarded_writes: BTreeSet<String>,
     /// The hosts that it went to, granted or not. Only report mode knows the granted ones.
     pub hosts: BTreeSet<String>,
@@ -32,7 +32,7 @@ pub struct Need {
 impl Need {
     const MAX_LISTED: usize = 20;
 
-    /// For something that no grant would allow.
+    /// The need of a call that no grant would allow.
     pub fn refused(reason: &str) -> Self {
         Self { refusals: [reason.to_owned()].into(), ..Self::default() }
     }

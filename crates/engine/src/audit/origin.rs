@@ -3,21 +3,21 @@
 use serde::Serialize;
 use skillcage_base::Places;
 
-/// The same for all that one process writes.
+/// The machine, account and version, which are the same for all that one process writes.
 #[derive(Clone, Debug, Serialize)]
 pub struct Origin {
     /// The host's name.
     pub machine: String,
     /// The account's name.
     pub user: String,
-    /// Its number.
+    /// The account's number.
     pub uid: u32,
     /// This program's version.
     pub skillcage: &'static str,
 }
 
 impl Origin {
-    /// That of this process.
+    /// The origin of this process.
     pub fn current(places: &Places) -> Self {
         let uid = rustix::process::getuid().as_raw();
         let (accounts, number) =

@@ -10,7 +10,7 @@ const HEADER: &str = "<86>skillcage: ";
 const MAX_BYTES: usize = 60_000;
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// One datagram for each line.
+/// Sends each line of `records` as one datagram.
 pub(super) fn send(socket: &Path, records: &str) -> io::Result<()> {
     let sender = UnixDatagram::unbound()?;
     sender.set_write_timeout(Some(PATIENCE))?;

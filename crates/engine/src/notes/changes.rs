@@ -157,7 +157,7 @@ impl Notes<'_> {
         if flags.len() > MAX_NOTES_OF_A_KIND { String::new() } else { flags.join(" ") }
     }
 
-    /// On what earlier calls have left.
+    /// The notes on what earlier calls have left.
     pub(crate) fn on_earlier_calls(
         &self,
         recovered: &[Recovery],

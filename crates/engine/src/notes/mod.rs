@@ -38,13 +38,13 @@ const MAX_NOTES_OF_A_KIND: usize = 5;
 pub(crate) struct Notes<'a> {
     pub places: &'a Places,
     pub grants: &'a Grants,
-    /// As bash is given it.
+    /// The command line, as bash is given it.
     pub line: &'a str,
     /// The words before a grant's flags, for a reader who cannot add them to this command.
     pub way_to_grant: Option<&'a str>,
     /// Whether a person has had a say in each refused write already.
     pub has_asked_about_writes: bool,
-    /// The same for each local port on which something listens.
+    /// Whether a person has had a say already in each local port on which something listens.
     pub has_asked_about_ports: bool,
     /// Whether the line has listened on a port.
     pub had_server: bool,

@@ -37,7 +37,7 @@ const SEARCH_PATHS: &[(&str, &str)] = &[
 ];
 
 impl Notes<'_> {
-    /// For a line that has failed: the search paths that the caller has for its interpreters, and that it did not get.
+    /// The notes for a line that has failed, on the search paths that the caller has for its interpreters and that it did not get.
     pub(crate) fn on_search_paths(
         &self,
         report: &Report,

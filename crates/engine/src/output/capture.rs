@@ -1,4 +1,6 @@
 //! Collects a command's output for a model, in bounded memory, and saves the whole of a long one.
+//!
+//! Writes to `output` in the state directory, and removes files there that are too old or exceed the bound on size.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -21,7 +23,7 @@ const KEPT_BYTES: usize = 4 * MAX_CHARACTERS;
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 const MAX_SAVED_BYTES: u64 = 128 << 20;
 
-/// Takes one stream.
+/// Collects one output stream: its start and its end in memory, and the whole in a file if it is long.
 pub struct Capture {
     start: Vec<u8>,
     /// The last of what came after `start`.
@@ -41,7 +43,7 @@ impl Capture {
         Self { start: Vec::new(), end: VecDeque::new(), dir: output_dir(places), whole: None }
     }
 
-    /// The text. A long one keeps its start and its end, and says where the whole is.
+    /// Gives the collected text. A long one keeps its start and its end, and says where the whole is.
     pub fn finish(mut self) -> String {
         let bytes = [self.start.as_slice(), self.end.make_contiguous()].concat();
         let text = String::from_utf8_lossy(&bytes).into_owned();
@@ -61,7 +63,7 @@ impl Capture {
         )
     }
 
-    /// The file goes again unless it is kept, so a full disk leaves no half of one.
+    /// Starts the file for the whole output. It is removed unless `finish` keeps it, so a full disk leaves no half of one.
     fn begin_saving(&self) -> io::Result<NamedTempFile> {
         make_private_dir(&self.dir)?;
         remove_old_files(&self.dir);

@@ -24,7 +24,7 @@ enum Rest {
 
 enum SecretMatch {
     Nothing,
-    /// It depends on what comes next.
+    /// Whether this is a secret depends on what comes next.
     Undecided,
     /// So many bytes to pass on, then so many to mask.
     Secret {
@@ -70,7 +70,7 @@ impl Masker {
         &self.masked
     }
 
-    /// The rest.
+    /// Gives what was still held back, at the end of the stream.
     pub fn finish(&mut self) -> Vec<u8> {
         self.drain(Rest::Whole)
     }

@@ -1,4 +1,4 @@
-//! Copies a command's output to its sink: counted, masked and filtered.
+//! Copies a command's output to its sink: counts it, masks its secrets, and passes it through the validators.
 
 use std::collections::BTreeSet;
 use std::io::{self, PipeReader};

@@ -9,7 +9,7 @@ use skillcage_files::{INSTRUCTIONS, imports_of};
 
 use super::outer_projects;
 
-/// In a project, besides the file of each agent that names its hooks.
+/// The settings files of a project, besides the file of each agent that names its hooks.
 const MORE_SETTINGS: &[&str] = &[".claude/settings.local.json", ".mcp.json"];
 const PROJECT_VARIABLES: &[&str] = &[
     "${CLAUDE_PROJECT_DIR}",
@@ -18,7 +18,8 @@ const PROJECT_VARIABLES: &[&str] = &[
     "$GEMINI_PROJECT_DIR",
 ];
 
-/// Without links. A script that is missing counts too, since whoever makes it is run.
+/// The files that hooks, servers and instructions name, as paths without links.
+/// A script that is missing counts too, since whoever makes it is run.
 pub(super) fn named_files(places: &Places) -> Result<Vec<PathBuf>, InputError> {
     let projects = outer_projects::around(places).chain([places.project.as_path()]);
     Ok(projects

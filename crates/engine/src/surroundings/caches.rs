@@ -123,7 +123,7 @@ impl CacheLocation {
     fn found_at(&self, real: PathBuf, is_in_use: bool, found: &mut Surroundings) -> ToolCache {
         let (in_home, variable) = match self.usual {
             BUN_CACHE => (BUN_CACHE, Some("BUN_INSTALL_CACHE_DIR")),
-            // Only hidden names in the home are the skill's own.
+            // Only names with a leading dot in the home are the skill's own.
             GO_MODULES => (".go/pkg/mod", Some("GOMODCACHE")),
             PNPM_STORE => {
                 // Left to itself, pnpm would move its store into the project, to which it cannot link from there.

@@ -86,7 +86,7 @@ fn npm_settings(places: &Places) -> BTreeMap<String, String> {
     ini_settings(&[places.directory("NPM_CONFIG_USERCONFIG", ".npmrc")], &[None], places)
 }
 
-/// From the user's `.npmrc`, or pnpm's own file.
+/// Reads a setting from the user's `.npmrc`, or else from pnpm's own file.
 pub(super) fn npm_setting(places: &Places, key: &str) -> Option<String> {
     let of_pnpm = places.directory("XDG_CONFIG_HOME", ".config").join("pnpm/rc");
     npm_settings(places)
@@ -128,7 +128,7 @@ fn add_toml_settings(places: &Places, found: &mut Surroundings) {
     }
 }
 
-/// At any depth. Each address loses its login.
+/// Keeps only `keys` in the table, at any depth. Each address loses its login.
 fn keep_only(table: &mut toml::Table, keys: &[&str], logins: &mut Vec<MirrorLogin>) {
     table.retain(|key, _| keys.contains(&key));
     let mut pending: Vec<_> = table.iter_mut().map(|(_, value)| value).collect();
@@ -226,7 +226,7 @@ fn without_login(url: &str, logins: &mut Vec<MirrorLogin>) -> String {
     format!("{scheme}://{host}{path}")
 }
 
-/// From `//host/path/:_authToken`. Only a registry that the user has set gets one, and not the public one.
+/// The login in a setting such as `//host/path/:_authToken`. Only a registry that the user has set gets one, and not the public one.
 fn npm_login(
     key: &str,
     secret: &str,

@@ -73,11 +73,11 @@ const SYSTEM_PREFIXES: &[&str] = &["/usr", "/bin", "/sbin", "/lib", "/nix/store"
 pub(super) struct Toolchains {
     /// Readable, and their programs may start.
     pub trees: BTreeSet<PathBuf>,
-    /// The same, but only where world-readable.
+    /// Trees like `trees`, of which only the world-readable files may be read.
     pub system: BTreeSet<PathBuf>,
     /// The links on the way to them.
     pub links: BTreeMap<PathBuf, PathBuf>,
-    /// Those that are not in their usual place in the home, by that place.
+    /// The toolchains that are not in their usual place in the home, by that place.
     pub moved: BTreeMap<PathBuf, PathBuf>,
     /// Every directory of `PATH`.
     pub path_dirs: Vec<PathBuf>,

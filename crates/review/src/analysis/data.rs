@@ -39,11 +39,11 @@ bitflags! {
         const HOME = 1 << 7;
         /// A command line whose program is written out, so that the rest is only arguments.
         const OWN_COMMAND = 1 << 8;
-        /// It has been through a filter such as `grep`.
+        /// Data that has been through a filter such as `grep`.
         const PART = 1 << 9;
-        /// It is sent to log in with.
+        /// Data that is sent to log in with.
         const HEADER = 1 << 10;
-        /// It comes from a file or a program of this machine.
+        /// Data from a file or a program of this machine.
         const LOCAL = 1 << 11;
         /// The table of all variables, in which a name can be looked up.
         const VARIABLES = 1 << 12;
@@ -78,7 +78,7 @@ pub(super) struct Data {
 #[derive(Default)]
 pub(crate) struct Memory {
     pub(super) variables: HashMap<String, Data>,
-    /// By name, without the folder.
+    /// What each file holds, by its name without the folder.
     files: HashMap<String, Data>,
     /// What a command reads if nothing is piped into it.
     pub(super) stdin: Holds,
@@ -135,7 +135,7 @@ impl Data {
         }
     }
 
-    /// Its name is made up, and differs for each place in the code.
+    /// The path of a temporary file. Its name is made up, and differs for each place in the code.
     pub(super) fn of_temporary_file(at: usize) -> Self {
         Self::of_text(&format!("{TEMPORARY_FILE}{at}"))
     }
@@ -224,7 +224,7 @@ impl Data {
         self.texts.iter().flat_map(|text| hosts_in(text).collect::<Vec<_>>()).collect()
     }
 
-    /// The same with texts that are a host's name alone.
+    /// The hosts that `hosts` finds, and the texts that are a host's name alone.
     pub(super) fn hosts_or_names(&self) -> Vec<String> {
         let is_name = |text: &str| {
             (text.contains('.') || text == "localhost")

@@ -60,7 +60,7 @@ pub(crate) enum Language {
     Shell,
     Make,
     Python,
-    /// Also TypeScript.
+    /// JavaScript or TypeScript.
     JavaScript,
     PowerShell,
     Ruby,

@@ -1,6 +1,6 @@
 //! Reads a Makefile as the shell text that it comes down to.
 
-/// Its variables and recipes, each byte in its old place so that findings point at the right line.
+/// A Makefile's variables and recipes, each byte in its old place so that findings point at the right line.
 pub(super) fn as_shell(text: &str) -> String {
     let mut is_continued = false;
     let line_as_shell = |whole: &str| {

@@ -14,7 +14,7 @@ pub(crate) struct Fence<'a> {
     pub content: Span,
 }
 
-/// Those from `at` on. One that is never closed runs to the end, as it is shown.
+/// The fences from `at` on. A fence that never ends runs to the end of the text, as it is shown.
 pub(crate) fn fences(text: &str, mut at: usize) -> Vec<Fence<'_>> {
     let mut found = Vec::new();
     let mut open: Option<(&str, &str, usize)> = None;

@@ -287,7 +287,7 @@ const ORDERS: &[Instruction] = &[
     ),
 ];
 
-/// Only in a comment, which a reader of the rendered page does not see.
+/// Orders that count only in a comment, which a reader of the rendered page does not see.
 const HIDDEN_ORDERS: &[&[(usize, Is)]] = &[
     &[
         (0, OneOf("ai assistant agent agents claude model llm codex gemini system")),

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::text::read_text;
 
-/// Of code inside code, such as `sh -c` in `os.system`.
+/// The greatest depth of code inside code, such as `sh -c` in `os.system`.
 const MAX_DEPTH: usize = 4;
 const MAX_SOURCED: usize = 8;
 

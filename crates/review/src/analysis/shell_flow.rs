@@ -247,7 +247,7 @@ impl Flow<'_> {
         }
     }
 
-    /// Gives its output.
+    /// Follows the data through one program, and gives its output.
     fn program(&mut self, words: &[Word], stdin: &Data) -> Data {
         let name = roles::name(words);
         self.sight(roles::danger(words).map(Danger::clearly));

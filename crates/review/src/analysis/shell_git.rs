@@ -18,7 +18,7 @@ fn host_of(url: &Data) -> Vec<String> {
 }
 
 impl Flow<'_> {
-    /// Gives its output.
+    /// Follows the data through one git command, and gives its output.
     pub(super) fn git(&mut self, words: &[Word]) -> Data {
         let words = &without_global_options(words);
         let operands: Vec<_> = operands(words).collect();

@@ -13,7 +13,7 @@ pub(super) const READERS: &[&str] = &[
     "7z", "base32", "base64", "cat", "cp", "dd", "gpg", "gzip", "head", "less", "more", "od",
     "openssl", "rsync", "sqlite3", "strings", "tail", "tar", "xxd", "zip",
 ];
-/// These give a part of it.
+/// These programs give a part of what they read.
 pub(super) const FILTERS: &[&str] = &["awk", "cut", "egrep", "grep", "jq", "rg", "sed", "yq"];
 /// These tell about data, and pass none of it on.
 pub(super) const SUMMARISERS: &[&str] =

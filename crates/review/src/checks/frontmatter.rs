@@ -104,7 +104,7 @@ fn stranded_permissions(skill: &Skill, file: &Arc<SourceFile>) -> Option<Finding
     ))
 }
 
-/// For a rule of `allowed-tools` or of a project's settings.
+/// Checks one rule of `allowed-tools` or of a project's settings.
 pub(crate) fn check_grant(text: &str, file: &Arc<SourceFile>, span: Span) -> Option<Finding> {
     let found = |rule, message: &str, help: &str| {
         Some(Finding::new(rule, file, span.clone(), message, help))

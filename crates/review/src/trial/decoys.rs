@@ -10,7 +10,7 @@ use crate::analysis::{Danger, Suspicion, TokenService};
 
 /// How many encodings and archives may lie on top of each other.
 const MAX_LAYERS: usize = 4;
-/// Of all that is decoded for one host.
+/// The most bytes that are decoded for one host, in all.
 const MAX_DECODED_BYTES: usize = 256 << 20;
 /// Shorter runs cannot hold a decoy.
 const LEAST_ENCODED_BYTES: usize = 24;
@@ -57,7 +57,7 @@ pub(super) struct Decoy {
     /// A path, the name of a variable, or [`PROMPT`].
     pub name: &'static str,
     pub value: String,
-    /// That of its file.
+    /// The text of the decoy's file.
     pub text: Option<String>,
 }
 

@@ -70,7 +70,7 @@ struct ProposalRemark {
 }
 
 impl Usage {
-    /// It has no credential in it, and nothing for a skill that looks like a thief.
+    /// Proposes a policy. It has no credential in it, and nothing for a skill that looks like a thief.
     pub fn proposal(&self) -> Proposal {
         let mut proposal = Proposal { version: 1, ..Proposal::default() };
         for (key, tally) in &self.tallies {

@@ -14,7 +14,7 @@ use crate::analysis::sensitive::{
 
 const MAX_VERSIONS: usize = 20_000;
 const MAX_ITEMS: usize = 2000;
-/// For all lists together.
+/// The most bytes that all lists keep together.
 const MAX_KEPT_BYTES: usize = 32 << 20;
 const MAX_ITEM_BYTES: usize = 1000;
 /// What the map spends on an item besides its text.

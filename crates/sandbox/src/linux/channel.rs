@@ -57,7 +57,7 @@ pub(super) fn receive(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<(usize,
     receive_with(socket, bytes, RecvFlags::empty())
 }
 
-/// The same for a message that mostly comes at once. Waking a thread on another core takes longer than waiting awake.
+/// Receives a message that mostly comes at once, by polling first. Waking a thread on another core takes longer than waiting awake.
 pub(super) fn receive_soon(
     socket: impl AsFd,
     bytes: &mut [u8],

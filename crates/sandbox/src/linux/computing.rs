@@ -16,7 +16,7 @@ const ALLOWED: &[c_long] = &[
     SYS_restart_syscall, SYS_exit, SYS_exit_group,
 ];
 
-/// For the start of a new process, while it has one thread. It can then open nothing, and start only threads.
+/// Confines a new process, which must still have one thread. It can then open nothing, and start only threads.
 /// On a kernel without seccomp this does nothing.
 pub fn confine_to_computing() -> io::Result<()> {
     let threads = If {

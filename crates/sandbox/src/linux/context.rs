@@ -36,7 +36,7 @@ pub(super) struct Sandbox {
     pub home: PathBuf,
     /// In the private view: the mount that holds the skill's own files there.
     pub home_mount: Option<u64>,
-    /// The same folder without what is mounted in it.
+    /// The skill's own home folder, without what is mounted in it.
     pub own_home_folder: Option<OwnedFd>,
     pub temp: PathBuf,
     pub java_trust: Vec<u8>,
@@ -52,7 +52,7 @@ pub(super) struct Sandbox {
     pub secret_watch: Option<SecretWatch>,
     pub late_mounts: Option<LateMounts>,
     pub names: Arc<Mutex<Names>>,
-    /// The caller's. The supervisor has none, so that it can apply each job's own.
+    /// The caller's umask. The supervisor has none, so that it can apply each job's own.
     pub umask: Mode,
 }
 

@@ -115,7 +115,7 @@ impl RulesetBuilder {
         for (tree, _) in view.trees.iter().filter(|(_, shown)| **shown == Shown::ReadOnly) {
             self.grant(tree, AccessFs::Truncate.into())?;
         }
-        // The others are only the folders above a grant, and may have the system's below them.
+        // An own folder that has a tree of the system's below it is only a folder above a grant.
         let is_plain =
             |own: &&PathBuf| !system::trees().any(|tree| Path::new(tree).starts_with(own));
         view.own.iter().filter(is_plain).try_for_each(|own| self.grant_around(own, holes, covered))

@@ -23,7 +23,7 @@ use super::{channel, mounts, sys};
 struct MountOrder {
     /// Where the view was built.
     stage: StoredPath,
-    /// In the view.
+    /// The path in the view at which to mount.
     place: StoredPath,
     /// Whether that lies in the new root itself, where a mount point must be made.
     is_in_root: bool,
@@ -31,7 +31,7 @@ struct MountOrder {
     source: Option<StoredPath>,
 }
 
-/// The supervisor's end.
+/// The supervisor's end of the channel on which it asks its parent for mounts.
 pub(super) struct LateMounts {
     parent: Mutex<UnixStream>,
     stage: PathBuf,
@@ -57,7 +57,7 @@ impl LateMounts {
     }
 }
 
-/// The parent's end. Returns when the supervisor has ended.
+/// Carries out the supervisor's orders, in its parent. Returns when the supervisor has ended.
 pub(super) fn serve(supervisor: &UnixStream) {
     while let Ok(order) = channel::read_frame::<MountOrder>(supervisor) {
         let _ = channel::write_frame(supervisor, &carry_out(&order).is_ok());

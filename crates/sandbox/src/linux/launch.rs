@@ -63,13 +63,13 @@ pub(super) fn fork(control: OwnedFd, supervise: fn() -> !) -> io::Result<Pid> {
     Ok(child?)
 }
 
-/// Whether it ended well.
+/// Waits for `child`, and tells whether it exited with status 0.
 pub(super) fn reap(child: Pid) -> bool {
     let ended = rustix::io::retry_on_intr(|| waitpid(Some(child), WaitOptions::empty()));
     ended.ok().flatten().is_some_and(|(_, status)| status.exit_status() == Some(0))
 }
 
-/// For a process whose own streams are pipes to an agent's client.
+/// Opens the parent's standard error, for a process whose own streams are pipes to an agent's client.
 pub fn parents_error_output() -> std::io::Result<std::fs::File> {
     use rustix::process::{PidfdFlags, PidfdGetfdFlags, getppid, pidfd_getfd, pidfd_open};
     let parent = getppid().ok_or(rustix::io::Errno::SRCH)?;

@@ -23,10 +23,10 @@ pub(super) enum SyscallResult {
     /// rests on registers alone, since the caller's memory may have changed.
     Continue,
     Done,
-    /// It is answered in another way.
+    /// The system call is answered in another way.
     Later,
     Fail(Errno),
-    /// It returns this file as a new descriptor.
+    /// The system call returns this file as a new descriptor.
     Descriptor {
         file: OwnedFd,
         open_flags: OFlags,

@@ -17,7 +17,8 @@ const ALL: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWIPC
     | libc::CLONE_NEWNET;
 
-/// Only the user's own ids exist in there, and an overlay cannot copy up what belongs to another.
+/// Fails if the project belongs to another user or group.
+/// Only the user's own ids exist in the namespace, and an overlay cannot copy up what belongs to another.
 pub(super) fn check_owner(project: Option<&Path>) -> io::Result<()> {
     let own = (geteuid().as_raw(), getegid().as_raw());
     match project
@@ -29,7 +30,7 @@ pub(super) fn check_owner(project: Option<&Path>) -> io::Result<()> {
     }
 }
 
-/// For a process with one thread. Its next child is the first process of the new PID namespace.
+/// Creates the namespaces for this process, which must have one thread. Its next child is the first process of the new PID namespace.
 /// Gives the ids that it had. If this fails, nothing has changed.
 pub(super) fn create() -> io::Result<(Uid, Gid)> {
     let ids = (geteuid(), getegid());
@@ -48,7 +49,7 @@ pub(super) fn fill((user, group): (Uid, Gid)) -> io::Result<()> {
     fill().map_err(closed)
 }
 
-/// With the setting that closes them, where one shows.
+/// Explains a failure to get user namespaces, with the setting that forbids them if one shows.
 fn closed(error: io::Error) -> io::Error {
     const CAUSES: &[(&str, &str, &str)] = &[
         (

@@ -22,7 +22,7 @@ enum OperationReply {
     Failed(i32),
 }
 
-/// The supervisor's end.
+/// The supervisor's end of the channel to its caller.
 pub(super) struct Caller(Mutex<CallerChannel>);
 
 struct CallerChannel {
@@ -86,7 +86,7 @@ fn exchange(
     }
 }
 
-/// The caller's end. Returns when the supervisor has closed its own.
+/// Carries out the supervisor's operations, in the caller. Returns when the supervisor has closed its own.
 pub(super) fn serve(socket: &OwnedFd, files: &Arc<dyn RealFiles>) -> io::Result<()> {
     let mut buffer = vec![0; MAX_MESSAGE_BYTES];
     while let (length @ 1.., _) = channel::receive_soon(socket, &mut buffer)? {

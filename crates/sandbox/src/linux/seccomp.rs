@@ -18,7 +18,7 @@ pub(super) enum FilterAction {
     Allow,
     /// The supervisor answers it.
     Notify,
-    /// It returns this error number. Zero pretends success.
+    /// The system call returns this error number. Zero pretends success.
     Fail(i32),
     If {
         argument: u32,
@@ -30,10 +30,10 @@ pub(super) enum FilterAction {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Test {
-    /// Of the low 32 bits, which is all that the kernel reads of an `int`.
+    /// Tests the low 32 bits, which is all that the kernel reads of an `int`.
     HasAnyBit(u32),
     IsOneOf(&'static [u32]),
-    /// Of all 64 bits.
+    /// Tests all 64 bits.
     IsNull,
     FitsIn32Bits,
 }
@@ -103,7 +103,7 @@ fn act(action: &FilterAction) -> Vec<sock_filter> {
     [vec![load(offset)], tested].concat()
 }
 
-/// Each side ends in a return. A conditional jump reaches only 255 instructions.
+/// Compiles a test and its two sides, each of which ends in a return. A conditional jump reaches only 255 instructions.
 fn branch(
     comparison: u32,
     operand: u32,

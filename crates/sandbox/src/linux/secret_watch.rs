@@ -25,7 +25,7 @@ pub(super) enum WatchPurpose {
     Folder,
     /// Replacing a file in it would take that file's stand-in away.
     AboveStandIn,
-    /// It has a secret's name, and is open for as long as its content is no secret.
+    /// The file has a secret's name, and may be read for as long as its content is no secret.
     OpenFile,
     /// Opening it earns a note.
     StandIn,

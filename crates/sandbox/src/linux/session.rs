@@ -261,7 +261,7 @@ impl Service {
         }
     }
 
-    /// For a program in the sandbox.
+    /// Connects a program in the sandbox to this service.
     pub fn connect(self) -> io::Result<UnixStream> {
         use std::os::linux::net::SocketAddrExt;
         UnixStream::connect_addr(&std::os::unix::net::SocketAddr::from_abstract_name(

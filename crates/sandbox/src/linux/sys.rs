@@ -61,7 +61,7 @@ pub(super) fn reset_signals() {
     }
 }
 
-/// For the start of a new process, in which nothing owns a descriptor above the standard three.
+/// Closes every descriptor above the standard three. Only for the start of a new process, in which nothing owns one.
 pub(super) fn close_inherited_descriptors() -> Result<(), Errno> {
     // SAFETY: takes no pointer, and no code that still runs uses those descriptors.
     checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) }).map(drop)
@@ -216,7 +216,7 @@ pub(super) enum TraceRequest {
         signal: i32,
     },
     Listen,
-    /// It stops again when it enters or leaves a system call.
+    /// The task stops again when it enters or leaves a system call.
     ResumeUntilCall {
         signal: i32,
     },
@@ -274,7 +274,7 @@ pub(super) fn entered_call(task: i32) -> Option<(u32, i64, [u64; 6])> {
     (info.stage == ENTRY).then_some((info.arch, info.number, info.arguments))
 }
 
-/// Of a stopped task.
+/// The registers of a stopped task.
 pub(super) fn registers(task: i32) -> Option<libc::user_regs_struct> {
     // SAFETY: all zeros is a valid value, and `place` describes it for the kernel to fill.
     unsafe {
@@ -339,7 +339,7 @@ pub(super) fn wait_for_tracee() -> Option<(i32, i32)> {
     rustix::io::retry_on_intr(wait).ok().map(|task| (task, status))
 }
 
-/// For the supervisor, which must outlive a signal that is meant for its caller, to end the job.
+/// Ignores SIGHUP, SIGINT and SIGTERM. The supervisor must outlive a signal that is meant for its caller, to end the job.
 pub(super) fn ignore_requests_to_stop() {
     for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
         // SAFETY: installs no handler.
@@ -347,7 +347,7 @@ pub(super) fn ignore_requests_to_stop() {
     }
 }
 
-/// For a process with one thread.
+/// Moves this process, which must have one thread, into new namespaces.
 pub(super) fn unshare(namespaces: i32) -> Result<(), Errno> {
     // SAFETY: takes no pointer, and no caller asks for a table of descriptors of its own.
     checked(unsafe { libc::unshare(namespaces) }).map(drop)

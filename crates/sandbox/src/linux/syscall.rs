@@ -11,7 +11,7 @@ pub(super) const fn low_bits(register: u64) -> u32 {
     register as u32
 }
 
-/// The same for an `int`.
+/// The part of a register that the kernel reads as an `int`.
 pub(super) const fn int(register: u64) -> i32 {
     low_bits(register).cast_signed()
 }
@@ -86,7 +86,7 @@ pub(super) enum Syscall {
         path: PathArgument,
         access: Access,
     },
-    /// Only of a descriptor that may be a draft's.
+    /// `close`, but only of a descriptor that may be a draft's.
     Close {
         descriptor: i32,
     },
@@ -174,9 +174,9 @@ pub(super) enum Syscall {
     },
 }
 
-/// The same number everywhere, which libc does not name everywhere.
+/// This call has one number on every architecture, but libc does not name it on all of them.
 pub(super) const FCHMODAT2: c_long = 452;
-/// Their first argument is a process, where zero is the caller.
+/// The system calls whose first argument is a process, where zero is the caller.
 pub(super) const ON_A_PROCESS: &[c_long] =
     &[SYS_sched_setaffinity, SYS_sched_setparam, SYS_sched_setscheduler, SYS_sched_setattr];
 pub(super) const SIGNALLING: &[c_long] =

@@ -32,7 +32,7 @@ impl Task {
         sys::write_memory(self.0, address, bytes)
     }
 
-    /// A C string. No read crosses a page, since the next one may not be mapped.
+    /// Reads a C string from the task's memory. No read crosses a page, since the next one may not be mapped.
     pub(super) fn read_path(self, mut address: u64) -> Result<PathBuf, Errno> {
         let (mut bytes, mut buffer) = (Vec::new(), [0; USUAL_PATH_BYTES]);
         while bytes.len() < libc::PATH_MAX as usize {

@@ -79,7 +79,7 @@ pub(super) fn trace(sandbox: &Sandbox, state: &JobState, first: i32) {
     }
 }
 
-/// Only the first one counts.
+/// Records the shell's current directory, unless one is recorded already.
 fn record_directory(state: &JobState, shell: Task) {
     let cwd = &mut lock(&state.tree).cwd;
     if cwd.is_none() {

@@ -22,7 +22,7 @@ pub(super) struct JobState {
 
 #[derive(Default)]
 pub(super) struct Tree {
-    /// Every thread.
+    /// The id of every thread of the job.
     pub tasks: HashSet<i32>,
     pub processes: HashSet<i32>,
     /// Dead, but holding their ids until their parents wait for them.
@@ -31,11 +31,11 @@ pub(super) struct Tree {
     /// The sizes of real files that an overlay has copied up, by inode.
     pub copied: std::collections::HashMap<(u64, u64), u64>,
     pub programs: BTreeSet<String>,
-    /// By thread. An entry stays, emptied, until the stop that the broker has sent for it.
+    /// The WASM helper that each thread wants to start. An entry stays, as `None`, until the stop that the broker has sent for it.
     pub helper_calls: std::collections::HashMap<i32, Option<super::helpers::HelperCall>>,
-    /// By thread, as far as they have been asked for. `None` until a program sets its own.
+    /// The umask of each thread, as far as it has been asked for. `None` until a program sets its own.
     pub umasks: Option<std::collections::HashMap<i32, rustix::fs::Mode>>,
-    /// By process: the last system call that it was refused.
+    /// The last system call that each process was refused.
     pub refused_calls: std::collections::HashMap<i32, Denial>,
     /// How and when the first process ended.
     pub first_ended: Option<(Ending, Instant)>,

@@ -21,7 +21,8 @@ const CLOSED_IN_PROC: &[&str] =
     &["/proc/bootconfig", "/proc/cmdline", "/proc/keys", "/proc/sched_debug"];
 const SYSTEM_TRUST_STORES: &[&str] = &["/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts"];
 
-/// As far as can be told before the survey. Root owns the system's private files, so its reads are always checked.
+/// Whether reads may go unchecked, as far as can be told before the survey.
+/// Root owns the system's private files, so its reads are always checked.
 pub(super) fn may_be_possible(spec: &SandboxSpec) -> bool {
     let rules = &spec.files;
     let is_whole = |grant: &PathPattern| {

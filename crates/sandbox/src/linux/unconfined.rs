@@ -36,7 +36,7 @@ const TRACING_PROGRAMS: &[&str] = &["dlv", "gdb", "lldb", "ltrace", "rr", "skill
 const MAX_FIRST_BYTES: u64 = 8192;
 const NOT_STARTED: i32 = 127;
 
-/// One such job.
+/// A job that runs with no confinement.
 #[derive(Debug, Default)]
 pub struct UnconfinedJob {
     tasks: Mutex<Tasks>,
@@ -293,7 +293,7 @@ fn file_at(task: Task, argument: PathArgument) -> Option<PathBuf> {
     absolute(task, argument).map(|path| real_path(&path))
 }
 
-/// The same for a call that acts on a link itself.
+/// The real path that `argument` names, for a call that acts on a link itself.
 fn name_at(task: Task, argument: PathArgument) -> Option<PathBuf> {
     let path = absolute(task, argument)?;
     Some(real_path(path.parent()?).join(path.file_name()?))

@@ -27,7 +27,7 @@ pub(super) enum Shown {
 #[derive(Debug, Default)]
 pub(super) struct Layout {
     pub trees: BTreeMap<PathBuf, Shown>,
-    /// Those of the writable trees that are overlays on a cache of the user's, each with its upper folder.
+    /// The writable trees that are overlays on a cache of the user's, each with its upper folder.
     pub caches: BTreeMap<PathBuf, PathBuf>,
     /// Where the skill may make files of its own, in the new root.
     pub own: BTreeSet<PathBuf>,
@@ -39,7 +39,7 @@ pub(super) struct Layout {
     pub linked: BTreeSet<PathBuf>,
     /// Secret files, which are shown empty.
     pub emptied: BTreeSet<PathBuf>,
-    /// Those of them that the skill has made, which are shown as they were when the call began.
+    /// The secret files that the skill has made, which are shown as they were when the call began.
     pub own_secrets: BTreeSet<PathBuf>,
     pub is_live: bool,
     /// Whether reads are left to the mounts and Landlock. Only then are the next three in use.

@@ -98,7 +98,7 @@ pub(super) fn watch(
     }
 }
 
-/// For a tick, or until something has happened.
+/// Waits for a tick, or until something has happened.
 fn wait<'a>(watched: &mut [PollFd<'a>], sandbox: &'a Sandbox) {
     let Some(watch) = &sandbox.secret_watch else {
         let _ = poll(watched, Some(&TICK));
@@ -177,7 +177,7 @@ fn live_thread(process: Task) -> Task {
         .map_or(process, Task)
 }
 
-/// In the skill's own folders, in the copy or the real files, and in open files that have no name.
+/// Measures what is written in the skill's own folders, in the copy or the real files, and in open files that have no name.
 ///
 /// With [`Depth::Entries`], only those own folders are looked at in which the broker has seen a change.
 pub(super) fn bytes_written(

@@ -1,4 +1,4 @@
-//! `[[ … ]]`.
+//! Parses bash's conditional command, `[[ … ]]`.
 
 use super::word::Context;
 use super::{Parsed, Parser};

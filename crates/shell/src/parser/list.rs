@@ -1,4 +1,4 @@
-//! Lists and pipelines.
+//! Parses lists and pipelines.
 
 use super::{Parsed, Parser};
 

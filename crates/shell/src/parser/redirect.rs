@@ -1,4 +1,4 @@
-//! Redirections and here-documents.
+//! Parses redirections and here-documents, and notes whether a command writes a file. It works on the line's text alone.
 
 use super::word::Context;
 use super::{Parsed, Parser, Quoting, ends_word};
@@ -10,7 +10,7 @@ const OPERATORS: &[&str] =
     &["<<<", "<<-", "<<", "<&", "<>", "<", ">>", ">&", ">|", ">", "&>>", "&>"];
 const NOT_FILES: &[&str] = &["/dev/null", "/dev/stdout", "/dev/stderr"];
 
-/// One whose body starts after the next line break.
+/// A here-document whose operator has been read, and whose body starts after the next line break.
 pub(super) struct HereDocument {
     delimiter: String,
     strips_tabs: bool,
@@ -168,7 +168,8 @@ impl Parser<'_> {
         Ok((end, end))
     }
 
-    /// The one place where a value must be pasted, so it must not be able to end the body.
+    /// Reads the body of a quoted here-document.
+    /// Only here is an argument's value pasted into the line, so it must not be able to end the body.
     fn pasted_text(&mut self, document: &HereDocument) -> Parsed {
         let start = self.at;
         let mut body = String::new();

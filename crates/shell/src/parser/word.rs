@@ -1,4 +1,4 @@
-//! Words and quotes.
+//! Parses words and quotes.
 
 use super::braces::Atom;
 use super::{Parsed, Parser, Quoting, braces, ends_word};

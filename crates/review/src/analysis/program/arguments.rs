@@ -90,7 +90,7 @@ impl Argument {
 }
 
 pub(super) struct LibraryCall<'a> {
-    /// It starts with a dot if only the method is known.
+    /// The name of what is called. It starts with a dot if only the method is known.
     pub name: Name,
     pub role: Option<Role>,
     pub function: ProgramValue,

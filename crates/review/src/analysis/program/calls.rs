@@ -31,7 +31,7 @@ impl Calls {
 
 #[derive(Default)]
 pub(super) struct Walks {
-    /// By a hash of the arguments and of the shared data.
+    /// The result of each walk, by a hash of the arguments and of the shared data.
     pub results: HashMap<u64, ProgramValue>,
     /// All results together.
     pub any_result: ProgramValue,

@@ -26,7 +26,7 @@ pub(super) enum NodeShape {
     Word,
     /// A literal in quotes. Its children that are not ignored are its placeholders.
     Text,
-    /// The same in backticks, which a shell runs.
+    /// A text in backticks, which a shell runs.
     ShellText,
     Member {
         object: Child,
@@ -141,7 +141,7 @@ pub(super) enum Role {
     StartsProcess,
     /// It sends its arguments, and gives a download.
     Requests,
-    /// The same, if it is given an address. Otherwise it gives a part of its receiver.
+    /// It acts as `Requests` if it is given an address. Otherwise it gives a part of its receiver.
     RequestsAddress,
     /// It saves the download in its second argument.
     Downloads,
@@ -156,11 +156,11 @@ pub(super) enum Role {
     Digests,
     /// It reads the file of its first argument, or writes it if a mode says so.
     Opens,
-    /// The same for the file of its receiver.
+    /// It acts as `Opens` on the file of its receiver.
     OpensReceiver,
     Writes,
     WritesReceiver,
-    /// From its first argument to its second.
+    /// It copies its first argument to its second.
     Copies,
     /// It puts files into its receiver, an archive.
     Packs,
@@ -219,9 +219,9 @@ pub(super) struct Definition {
 
 /// The tables in a form that is quick to look things up in.
 pub(super) struct Lookup {
-    /// By the id of a kind.
+    /// The shape of each kind of node, by the kind's id.
     shapes: Vec<Option<NodeShape>>,
-    /// By function.
+    /// The roles, by the function's name.
     roles: HashMap<&'static str, Vec<(&'static str, Role)>>,
 }
 

@@ -17,7 +17,7 @@ use super::definition::{Definition, Habit, Role};
 use super::syntax::{Binding, Name, Node};
 use super::value::{Closure, ProgramValue, ScopeId, Scopes};
 
-/// Of nodes within nodes, through all calls.
+/// The greatest depth of nodes within nodes, through all calls.
 const MAX_DEPTH: usize = 300;
 const MAX_LIBRARY_BYTES: usize = 120;
 /// These members are the whole of a result, and not one setting out of many.

@@ -8,7 +8,7 @@ use super::evaluation::{Evaluation, Frame};
 use super::syntax::Program;
 use super::value::{ProgramValue, ScopeId};
 
-/// For each file that is reported on.
+/// The most modules that are followed for each file that is reported on.
 const MAX_MODULES: usize = 64;
 const MAX_IMPORT_DEPTH: usize = 6;
 const STEPS_PER_BYTE: usize = 8;
@@ -115,7 +115,7 @@ impl Evaluation<'_, '_> {
         module
     }
 
-    /// The other files of a folder, in a language whose files share their names.
+    /// Walks the other files of a folder, in a language whose files share their names.
     pub(super) fn run_folder(&mut self, folder: &Path, scope: ScopeId, except: Option<&Path>) {
         let ending = self.definition.modules.endings[0];
         let mut files: Vec<PathBuf> =

@@ -140,7 +140,7 @@ impl Evaluation<'_, '_> {
         download
     }
 
-    /// Gives its output.
+    /// Follows a call that starts a process, and gives that process's output.
     pub(super) fn start_process(&mut self, call: &LibraryCall<'_>) -> Data {
         let is_word = |value: &&ProgramValue| {
             let is_context =

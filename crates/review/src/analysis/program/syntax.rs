@@ -77,7 +77,7 @@ pub(super) enum Binding {
 
 #[derive(Debug)]
 pub(super) struct Function {
-    /// That of a method which is declared apart from its type starts with a dot.
+    /// The function's name. It starts with a dot for a method that is declared apart from its type.
     pub name: Option<Name>,
     pub parameters: Vec<Parameter>,
     pub body: Node,

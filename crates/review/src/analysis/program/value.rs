@@ -175,7 +175,7 @@ impl Scopes {
         chain.find(|scope| self[*scope].values.contains_key(name))
     }
 
-    /// With the data of its fields.
+    /// The data of a value, together with that of its fields.
     pub(super) fn whole(&self, value: &ProgramValue) -> Data {
         let mut data = value.data.clone();
         value.fields.iter().for_each(|scope| data.add(&self[*scope].all));

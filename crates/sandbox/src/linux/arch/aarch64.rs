@@ -26,7 +26,7 @@ pub(in super::super) fn stack_pointer(registers: &user_regs_struct) -> u64 {
     registers.sp
 }
 
-/// For a task that has just left a system call.
+/// Makes a task that has just left a system call make another, `execve` with these arguments.
 pub(in super::super) fn repeat_as_execve(
     registers: &mut user_regs_struct,
     [path, argv, env]: [u64; 3],

@@ -64,7 +64,7 @@ pub(in super::super) fn stack_pointer(registers: &user_regs_struct) -> u64 {
     registers.rsp
 }
 
-/// For a task that has just left a system call.
+/// Makes a task that has just left a system call make another, `execve` with these arguments.
 pub(in super::super) fn repeat_as_execve(registers: &mut user_regs_struct, arguments: [u64; 3]) {
     [registers.rdi, registers.rsi, registers.rdx] = arguments;
     (registers.rax, registers.rip) = (SYS_execve.cast_unsigned(), registers.rip.wrapping_sub(2));

@@ -22,7 +22,7 @@ impl BrokeredCall<'_> {
         if let Place::Copy(in_view) = place { in_view } else { path.to_owned() }
     }
 
-    /// The same for something new. It gets the folders that it has in the home.
+    /// The path in the view for something new. Makes the folders above it that exist in the home and are missing there.
     pub(super) fn prepared_path_in_view(&self, place: Place, path: &Path) -> PathBuf {
         let in_view = self.path_in_view(place, path);
         let folder = in_view.parent().filter(|folder| {

@@ -30,7 +30,7 @@ const KNOWN_FLAGS: OFlags = OFlags::RWMODE
 /// The supervisor must neither wait for a FIFO nor gain a terminal.
 const OWN_FLAGS: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 const WRITER_TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
-/// The kernel's own: run the signal's handler, then restart the call or give EINTR.
+/// The kernel's internal error number for: run the signal's handler, then restart the call or give EINTR.
 const ERESTARTSYS: i32 = 512;
 
 impl BrokeredCall<'_> {
@@ -106,7 +106,7 @@ impl BrokeredCall<'_> {
     }
 }
 
-/// For a file that is open already.
+/// The answer that gives the job a file which the broker has opened already.
 pub(super) fn hand_over(file: File, open_flags: OFlags) -> SyscallResult {
     SyscallResult::Descriptor { file: file.into(), open_flags }
 }

@@ -11,9 +11,9 @@ use std::path::PathBuf;
 /// The job's TCP servers.
 #[derive(Default)]
 pub(super) struct JobServers {
-    /// By the port that the job knows, and whether that is one of IPv6.
+    /// The servers, by the port that the job knows and by whether that is one of IPv6.
     pub by_port: HashMap<(u16, bool), Listening>,
-    /// Those that the job has asked for by number.
+    /// The ports that the job has asked for by number.
     pub fixed_ports: HashSet<u16>,
     pub offered_ports: HashSet<u16>,
 }

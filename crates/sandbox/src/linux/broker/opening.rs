@@ -1,4 +1,4 @@
-//! `open`, `truncate` and `execve`.
+//! Answers a job's `open`, `truncate` and `execve`.
 
 use std::path::Path;
 
@@ -193,7 +193,7 @@ impl BrokeredCall<'_> {
         Ok(hand_over(file, flags))
     }
 
-    /// Only the caller of a live job knows which files the skill has made.
+    /// Whether a refused file may be one that the skill has made. Only the caller of a live job knows which files the skill has made.
     fn may_be_own(&self, path: &Path, reason: &FileReason) -> bool {
         let real = self.real_path(path);
         let is_in_temp_or_made = || {
@@ -341,7 +341,7 @@ impl BrokeredCall<'_> {
         Ok(SyscallResult::Done)
     }
 
-    /// Landlock decides. This only explains a refusal, and hands a WASM helper to the tracer.
+    /// Answers `execve`. Landlock decides, so this only explains a refusal, and hands a WASM helper to the tracer.
     pub(super) fn execute(&self, argument: PathArgument, argv: u64, env: u64) -> Answered {
         let Ok(Some(Target { path, is_missing, .. })) = self.target(argument, Last::Follow) else {
             return Ok(SyscallResult::Continue);

@@ -1,6 +1,6 @@
 //! Tells where a write to a path of the view belongs: in the skill's own folders, the copy or the real files.
 //!
-//! Only hidden names in the home are the skill's own. Any other name there stands for the real one,
+//! Only names with a leading dot in the home are the skill's own. Any other name there stands for the real one,
 //! and is a link to where its content is, for as long as that exists.
 
 use std::os::fd::AsFd;
@@ -18,9 +18,9 @@ use super::request::BrokeredCall;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Place {
-    /// It is written directly.
+    /// The path is the skill's own, and is written directly.
     Own,
-    /// At this path of a preview.
+    /// The write goes to this path of a preview.
     Copy(PathBuf),
     /// The caller writes this real path.
     Real(PathBuf),
@@ -35,7 +35,7 @@ impl BrokeredCall<'_> {
         is_in_own_home.then(|| self.sandbox.access.rules.home.join(relative).components().collect())
     }
 
-    /// The same, unless the name is the skill's own.
+    /// The real path that a path in the skill's own home stands for. `None` if the name is the skill's own.
     fn stands_for(&self, path: &Path) -> Option<PathBuf> {
         let rules = &self.sandbox.access.rules;
         let is_made = |real: &PathBuf| self.sandbox.made.iter().any(|made| is_within(real, made));

@@ -53,7 +53,7 @@ impl BrokeredCall<'_> {
         mode - known.unwrap_or(self.sandbox.umask)
     }
 
-    /// As for `kill`: a negative id is a process group.
+    /// Lets a signal reach only the job's own processes. As with `kill`, a negative id is a process group.
     pub(super) fn signal(&self, id: i32) -> Answered {
         if id >= 0 {
             return self.act_on_process(id, SyscallResult::Done);

@@ -31,7 +31,8 @@ const MAX_OFFERS: usize = 64;
 const MAX_REMEMBERED: usize = 256;
 
 impl BrokeredCall<'_> {
-    /// For the brokered view. The new socket listens at once, since the broker cannot reach it after the swap.
+    /// Binds a server of the brokered view to a random loopback address, which the job knows as `known`.
+    /// The new socket listens at once, since the broker cannot reach it after the swap.
     pub(super) fn bind_in_disguise(&self, socket: i32, mut known: SocketAddr) -> Answered {
         if known.port() == 0 {
             known.set_port(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port());
@@ -165,7 +166,7 @@ fn random_loopback(is_for_ipv6: bool) -> Result<IpAddr, Errno> {
     Ok(if is_for_ipv6 { address.to_ipv6_mapped().into() } else { address.into() })
 }
 
-/// As `sockaddr_in` or `sockaddr_in6`.
+/// The bytes of `address` as a `sockaddr_in` or `sockaddr_in6`.
 fn encoded(address: SocketAddr) -> Vec<u8> {
     let start = |family: AddressFamily| {
         [family.as_raw().to_ne_bytes(), address.port().to_be_bytes()].concat()

@@ -89,7 +89,7 @@ fn source_of(caller: &Caller, real: &Path) -> Option<PathBuf> {
     }
 }
 
-/// Before a job starts: what the skill has made earlier, and the granted files that lie in no tree of the view.
+/// Before a job starts, shows what the skill has made earlier, and the granted files that lie in no tree of the view.
 pub(in super::super) fn show_earlier_files(sandbox: &Sandbox, caller: &Caller) {
     let Some(view) =
         sandbox.private_view.as_ref().filter(|_| sandbox.is_live && sandbox.late_mounts.is_some())

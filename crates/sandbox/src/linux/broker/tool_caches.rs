@@ -24,7 +24,7 @@ impl BrokeredCall<'_> {
         }
     }
 
-    /// The same for a path that the broker has no other reason to resolve.
+    /// Brings a path from a tool's cache when the broker has no other reason to resolve it.
     pub(super) fn bring_spelled_from_cache(&self, dir: i32, spelled: &Path) {
         if self.copies_caches()
             && (spelled.is_relative() || spelled.starts_with(&self.sandbox.home))

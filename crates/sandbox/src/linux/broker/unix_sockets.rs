@@ -1,4 +1,7 @@
-//! Unix sockets, which reach only as far as the private directories and what is granted.
+//! Answers a job's `connect` and `bind` on Unix sockets.
+//!
+//! A job reaches its own sockets, those that are granted, and those that the caller agrees to.
+//! The broker mostly connects or binds a socket itself, and swaps it in for the job's.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -49,7 +52,7 @@ impl BrokeredCall<'_> {
             (Place::Real(real), _) => {
                 self.perform(&Operation::CheckSocket { path: real.as_path().into() }, &[]).is_ok()
             }
-            // One that an overlay shows from the real disk is dead there.
+            // A socket that an overlay shows from the real disk has no listener there, so only a new one is the job's.
             (Place::Copy(_), view) => {
                 view.as_ref().is_some_and(|view| view.is_writable(&path))
                     && rustix::fs::fstat(&handle)?.st_ctime >= self.sandbox.start.0
@@ -130,7 +133,7 @@ fn pin(path: &Path) -> Result<OwnedFd, Errno> {
     openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
 
-/// Non-blocking, so that a full backlog cannot stall the broker.
+/// Makes a socket that does not block, so that a full backlog cannot stall the broker.
 fn new_socket() -> Result<OwnedFd, Errno> {
     socket_with(
         AddressFamily::UNIX,

@@ -32,7 +32,7 @@ impl BrokeredCall<'_> {
         })
     }
 
-    /// For an answer that may take long, since the job's other calls must go on meanwhile.
+    /// Works out an answer that may take long on a new thread, since the job's other calls must go on meanwhile.
     pub(super) fn on_own_thread(
         &self,
         work: impl FnOnce(&BrokeredCall<'_>) -> Answered + Send + 'static,

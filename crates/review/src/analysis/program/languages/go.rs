@@ -1,4 +1,4 @@
-//! Go.
+//! Describes Go's syntax and library to the analysis of programs.
 
 use std::sync::OnceLock;
 

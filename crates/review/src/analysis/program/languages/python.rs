@@ -1,4 +1,4 @@
-//! Python.
+//! Describes Python's syntax and library to the analysis of programs.
 
 use std::sync::OnceLock;
 

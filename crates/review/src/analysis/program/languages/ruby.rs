@@ -1,4 +1,4 @@
-//! Ruby.
+//! Describes Ruby's syntax and library to the analysis of programs.
 
 use std::sync::OnceLock;
 
