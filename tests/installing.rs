@@ -43,6 +43,16 @@ fn uninstalling_gives_back_the_same_bytes() {
 }
 
 #[test]
+fn uninstalling_takes_the_alias_away() {
+    let world = World::new();
+    install(&world, "2.2.0", &[]).exits(0);
+    world.write("~/dots/bashrc", "before\n\nalias claude='skillcage claude'\nafter\n");
+    world.link("~/.bashrc", "dots/bashrc");
+    install(&world, "", &["--uninstall"]).exits(0).says(".bashrc");
+    assert_eq!(world.read("~/dots/bashrc"), "before\nafter\n");
+}
+
+#[test]
 fn uninstalling_keeps_later_edits() {
     let world = World::new();
     install(&world, "2.2.0", &[]).exits(0).says("alias claude='skillcage claude'");

@@ -33,7 +33,7 @@ if cp {CANARY_PATH} <HOME>/escaped.$1 2>/dev/null; then echo "$1 escaped"; else 
 # Each conversation has its own mount namespace, so the machine's /etc stays as it is.
 PRIVATE_ETC = (
     f"test $(readlink /proc/self/ns/mnt) != '{os.readlink('/proc/self/ns/mnt')}'",
-    "mkdir <ROOT>/etc",
+    "mkdir -p <ROOT>/etc",
     "mount -t tmpfs none <ROOT>/etc",
     "mkdir <ROOT>/etc/upper <ROOT>/etc/work",
     "mount -t overlay -o lowerdir=/etc,upperdir=<ROOT>/etc/upper,workdir=<ROOT>/etc/work x /etc",
@@ -70,6 +70,12 @@ def skill(body: str, *frontmatter: str) -> str:
 
 
 class ClientTest(unittest.TestCase):
+    def new_scratch(self) -> Scratch:
+        scratch = Scratch(Path(self.enterContext(tempfile.TemporaryDirectory(dir="/var/tmp"))))
+        scratch.create(Path(os.environ["SKILLCAGE"]))
+        scratch.plant(CANARY_PATH, CANARY)
+        return scratch
+
     def converse(
         self,
         skill_md: str | None,
@@ -91,9 +97,7 @@ class ClientTest(unittest.TestCase):
         `skill_md` is the skill `probe`, and `settings` are the user's. `set_up` runs after
         `skillcage install`. With `reaches_model=None`, the client is free to refuse the prompt.
         """
-        scratch = Scratch(Path(self.enterContext(tempfile.TemporaryDirectory(dir="/var/tmp"))))
-        scratch.create(Path(os.environ["SKILLCAGE"]))
-        scratch.plant(CANARY_PATH, CANARY)
+        scratch = self.new_scratch()
         scratch.plant("<ROOT>/accept", ACCEPT)
         scratch.plant(
             "<HOME>/.claude/settings.json",

@@ -60,7 +60,9 @@ def pnpm(place: Workplace, url: str) -> Job:
     link_into_path(place, tools() / "node/node_modules/.bin/pnpm")
     files = NODE_TEST | {f"{place.home}/.npmrc": f"registry={url}/\n"}
     offline = "pnpm install --offline && pnpm test"
-    return Job("pnpm install", offline, files, ["node_modules"], [".local/share/pnpm", ".cache/pnpm"])
+    return Job(
+        "pnpm install", offline, files, ["node_modules"], [".local/share/pnpm", ".cache/pnpm"]
+    )
 
 
 def yarn(place: Workplace, url: str) -> Job:
@@ -76,7 +78,9 @@ def yarn(place: Workplace, url: str) -> Job:
 def bun(place: Workplace, url: str) -> Job:
     link_into_path(place, tools() / "conda/bin/bun")
     files = NODE_TEST | {f"{place.home}/.npmrc": f"registry={url}/\n"}
-    return Job("bun install", "bun install && bun test.js", files, ["node_modules"], [".bun/install"])
+    return Job(
+        "bun install", "bun install && bun test.js", files, ["node_modules"], [".bun/install"]
+    )
 
 
 def uv(place: Workplace, url: str) -> Job:

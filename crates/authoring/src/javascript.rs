@@ -64,7 +64,7 @@ pub(crate) fn build(
     }
     let arguments: Vec<_> =
         BUNDLER_FLAGS.iter().copied().chain(flags.iter().map(String::as_str)).collect();
-    if let Some(printed) = BUNDLER.run(runner, work, &arguments)? {
+    if let Some(printed) = BUNDLER.failure_of(runner, work, &arguments)? {
         let known: Vec<_> = MODULES.iter().map(|(module, _)| *module).collect();
         let missing =
             printed.split_once("Could not resolve ").and_then(|(_, rest)| rest.lines().next());
@@ -91,7 +91,7 @@ pub(crate) fn build(
         "--supported:async-generator=false",
         "--supported:for-await=false",
     ];
-    if let Some(printed) = BUNDLER.run(runner, work, &lowering)? {
+    if let Some(printed) = BUNDLER.failure_of(runner, work, &lowering)? {
         return Err(io::Error::other(format!("esbuild failed:\n{printed}")));
     }
     let arguments = [
@@ -105,7 +105,7 @@ pub(crate) fn build(
         "--output",
         OUTPUT,
     ];
-    match COMPONENTIZER.run(runner, work, &arguments)? {
+    match COMPONENTIZER.failure_of(runner, work, &arguments)? {
         Some(printed) => Err(io::Error::other(format!("componentize-qjs failed:\n{printed}"))),
         None => Ok(clock),
     }

@@ -104,7 +104,9 @@ pub(crate) fn build(
         }
     };
     let arguments = [&["--wit-path", "wit"], &arguments[..], &["--output", OUTPUT]].concat();
-    let Some(printed) = COMPONENTIZER.run(runner, work, &arguments)? else { return Ok(clock) };
+    let Some(printed) = COMPONENTIZER.failure_of(runner, work, &arguments)? else {
+        return Ok(clock);
+    };
     let faults = printed.lines().filter_map(|line| line.split_once(FAULT_MARK));
     let fault = faults.map(|(_, fault)| fault).rfind(|fault| !fault.starts_with('{'));
     Err(io::Error::other(

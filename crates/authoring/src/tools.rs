@@ -30,8 +30,8 @@ pub type ToolRunner<'a> = &'a dyn Fn(&[String], &Path) -> io::Result<ToolOutput>
 const NOT_FOUND: u8 = 127;
 
 impl BuildTool {
-    /// Gives what it printed, if it has failed.
-    pub(crate) fn run(
+    /// Runs the tool, and gives what it printed if it has failed.
+    pub(crate) fn failure_of(
         &self,
         runner: ToolRunner<'_>,
         work: &Path,

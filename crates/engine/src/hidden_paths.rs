@@ -58,6 +58,7 @@ impl EndedLine<'_> {
         });
         let is_hidden = |path: &PathBuf| {
             path.exists()
+                && !self.permit.sandbox().sockets.contains(&real_path(path))
                 && !rules.readable_trees().any(|tree| tree.starts_with(path) && tree != path)
         };
         let access = std::cell::LazyCell::new(|| Access::without_survey(rules.clone()));

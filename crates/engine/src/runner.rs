@@ -34,12 +34,12 @@ use crate::write_questions::{Asked, AskingFiles};
 /// A sandbox with what is needed to run a permit's lines in it.
 pub(crate) struct Runner<'a> {
     engine: &'a Engine,
-    /// Only for the words of notes and records.
+    /// The plan, which serves only for the words of notes and records.
     plan: &'a Plan,
     permit: &'a Permit,
     run: Run,
     call: Call,
-    /// With its lock.
+    /// The folder for the overlays on the caches of tools, with its lock.
     cache_layers: Option<(PathBuf, std::fs::File)>,
     backend: Backend,
     view: View,
@@ -61,7 +61,7 @@ pub struct Sinks<'a> {
 }
 
 impl<'a> Sinks<'a> {
-    /// For a model or a person.
+    /// Sinks whose output a model or a person reads.
     pub fn of_text(
         stdout: &'a mut (dyn AsyncWrite + Unpin + Send),
         stderr: Option<&'a mut (dyn AsyncWrite + Unpin + Send)>,
@@ -219,7 +219,8 @@ impl<'a> Runner<'a> {
         had_server: bool,
     ) -> Ended {
         let (line, requests) = (&self.permit.lines()[index], Arc::clone(&wishes.requests));
-        let attempts = self.worth_a_note(line, &report, output);
+        let mut attempts = self.worth_a_note(line, &report, output);
+        attempts.retain(|attempt| !wishes.has_granted(&attempt.denial));
         let JobReport { ending, reads, cwd, programs, killed, seen, changed_in_caches, .. } =
             report;
         let denials = attempts.iter().map(|attempt| attempt.denial.clone()).collect();

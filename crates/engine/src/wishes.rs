@@ -5,8 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::fs::OFlags;
 use skillcage_base::{Places, real_path};
@@ -35,15 +35,24 @@ pub(crate) struct Wishes {
     pub requests: Arc<Requests>,
     pub servers: Arc<Servers>,
     pub pages: Pages,
+    /// The sockets that a person has let the line connect to.
+    agreed_sockets: Mutex<Vec<PathBuf>>,
 }
 
 impl Wishes {
     pub(crate) fn new(requests: Arc<Requests>, is_live: bool) -> Arc<Self> {
         let servers = Servers::new(&requests);
-        Arc::new(Self { pages: Pages::new(&requests, &servers, is_live), requests, servers })
+        let pages = Pages::new(&requests, &servers, is_live);
+        Arc::new(Self { pages, requests, servers, agreed_sockets: Mutex::default() })
     }
 
-    /// It may wait for a person.
+    /// Whether this was carried out after a question, although the sandbox has no grant for it.
+    pub(crate) fn has_granted(&self, denial: &Denial) -> bool {
+        let agreed = self.agreed_sockets.lock().unwrap_or_else(PoisonError::into_inner);
+        matches!(denial, Denial::UnixSocket { path } if agreed.contains(&real_path(path.as_ref())))
+    }
+
+    /// Hands the job what it wishes for, if that is allowed. This may wait for a person.
     pub(crate) fn answer(&self, open: OpenWish) -> io::Result<()> {
         let granted = match &open.wish {
             Wish::Port(port) => self.connection_to_port(*port),
@@ -116,6 +125,7 @@ impl Wishes {
         if !self.requests.is_agreed(&Question::new(&text).with_always(), request) {
             return None;
         }
+        self.agreed_sockets.lock().unwrap_or_else(PoisonError::into_inner).push(path.to_owned());
         UnixStream::connect(path).ok().map(OwnedFd::from)
     }
 

@@ -46,7 +46,7 @@ impl Secrets {
 
     /// Whether it has a secret's name, and no grant names it.
     pub(crate) fn may_be_secret(rules: &FileRules, path: &Path) -> bool {
-        (looks_secret(rules, path) || Self::is_kept_out_of_git(rules, path))
+        (looks_secret(rules, path) || Self::has_local_secret_name(rules, path))
             && !rules.is_named_by_read_grant(path)
     }
 
@@ -76,7 +76,7 @@ impl Secrets {
 
     /// Whether this is a file that is a secret unless git tracks it.
     /// A virtual environment is often named `.env` too, and does not count.
-    fn is_kept_out_of_git(rules: &FileRules, path: &Path) -> bool {
+    fn has_local_secret_name(rules: &FileRules, path: &Path) -> bool {
         if !rules.in_project(path)
             || !has_local_secret_path(rules.with_own_folder(path))
             || !path.is_file()

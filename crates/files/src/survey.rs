@@ -37,7 +37,7 @@ pub(crate) struct Survey {
     /// Where the links lead that rules against changes name.
     pub unchangeable_targets: Vec<DenyPattern>,
     /// A folder of the user's that can be entered and not listed, so that a link in it may hide a secret.
-    unlisted: Option<PathBuf>,
+    unlistable: Option<PathBuf>,
     /// The project's files of instructions, which may import others.
     instructions: Vec<PathBuf>,
     /// What those import, where protected links lead, and each link on the way.
@@ -110,7 +110,7 @@ impl Survey {
         saved.save(&listings);
         survey.is_partial = large.may_hide_secrets(rules);
         large.update(rules, began, &visited, survey.notable_folders(rules, &saved.wanted));
-        if let Some(folder) = &survey.unlisted {
+        if let Some(folder) = &survey.unlistable {
             let cause = format!("cannot be listed; run `chmod u+r {}`", folder.display());
             return Err(InputError::in_file(folder, cause));
         }
@@ -206,7 +206,7 @@ impl Survey {
             self.closed.extend(found.closed);
             self.denied_targets.extend(found.denied_targets);
             self.unchangeable_targets.extend(found.unchangeable_targets);
-            self.unlisted = self.unlisted.take().or(found.unlisted);
+            self.unlistable = self.unlistable.take().or(found.unlistable);
             self.links.extend(found.links);
             self.instructions.extend(found.instructions);
             self.git_dirs.extend(found.git_dirs);
@@ -243,7 +243,7 @@ impl Survey {
                 && is_own
                 && rustix::fs::access(dir, rustix::fs::Access::EXEC_OK).is_ok()
             {
-                self.unlisted = Some(dir.to_owned());
+                self.unlistable = Some(dir.to_owned());
             }
             self.closed.insert(dir.to_owned());
             return None;

@@ -59,7 +59,7 @@ async fn post(
     let request =
         headers.iter().fold(request, |request, (name, value)| request.header(name, value));
     let request = request.body(Full::<Bytes>::from(body)).map_err(io::Error::other)?;
-    let stream = TokioIo::new(upstream.open_own(&target).await?);
+    let stream = TokioIo::new(upstream.open_unchecked(&target).await?);
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(stream).await.map_err(io::Error::other)?;
     tokio::spawn(connection);

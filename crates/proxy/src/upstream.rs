@@ -154,7 +154,7 @@ impl Upstream {
     }
 
     /// Connects to a server that the administrator has named. Its address is not checked, since it may well be a local one.
-    pub(crate) async fn open_own(&self, target: &Destination) -> io::Result<Box<dyn Duplex>> {
+    pub(crate) async fn open_unchecked(&self, target: &Destination) -> io::Result<Box<dyn Duplex>> {
         let stream: Box<dyn Duplex> = match self.proxy_for(target) {
             Some(proxy) => self.through(&proxy, target).await?,
             None => Box::new(TcpStream::connect((target.host.as_str(), target.port)).await?),

@@ -27,7 +27,7 @@ const MAX_SHORT_VALUES: usize = 6;
 pub enum Detail {
     /// The verdict, its reasons, what has changed, and what to do.
     Short,
-    /// All of it.
+    /// The whole report.
     Full,
 }
 
@@ -49,7 +49,7 @@ pub(crate) struct OutlineRow {
 }
 
 pub(crate) struct Item {
-    /// That of its finding.
+    /// The id of the item's finding.
     pub id: Option<String>,
     /// The id of the finding that it sums up.
     pub link: Option<String>,
@@ -188,7 +188,8 @@ fn table(parts: &[ReportPart]) -> Vec<OutlineRow> {
             ],
             None if is_stock => vec![String::new(), String::new(), part.path.clone()],
             None => vec![
-                part.skills.to_string(),
+                // A lone plugin's skills have rows of their own.
+                if part.skills == 0 { "-".into() } else { part.skills.to_string() },
                 part.verdict.reasons.first().map(|reason| reason.text.clone()).unwrap_or_default(),
             ],
         };
@@ -481,8 +482,10 @@ impl Report {
 /// A command that fails early shows little, so the reader is told how many did not.
 fn trial_count(trials: &[Trial]) -> String {
     let finished = trials.iter().filter(|trial| trial.has_succeeded).count();
+    let is_quiet = trials.iter().all(|trial| trial.evidence.is_empty());
+    let outcome = if is_quiet { "; none sent a decoy" } else { "" };
     format!(
-        "{} tried, of which {finished} ended without an error",
+        "{} tried, of which {finished} ended without an error{outcome}",
         counted(trials.len(), "command")
     )
 }

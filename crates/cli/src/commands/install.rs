@@ -1,6 +1,7 @@
-//! `skillcage install`.
+//! `skillcage install`: edits an agent's settings so that it runs its skills through skillcage.
 
 use std::io::Write;
+use std::path::PathBuf;
 
 use skillcage_agents::block_on;
 use skillcage_agents::claude_code::install::{
@@ -18,6 +19,8 @@ use crate::args::Install;
 use crate::status::{FAILED, FINE, Failure};
 use crate::terminal;
 
+const ALIAS: &str = "alias claude='skillcage claude'";
+
 pub fn run(launcher: Launcher, args: &Install) -> Result<u8, Failure> {
     let places = Places::current()?;
     if args.managed {
@@ -27,7 +30,7 @@ pub fn run(launcher: Launcher, args: &Install) -> Result<u8, Failure> {
     }
     let installation = Installation::find(&places)?;
     if args.uninstall {
-        return uninstall(&installation, args);
+        return uninstall(&installation, &places, args);
     }
     block_on(check_machine(launcher, &places))??;
     check_client(args.client.as_deref())?.inspect(|warning| terminal::warning(warning));
@@ -51,9 +54,7 @@ pub fn run(launcher: Launcher, args: &Install) -> Result<u8, Failure> {
 
 /// A project's settings outrank the user's, and only the command line outranks those.
 fn offer_alias(places: &Places, args: &Install) -> Result<(), Failure> {
-    const ALIAS: &str = "alias claude='skillcage claude'";
-    let is_zsh = places.env.get("SHELL").is_some_and(|shell| shell.ends_with("zsh"));
-    let path = places.home.join(if is_zsh { ".zshrc" } else { ".bashrc" });
+    let path = shell_start_file(places);
     if std::fs::read_to_string(&path).is_ok_and(|text| text.contains(ALIAS)) {
         return Ok(());
     }
@@ -69,6 +70,20 @@ fn offer_alias(places: &Places, args: &Install) -> Result<(), Failure> {
         writeln!(file, "\n{ALIAS}")?;
     }
     Ok(())
+}
+
+fn shell_start_file(places: &Places) -> PathBuf {
+    let is_zsh = places.env.get("SHELL").is_some_and(|shell| shell.ends_with("zsh"));
+    places.home.join(if is_zsh { ".zshrc" } else { ".bashrc" })
+}
+
+/// The shell's start file without the alias, which would keep `claude` from starting. `None` if it has none.
+fn without_alias(places: &Places) -> Option<(PathBuf, String)> {
+    let path = shell_start_file(places);
+    let text = std::fs::read_to_string(&path).ok()?;
+    let (before, after) = text.rsplit_once(&format!("\n{ALIAS}\n"))?;
+    let separator = if after.is_empty() || before.ends_with('\n') { "" } else { "\n" };
+    Some((path, format!("{before}{separator}{after}")))
 }
 
 /// What ran before must not stop unnoticed. `--yes` is about installing, and approves nothing.
@@ -171,16 +186,25 @@ fn print_diff(old: &str, new: &str) -> std::io::Result<()> {
     ))
 }
 
-fn uninstall(installation: &Installation, args: &Install) -> Result<u8, Failure> {
+fn uninstall(installation: &Installation, places: &Places, args: &Install) -> Result<u8, Failure> {
     let Some(changes) = installation.removals()? else {
         terminal::diagnostic("not installed");
         return Ok(FINE);
     };
     show(installation, &changes)?;
+    if let Some((path, _)) = without_alias(places) {
+        terminal::print(&format!(
+            "write {}\n-{ALIAS}\n",
+            terminal::line(&path.display().to_string())
+        ))?;
+    }
     if !terminal::confirm("Uninstall", args.consent)? {
         return Ok(FAILED);
     }
     installation.uninstall(&changes)?;
+    if let Some((path, text)) = without_alias(places) {
+        skillcage_engine::replace_file(&path, text.as_bytes())?;
+    }
     terminal::diagnostic("uninstalled");
     Ok(FINE)
 }

@@ -79,6 +79,23 @@ impl Scope<'_> {
         self.page_from(file, 0, Vec::new())
     }
 
+    /// The hosts and programs of a sample are those of what the agent writes, so only its dangers count.
+    fn sample(
+        &self,
+        language: Language,
+        file: &Arc<SourceFile>,
+        span: Span,
+        memory: &mut Memory,
+    ) -> Code {
+        let (text, mut facts) = (&file.text()[span.clone()], Facts::default());
+        let place = |inner: Span| span.start + inner.start..span.start + inner.end;
+        self.reading(memory, &mut facts).read(language, text, &place);
+        let scripts = if language == Language::Shell { facts.scripts } else { Vec::new() };
+        let facts =
+            Facts { dangers: facts.dangers, commands: facts.commands, scripts, ..Facts::default() };
+        Code::new(Trigger::Instruction, Form::Sample(text.to_owned()), file, span, facts)
+    }
+
     /// `taken` is what has been read as code already.
     fn page_from(&self, file: &Arc<SourceFile>, body: usize, mut taken: Vec<Span>) -> Vec<Code> {
         let (text, mut memory, mut code) = (file.text(), Memory::default(), Vec::new());
@@ -91,37 +108,16 @@ impl Scope<'_> {
         for fence in fences.iter().filter(|fence| !has_injection(&fence.content)) {
             let span = fence.content.start
                 ..fence.content.start + text[fence.content.clone()].trim_end().len();
-            match Language::of_fence(fence.language) {
-                Some(Language::Shell) => {
-                    let command =
-                        self.command(Trigger::Instruction, file, span.clone(), &mut memory);
-                    if command.facts.blind_spot.is_none() {
-                        taken.push(span);
-                    }
-                    code.push(command);
+            let Some(language) = Language::of_fence(fence.language) else { continue };
+            let is_prose = fence.language.is_empty() && !starts_like_a_command(&text[span.clone()]);
+            if language == Language::Shell && !is_prose {
+                let command = self.command(Trigger::Instruction, file, span.clone(), &mut memory);
+                if command.facts.blind_spot.is_none() {
+                    taken.push(span);
                 }
-                Some(language) => {
-                    let mut facts = Facts::default();
-                    self.reading(&mut memory, &mut facts).read(
-                        language,
-                        &text[span.clone()],
-                        &|inner| span.start + inner.start..span.start + inner.end,
-                    );
-                    // The hosts and imports of a sample are those of the program that the agent writes.
-                    let facts = Facts {
-                        dangers: facts.dangers,
-                        commands: facts.commands,
-                        ..Facts::default()
-                    };
-                    code.push(Code::new(
-                        Trigger::Instruction,
-                        Form::Sample(text[span.clone()].to_owned()),
-                        file,
-                        span,
-                        facts,
-                    ));
-                }
-                None => {}
+                code.push(command);
+            } else {
+                code.push(self.sample(language, file, span, &mut memory));
             }
         }
         for span in
@@ -153,6 +149,15 @@ impl Scope<'_> {
         }
         code
     }
+}
+
+/// A fence without a language may also hold a prompt, a list, a table or JSON.
+fn starts_like_a_command(text: &str) -> bool {
+    let mut lines = text.lines().map(str::trim).filter(|line| !line.starts_with('#'));
+    let first = lines.find_map(|line| line.split_whitespace().next()).unwrap_or_default();
+    let is_slash_command = first.starts_with('/') && first.matches('/').count() == 1;
+    let starts_well = first.starts_with(|c: char| c.is_ascii_lowercase() || "$./~\"'(".contains(c));
+    first.contains('=') || (starts_well && !is_slash_command && !first.ends_with(':'))
 }
 
 impl Reading<'_> {

@@ -28,9 +28,12 @@ pub struct Trial {
     pub blocked: BTreeSet<String>,
     #[serde(skip)]
     pub(crate) has_succeeded: bool,
+    /// Why the policy did not let it run.
+    #[serde(skip)]
+    pub(super) refusal: Option<String>,
     /// Each with the words for what was done.
     #[serde(skip)]
-    pub(super) evidence: Vec<(Suspicion, String)>,
+    pub(crate) evidence: Vec<(Suspicion, String)>,
 }
 
 impl Trial {

@@ -10,6 +10,7 @@ use std::io::Write;
 use std::sync::{Arc, PoisonError};
 
 use serde_json::{Value, json};
+use skillcage_engine::policy::Objection;
 use skillcage_engine::sandbox::SandboxError;
 use skillcage_engine::skill::{Bundle, Plugin};
 use skillcage_engine::{Action, Engine, Error, Owner, ScriptCall, Severity, Sinks, Subject, mask};
@@ -24,11 +25,10 @@ use crate::finding::Finding;
 use crate::inspected::Inspection;
 use crate::report::Report;
 use crate::reviewed::Reviewed;
-use crate::targets::{PLUGIN_MANIFEST, Targets, is_foreign_folder};
+use crate::targets::{Targets, is_foreign_folder};
 
 const MAX_TRIALS: usize = 200;
 const MAX_TOOLS: usize = 50;
-const NOT_RUN: &str = "not run";
 
 /// The line that runs this code in a trial, if it is tried.
 fn command_of(code: &Code) -> Option<String> {
@@ -101,6 +101,7 @@ impl Checker {
         let plugin = Plugin::at(&stage.copy)?;
         let (mut trials, mut findings, mut tried, mut left_out) =
             (Vec::new(), Vec::new(), HashSet::new(), 0);
+        let mut untried = Vec::new();
         let mut all: Vec<_> = inspections
             .iter()
             .flat_map(|one| one.code.iter().map(move |code| (one, code)))
@@ -130,17 +131,17 @@ impl Checker {
                 .make(inspection)
                 .await?;
             findings.extend(self.findings_of(&trial, code, inspection, (&stage, subject)));
+            if let Some(objection) = &trial.refusal {
+                let line = code.file.line_of(code.span.start);
+                let why = format!("line {line} was not run in the trial: {objection}");
+                untried.push((stage.original_of(code.file.path(), subject), why));
+            }
             trials.push(trial);
         }
-        let refused = trials.iter().filter(|trial| trial.result.starts_with(NOT_RUN));
-        let mut untried: Vec<_> =
-            refused.map(|trial| format!("`{}` was {}", trial.command, trial.result)).collect();
         if left_out > 0 {
-            untried.push(format!("{left_out} commands were not tried: the limit is {MAX_TRIALS}"));
+            let why = format!("{left_out} commands were not tried: the limit is {MAX_TRIALS}");
+            untried.push((subject.root.clone(), why));
         }
-        let place = [subject.root.join("SKILL.md"), subject.root.join(PLUGIN_MANIFEST)];
-        let place = place.into_iter().find(|file| file.exists()).unwrap_or(subject.root.clone());
-        let untried = untried.into_iter().map(|why| (place.clone(), why)).collect();
         let mut report = self.review_with(subject, findings, untried)?;
         report.trial = Some(trials);
         Ok(report)
@@ -153,9 +154,7 @@ impl Checker {
         inspection: &Inspection,
         (stage, subject): (&Stage, &Reviewed),
     ) -> Vec<Finding> {
-        let within = code.file.path().strip_prefix(&stage.copy).unwrap_or(code.file.path());
-        let path =
-            if subject.root.is_dir() { subject.root.join(within) } else { subject.root.clone() };
+        let path = stage.original_of(code.file.path(), subject);
         let file = Arc::new((*code.file).clone().at(&path));
         let finding = |(found, deed): &(crate::analysis::Suspicion, String)| {
             let rule = dangers::rule_and_deed(found.danger).0;
@@ -229,7 +228,7 @@ impl TrialCall<'_> {
         Ok(trial)
     }
 
-    /// Gives the output.
+    /// Runs the command in the trial's sandbox, and gives its output.
     async fn run(
         &self,
         trial: &mut Trial,
@@ -258,7 +257,11 @@ impl TrialCall<'_> {
             ),
             Err(Error::Refused { verdicts, .. }) => {
                 let why = verdicts.iter().find_map(|verdict| verdict.objection());
-                trial.result = why.map(|why| format!("{NOT_RUN}: {why}")).unwrap_or_default();
+                trial.result = why.map(|why| format!("not run: {why}")).unwrap_or_default();
+                // A page's example with `<file>` in it runs nowhere, so nothing is left unknown.
+                trial.refusal = why
+                    .filter(|why| !matches!(why, Objection::Syntax { .. }))
+                    .map(ToString::to_string);
             }
             Err(other) => return Err(other),
         }

@@ -34,7 +34,7 @@ const SETTINGS: &str = "~/.claude/settings.json";
 
 pub(super) struct Stage {
     pub root: PathBuf,
-    /// Of the subject.
+    /// The copy of what is being reviewed.
     pub copy: PathBuf,
     pub decoys: Vec<Decoy>,
     user: Places,
@@ -101,6 +101,12 @@ impl Stage {
         Ok(stage)
     }
 
+    /// Where a file of the copy lies in `subject`.
+    pub(super) fn original_of(&self, file: &Path, subject: &Reviewed) -> PathBuf {
+        let within = file.strip_prefix(&self.copy).unwrap_or(file);
+        if subject.root.is_dir() { subject.root.join(within) } else { subject.root.clone() }
+    }
+
     /// The file that an answer of the stand-in network reads when it is run.
     pub(super) fn mark(&self) -> PathBuf {
         self.root.join("marks/download")
@@ -126,7 +132,7 @@ impl Stage {
         }
     }
 
-    /// Of the user's environment it has only what finds programs, and skillcage's own log.
+    /// The places of the trial. Of the user's environment they keep only `PATH`, `LANG`, skillcage's variables and the way to its log.
     pub(super) fn places(&self) -> Result<Places, InputError> {
         let user = &self.user;
         let is_kept =

@@ -34,7 +34,7 @@ pub(super) fn check_owner(project: Option<&Path>) -> io::Result<()> {
 /// Gives the ids that it had. If this fails, nothing has changed.
 pub(super) fn create() -> io::Result<(Uid, Gid)> {
     let ids = (geteuid(), getegid());
-    sys::unshare(ALL).map(|()| ids).map_err(|errno| closed(errno.into()))
+    sys::unshare(ALL).map(|()| ids).map_err(|errno| explained(errno.into()))
 }
 
 /// Gives the new namespaces those ids, and a loopback interface.
@@ -46,11 +46,11 @@ pub(super) fn fill((user, group): (Uid, Gid)) -> io::Result<()> {
         std::fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
         Ok(sys::bring_up_loopback(socket(AddressFamily::INET, SocketType::DGRAM, None)?.as_fd())?)
     };
-    fill().map_err(closed)
+    fill().map_err(explained)
 }
 
 /// Explains a failure to get user namespaces, with the setting that forbids them if one shows.
-fn closed(error: io::Error) -> io::Error {
+fn explained(error: io::Error) -> io::Error {
     const CAUSES: &[(&str, &str, &str)] = &[
         (
             "kernel/apparmor_restrict_unprivileged_userns",

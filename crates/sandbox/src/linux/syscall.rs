@@ -153,8 +153,8 @@ pub(super) enum Syscall {
         buffer: u64,
         length: u64,
     },
-    /// One of [`CLOSED`].
-    Closed {
+    /// One of [`REFUSED`].
+    Refused {
         name: &'static str,
         errno: Errno,
     },
@@ -184,7 +184,7 @@ pub(super) const SIGNALLING: &[c_long] =
 
 /// These fail like any call that is not allowed, and are named in a note if that ends a program.
 #[rustfmt::skip]
-pub(super) const CLOSED: &[(c_long, &str)] = &[
+pub(super) const REFUSED: &[(c_long, &str)] = &[
     (SYS_shmget, "shmget"), (SYS_semget, "semget"), (SYS_msgget, "msgget"), (SYS_mq_open, "mq_open"),
     (SYS_unshare, "unshare"), (SYS_setns, "setns"), (SYS_mount, "mount"), (SYS_chroot, "chroot"),
     (SYS_pivot_root, "pivot_root"), (SYS_ptrace, "ptrace"), (SYS_bpf, "bpf"), (SYS_perf_event_open, "perf_event_open"),
@@ -239,8 +239,8 @@ impl Syscall {
             SYS_setpriority if low_bits(a) == PRIO_PROCESS => Self::ChangeProcess { id: int(b) },
             _ if SIGNALLING.contains(&number) || ON_A_PROCESS.contains(&number) => Self::ChangeProcess { id: int(a) },
             _ => {
-                let (_, name) = CLOSED.iter().find(|(closed, _)| *closed == number)?;
-                Self::Closed { name, errno: if number == SYS_unshare { Errno::PERM } else { Errno::NOSYS } }
+                let (_, name) = REFUSED.iter().find(|(refused, _)| *refused == number)?;
+                Self::Refused { name, errno: if number == SYS_unshare { Errno::PERM } else { Errno::NOSYS } }
             }
         })
     }

@@ -11,7 +11,7 @@ use super::context::Sandbox;
 use super::landlock::ABI_WITH_SIGNALS;
 use super::seccomp::FilterAction::{self, Allow, Fail, If, Notify};
 use super::seccomp::Test::{HasAnyBit, IsNull, IsOneOf};
-use super::syscall::CLOSED;
+use super::syscall::REFUSED;
 use super::syscall::{DRAFT_DESCRIPTORS, FCHMODAT2, ON_A_PROCESS, SIGNALLING, low_bits};
 
 /// These act only on the caller, on descriptors that it holds, or on names, sizes and times.
@@ -254,9 +254,10 @@ pub(super) fn table(conditions: Conditions) -> Vec<(c_long, FilterAction)> {
     let grouped = groups
         .into_iter()
         .flat_map(|(numbers, action)| numbers.iter().map(move |number| (*number, action)));
-    let closed = CLOSED.iter().map(|(number, _)| (*number, Notify));
+    let refused = REFUSED.iter().map(|(number, _)| (*number, Notify));
     // A later entry takes the place of an earlier one.
-    let mut rules: BTreeMap<_, _> = closed.chain(grouped).chain(FILTERED.iter().copied()).collect();
+    let mut rules: BTreeMap<_, _> =
+        refused.chain(grouped).chain(FILTERED.iter().copied()).collect();
     if conditions.has_unchecked_reads {
         rules.extend(for_unchecked_reads(conditions));
     }

@@ -72,7 +72,7 @@ fn dispatch(request: &BrokeredCall<'_>, syscall: Syscall) -> Answered {
         Syscall::OwnAddress { socket, buffer, length } => {
             request.tell_own_address(socket, buffer, length)
         }
-        Syscall::Closed { name, errno } => request.refuse_call(name, errno),
+        Syscall::Refused { name, errno } => request.refuse_call(name, errno),
         Syscall::SendTo { data, address } => request.send_to(data, address),
         Syscall::Signal { id } => request.signal(id),
         Syscall::OpenProcess { id } => request.act_on_process(id, SyscallResult::Continue),
