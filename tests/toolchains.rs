@@ -40,6 +40,16 @@ fn a_cache_is_used_and_added_to_and_never_changed() {
 }
 
 #[test]
+fn a_cache_with_a_plain_name_is_read_at_its_usual_place() {
+    in_each_view(|world| {
+        world.write("~/go/pkg/mod/m/go.mod", "module m");
+        world.exec("cat ~/go/pkg/mod/m/go.mod $GOMODCACHE/m/go.mod").gives("module mmodule m");
+        world.exec("echo more >> ~/go/pkg/mod/m/go.mod");
+        assert_eq!(world.read("~/go/pkg/mod/m/go.mod"), "module m");
+    });
+}
+
+#[test]
 fn mirror_settings_are_read_as_their_tools_read_them() {
     let world = World::new();
     world.write(

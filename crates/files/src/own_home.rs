@@ -146,7 +146,16 @@ impl OwnHome {
     ) -> io::Result<()> {
         let mut own = Self::open(home)?;
         own.add_files(spec, certificates)?;
-        spec.files.caches.iter().try_for_each(|cache| own.make_dir(&cache.in_home))?;
+        for cache in &spec.files.caches {
+            own.make_dir(&cache.in_home)?;
+            // A script may spell the user's own place for a cache that the skill has elsewhere, such as `~/go`.
+            let usual = cache.real.strip_prefix(&spec.files.home);
+            if let Some(usual) =
+                usual.ok().filter(|_| !spec.files.is_skills_own_in_home(&cache.real))
+            {
+                own.make_link(usual, &cache.real)?;
+            }
+        }
         spec.home_links
             .iter()
             .try_for_each(|(relative, target)| own.make_link(relative, target))?;
