@@ -50,6 +50,16 @@ fn a_cache_with_a_plain_name_is_read_at_its_usual_place() {
 }
 
 #[test]
+fn realpath_finds_what_lies_deep_in_a_cache() {
+    in_each_view(|world| {
+        world.write("~/.cache/uv/a/b/c/file", "");
+        let program = "import ctypes, os; path = os.path.expanduser(b'~/.cache/uv/a/b/c')
+print(bool(ctypes.CDLL(None).realpath(path, None)))";
+        world.python(&[], &format!("uv = 1\n{program}")).gives("True\n");
+    });
+}
+
+#[test]
 fn mirror_settings_are_read_as_their_tools_read_them() {
     let world = World::new();
     world.write(

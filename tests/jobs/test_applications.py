@@ -5,7 +5,6 @@ import shutil
 import struct
 import zipfile
 
-import pytest
 from workplace import Workplace, snapshot, tools
 
 PAGE = '<button onclick="this.textContent = 6 * 7">Ask</button>\n'
@@ -46,23 +45,12 @@ def assert_browses(place: Workplace, *command: str) -> None:
     assert after == before
 
 
-@pytest.mark.parametrize("view", ["private"])
 def test_playwright_against_a_server_of_the_same_call(place: Workplace) -> None:
     assert_browses(place, *WITH_SERVER)
 
 
 def test_playwright_on_a_file(place: Workplace) -> None:
     assert_browses(place, "python", "browse.py", (place.project / "index.html").as_uri())
-
-
-@pytest.mark.parametrize("view", ["brokered"])
-def test_a_server_is_refused_with_a_note(place: Workplace) -> None:
-    place.commit({"index.html": PAGE, "browse.py": BROWSE, "serve.py": SERVE})
-
-    result = place.job(*WITH_SERVER, status=1)
-
-    assert "blocked listening for network connections" in result.stderr
-    assert not (place.project / "page.png").exists()
 
 
 # The formula has no stored value, so only a recalculation gives one.

@@ -21,7 +21,7 @@ use crate::engine::Engine;
 use crate::error::Error;
 use crate::hidden_paths::EndedLine;
 use crate::network::Requests;
-use crate::notes::routine::{is_database, is_routine, loses_a_write};
+use crate::notes::routine::{is_database, is_look_above, is_routine, loses_a_write};
 use crate::notes::{Notes, quoted};
 use crate::outcome::{ChangeReport, Outcome, Report};
 use crate::output::{Interruption, Pump, Reader, mask};
@@ -284,6 +284,7 @@ impl<'a> Runner<'a> {
             .denied
             .iter()
             .filter(|attempt| !is_to_nowhere(attempt) && !is_look_around(attempt))
+            .filter(|attempt| !is_look_above(attempt, &self.engine.places.project))
             .filter(|attempt| !is_routine(attempt, &rules.home) && !is_read_of_database(attempt));
         let hidden = EndedLine {
             rules: &self.rules,

@@ -75,8 +75,14 @@ const ROUTINE_PATHS: &[&str] = &[
     "/usr/local/share/fonts",
     "/usr/share/fonts",
 ];
+/// Chromium connects a socket here, and sends nothing, to learn whether IPv6 has a route.
+const ROUTE_PROBE: &str = "[2001:4860:4860::8888]:443";
+
 /// Whether the program that asked is known to carry on with the same result.
 pub(crate) fn is_routine(Attempt { denial, argv }: &Attempt, home: &Path) -> bool {
+    if let Denial::Udp { address } = denial {
+        return address == ROUTE_PROBE;
+    }
     let (Denial::Read { path, .. } | Denial::Write { path, .. } | Denial::UnixSocket { path }) =
         denial
     else {
@@ -111,6 +117,12 @@ pub(crate) fn is_routine(Attempt { denial, argv }: &Attempt, home: &Path) -> boo
         || is_refreshed;
     // A program that was told to open the file is not probing for it.
     is_probe && !argv.iter().skip(1).any(|word| Path::new(word).file_name() == Some(name))
+}
+
+/// bun and others open each folder above the project in search of settings, and do without.
+pub(crate) fn is_look_above(Attempt { denial, argv }: &Attempt, project: &Path) -> bool {
+    matches!(denial, Denial::Read { path, reason: FileReason::NotGranted } if project.starts_with(path))
+        && !is_listing(argv)
 }
 
 /// Whether the names in a folder are this program's answer. Others open the home in search of settings.

@@ -81,7 +81,7 @@ pub(super) enum Syscall {
         path: PathArgument,
         length: u64,
     },
-    /// `stat` and `access`.
+    /// `stat`, `access` and `readlink`.
     Inspect {
         path: PathArgument,
         access: Access,
@@ -206,7 +206,7 @@ impl Syscall {
         Some(match number {
             SYS_openat => Self::Open { path, flags: OFlags::from_bits_retain(low_bits(c)), mode: mode(d) },
             SYS_truncate => Self::Truncate { path: PathArgument::from_cwd(a), length: b },
-            SYS_newfstatat | SYS_statx => Self::Inspect { path, access: Access::EXISTS },
+            SYS_newfstatat | SYS_statx | SYS_readlinkat => Self::Inspect { path, access: Access::EXISTS },
             SYS_faccessat | SYS_faccessat2 => Self::Inspect { path, access: access(c) },
             SYS_close => Self::Close { descriptor: int(a) },
             SYS_execve => Self::Execute { path: PathArgument::from_cwd(a), argv: b, env: c },

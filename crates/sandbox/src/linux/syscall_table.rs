@@ -191,6 +191,8 @@ pub(super) struct Conditions {
     is_live: bool,
     /// Whether each descriptor that the job can hold is of a file whose times it may change, or of a mount that refuses that.
     may_set_times: bool,
+    /// Whether the broker copies the files of a tool's cache as the job comes near them.
+    copies_caches: bool,
 }
 
 impl Conditions {
@@ -201,6 +203,8 @@ impl Conditions {
             has_unchecked_reads: sandbox.secret_watch.is_some(),
             is_live: sandbox.is_live,
             may_set_times: !sandbox.is_live || sandbox.access.rules.writes_project,
+            copies_caches: sandbox.view() == View::Brokered
+                && sandbox.access.rules.caches.iter().any(|cache| cache.is_in_use),
         }
     }
 }
@@ -258,6 +262,10 @@ pub(super) fn table(conditions: Conditions) -> Vec<(c_long, FilterAction)> {
     // A later entry takes the place of an earlier one.
     let mut rules: BTreeMap<_, _> =
         refused.chain(grouped).chain(FILTERED.iter().copied()).collect();
+    // `realpath` looks at a path with `readlink` alone.
+    if conditions.copies_caches {
+        rules.extend(arch::LINK_READS.iter().map(|number| (*number, Notify)));
+    }
     if conditions.has_unchecked_reads {
         rules.extend(for_unchecked_reads(conditions));
     }
@@ -269,6 +277,7 @@ pub(super) fn may_be_notified(number: c_long) -> bool {
     [
         BROKERED,
         arch::BROKERED,
+        arch::LINK_READS,
         ON_A_PROCESS,
         SIGNALLING,
         &[SYS_close, SYS_getsockname, SYS_newfstatat, SYS_prlimit64, SYS_statx],

@@ -12,6 +12,7 @@ pub(in super::super) const AUDIT_ARCH: u32 = 0xc000_00b7;
 /// `fadvise64` and `sendfile`, which libc does not name for every C library.
 pub(in super::super) const ALLOWED: &[c_long] = &[223, 71];
 pub(in super::super) const OLDER_READS: Option<[c_long; 3]> = None;
+pub(in super::super) const LINK_READS: &[c_long] = &[libc::SYS_readlinkat];
 pub(in super::super) const BROKERED: &[c_long] = &[];
 const SVC: [u8; 4] = 0xd400_0001_u32.to_le_bytes();
 /// Where a signal's frame keeps `x0` and `pc`: after `siginfo`, the head of `ucontext` and `fault_address`.

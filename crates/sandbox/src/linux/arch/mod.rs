@@ -5,5 +5,6 @@
 mod processor;
 
 pub(super) use processor::{
-    ALLOWED, AUDIT_ARCH, BROKERED, OLDER_READS, Restarts, decode, repeat_as_execve, stack_pointer,
+    ALLOWED, AUDIT_ARCH, BROKERED, LINK_READS, OLDER_READS, Restarts, decode, repeat_as_execve,
+    stack_pointer,
 };

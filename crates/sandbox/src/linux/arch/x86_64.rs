@@ -27,6 +27,8 @@ pub(in super::super) const BROKERED: &[c_long] = &[
     SYS_open, SYS_rename, SYS_rmdir, SYS_stat, SYS_symlink, SYS_unlink, SYS_utime, SYS_utimes,
 ];
 
+pub(in super::super) const LINK_READS: &[c_long] = &[SYS_readlink, SYS_readlinkat];
+
 /// `open`, `stat` and `access`.
 pub(in super::super) const OLDER_READS: Option<[c_long; 3]> =
     Some([SYS_open, SYS_stat, SYS_access]);
@@ -41,7 +43,7 @@ pub(in super::super) fn decode(number: c_long, [a, b, c, ..]: [u64; 6]) -> Optio
     Some(match number {
         SYS_open => Syscall::Open { path, flags: OFlags::from_bits_retain(low_bits(b)), mode: mode(c) },
         SYS_creat => Syscall::Open { path, flags: OFlags::CREATE | OFlags::WRONLY | OFlags::TRUNC, mode: mode(b) },
-        SYS_stat => Syscall::Inspect { path, access: rustix::fs::Access::EXISTS },
+        SYS_stat | SYS_readlink => Syscall::Inspect { path, access: rustix::fs::Access::EXISTS },
         SYS_access => Syscall::Inspect { path, access: super::super::syscall::access(b) },
         SYS_mkdir => Syscall::MakeDir { path, mode: mode(b) },
         SYS_mknod => Syscall::MakeNode { path },
