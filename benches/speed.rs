@@ -111,6 +111,9 @@ fn main() {
     bench.python_helper();
     bench.plugin_hook();
     bench.applying();
+    bench.bash_call();
+    bench.python_validator();
+    bench.summing_up();
 }
 
 impl Bench {
@@ -201,6 +204,8 @@ impl Bench {
         self.time("large", &["bash", "-c", pack]).unwrap();
         self.write("srt.json", r#"{"network": {"allowedDomains": [], "deniedDomains": []}, "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []}}"#);
         let script = self.root.join("home/.claude/skills/status/job.sh").display().to_string();
+        self.write("reporting/skillcage/policy.yaml", "version: 1\nmode: report");
+        let config = format!("XDG_CONFIG_HOME={}/reporting", self.root.display());
         for (name, dir, line) in JOBS {
             self.write(&script, line);
             let project = self.root.join(dir).display().to_string();
@@ -208,11 +213,14 @@ impl Bench {
             let live = under(&[SKILLCAGE, "exec", "status", "--grant", "project-write", "--"]);
             let mut bubblewrap: Vec<_> = BUBBLEWRAP.trim_end_matches(" --").split(' ').collect();
             bubblewrap.extend(["--tmpfs", "/tmp", "--bind", &project, &project, "bash", &script]);
+            let mut reporting = vec!["env", &config];
+            reporting.extend(&live);
             let commands = vec![
                 ("bare", under(&[])),
                 ("live", live.clone()),
                 ("preview", under(&[SKILLCAGE, "exec", "status", "--"])),
                 ("brokered", [vec!["env", "SKILLCAGE_VIEW=brokered"], live].concat()),
+                ("report mode", reporting),
                 ("bubblewrap", bubblewrap),
                 (
                     "codex sandbox",
@@ -312,6 +320,85 @@ impl Bench {
             ("confined", vec!["env", &root, prefix.to_str().unwrap(), "echo done"]),
         ];
         self.compare("plugin hook", "small", 60, commands);
+    }
+
+    /// The one process that the mod starts for a Bash call, while a plugin's skill is active.
+    fn bash_call(&self) {
+        if !self.wants("Bash call") {
+            return;
+        }
+        let send = |session: &str, event: &str| {
+            let request = format!(
+                r#"{{"protocol":1,"session":"{session}","hasPerson":true,"prefix":"available",{event}}}"#
+            );
+            format!(
+                r#"printf '%s\n' '{request}' '"run"' | {SKILLCAGE} hook | grep -q -e render -e stdout"#
+            )
+        };
+        let lines = [10, 5000].map(|files| {
+            let plugin = format!("kit{files}");
+            self.write(&format!("{plugin}/.claude-plugin/plugin.json"), r#"{"name": "kit"}"#);
+            self.write(&format!("{plugin}/skills/s/SKILL.md"), "Work.");
+            (0..files).for_each(|file| self.write(&format!("{plugin}/{}/{file}.md", file / 20), "text"));
+            self.time("small", &[SKILLCAGE, "approve", &format!("../{plugin}"), "--yes"]).unwrap();
+            let load = format!(r#""event":"skill","path":"../{plugin}/skills/s","arguments":"""#);
+            self.time("small", &["sh", "-c", &send(&plugin, &load)]).unwrap();
+            let call = r#""event":"tool","tool":"Bash","input":{"command":"mkdir -p ."},"stage":"check","mayEdit":true"#;
+            send(&plugin, call)
+        });
+        std::thread::sleep(Duration::from_secs(3));
+        let commands = vec![
+            ("bare", vec!["sh", "-c", "printf x | bash -c 'mkdir -p .; echo x' | grep -q x"]),
+            ("a plugin of 10 files", vec!["sh", "-c", &lines[0]]),
+            ("a plugin of 5,000 files", vec!["sh", "-c", &lines[1]]),
+        ];
+        self.compare("Bash call", "small", 30, commands);
+    }
+
+    fn python_validator(&self) {
+        if !self.wants("Python validator") {
+            return;
+        }
+        self.time("", &[SKILLCAGE, "wasm", "new", "validator", "own"]).unwrap();
+        self.time("own", &[SKILLCAGE, "wasm", "build", "--validator", "validator.py"]).unwrap();
+        let digest = skillcage_engine::base::sha256_hex(
+            &fs::read(self.root.join("own/validator.wasm")).unwrap(),
+        );
+        self.write(
+            "own/p.yaml",
+            &format!("version: 1\nvalidators: [{{path: validator.wasm, sha256: {digest}}}]"),
+        );
+        let commands = vec![
+            ("without", vec![SKILLCAGE, "render", "status"]),
+            ("with", vec![SKILLCAGE, "render", "status", "--policy", "../own/p.yaml"]),
+        ];
+        self.compare("Python validator", "small", 30, commands);
+    }
+
+    /// The records of one real call are repeated for 500 machines and 200 skills.
+    fn summing_up(&self) {
+        if !self.wants("a million records") {
+            return;
+        }
+        self.write("home/data.txt", "");
+        self.time("small", &[SKILLCAGE, "exec", "status", "-c", "cat ~/data.txt; true"]).unwrap();
+        let log =
+            fs::read_to_string(self.root.join("home/.local/state/skillcage/audit.jsonl")).unwrap();
+        let last: Vec<_> = log.lines().rev().take(3).collect();
+        for machine in 0..500 {
+            let record = |number: usize| {
+                let line =
+                    last[number % 3].replace(r#""status""#, &format!(r#""s{}""#, number / 10));
+                line.replace(r#""machine":""#, &format!(r#""machine":"m{machine}"#)) + "\n"
+            };
+            self.write(
+                &format!("logs/{machine}.jsonl"),
+                &(0..2000).map(record).collect::<String>(),
+            );
+        }
+        let commands =
+            ["summary", "suggest"].map(|name| (name, vec![SKILLCAGE, "audit", name, "logs"]));
+        self.compare("a million records", "", 3, commands.into());
     }
 
     /// Each step can be made only once, so these are single runs.

@@ -171,7 +171,7 @@ pub(crate) fn judge(
             None => Ruling::NeedsPerson { name: "the model".into(), reason },
         });
     }
-    let ruling = judge_enforced(planner, active, line, client)?;
+    let ruling = planner.reading_bundles_once(|| judge_enforced(planner, active, line, client))?;
     Ok(match (planner.policy.mode(), ruling) {
         (Mode::Enforce, ruling) => ruling,
         // Nothing is confined, so the client's prompt must stay as it is.

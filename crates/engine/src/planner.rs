@@ -1,7 +1,8 @@
 //! Gathers what the policy needs to know, and has it judge. A planner cannot run anything.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use skillcage_base::{InputError, Location, Places, SourceFile};
 use skillcage_files::Access;
@@ -25,6 +26,9 @@ use crate::validators::Validators;
 use crate::wasm::Wasm;
 use crate::{surroundings, variables};
 
+/// Approvals by the owner's path and, for a skill, the text that was loaded.
+type RememberedApprovals = HashMap<(PathBuf, Option<Vec<u8>>), Approval>;
+
 /// The policy of one place, ready to judge skills there.
 pub struct Planner {
     /// The directories of the run.
@@ -44,6 +48,7 @@ pub struct Planner {
     approvals: OnceLock<Result<Approvals, InputError>>,
     /// The user's real directories in a trial, where `places` are scratch folders.
     users_places: Option<Places>,
+    remembered: Mutex<Option<RememberedApprovals>>,
     validators: OnceLock<Result<Validators, (String, WasmError)>>,
 }
 
@@ -61,6 +66,7 @@ impl Planner {
             person: None,
             stand_in: None,
             users_places: None,
+            remembered: Mutex::default(),
             print_note: None,
             approvals: OnceLock::new(),
             validators: OnceLock::new(),
@@ -115,8 +121,30 @@ impl Planner {
             }
             return Ok(Approval { requests, ..Approval::none() });
         }
+        let key =
+            (owner.path().to_owned(), owner.skill().map(|skill| skill.source.bytes().to_vec()));
+        if let Some(known) = self.remembered().as_ref().and_then(|known| known.get(&key)) {
+            return Ok(known.clone());
+        }
         let approvals = self.approvals.get_or_init(|| Approvals::read(&self.places, &self.policy));
-        Ok(approvals.as_ref().map_err(Clone::clone)?.of(owner, &self.policy, &self.places)?)
+        let approval =
+            approvals.as_ref().map_err(Clone::clone)?.of(owner, &self.policy, &self.places)?;
+        if let Some(known) = self.remembered().as_mut() {
+            known.insert(key, approval.clone());
+        }
+        Ok(approval)
+    }
+
+    /// Reads each bundle only once while `judge` runs. It must run no command, since files may change meanwhile.
+    pub fn reading_bundles_once<T>(&self, judge: impl FnOnce() -> T) -> T {
+        *self.remembered() = Some(HashMap::new());
+        let result = judge();
+        *self.remembered() = None;
+        result
+    }
+
+    fn remembered(&self) -> MutexGuard<'_, Option<RememberedApprovals>> {
+        self.remembered.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Judges a subject. Runs nothing.

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use serde_json::Value;
-use skillcage_base::{printable, sha256_hex};
+use skillcage_base::printable;
 use skillcage_policy::{CallKind, Objection, Severity, ValidatorCode, ValidatorEntry};
 use skillcage_skill::{Skill, SkillKind, SourceFile, Span};
-use skillcage_wasm::{Validator, WasmError, hooks, read_module};
+use skillcage_wasm::{Validator, WasmError, hooks};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::error::Error;
@@ -49,36 +49,26 @@ fn built_in(name: &str) -> Result<Vec<u8>, WasmError> {
         .ok_or_else(|| WasmError::Unavailable(format!("the built-in validators are {}", known())))
 }
 
-fn pinned(path: &Path, expected: &str) -> Result<Vec<u8>, WasmError> {
-    let bytes = read_module(path)?;
-    match sha256_hex(&bytes) {
-        found if found == expected => Ok(bytes),
-        found => Err(WasmError::Unavailable(format!(
-            "its SHA-256 is {found}, and not the one in the policy"
-        ))),
-    }
-}
-
 impl Validators {
     pub(crate) fn load(
         entries: &[ValidatorEntry],
         wasm: &Wasm,
     ) -> Result<Validators, (String, WasmError)> {
         let compile = |entry: &ValidatorEntry| {
-            let (name, bytes) = match &entry.code {
-                ValidatorCode::BuiltIn(name) => (name.clone(), built_in(name)),
-                ValidatorCode::File { path, sha256 } => {
-                    (crate::helpers::name_of(path), pinned(path, sha256))
+            let (runtime, settings) = (wasm.runtime(), entry.settings.clone());
+            let (name, loaded) = match &entry.code {
+                ValidatorCode::BuiltIn(name) => {
+                    let loaded =
+                        built_in(name).and_then(|bytes| runtime?.validator(&bytes, settings));
+                    (name.clone(), loaded.map(Validator::stateless))
                 }
+                ValidatorCode::File { path, sha256 } => (
+                    crate::helpers::name_of(path),
+                    runtime.and_then(|runtime| runtime.pinned_validator(path, sha256, settings)),
+                ),
             };
-            match bytes.and_then(|bytes| wasm.runtime()?.validator(&bytes, entry.settings.clone()))
-            {
-                Ok(validator) if matches!(entry.code, ValidatorCode::BuiltIn(_)) => {
-                    Ok((name, validator.stateless()))
-                }
-                Ok(validator) => Ok((name, validator)),
-                Err(cause) => Err((format!("{name} ({})", entry.source), cause)),
-            }
+            let named = |cause| (format!("{name} ({})", entry.source), cause);
+            loaded.map_err(named).map(|validator| (name, validator))
         };
         entries.iter().map(compile).collect::<Result<_, _>>().map(Validators)
     }

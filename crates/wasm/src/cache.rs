@@ -1,6 +1,6 @@
 //! Compiled code on disk. Any entry can be made again.
 //!
-//! A validator's code is a file named by its digest. A helper's is a folder named by its path, with a
+//! A built-in validator's code is a file named by its digest. A module on disk has a folder named by its path, with a
 //! record of the two files' sizes and times, so that a start need not read either.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -83,6 +83,12 @@ impl Cache {
     pub(crate) fn load_helper(&self, engine: &Engine, module: &Path) -> Option<Component> {
         // SAFETY: as in `load`. The file was synced before its record was written, and is only ever replaced whole.
         unsafe { Component::deserialize_file(engine, self.helper_code(module)?) }.ok()
+    }
+
+    /// Whether the module's code was made from bytes with this SHA-256.
+    pub(crate) fn is_made_from(&self, module: &Path, sha256: &str) -> bool {
+        record_in(&helper_folder(&self.dir, module))
+            .is_some_and(|record| record.name == format!("{sha256}-{}", self.compiler))
     }
 
     /// The code of the same bytes at another path, or of the same file before it was touched.

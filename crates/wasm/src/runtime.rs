@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
-use skillcage_base::{FileStamp, real_path};
+use skillcage_base::{FileStamp, real_path, sha256_hex};
 use wasmtime::component::Component;
 use wasmtime::{Config, Engine};
 
@@ -100,6 +100,36 @@ impl Runtime {
     /// This loads no code, so a process that can only compute may call it.
     pub fn machine_code(&self, bytes: &[u8]) -> Result<Vec<u8>, WasmError> {
         self.engine.precompile_component(&self.as_component(bytes)?).map_err(invalid)
+    }
+
+    /// The module at this path, if it has this SHA-256. An interpreter's is large, so it is read only after it has changed.
+    pub(crate) fn pinned_component(
+        &self,
+        module: &Path,
+        sha256: &str,
+    ) -> Result<Component, WasmError> {
+        let module = &real_path(module);
+        let cached = || {
+            let cache = self.cache.as_ref().filter(|cache| cache.is_made_from(module, sha256))?;
+            // Another process may have stored other code for this path in between.
+            cache.load_helper(&self.engine, module).filter(|_| cache.is_made_from(module, sha256))
+        };
+        if let Some(component) = cached() {
+            return Ok(component);
+        }
+        let stamp =
+            FileStamp::at(module).inspect(|stamp| std::thread::sleep(stamp.time_to_settle()));
+        let bytes = read_module(module)?;
+        let found = sha256_hex(&bytes);
+        if found != sha256 {
+            let cause = format!("its SHA-256 is {found}, and not the one in the policy");
+            return Err(WasmError::Unavailable(cause));
+        }
+        if let Some((cache, stamp)) = self.cache.as_ref().zip(stamp) {
+            let code = cache.code_of_same(&bytes).map_or_else(|| self.machine_code(&bytes), Ok)?;
+            let _ = cache.store_helper(module, stamp, &bytes, &code);
+        }
+        cached().map_or_else(|| self.component(&bytes), Ok)
     }
 
     pub(crate) fn helper_component(&self, module: &Path) -> Result<Component, WasmError> {

@@ -46,7 +46,24 @@ impl Runtime {
         bytes: &[u8],
         settings: hooks::Settings,
     ) -> Result<Validator, WasmError> {
-        let component = self.component(bytes)?;
+        self.validator_of(&self.component(bytes)?, settings)
+    }
+
+    /// Loads the validator in a file, which must have this SHA-256.
+    pub fn pinned_validator(
+        &self,
+        module: &std::path::Path,
+        sha256: &str,
+        settings: hooks::Settings,
+    ) -> Result<Validator, WasmError> {
+        self.validator_of(&self.pinned_component(module, sha256)?, settings)
+    }
+
+    fn validator_of(
+        &self,
+        component: &wasmtime::component::Component,
+        settings: hooks::Settings,
+    ) -> Result<Validator, WasmError> {
         let kind = component.component_type();
         match kind.exports(&self.engine).find_map(|(name, _)| name.strip_prefix(INTERFACE)) {
             Some(version) if version.starts_with(MAJOR_VERSION) => {}
@@ -63,7 +80,7 @@ impl Runtime {
             )));
         }
         let prepared = Linker::new(&self.engine)
-            .instantiate_pre(&component)
+            .instantiate_pre(component)
             .and_then(bindings::ValidatorPre::new)
             .map_err(invalid)?;
         let mut validator = Validator {
