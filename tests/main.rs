@@ -24,6 +24,7 @@ mod leaks;
 mod lifetime;
 mod live;
 mod live_git;
+mod manual;
 mod network;
 mod notes;
 mod online;

@@ -14,8 +14,10 @@ def swap():
     while True:
         for path in paths: ctypes.memmove(buffer, path, len(path))
 threading.Thread(target=swap, daemon=True).start()
-seen = set()
-for _ in range(1500):
+seen, tries = set(), 0
+# The other thread may rest at either path for a long time.
+while tries < 1500 or not any(seen):
+    tries += 1
     descriptor = libc.open(buffer, 0)
     if descriptor >= 0:
         seen.add(os.read(descriptor, 99)); os.close(descriptor)
