@@ -1,7 +1,6 @@
 //! Runs git outside the sandbox. No hook, monitor, filter or transport of the repository can start.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -134,7 +133,7 @@ impl Git {
 
 /// Makes a file in memory, which needs no room on any disk.
 #[cfg(target_os = "linux")]
-fn nameless_file() -> io::Result<File> {
+fn nameless_file() -> io::Result<std::fs::File> {
     Ok(rustix::fs::memfd_create("git", rustix::fs::MemfdFlags::CLOEXEC)?.into())
 }
 
